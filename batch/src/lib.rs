@@ -1,0 +1,133 @@
+//! Every answer, computed from scratch, as plainly as possible.
+//!
+//! This is the oracle that the dataflow is held to. It takes only the vocabulary from
+//! `clicktally-dataflow`: it works on unpacked events and shares no code that decides, groups or ranks.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use clicktally_dataflow::{
+    Action, Adjustment, By, Correction, Event, Id, Kind, Labels, Leaders, Metric, Metrics, Minute, Money,
+    Pricing, Query, Row,
+};
+
+/// What counts, given a set of events and an ordered list of corrections.
+#[derive(Debug)]
+pub struct Truth<'a> {
+    distinct: usize,
+    events: Vec<Event<'a>>,
+    adjustments: Vec<&'a Adjustment>,
+}
+
+impl<'a> Truth<'a> {
+    /// Takes every copy received, in any order, and the corrections in force, oldest first.
+    pub fn new(
+        copies: impl IntoIterator<Item = Event<'a>>,
+        corrections: impl IntoIterator<Item = &'a Correction>,
+    ) -> Self {
+        let mut events: BTreeMap<(Kind, Id<'a>), Event<'a>> = BTreeMap::new();
+        for copy in copies {
+            let winner = events.entry((copy.kind, copy.id)).or_insert(copy);
+            *winner = copy.min(*winner);
+        }
+        let distinct = events.len();
+
+        let mut scores = BTreeMap::new();
+        let mut adjustments = Vec::new();
+        for correction in corrections {
+            for (key, action) in &correction.actions {
+                let id = (key.kind(), key.id());
+                match action {
+                    Action::Void => drop(events.remove(&id)),
+                    Action::Assert(version) => {
+                        events.insert(id, version.record().event());
+                        scores.remove(&id);
+                    }
+                    Action::Score(_) => {}
+                }
+            }
+            for (key, action) in &correction.actions {
+                if let Action::Score(score) = action {
+                    scores.insert((key.kind(), key.id()), *score);
+                }
+            }
+            adjustments.extend(&correction.adjustments);
+        }
+        for (id, event) in &mut events {
+            event.fraud_score = scores.get(id).copied().or(event.fraud_score);
+        }
+        Self { distinct, events: events.into_values().collect(), adjustments }
+    }
+
+    /// How many distinct events were received, whatever the corrections say.
+    pub fn distinct(&self) -> usize {
+        self.distinct
+    }
+
+    /// The rows of a query, in order, without those that are zero in every metric.
+    pub fn rows(&self, query: &Query) -> Vec<Row> {
+        let mut rows: BTreeMap<RowKey<'_>, (Metrics, BTreeSet<&str>)> = BTreeMap::new();
+        for event in &self.events {
+            let Some(key) = row_of(query, (event.ts_ms / 60_000) as Minute, event.dimensions) else {
+                continue;
+            };
+            let (metrics, users) = rows.entry(key).or_default();
+            metrics.cost += cost(event);
+            match event.kind {
+                Kind::Click => {
+                    metrics.clicks += 1;
+                    users.extend(Some(event.user_id).filter(|user| !user.is_empty()));
+                    metrics.unique_users = users.len() as i64;
+                }
+                Kind::Impression => metrics.impressions += 1,
+                Kind::Delivery => metrics.deliveries += 1,
+                Kind::Conversion => metrics.conversions += 1,
+                Kind::Win | Kind::WinNotice => {}
+            }
+        }
+        for adjustment in &self.adjustments {
+            let mut texts = adjustment.dimensions.texts();
+            let dimensions = std::array::from_fn(|_| texts.next().unwrap_or_default());
+            let Some(key) = row_of(query, adjustment.minute, dimensions) else { continue };
+            let (metrics, _) = rows.entry(key).or_default();
+            metrics.clicks += adjustment.clicks;
+            metrics.cost += adjustment.cost;
+        }
+        rows.into_iter()
+            .filter(|(_, (metrics, _))| *metrics != Metrics::default())
+            .map(|((labels, time), (metrics, _))| Row { labels: Labels::new(labels), time, metrics })
+            .collect()
+    }
+
+    /// The `depth` rows of a query that are highest in `metric`, of those above zero.
+    pub fn top(&self, query: &Query, metric: Metric, depth: usize) -> Leaders {
+        let mut top: Leaders =
+            self.rows(query).into_iter().map(|row| (row.labels, row.metrics.get(metric))).collect();
+        top.retain(|(_, value)| *value > 0);
+        // Stable, so ties stay in the order of their labels.
+        top.sort_by_key(|(_, value)| -value);
+        top.truncate(depth);
+        top
+    }
+}
+
+type RowKey<'a> = (Vec<&'a str>, Minute);
+
+fn row_of<'a>(query: &Query, minute: Minute, dimensions: [&'a str; 6]) -> Option<RowKey<'a>> {
+    if !query.minutes.contains(&minute) || !query.filter.passes(dimensions.map(str::as_bytes)) {
+        return None;
+    }
+    let labels = query.by.iter().map(|by| match by {
+        By::Dimension(dimension) => dimensions[*dimension as usize],
+        By::Reason => "",
+    });
+    Some((labels.collect(), query.buckets.start(minute)))
+}
+
+fn cost(event: &Event<'_>) -> Money {
+    let price_nanos = i128::from(event.price_micros.unwrap_or(0)) * 1000;
+    Money::from_nanos(match (event.kind, event.pricing) {
+        (Kind::Click, Some(Pricing::Cpc)) | (Kind::Conversion, Some(Pricing::Cpa)) => price_nanos,
+        (Kind::Impression, Some(Pricing::Cpm)) => price_nanos / 1000,
+        _ => 0,
+    })
+}

@@ -1,0 +1,203 @@
+//! The words of a query, which are the same as flags and as URL parameters.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use clicktally_dataflow::{ALL_TIME, Buckets, By, Dimension, Filter, Metric, Minute, Window, minute_of};
+use clicktally_engine::Question;
+use jiff::tz::TimeZone;
+
+use crate::read::{normalize_dimension, parse_time};
+
+/// A word of a query that cannot be read.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{word}: {cause}")]
+pub struct BadQuestion {
+    /// The flag or parameter.
+    pub word: &'static str,
+    /// What is wrong with it.
+    pub cause: String,
+}
+
+/// A query as the user spelled it. What is `None` takes its default.
+#[derive(Debug, Clone, Default)]
+pub struct QuestionWords {
+    /// The start of the range; by default, the start of time.
+    pub from: Option<String>,
+    /// The end of the range; by default, the end of time.
+    pub to: Option<String>,
+    /// In place of `from` and `to`, a range that ends with the current minute.
+    pub last: Option<String>,
+    /// The length of a bucket; by default `all`.
+    pub step: Option<String>,
+    /// Dimensions, separated by commas; by default `none`.
+    pub by: Option<String>,
+    /// The zone of buckets, dates and local times; by default UTC.
+    pub tz: Option<String>,
+    /// Metrics, separated by commas; by default `clicks`.
+    pub metrics: Option<String>,
+    /// `zero` or, by default, `none`.
+    pub fill: Option<String>,
+    /// Values to keep. Those of one dimension are alternatives.
+    pub filters: Vec<(Dimension, String)>,
+}
+
+impl QuestionWords {
+    /// Reads the words.
+    pub fn parse(&self) -> Result<Question, BadQuestion> {
+        let zone = read("tz", &self.tz, parse_zone)?.unwrap_or(TimeZone::UTC);
+        let step =
+            read("step", &self.step, |step| if step == "all" { Ok(None) } else { minutes(step).map(Some) })?;
+        let by = read("by", &self.by, |by| if by == "none" { Ok(Vec::new()) } else { list::<By>(by) })?;
+        let metrics = read("metrics", &self.metrics, list)?.unwrap_or(vec![Metric::Clicks]);
+        let fill_zero = read("fill", &self.fill, |fill| match fill {
+            "zero" | "none" => Ok(fill == "zero"),
+            _ => Err(format!("{fill:?} is neither zero nor none")),
+        })?;
+        let mut filter = Filter::default();
+        for &dimension in Dimension::ALL {
+            let values = self.filters.iter().filter(|(of, _)| *of == dimension);
+            let values: Vec<_> =
+                values.map(|(_, value)| normalize_dimension(dimension, value.trim()).into()).collect();
+            if !values.is_empty() {
+                filter.require(dimension, values);
+            }
+        }
+        Ok(Question {
+            window: self.window(&zone)?,
+            filter,
+            by: by.unwrap_or_default(),
+            buckets: step.flatten().map_or(Buckets::All, |step| Buckets::Every(step, zone)),
+            metrics,
+            fill_zero: fill_zero.unwrap_or(false),
+        })
+    }
+
+    fn window(&self, zone: &TimeZone) -> Result<Window, BadQuestion> {
+        let from = read("from", &self.from, |time| instant(time, zone))?;
+        let to = read("to", &self.to, |time| instant(time, zone))?;
+        match (read("last", &self.last, minutes)?, from, to) {
+            (Some(last), None, None) => Ok(Window::Last(last.get())),
+            (Some(_), _, _) => {
+                Err(BadQuestion { word: "last", cause: "give either last, or from and to".into() })
+            }
+            (None, Some(from), Some(to)) if from > to => {
+                Err(BadQuestion { word: "from", cause: "it is after to; swap them".into() })
+            }
+            (None, from, to) => {
+                let end = to.map_or(ALL_TIME.end, |to| minute_of(to.saturating_add(59_999)));
+                Ok(Window::Fixed(from.map_or(ALL_TIME.start, minute_of)..end))
+            }
+        }
+    }
+}
+
+fn read<T>(
+    word: &'static str,
+    text: &Option<String>,
+    parse: impl FnOnce(&str) -> Result<T, String>,
+) -> Result<Option<T>, BadQuestion> {
+    text.as_deref().map(str::trim).map(parse).transpose().map_err(|cause| BadQuestion { word, cause })
+}
+
+fn list<T: std::str::FromStr<Err: ToString> + PartialEq>(text: &str) -> Result<Vec<T>, String> {
+    let mut items = Vec::new();
+    for word in text.split(',').map(str::trim) {
+        let item = word.parse::<T>().map_err(|error| error.to_string())?;
+        if items.contains(&item) {
+            return Err(format!("{word} is listed twice"));
+        }
+        items.push(item);
+    }
+    Ok(items)
+}
+
+fn instant(text: &str, zone: &TimeZone) -> Result<i64, String> {
+    if text.len() == 10
+        && let Ok(date) = jiff::civil::Date::strptime("%Y-%m-%d", text)
+    {
+        return Ok(date
+            .to_zoned_datetime(zone.clone())
+            .map_err(|error| error.to_string())?
+            .timestamp()
+            .as_millisecond());
+    }
+    // 20260528 would be a second in 1970, and the range silently not the one that was meant.
+    let is_compact_date = text.len() == 8 && text.bytes().all(|byte| byte.is_ascii_digit());
+    parse_time(text, zone).filter(|_| !is_compact_date).ok_or_else(|| {
+        format!("{text:?} is not one time; write it as 2026-05-28, 2026-05-28T20:26:00Z or Unix seconds")
+    })
+}
+
+fn minutes(text: &str) -> Result<NonZeroU32, String> {
+    let seconds = parse_duration(text).map_or(0, |duration| duration.as_secs());
+    let minutes = Minute::try_from(seconds / 60)
+        .ok()
+        .filter(|&minutes| seconds.is_multiple_of(60) && minutes < ALL_TIME.end);
+    minutes
+        .and_then(NonZeroU32::new)
+        .ok_or_else(|| format!("{text:?} is not whole minutes, hours or days, like 5m, 1h or 7d"))
+}
+
+/// Reads a length of time: a whole number and one of `ms`, `s`, `m`, `h` and `d`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let unit_ms = match unit {
+        "" if number == "0" => Some(0),
+        "ms" => Some(1),
+        "s" => Some(1000),
+        "m" => Some(60_000),
+        "h" => Some(3_600_000),
+        "d" => Some(86_400_000),
+        _ => None,
+    };
+    let duration =
+        number.parse::<u32>().ok().zip(unit_ms).map(|(number, unit_ms)| u64::from(number) * unit_ms);
+    duration
+        .map(Duration::from_millis)
+        .ok_or_else(|| format!("{text:?} is not a length of time, like 30s, 10m, 1h or 7d"))
+}
+
+/// Reads an IANA time zone, or an offset such as `+08:00`.
+pub fn parse_zone(name: &str) -> Result<TimeZone, String> {
+    let zone = jiff::fmt::temporal::DateTimeParser::new()
+        .parse_time_zone(name)
+        .ok()
+        .filter(|zone| !zone.is_unknown());
+    zone.ok_or_else(|| {
+        format!("unknown time zone {name:?}; use an IANA name such as Europe/Berlin, or +01:00")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn window(from: &str, to: &str, tz: &str) -> Result<Window, BadQuestion> {
+        let words = QuestionWords {
+            from: Some(from.into()),
+            to: Some(to.into()),
+            tz: Some(tz.into()),
+            ..Default::default()
+        };
+        words.parse().map(|question| question.window)
+    }
+
+    #[test]
+    fn ranges_round_outwards_and_dates_follow_the_zone() {
+        let midnight = 29_665_440; // 2026-05-28T00:00Z
+        let rounded = window("2026-05-28T00:00:59Z", "2026-05-28T00:02:00.001Z", "UTC");
+        assert_eq!(rounded, Ok(Window::Fixed(midnight..midnight + 3)));
+        let day = window("2026-05-28", "2026-05-29", "Asia/Kolkata");
+        assert_eq!(day, Ok(Window::Fixed(midnight - 330..midnight - 330 + 1440)));
+        assert_eq!(window("20260528", "2026-05-29", "UTC").unwrap_err().word, "from");
+        assert_eq!(window("2026-05-29", "2026-05-28", "UTC").unwrap_err().word, "from");
+        assert_eq!(window("2026-05-28", "2026-05-29", "Mars/Olympus").unwrap_err().word, "tz");
+    }
+
+    #[test]
+    fn steps_are_whole_minutes() {
+        assert_eq!(["90m", "2h", "7d"].map(|step| minutes(step).unwrap().get()), [90, 120, 10_080]);
+        assert!(["30s", "0m", "1.5h", "m", "5", "4294967295d"].iter().all(|step| minutes(step).is_err()));
+    }
+}

@@ -1,0 +1,331 @@
+//! Tells a file's format, and cuts it into chunks of whole rows that any thread can parse.
+
+use std::io::Read;
+use std::ops::Range;
+use std::sync::Arc;
+
+use clicktally_engine::Rejection;
+
+use super::error::Fault;
+use super::json_rows::JsonRows;
+use super::layout::{Layout, Slots};
+use super::numbers::Mark;
+use super::source::{Content, Stream};
+use super::{MAX_ROW_BYTES, Problem, Source, csv, json, parquet};
+
+const CHUNK_BYTES: usize = 1 << 19;
+
+/// One row, in slots.
+pub(super) struct Row<'a> {
+    pub(super) line: u64,
+    /// The row as it was written; empty in Parquet.
+    pub(super) text: &'a str,
+    pub(super) cells: Result<&'a [&'a str], Fault>,
+}
+
+/// What lies at the start of some bytes.
+pub(super) enum Cut {
+    /// A row, within the `taken` bytes, which hold so many line ends.
+    Row { text: Range<usize>, taken: usize, lines: u64 },
+    /// No row.
+    Gap { taken: usize, lines: u64 },
+    /// More bytes are needed to tell.
+    More,
+}
+
+/// A text format, as far as the ends of its rows go.
+#[derive(Clone)]
+enum Syntax {
+    Csv(Arc<csv::Dialect>),
+    Json(JsonRows),
+}
+
+pub(super) struct Chunks<'a> {
+    source: &'a Source,
+    reader: Reader,
+    rows: u64,
+    /// What a header says before any row is read. JSON has none.
+    pub(super) header: Option<Header>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Header {
+    pub(super) columns: Vec<String>,
+    pub(super) present: Slots,
+    pub(super) lines_above: u64,
+    pub(super) mark: Mark,
+}
+
+enum Reader {
+    Text(Text, Syntax),
+    Parquet(Box<parquet::Reader>),
+}
+
+pub(super) struct Chunk {
+    /// How many rows of the file come before it.
+    pub(super) rows_before: u64,
+    body: Body,
+}
+
+enum Body {
+    /// Each row's line and text. The text of one that is too large is only its start.
+    Text {
+        bytes: Vec<u8>,
+        rows: Vec<(u64, Range<usize>)>,
+        syntax: Syntax,
+    },
+    Parquet(parquet::Batch),
+}
+
+impl<'a> Chunks<'a> {
+    pub(super) fn open(source: &'a Source, layout: &Layout<'_>) -> Result<Self, Problem> {
+        let (reader, header) = match source.open()? {
+            Content::Parquet(file) => {
+                let (reader, header) = parquet::Reader::open(file, layout)?;
+                (Reader::Parquet(Box::new(reader)), Some(header))
+            }
+            Content::Text(stream) => {
+                let mut text = Text { stream, pending: Vec::new(), ended: false, line: 1, skipping: false };
+                text.fill(
+                    source.size_bytes().map_or(CHUNK_BYTES, |bytes| CHUNK_BYTES.min(bytes as usize + 1)),
+                )?;
+                let (syntax, header) = text.sniff(source.name(), layout)?;
+                (Reader::Text(text, syntax), header)
+            }
+        };
+        Ok(Self { source, reader, rows: 0, header })
+    }
+
+    pub(super) fn next(&mut self) -> Result<Option<Chunk>, Problem> {
+        let body = match &mut self.reader {
+            Reader::Text(text, syntax) => text.next(syntax)?,
+            Reader::Parquet(reader) => {
+                self.source.set_read_bytes(
+                    (reader.progress() * self.source.size_bytes().unwrap_or(0) as f64) as u64,
+                );
+                reader.next()?.map(Body::Parquet)
+            }
+        };
+        Ok(body.map(|body| {
+            let chunk = Chunk { rows_before: self.rows, body };
+            self.rows += chunk.rows() as u64;
+            chunk
+        }))
+    }
+}
+
+impl Chunk {
+    pub(super) fn rows(&self) -> usize {
+        match &self.body {
+            Body::Text { rows, .. } => rows.len(),
+            Body::Parquet(batch) => batch.rows,
+        }
+    }
+
+    /// Visits each row, and returns the slots that JSON rows had.
+    pub(super) fn parse(&self, layout: &Layout<'_>, mut visit: impl FnMut(Row<'_>)) -> Slots {
+        let (bytes, rows, syntax) = match &self.body {
+            Body::Text { bytes, rows, syntax } => (bytes, rows, syntax),
+            Body::Parquet(batch) => {
+                batch.parse(self.rows_before, layout, visit);
+                return 0;
+            }
+        };
+        let end = rows.last().map_or(0, |(_, text)| text.end);
+        let valid = simdutf8::basic::from_utf8(&bytes[..end]).ok();
+        let mut cells = vec![""; layout.slots()];
+        let mut keys = json::Keys::default();
+        for (line, range) in rows {
+            let line = *line;
+            if range.len() > MAX_ROW_BYTES {
+                let cells = Err(Fault::new(Rejection::TooLarge, "the row is over the limit of 1 MiB"));
+                visit(Row { line, text: &String::from_utf8_lossy(&bytes[range.clone()]), cells });
+            } else if let Some(text) = valid.and_then(|valid| valid.get(range.clone())) {
+                syntax.parse(text, layout, &mut keys, &mut cells, |cells| visit(Row { line, text, cells }));
+            } else {
+                // Bytes that are not UTF-8 do harm only in a cell that is kept.
+                let text = &*String::from_utf8_lossy(&bytes[range.clone()]);
+                let is_valid = text.as_bytes() == &bytes[range.clone()];
+                syntax.parse(text, layout, &mut keys, &mut vec![""; layout.slots()], |cells| {
+                    let cells =
+                        cells.and_then(|cells| if is_valid { Ok(cells) } else { check_utf8(cells, layout) });
+                    visit(Row { line, text, cells });
+                });
+            }
+        }
+        keys.present
+    }
+
+    /// The names in the first JSON row that has any.
+    pub(super) fn columns(&self) -> Vec<String> {
+        let Body::Text { bytes, rows, .. } = &self.body else { return Vec::new() };
+        rows.iter().find_map(|(_, text)| json::columns(&bytes[text.clone()])).unwrap_or_default()
+    }
+}
+
+pub(super) fn check_utf8<'a>(cells: &'a [&'a str], layout: &Layout<'_>) -> Result<&'a [&'a str], Fault> {
+    let mut damaged = (0..cells.len()).filter(|&slot| cells[slot].contains(char::REPLACEMENT_CHARACTER));
+    match damaged.find(|&slot| layout.name(slot) != "user_agent") {
+        Some(slot) => Err(Fault::value(
+            Rejection::Malformed,
+            layout.name(slot),
+            cells[slot],
+            "is not UTF-8; save the file as UTF-8",
+        )),
+        None => Ok(cells),
+    }
+}
+
+impl Syntax {
+    #[inline]
+    fn parse<'t>(
+        &self,
+        text: &'t str,
+        layout: &Layout<'_>,
+        keys: &mut json::Keys,
+        cells: &mut [&'t str],
+        visit: impl FnOnce(Result<&[&str], Fault>),
+    ) {
+        cells.fill("");
+        let is_plain = match self {
+            Self::Csv(dialect) => dialect.plain(text, cells),
+            Self::Json(_) => json::plain(text, layout, keys, cells).is_some(),
+        };
+        if is_plain {
+            return visit(Ok(cells));
+        }
+        let unescaped = match self {
+            Self::Csv(dialect) => dialect.full(text, layout),
+            Self::Json(_) => json::full(text, layout, keys),
+        };
+        match unescaped {
+            Ok(cells) => visit(Ok(&cells.iter().map(|cell| super::layout::clean(cell)).collect::<Vec<_>>())),
+            Err(fault) => visit(Err(fault)),
+        }
+    }
+}
+
+/// A text file, and the bytes of it that are read and not yet cut.
+struct Text {
+    stream: Stream,
+    pending: Vec<u8>,
+    ended: bool,
+    line: u64,
+    /// Whether `pending` starts inside a row that was too large.
+    skipping: bool,
+}
+
+impl Text {
+    /// Reads a chunk's worth more, into room for `expected` bytes.
+    fn fill(&mut self, expected: usize) -> Result<(), Problem> {
+        if !self.ended {
+            self.pending.reserve_exact(expected);
+            self.ended =
+                self.stream.by_ref().take(CHUNK_BYTES as u64).read_to_end(&mut self.pending)? < CHUNK_BYTES;
+        }
+        Ok(())
+    }
+
+    fn sniff(&mut self, name: &str, layout: &Layout<'_>) -> Result<(Syntax, Option<Header>), Problem> {
+        let head = &self.pending[..];
+        let start = &head[..head.len().min(256)];
+        if start.iter().filter(|&&byte| byte == 0).count() * 8 > start.len() {
+            let cause =
+                "this is not text, or is UTF-16 without a byte-order mark; save it as UTF-8 CSV or JSON";
+            return Err(Problem::Format(cause.into()));
+        }
+        let line_end = if head.contains(&b'\r') && !head.contains(&b'\n') { b'\r' } else { b'\n' };
+        if let Some(rows) = JsonRows::sniff(head, line_end) {
+            return Ok((Syntax::Json(rows), None));
+        }
+        match csv::Dialect::sniff(head, self.ended, line_end, layout) {
+            Ok((dialect, header, (taken, lines))) => {
+                self.pending.drain(..taken);
+                self.line += lines;
+                Ok((Syntax::Csv(Arc::new(dialect)), Some(header)))
+            }
+            // Its first rows may be broken, and those are rejected one by one.
+            Err(_) if JsonRows::is_likely(name, head, line_end) => {
+                Ok((Syntax::Json(JsonRows::Lines(line_end)), None))
+            }
+            Err(problem) => Err(problem),
+        }
+    }
+
+    fn next(&mut self, syntax: &mut Syntax) -> Result<Option<Body>, Problem> {
+        loop {
+            let mut rows = Vec::with_capacity(self.pending.len() / 128);
+            let taken = self.cut(syntax, &mut rows)?;
+            let mut rest =
+                Vec::with_capacity(if self.ended { 0 } else { self.pending.len() - taken + CHUNK_BYTES });
+            rest.extend_from_slice(&self.pending[taken..]);
+            let bytes = std::mem::replace(&mut self.pending, rest);
+            if rows.is_empty() && self.ended {
+                return match syntax {
+                    Syntax::Json(rows) => rows.finish().map(|()| None),
+                    Syntax::Csv(_) => Ok(None),
+                };
+            }
+            self.fill(CHUNK_BYTES)?;
+            if !rows.is_empty() {
+                return Ok(Some(Body::Text { bytes, rows, syntax: syntax.clone() }));
+            }
+        }
+    }
+
+    /// Finds the whole rows in `pending`, and returns how many bytes they take.
+    fn cut(&mut self, syntax: &mut Syntax, rows: &mut Vec<(u64, Range<usize>)>) -> Result<usize, Problem> {
+        let mut at = 0;
+        while at < self.pending.len() {
+            let rest = &self.pending[at..];
+            let cut = match (&mut *syntax, self.skipping) {
+                (Syntax::Csv(dialect), false) => dialect.cut(rest, self.ended),
+                (Syntax::Json(json), false) => json.cut(rest, self.ended, self.line)?,
+                (_, true) => {
+                    let (end, line_end) = match syntax {
+                        Syntax::Csv(dialect) => (memchr::memchr(dialect.line_end, rest), dialect.line_end),
+                        Syntax::Json(json) => (json.skip(rest), json.line_end()),
+                    };
+                    self.skipping = end.is_none();
+                    let taken = end.unwrap_or(rest.len());
+                    Cut::Gap { taken, lines: count_lines(&rest[..taken], line_end) }
+                }
+            };
+            let (taken, lines) = match cut {
+                Cut::Row { text, taken, lines } => {
+                    rows.push((self.line, at + text.start..at + text.end));
+                    (taken, lines)
+                }
+                Cut::Gap { taken, lines } => (taken, lines),
+                Cut::More if rest.len() > MAX_ROW_BYTES => {
+                    rows.push((self.line, at..self.pending.len()));
+                    self.skipping = true;
+                    continue;
+                }
+                Cut::More => break,
+            };
+            at += taken;
+            self.line += lines;
+        }
+        Ok(at)
+    }
+}
+
+pub(super) fn count_lines(bytes: &[u8], line_end: u8) -> u64 {
+    memchr::memchr_iter(line_end, bytes).count() as u64
+}
+
+/// Cuts one line, which is no row if all of it is blank.
+#[inline]
+pub(super) fn cut_line(bytes: &[u8], end: Option<usize>, ended: bool, is_blank: impl Fn(u8) -> bool) -> Cut {
+    let (length, taken) = match end {
+        Some(end) => (end, end + 1),
+        None if ended => (bytes.len(), bytes.len()),
+        None => return Cut::More,
+    };
+    // 0x1a ends a file from DOS.
+    match bytes[..length].iter().all(|&byte| byte.is_ascii_whitespace() || byte == 0x1a || is_blank(byte)) {
+        true => Cut::Gap { taken, lines: 1 },
+        false => Cut::Row { text: 0..length - usize::from(bytes[length - 1] == b'\r'), taken, lines: 1 },
+    }
+}

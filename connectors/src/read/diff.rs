@@ -1,0 +1,174 @@
+//! Reads a diff file, whole or not at all.
+
+use std::collections::BTreeMap;
+
+use clicktally_dataflow::{
+    Action, Adjustment, Correction, Dimension, InvalidEvent, Key, Kind, Labels, Money, OwnedRecord, Score,
+    minute_of,
+};
+use clicktally_engine::Rejection;
+
+use super::error::Fault;
+use super::fields::Fields;
+use super::layout::Field;
+use super::numbers::whole;
+use super::{Problem, ReadError, Reading, Source, events};
+
+/// The most that one row may add to or take from `clicks`, or from `cost`.
+const MAX_ADJUSTMENT: i64 = 1_000_000_000_000;
+
+/// A diff file's rows.
+#[derive(Debug, Default)]
+pub struct Diff {
+    /// A correction for each epoch that `--epoch-from` names; without that flag, one, under epoch 0.
+    /// Its rows are in a fixed order, so files that say the same are equal.
+    pub corrections: BTreeMap<u64, Correction>,
+    /// How many rows `--where` skipped.
+    pub skipped: u64,
+}
+
+/// Reads `source`, and fails at the first row that is at fault.
+pub fn read_diff(source: &Source, reading: &Reading) -> Result<Diff, ReadError> {
+    read(source, reading).map_err(|problem| source.error(problem))
+}
+
+fn read(source: &Source, reading: &Reading) -> Result<Diff, Problem> {
+    let (context, mut chunks) = events::open(source, reading, true)?;
+    let mut drafts: BTreeMap<u64, Draft> = BTreeMap::new();
+    let (mut skipped, mut scratch) = (0, String::new());
+    while let Some(chunk) = chunks.next()? {
+        let mut refusal = None;
+        let present = chunk.parse(&context.layout, |row| {
+            let outcome = row.cells.and_then(|cells| match Fields::new(&context, cells) {
+                Some(fields) => drafts.entry(fields.epoch()?.unwrap_or(0)).or_default().add(
+                    &fields,
+                    row.line,
+                    &mut scratch,
+                ),
+                None => {
+                    skipped += 1;
+                    Ok(())
+                }
+            });
+            if let Err(fault) = outcome {
+                refusal.get_or_insert(Problem::Refused { line: row.line, message: fault.message });
+            }
+        });
+        if let Some(refusal) = refusal {
+            let columns =
+                if chunks.header.is_none() && chunk.rows_before == 0 { chunk.columns() } else { Vec::new() };
+            if !columns.is_empty() {
+                context.layout.require(present, &columns)?;
+            }
+            return Err(refusal);
+        }
+    }
+    let mut corrections: BTreeMap<_, _> =
+        drafts.into_iter().map(|(epoch, draft)| (epoch, draft.finish())).collect();
+    if reading.epoch_column.is_none() {
+        corrections.entry(0).or_default();
+    }
+    Ok(Diff { corrections, skipped })
+}
+
+#[derive(Default)]
+struct Draft {
+    ids: BTreeMap<Key, Said>,
+    adjustments: Vec<Adjustment>,
+}
+
+/// What the rows say of one id, and on which lines.
+#[derive(Default)]
+struct Said {
+    void: bool,
+    assert: Option<(OwnedRecord, u64)>,
+    score: Option<(Score, u64)>,
+}
+
+impl Draft {
+    fn add(&mut self, fields: &Fields<'_>, line: u64, scratch: &mut String) -> Result<(), Fault> {
+        fields.check_sizes()?;
+        let text = &fields[Field::Diff];
+        let diff = whole(text).filter(|diff| (-MAX_ADJUSTMENT..=MAX_ADJUSTMENT).contains(diff));
+        let diff = diff.ok_or_else(|| {
+            Fault::value(Rejection::BadField, "diff", text, "is not a whole number within ±10^12")
+        })?;
+        let kind = fields.kind()?;
+        let Some(id) = fields.id(kind, 0, scratch)? else {
+            self.adjustments.push(adjustment(fields, kind, diff)?);
+            return Ok(());
+        };
+        let said = self.ids.entry(Key::new(kind, id)?).or_default();
+        match diff {
+            -1 => said.void = true,
+            1 => say(&mut said.assert, fields.event(0, scratch, OwnedRecord::new)?, line, "+1 row")?,
+            0 if kind != Kind::Click => return Err(refuse("only a click takes a score")),
+            0 => {
+                let score = fields
+                    .score()?
+                    .ok_or_else(|| refuse("a row with an id and diff 0 needs a fraud_score"))?;
+                say(&mut said.score, score, line, "score")?;
+            }
+            _ => {
+                return Err(refuse(
+                    "a row with an id has diff -1, 0 or 1; to adjust a total, leave the id out",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(mut self) -> Correction {
+        let mut actions = Vec::new();
+        for (key, said) in self.ids {
+            let verdict =
+                said.assert.map(|(version, _)| Action::Assert(version)).or(said.void.then_some(Action::Void));
+            let score = said.score.map(|(score, _)| Action::Score(score));
+            actions.extend(verdict.into_iter().chain(score).map(|action| (key.clone(), action)));
+        }
+        self.adjustments.sort();
+        Correction { actions, adjustments: self.adjustments }
+    }
+}
+
+/// Saying the same twice is harmless; saying two things leaves no way to choose.
+fn say<T: PartialEq>(said: &mut Option<(T, u64)>, value: T, line: u64, what: &str) -> Result<(), Fault> {
+    match said {
+        Some((earlier, line)) if *earlier != value => {
+            Err(refuse(&format!("line {line} has a different {what} for this id")))
+        }
+        Some(_) => Ok(()),
+        None => {
+            *said = Some((value, line));
+            Ok(())
+        }
+    }
+}
+
+fn adjustment(fields: &Fields<'_>, kind: Kind, clicks: i64) -> Result<Adjustment, Fault> {
+    if fields[Field::AdId].is_empty() || fields[Field::Time].is_empty() {
+        return Err(refuse("the row has no id; to adjust a total it needs ad_id and time (or minute)"));
+    }
+    if kind != Kind::Click {
+        return Err(refuse("only clicks can be adjusted; other events are corrected by id"));
+    }
+    let nanos = fields.decimal(Field::Cost, 9)?.unwrap_or(0);
+    if nanos.abs() > i128::from(MAX_ADJUSTMENT) * 1_000_000_000 {
+        return Err(Fault::value(Rejection::BadField, "cost", &fields[Field::Cost], "is not within ±10^12"));
+    }
+    let dimensions: Vec<_> = Dimension::ALL.iter().map(|&dimension| fields.dimension(dimension)).collect();
+    if dimensions.iter().any(|value| value.contains('\0')) {
+        return Err(InvalidEvent::Nul.into());
+    }
+    let dimensions = Labels::new(dimensions.iter().map(|value| &**value));
+    Ok(Adjustment {
+        minute: minute_of(fields.time(Field::Time)?),
+        dimensions,
+        clicks,
+        cost: Money::from_nanos(nanos),
+    })
+}
+
+fn refuse(message: &str) -> Fault {
+    Fault::new(Rejection::BadField, message)
+}

@@ -1,0 +1,171 @@
+//! Reads an event file, parsing on several threads and delivering in the file's order.
+
+use std::num::NonZeroU64;
+
+use clicktally_dataflow::Records;
+use crossbeam_channel::bounded;
+
+use super::chunks::{Chunk, Chunks, Header};
+use super::fields::{Context, Fields};
+use super::layout::{Field, Layout, Slots};
+use super::{Problem, ReadError, Reading, Reject, Source};
+
+/// How many chunks may be parsed ahead of the consumer: about two epochs of the default size.
+const CHUNKS_AHEAD: usize = 64;
+
+/// How rows are dealt into epochs, unless `--epoch-from` says.
+#[derive(Debug, Clone, Copy)]
+pub struct Epochs {
+    /// How many rows an epoch holds, whatever becomes of them.
+    pub rows: NonZeroU64,
+    /// How many rows earlier files had.
+    pub rows_before: u64,
+}
+
+impl Epochs {
+    /// Every row is in epoch 1.
+    pub const ONE: Self = Self { rows: NonZeroU64::MAX, rows_before: 0 };
+}
+
+/// What became of some rows of a file.
+#[derive(Debug, Default)]
+pub struct Parsed {
+    /// The events, in runs, each behind its epoch.
+    pub events: Vec<(u64, Records)>,
+    /// How many rows there were.
+    pub rows: u64,
+    /// How many of them `--where` skipped.
+    pub skipped: u64,
+    /// Those that were rejected.
+    pub rejects: Vec<Reject>,
+    present: Slots,
+    columns: Vec<String>,
+}
+
+/// What a user should know about a file that was read.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Findings {
+    /// How many lines above the header were passed over.
+    pub lines_above_header: u64,
+    /// Whether it has a `diff` column, which an event file ignores.
+    pub has_diff_column: bool,
+}
+
+/// Reads `source` to its end, or until `consume` fails. With `threads` at 0 it uses only the caller's.
+pub fn read_events<E: From<ReadError>>(
+    source: &Source,
+    reading: &Reading,
+    epochs: Epochs,
+    threads: usize,
+    mut consume: impl FnMut(Parsed) -> Result<(), E>,
+) -> Result<Findings, E> {
+    let (context, mut chunks) = open(source, reading, false).map_err(|problem| source.error(problem))?;
+    let Header { mut columns, mut present, lines_above, .. } = chunks.header.clone().unwrap_or_default();
+    let mut accepted = false;
+    let mut deliver = |parsed: Result<Parsed, Problem>| {
+        let mut parsed = parsed.map_err(|problem| source.error(problem))?;
+        present |= parsed.present;
+        accepted |= !parsed.events.is_empty();
+        if columns.is_empty() {
+            columns = std::mem::take(&mut parsed.columns);
+        }
+        consume(parsed)
+    };
+    let mut chunks = std::iter::from_fn(move || chunks.next().transpose());
+    let parse = |chunk: Result<Chunk, Problem>| Ok(parse(&chunk?, &context, epochs));
+    match threads {
+        0 => chunks.try_for_each(|chunk| deliver(parse(chunk)))?,
+        _ => map_in_order(chunks, threads, parse, deliver)?,
+    }
+    // JSON has no header, so only its end shows that a column is missing from every row.
+    if !accepted && !columns.is_empty() {
+        let untyped = present & !(1 << Field::Type as usize);
+        context.layout.require(untyped, &columns).map_err(|problem| source.error(problem))?;
+    }
+    Ok(Findings {
+        lines_above_header: lines_above,
+        has_diff_column: present & 1 << Field::Diff as usize != 0,
+    })
+}
+
+pub(super) fn open<'a>(
+    source: &'a Source,
+    reading: &'a Reading,
+    is_diff: bool,
+) -> Result<(Context<'a>, Chunks<'a>), Problem> {
+    let source_id = match reading.id_from_row && !is_diff {
+        true => Some(source.hash()?.or_else(|| reading.source_id.clone()).ok_or(Problem::NoSourceId)?),
+        false => None,
+    };
+    let layout = Layout::new(reading, is_diff);
+    let chunks = Chunks::open(source, &layout)?;
+    let mark = chunks.header.as_ref().map(|header| header.mark).unwrap_or_default();
+    let max_ts_ms = jiff::Timestamp::now()
+        .as_millisecond()
+        .saturating_add_unsigned(reading.max_future.as_millis() as u64);
+    Ok((Context { layout, mark, max_ts_ms, source_id }, chunks))
+}
+
+fn parse(chunk: &Chunk, context: &Context<'_>, epochs: Epochs) -> Parsed {
+    let mut parsed = Parsed { rows: chunk.rows() as u64, ..Parsed::default() };
+    let (mut number, mut scratch) = (chunk.rows_before, String::new());
+    let mut capacity = if epochs.rows.get() >= parsed.rows { chunk.rows() * 80 } else { 0 };
+    let present = chunk.parse(&context.layout, |row| {
+        number += 1;
+        let outcome = row.cells.clone().and_then(|cells| {
+            let Some(fields) = Fields::new(context, cells) else {
+                parsed.skipped += 1;
+                return Ok(());
+            };
+            let epoch =
+                fields.epoch()?.unwrap_or_else(|| (epochs.rows_before + number - 1) / epochs.rows + 1);
+            fields.event(number, &mut scratch, |event| {
+                if parsed.events.last().is_none_or(|(last, _)| *last != epoch) {
+                    parsed.events.push((epoch, Records::with_capacity(std::mem::take(&mut capacity))));
+                }
+                parsed.events.last_mut().map_or(Ok(()), |(_, records)| records.push(event))
+            })
+        });
+        if let Err(fault) = outcome {
+            let spelled =
+                row.cells.ok().filter(|_| row.text.is_empty()).map(|cells| spell(cells, &context.layout));
+            parsed.rejects.push(fault.reject(row.line, spelled.as_deref().unwrap_or(row.text)));
+        }
+    });
+    parsed.events.retain(|(_, records)| !records.is_empty());
+    let columns = if parsed.events.is_empty() { chunk.columns() } else { Vec::new() };
+    Parsed { present, columns, ..parsed }
+}
+
+/// A row that has no text of its own, as JSON.
+fn spell(cells: &[&str], layout: &Layout<'_>) -> String {
+    let given = cells.iter().enumerate().filter(|(_, cell)| !cell.is_empty());
+    given.map(|(slot, cell)| (layout.name(slot), *cell)).collect::<serde_json::Value>().to_string()
+}
+
+/// Pulls items on one thread, maps them on `threads` more, and consumes them in order on this one.
+fn map_in_order<T: Send, U: Send, E>(
+    items: impl Iterator<Item = T> + Send,
+    threads: usize,
+    map: impl Fn(T) -> U + Sync,
+    consume: impl FnMut(U) -> Result<(), E>,
+) -> Result<(), E> {
+    let (job_sender, jobs) = bounded::<(T, crossbeam_channel::Sender<U>)>(threads);
+    let (order_sender, order) = bounded(CHUNKS_AHEAD.max(threads * 2));
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            for item in items {
+                let (result_sender, result) = bounded(1);
+                if order_sender.send(result).is_err() || job_sender.send((item, result_sender)).is_err() {
+                    return;
+                }
+            }
+        });
+        for jobs in std::iter::repeat_n(jobs, threads) {
+            // The consumer may have stopped, and then nobody wants the result.
+            scope.spawn(|| jobs.into_iter().for_each(|(item, result)| drop(result.send(map(item)))));
+        }
+        // A result is lost only to a panic, which the scope passes on.
+        order.into_iter().map_while(|result| result.recv().ok()).try_for_each(consume)
+    })
+}

@@ -1,0 +1,308 @@
+//! From a row's cells to an event: the rules of each field, and of identity.
+
+use std::borrow::Cow;
+use std::fmt::Write;
+use std::str::FromStr;
+
+use clicktally_dataflow::{Dimension, Event, Id, InvalidEvent, Ip, Kind, Money, Score};
+use clicktally_engine::Rejection::{self, BadField, BadTimestamp, MissingField};
+
+use super::MAX_FIELD_BYTES;
+use super::error::Fault;
+use super::layout::{FIELDS, Field, Layout, clean};
+use super::numbers::{Mark, decimal, whole};
+use super::time::{self, NoTime};
+
+const YEAR_2000_MS: i64 = 946_684_800_000;
+
+/// What all rows of a file share.
+pub(super) struct Context<'a> {
+    pub(super) layout: Layout<'a>,
+    pub(super) mark: Mark,
+    /// The latest time that is accepted.
+    pub(super) max_ts_ms: i64,
+    /// What names the file, under `--id-from row`.
+    pub(super) source_id: Option<String>,
+}
+
+/// A row's fields, after `--map` and `--set`.
+pub(super) struct Fields<'a> {
+    context: &'a Context<'a>,
+    cells: &'a [&'a str],
+    values: [&'a str; FIELDS.len()],
+}
+
+impl std::ops::Index<Field> for Fields<'_> {
+    type Output = str;
+
+    #[inline]
+    fn index(&self, field: Field) -> &str {
+        self.values[field as usize]
+    }
+}
+
+impl<'a> Fields<'a> {
+    /// `None` if `--where` skips the row.
+    #[inline]
+    pub(super) fn new(context: &'a Context<'a>, cells: &'a [&'a str]) -> Option<Self> {
+        let layout = &context.layout;
+        for (condition, &slot) in layout.reading.conditions.iter().zip(&layout.conditions) {
+            // A void needs nothing but its id, so it is not skipped for lacking the column.
+            let is_exempt = layout.is_diff && cells[slot].is_empty();
+            if (cells[slot] == clean(&condition.value)) != condition.equal && !is_exempt {
+                return None;
+            }
+        }
+        let mut values: [&str; FIELDS.len()] = *cells.first_chunk().expect("the fields have the first slots");
+        for &(field, slot) in &layout.aliases {
+            if values[field as usize].is_empty() {
+                values[field as usize] = cells[slot];
+            }
+        }
+        for &(field, slot) in &layout.map {
+            if !(layout.is_diff && cells[slot].is_empty()) {
+                values[field as usize] = cells[slot];
+            }
+        }
+        for (field, value) in &layout.reading.set {
+            values[*field as usize] = clean(value);
+        }
+        Some(Self { context, cells, values })
+    }
+
+    /// Builds the event of the file's `row`th row, and lends it to `then`.
+    #[inline]
+    pub(super) fn event<T>(
+        &self,
+        row: u64,
+        scratch: &mut String,
+        then: impl FnOnce(&Event<'_>) -> Result<T, InvalidEvent>,
+    ) -> Result<T, Fault> {
+        self.check_sizes()?;
+        let kind = self.kind()?;
+        if self[Field::AdId].is_empty() && kind != Kind::Conversion {
+            return Err(Fault::new(MissingField, "no ad_id"));
+        }
+        let ts_ms = self.time(Field::Ts)?;
+        let id = self
+            .id(kind, row, scratch)?
+            .ok_or_else(|| Fault::new(MissingField, "no id: no click_id, event_id or whole auction key"))?;
+        let (country, device) = (self.dimension(Dimension::Country), self.dimension(Dimension::Device));
+        let [ad, campaign, advertiser, publisher, ..] = self.values;
+        let event = Event {
+            kind,
+            id,
+            ts_ms,
+            dimensions: [ad, campaign, advertiser, publisher, &country, &device],
+            price_micros: self.price()?,
+            pricing: self.word(Field::Pricing)?,
+            user_id: &self[Field::UserId],
+            ip: self.given(Field::Ip).map(Ip::new),
+            bot: false,
+            fraud_score: self.score()?,
+            auction: self.auction(),
+            click_id: self.given(Field::ClickId).filter(|_| kind == Kind::Conversion).map(Id::new),
+            late: false,
+        };
+        then(&event).map_err(Fault::from)
+    }
+
+    /// The row's id, if it has one.
+    #[inline]
+    pub(super) fn id<'s>(
+        &'s self,
+        kind: Kind,
+        row: u64,
+        scratch: &'s mut String,
+    ) -> Result<Option<Id<'s>>, Fault> {
+        let layout = &self.context.layout;
+        if let Some(source) = &self.context.source_id {
+            return tuple([source.as_str(), itoa::Buffer::new().format(row)], scratch);
+        }
+        let parts = || layout.id.iter().map(|&slot| self.cells[slot]);
+        // In a diff file, a row with only some of the columns may be an adjustment, or name its id itself.
+        let is_other =
+            || [Field::Time, Field::ClickId, Field::EventId].iter().any(|&field| !self[field].is_empty());
+        if parts().any(|part| !part.is_empty())
+            && !(layout.is_diff && parts().any(str::is_empty) && is_other())
+        {
+            return if let [slot] = layout.id[..] {
+                Ok(Some(Id::new(self.cells[slot])))
+            } else {
+                tuple(parts(), scratch)
+            };
+        }
+        if !layout.id.is_empty() && !layout.is_diff {
+            return Err(Fault::new(MissingField, "no id: the --id-from columns are empty"));
+        }
+        match (kind, self.given(Field::ClickId), self.given(Field::EventId)) {
+            (Kind::Click, Some(id), _) | (_, _, Some(id)) => Ok(Some(Id::new(id))),
+            (Kind::Conversion, None, _) => Ok(None),
+            (Kind::Conversion, Some(click), _) => {
+                let ts_ms = self.time(Field::Ts)?;
+                scratch.clear();
+                write!(scratch, "{}\0{ts_ms}", Id::new(click)).expect("a String takes any text");
+                Ok(Some(Id::Tuple(scratch)))
+            }
+            (_, click, None) => self.auction().map_or(Ok(click.map(Id::new)), |key| tuple(key, scratch)),
+        }
+    }
+
+    #[inline]
+    pub(super) fn check_sizes(&self) -> Result<(), Fault> {
+        let kept = &self.values[..Field::UserAgent as usize];
+        // The limit is a power of two, so or-ing the lengths finds any that reaches it, without a branch each.
+        if kept.iter().fold(0, |all, value| all | value.len()) < MAX_FIELD_BYTES
+            && self.context.layout.id.is_empty()
+        {
+            return Ok(());
+        }
+        let fields = kept.iter().zip(FIELDS).map(|(value, (_, name))| (*value, name));
+        let id =
+            self.context.layout.id.iter().map(|&slot| (self.cells[slot], self.context.layout.name(slot)));
+        match fields.chain(id).find(|(value, _)| value.len() > MAX_FIELD_BYTES) {
+            Some((value, name)) => Err(Fault::value(
+                Rejection::TooLarge,
+                name,
+                value,
+                format!("is over the limit of {MAX_FIELD_BYTES} bytes"),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    #[inline]
+    pub(super) fn kind(&self) -> Result<Kind, Fault> {
+        Ok(self.word(Field::Type)?.unwrap_or(Kind::Click))
+    }
+
+    #[inline]
+    pub(super) fn dimension(&self, dimension: Dimension) -> Cow<'a, str> {
+        normalize_dimension(dimension, self.values[dimension as usize])
+    }
+
+    #[inline]
+    pub(super) fn time(&self, field: Field) -> Result<i64, Fault> {
+        let text =
+            self.given(field).ok_or_else(|| Fault::new(MissingField, format!("no {}", field.word())))?;
+        let reading = self.context.layout.reading;
+        let time = match &reading.ts_format {
+            None => time::standard(text, &reading.zone),
+            Some(format) => time::formatted(text, format, &reading.zone),
+        };
+        let (reason, cause) = match time {
+            Ok(ms) if ms < YEAR_2000_MS => (BadTimestamp, "is before the year 2000"),
+            Ok(ms) if ms > self.context.max_ts_ms => {
+                (Rejection::FutureTimestamp, "is too far ahead of the clock")
+            }
+            Ok(ms) => return Ok(ms),
+            Err(NoTime::ClockChange) => {
+                (BadTimestamp, "is skipped or repeated by daylight saving; give an offset as --input-tz")
+            }
+            Err(NoTime::Spelling) if reading.ts_format.is_some() => {
+                (BadTimestamp, "does not match --ts-format")
+            }
+            Err(NoTime::Spelling) => (BadTimestamp, "is not a Unix time, RFC 3339 or YYYY-MM-DD H:MM[:SS]"),
+        };
+        Err(Fault::value(reason, field.word(), text, cause))
+    }
+
+    #[inline]
+    pub(super) fn score(&self) -> Result<Option<Score>, Fault> {
+        let Some(text) = self.given(Field::FraudScore) else { return Ok(None) };
+        let score = text.parse().or_else(|_| text.replacen(',', ".", 1).parse()).ok().and_then(Score::new);
+        score
+            .map(Some)
+            .ok_or_else(|| Fault::value(BadField, "fraud_score", text, "is not a number from 0 to 1"))
+    }
+
+    /// A decimal field, in units of 10^-`places`.
+    #[inline]
+    pub(super) fn decimal(&self, field: Field, places: u32) -> Result<Option<i128>, Fault> {
+        let read = |text| {
+            decimal(text, self.context.mark, places)
+                .map_err(|cause| Fault::value(BadField, field.word(), text, cause))
+        };
+        self.given(field).map(read).transpose()
+    }
+
+    /// The row's epoch under `--epoch-from`.
+    #[inline]
+    pub(super) fn epoch(&self) -> Result<Option<u64>, Fault> {
+        let layout = &self.context.layout;
+        let Some(slot) = layout.epoch else { return Ok(None) };
+        let (name, text) = (layout.name(slot), self.cells[slot]);
+        match whole(text).and_then(|epoch| epoch.try_into().ok()) {
+            Some(epoch) => Ok(Some(epoch)),
+            None if text.is_empty() => {
+                Err(Fault::new(MissingField, format!("no {name}, which --epoch-from names")))
+            }
+            None => Err(Fault::value(BadField, name, text, "is not an epoch: a whole number, not below 0")),
+        }
+    }
+
+    #[inline]
+    fn price(&self) -> Result<Option<u64>, Fault> {
+        let in_range =
+            |micros| u64::try_from(micros).ok().filter(|&micros| micros <= Money::MAX_PRICE_MICROS);
+        let out_of_range = || Fault::value(BadField, "price", &self[Field::Price], "is not from 0 to 10^12");
+        self.decimal(Field::Price, 6)?.map(|micros| in_range(micros).ok_or_else(out_of_range)).transpose()
+    }
+
+    #[inline]
+    fn word<T: FromStr<Err: ToString>>(&self, field: Field) -> Result<Option<T>, Fault> {
+        self.given(field)
+            .map(str::parse)
+            .transpose()
+            .map_err(|error: T::Err| Fault::new(BadField, error.to_string()))
+    }
+
+    #[inline]
+    fn auction(&self) -> Option<[&'a str; 3]> {
+        Some([self.given(Field::Exchange)?, self.given(Field::AuctionId)?, self.given(Field::ImpId)?])
+    }
+
+    #[inline]
+    fn given(&self, field: Field) -> Option<&'a str> {
+        Some(self.values[field as usize]).filter(|value| !value.is_empty())
+    }
+}
+
+fn tuple<'s, 'p>(
+    parts: impl IntoIterator<Item = &'p str>,
+    scratch: &'s mut String,
+) -> Result<Option<Id<'s>>, Fault> {
+    scratch.clear();
+    for part in parts {
+        if part.contains('\0') {
+            return Err(InvalidEvent::Nul.into());
+        }
+        scratch.extend([part, "\0"]);
+    }
+    scratch.pop();
+    Ok(Some(Id::Tuple(scratch)))
+}
+
+impl From<InvalidEvent> for Fault {
+    fn from(error: InvalidEvent) -> Self {
+        Self::new(
+            if error == InvalidEvent::TooLarge { Rejection::TooLarge } else { BadField },
+            error.to_string(),
+        )
+    }
+}
+
+/// A dimension's value as it is counted: a country in upper case and two letters, a device in lower case.
+#[inline]
+pub(crate) fn normalize_dimension(dimension: Dimension, value: &str) -> Cow<'_, str> {
+    let is_all = |is_kept: fn(&u8) -> bool| value.bytes().all(|byte| is_kept(&byte));
+    match dimension {
+        Dimension::Country if value.len() == 3 || !is_all(u8::is_ascii_uppercase) => {
+            let upper = value.to_uppercase();
+            isocountry::CountryCode::for_alpha3(&upper)
+                .map_or(Cow::Owned(upper), |country| country.alpha2().into())
+        }
+        Dimension::Device if !is_all(u8::is_ascii_lowercase) => value.to_lowercase().into(),
+        _ => value.into(),
+    }
+}

@@ -1,0 +1,140 @@
+//! The reading flags, which say how a file's own columns become an event's fields.
+
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+
+use super::layout::{Field, normalize_name};
+use crate::parse_zone;
+
+/// The most columns that the flags may name, so that a row's cells fit in one bit mask.
+const MAX_NAMED_COLUMNS: usize = 32;
+
+/// A reading flag that makes no sense.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("--{flag}: {cause}")]
+pub struct BadFlag {
+    flag: &'static str,
+    cause: String,
+}
+
+/// The reading flags as the user spelled them.
+#[derive(Debug, Clone, Default)]
+pub struct ReadingFlags {
+    /// Each is `field=column`.
+    pub map: Vec<String>,
+    /// Each is `field=value`.
+    pub set: Vec<String>,
+    /// The names of the columns of a file without a header.
+    pub columns: Vec<String>,
+    /// Each is `column=value` or `column!=value`.
+    pub conditions: Vec<String>,
+    /// A strftime format for `ts`.
+    pub ts_format: Option<String>,
+    /// The zone of times that have no offset.
+    pub input_tz: Option<String>,
+    /// The columns that make an id, or `row`.
+    pub id_from: Vec<String>,
+    /// Stands for a stream's hash under `--id-from row`.
+    pub source_id: Option<String>,
+    /// The column that holds each row's epoch.
+    pub epoch_from: Option<String>,
+    /// How far ahead of the wall clock a time may be; by default 10 minutes.
+    pub max_future: Option<Duration>,
+}
+
+/// The reading flags, checked.
+#[derive(Debug, Clone)]
+pub struct Reading {
+    pub(super) map: Vec<(Field, String)>,
+    pub(super) set: Vec<(Field, String)>,
+    pub(super) columns: Vec<String>,
+    pub(super) conditions: Vec<Condition>,
+    pub(super) ts_format: Option<String>,
+    pub(super) zone: TimeZone,
+    pub(super) id_columns: Vec<String>,
+    pub(super) id_from_row: bool,
+    pub(super) source_id: Option<String>,
+    pub(super) epoch_column: Option<String>,
+    pub(super) max_future: Duration,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Condition {
+    pub(super) column: String,
+    pub(super) equal: bool,
+    pub(super) value: String,
+}
+
+impl ReadingFlags {
+    /// Checks the flags.
+    pub fn parse(self) -> Result<Reading, BadFlag> {
+        let id_from_row = self.id_from == ["row"];
+        let zone = self.input_tz.as_deref().map(parse_zone).transpose();
+        let reading = Reading {
+            map: assignments("map", &self.map)?,
+            set: assignments("set", &self.set)?,
+            columns: self.columns,
+            conditions: self.conditions.iter().map(|text| condition(text)).collect::<Result<_, _>>()?,
+            zone: zone.map_err(|cause| BadFlag { flag: "input-tz", cause })?.unwrap_or(TimeZone::UTC),
+            ts_format: self.ts_format,
+            id_columns: if id_from_row { Vec::new() } else { self.id_from },
+            id_from_row,
+            source_id: self.source_id,
+            epoch_column: self.epoch_from,
+            max_future: self.max_future.unwrap_or(Duration::from_secs(600)),
+        };
+        if let Some(format) = &reading.ts_format {
+            super::time::check_format(format).map_err(|cause| BadFlag { flag: "ts-format", cause })?;
+        }
+        if let Some((flag, _)) = reading.named_columns().find(|(_, column)| normalize_name(column).is_empty())
+        {
+            return Err(BadFlag { flag, cause: "a column's name is empty".into() });
+        }
+        if let Some((flag, _)) = reading.named_columns().nth(MAX_NAMED_COLUMNS) {
+            return Err(BadFlag {
+                flag,
+                cause: format!("the flags may name {MAX_NAMED_COLUMNS} columns in all"),
+            });
+        }
+        Ok(reading)
+    }
+}
+
+impl Reading {
+    /// Each column that a flag names, behind the flag.
+    pub(super) fn named_columns(&self) -> impl Iterator<Item = (&'static str, &String)> {
+        (self.map.iter().map(|(_, column)| ("map", column)))
+            .chain(self.id_columns.iter().map(|column| ("id-from", column)))
+            .chain(self.conditions.iter().map(|condition| ("where", &condition.column)))
+            .chain(self.epoch_column.iter().map(|column| ("epoch-from", column)))
+    }
+}
+
+fn assignments(flag: &'static str, texts: &[String]) -> Result<Vec<(Field, String)>, BadFlag> {
+    let mut assignments: Vec<(Field, String)> = Vec::new();
+    for text in texts {
+        let bad = |cause| BadFlag { flag, cause };
+        let (name, value) =
+            text.split_once('=').ok_or_else(|| bad(format!("{text:?} is not of the form field=…")))?;
+        let field = Field::named(name)
+            .ok_or_else(|| bad(format!("unknown field {name:?}; use one of {}", Field::list())))?;
+        if assignments.iter().any(|(other, _)| *other == field) {
+            return Err(bad(format!("{name} is given twice")));
+        }
+        assignments.push((field, value.trim().to_owned()));
+    }
+    Ok(assignments)
+}
+
+fn condition(text: &str) -> Result<Condition, BadFlag> {
+    let cause =
+        || BadFlag { flag: "where", cause: format!("{text:?} is neither column=value nor column!=value") };
+    let (left, value) = text.split_once('=').ok_or_else(cause)?;
+    let column = left.strip_suffix('!');
+    Ok(Condition {
+        column: column.unwrap_or(left).trim().to_owned(),
+        equal: column.is_none(),
+        value: value.to_owned(),
+    })
+}

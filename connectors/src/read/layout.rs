@@ -1,0 +1,255 @@
+//! Which of a file's columns are wanted, and the slot that each one's cell goes to.
+//!
+//! The first slots are the columns that are named after a [`Field`]. Columns that flags name follow.
+
+use super::{Problem, Reading};
+
+/// A name that means something in an event file or a diff file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Field {
+    AdId,
+    CampaignId,
+    AdvertiserId,
+    PublisherId,
+    Country,
+    Device,
+    ClickId,
+    EventId,
+    Type,
+    UserId,
+    Ip,
+    FraudScore,
+    Price,
+    Pricing,
+    Exchange,
+    AuctionId,
+    ImpId,
+    Ts,
+    UserAgent,
+    Diff,
+    Time,
+    Cost,
+}
+
+/// The fields in order, dimensions first.
+pub(super) const FIELDS: [(Field, &str); 22] = [
+    (Field::AdId, "ad_id"),
+    (Field::CampaignId, "campaign_id"),
+    (Field::AdvertiserId, "advertiser_id"),
+    (Field::PublisherId, "publisher_id"),
+    (Field::Country, "country"),
+    (Field::Device, "device"),
+    (Field::ClickId, "click_id"),
+    (Field::EventId, "event_id"),
+    (Field::Type, "type"),
+    (Field::UserId, "user_id"),
+    (Field::Ip, "ip"),
+    (Field::FraudScore, "fraud_score"),
+    (Field::Price, "price"),
+    (Field::Pricing, "pricing"),
+    (Field::Exchange, "exchange"),
+    (Field::AuctionId, "auction_id"),
+    (Field::ImpId, "imp_id"),
+    (Field::Ts, "ts"),
+    (Field::UserAgent, "user_agent"),
+    (Field::Diff, "diff"),
+    (Field::Time, "time"),
+    (Field::Cost, "cost"),
+];
+
+/// Other names for a field, used in this order where the field's own column is missing.
+const ALIASES: [(Field, &str); 4] = [
+    (Field::Ts, "timestamp"),
+    (Field::Ts, "click_time"),
+    (Field::Ts, "click_timestamp"),
+    (Field::Time, "minute"),
+];
+
+impl Field {
+    pub(super) fn named(name: &str) -> Option<Self> {
+        let name = normalize_name(name);
+        FIELDS.iter().chain(&ALIASES).find(|(_, word)| normalize_name(word) == name).map(|(field, _)| *field)
+    }
+
+    pub(super) fn word(self) -> &'static str {
+        FIELDS[self as usize].1
+    }
+
+    pub(super) fn list() -> String {
+        FIELDS.map(|(_, word)| word).join(", ")
+    }
+}
+
+/// Names match whatever their case, spaces, hyphens and underscores.
+pub(super) fn normalize_name(name: &str) -> String {
+    let kept = name.chars().filter(|&c| !(c.is_whitespace() || matches!(c, '-' | '_' | '\u{feff}')));
+    kept.flat_map(char::to_lowercase).collect()
+}
+
+/// A cell's value: trimmed, and empty if it spells "missing".
+#[inline]
+pub(super) fn clean(cell: &str) -> &str {
+    let bytes = cell.as_bytes();
+    let is_trimmed =
+        bytes.first().zip(bytes.last()).is_some_and(|(a, z)| a.is_ascii_graphic() && z.is_ascii_graphic());
+    let cell = if is_trimmed { cell } else { cell.trim() };
+    match cell.as_bytes() {
+        b"null" | b"NULL" | b"\\N" | [b'$', b'{', .., b'}'] => "",
+        _ => cell,
+    }
+}
+
+/// A set of slots.
+pub(super) type Slots = u64;
+
+pub(super) struct Layout<'a> {
+    pub(super) reading: &'a Reading,
+    /// In a diff file, a column that a flag names may be absent: flags serve the event files beside it.
+    pub(super) is_diff: bool,
+    /// Each slot's column: its normalized name, and its name for messages.
+    names: Vec<(String, &'a str)>,
+    /// The slots that something reads. A column of another slot may hold anything.
+    used: Slots,
+    pub(super) aliases: Vec<(Field, usize)>,
+    pub(super) map: Vec<(Field, usize)>,
+    pub(super) id: Vec<usize>,
+    pub(super) conditions: Vec<usize>,
+    pub(super) epoch: Option<usize>,
+}
+
+impl<'a> Layout<'a> {
+    pub(super) fn new(reading: &'a Reading, is_diff: bool) -> Self {
+        let mut names: Vec<_> =
+            FIELDS.iter().chain(&ALIASES).map(|(_, word)| (normalize_name(word), *word)).collect();
+        let is_read = |field: Field| {
+            let replaced = |list: &[(Field, String)]| list.iter().any(|(other, _)| *other == field);
+            !replaced(&reading.set)
+                && (is_diff || !(replaced(&reading.map) || matches!(field, Field::Time | Field::Cost)))
+        };
+        let own = FIELDS.iter().chain(&ALIASES).enumerate().filter(|(_, (field, _))| is_read(*field));
+        let mut used = own.fold(0, |used, (slot, _)| used | 1 << slot);
+        let aliases = (FIELDS.len()..).zip(ALIASES).filter(|(_, (field, _))| is_read(*field));
+        let aliases = aliases.map(|(slot, (field, _))| (field, slot)).collect();
+        let mut slot = |column: &'a String| {
+            let name = normalize_name(column);
+            let slot = names.iter().position(|(other, _)| *other == name).unwrap_or_else(|| {
+                names.push((name, column));
+                names.len() - 1
+            });
+            used |= 1 << slot;
+            slot
+        };
+        Self {
+            reading,
+            is_diff,
+            aliases,
+            map: reading.map.iter().map(|(field, column)| (*field, slot(column))).collect(),
+            id: reading.id_columns.iter().map(&mut slot).collect(),
+            conditions: reading.conditions.iter().map(|condition| slot(&condition.column)).collect(),
+            epoch: reading.epoch_column.as_ref().map(slot),
+            names,
+            used,
+        }
+    }
+
+    pub(super) fn slots(&self) -> usize {
+        self.names.len()
+    }
+
+    /// The slot of a column, if it is wanted.
+    pub(super) fn slot(&self, column: &str) -> Option<usize> {
+        let name = normalize_name(column);
+        self.names.iter().position(|(other, _)| *other == name).filter(|slot| self.used & 1 << slot != 0)
+    }
+
+    pub(super) fn name(&self, slot: usize) -> &str {
+        self.names[slot].1
+    }
+
+    /// Whether a wanted column lies inside the JSON object at `path`.
+    pub(super) fn reaches_into(&self, path: &str) -> bool {
+        let prefix = normalize_name(path) + ".";
+        self.names.iter().any(|(name, _)| name.starts_with(&prefix))
+    }
+
+    /// Each column's slot. Two columns for one slot are refused: either could be the one meant.
+    pub(super) fn assign(&self, columns: &[String]) -> Result<(Vec<Option<usize>>, Slots), Problem> {
+        let slots: Vec<_> = columns.iter().map(|column| self.slot(column)).collect();
+        let mut present = 0;
+        for &slot in slots.iter().flatten() {
+            if present & 1 << slot != 0 {
+                return Err(Problem::Format(format!(
+                    "two columns are named {}; rename one",
+                    self.name(slot)
+                )));
+            }
+            present |= 1 << slot;
+        }
+        Ok((slots, present))
+    }
+
+    /// Fails if no row could be accepted from a file that has only these slots.
+    pub(super) fn require(&self, present: Slots, columns: &[String]) -> Result<(), Problem> {
+        let Some((wanted, cure)) = self.lacks(present) else { return Ok(()) };
+        let shown = columns.iter().take(40).map(|name| name.trim().chars().take(40).collect::<String>());
+        let mut found = shown.map(|name| name.replace(char::is_control, " ")).collect::<Vec<_>>().join(", ");
+        if columns.len() > 40 {
+            found += ", …";
+        }
+        Err(Problem::MissingColumn { wanted, found, cure })
+    }
+
+    /// Whether a file that has only these slots gives `field`.
+    pub(super) fn gives(&self, present: Slots, field: Field) -> bool {
+        let mut others = self.aliases.iter().chain(&self.map).filter(|(of, _)| *of == field);
+        present & 1 << field as usize != 0
+            || others.any(|(_, slot)| present & 1 << slot != 0)
+            || self.reading.set.iter().any(|(of, _)| *of == field)
+    }
+
+    /// What is missing, and how to mend it.
+    pub(super) fn lacks(&self, present: Slots) -> Option<(String, String)> {
+        let gives = |field| self.gives(present, field);
+        let is_absent = |column: &str| self.slot(column).is_none_or(|slot| present & 1 << slot == 0);
+        let mut named =
+            self.reading.named_columns().filter(|(flag, _)| !self.is_diff || *flag == "epoch-from");
+        if let Some((flag, column)) = named.find(|(_, column)| is_absent(column)) {
+            return Some((
+                format!("no column {column:?}, which --{flag} names"),
+                format!("Give --{flag} one of them"),
+            ));
+        }
+        let has_id = self.reading.id_from_row
+            || !self.id.is_empty()
+            || gives(Field::ClickId)
+            || gives(Field::EventId)
+            || [Field::Exchange, Field::AuctionId, Field::ImpId].into_iter().all(gives);
+        let needs = match self.is_diff {
+            true => vec![(
+                gives(Field::Diff),
+                "diff",
+                "name it with --map diff=COLUMN, or give all rows one with --set diff=-1",
+            )],
+            false => vec![
+                (gives(Field::AdId) || gives(Field::Type), "ad_id", "name the ad's with --map ad_id=COLUMN"),
+                (gives(Field::Ts), "ts", "name the time's with --map ts=COLUMN"),
+                (
+                    has_id,
+                    "id (click_id or event_id)",
+                    "name the id's with --map click_id=COLUMN or, for a log without ids, \
+                     use --id-from COLUMN,COLUMN or --id-from row",
+                ),
+            ],
+        };
+        let (wanted, mut cures): (Vec<_>, Vec<_>) =
+            needs.iter().filter(|need| !need.0).map(|need| (need.1, need.2)).unzip();
+        if present == 0 {
+            cures.push("if the file has no header, name its columns with --columns");
+        }
+        let wanted = Some(wanted).filter(|wanted| !wanted.is_empty())?;
+        Some((
+            format!("no {} column", wanted.join(" column, no ")),
+            format!("To read it, {}", cures.join("; ")),
+        ))
+    }
+}

@@ -1,0 +1,37 @@
+//! Reads event files and diff files.
+//!
+//! ```text
+//! source: bytes, decompressed → chunks: whole rows → json, csv, parquet: cells → fields: an event
+//! ```
+//!
+//! One thread cuts chunks and any number parse them, so a file is never held whole.
+
+mod chunks;
+mod csv;
+mod diff;
+mod error;
+mod events;
+mod fields;
+mod flags;
+mod json;
+mod json_rows;
+mod layout;
+mod numbers;
+mod parquet;
+mod source;
+mod time;
+
+pub use diff::{Diff, read_diff};
+pub use error::{Problem, ReadError, Reject};
+pub use events::{Epochs, Findings, Parsed, read_events};
+pub(crate) use fields::normalize_dimension;
+pub use flags::{BadFlag, Reading, ReadingFlags};
+pub use source::Source;
+pub use time::parse_time;
+
+/// The most bytes in one row.
+const MAX_ROW_BYTES: usize = 1 << 20;
+/// The most bytes in a field that is kept.
+const MAX_FIELD_BYTES: usize = 1024;
+/// How deep a JSON row may nest.
+const MAX_DEPTH: usize = 64;

@@ -1,0 +1,102 @@
+//! Decimals as people write them, read exactly or refused.
+
+/// What a file's other cells say about its decimal mark.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Mark {
+    /// A comma could be a thousands separator.
+    #[default]
+    Point,
+    /// The file has semicolons and decimal commas, so a point could be a thousands separator.
+    Comma,
+}
+
+/// The number in units of 10^-`places`, or why it cannot be read.
+pub(super) fn decimal(text: &str, mark: Mark, places: u32) -> Result<i128, &'static str> {
+    const NOT_A_NUMBER: &str =
+        "is not a plain number; write it as 1234.56, without signs of currency or thousands";
+    let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
+    let (mantissa, exponent) = match unsigned.bytes().position(|byte| matches!(byte, b'e' | b'E')) {
+        Some(at) => {
+            (&unsigned[..at], i64::from(unsigned[at + 1..].parse::<i16>().map_err(|_| NOT_A_NUMBER)?))
+        }
+        None => (unsigned, 0),
+    };
+    let point = mantissa.bytes().position(|byte| matches!(byte, b'.' | b','));
+    let (whole, fraction) = point.map_or((mantissa, ""), |at| (&mantissa[..at], &mantissa[at + 1..]));
+    if whole.len() + fraction.len() == 0
+        || !whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit())
+    {
+        return Err(NOT_A_NUMBER);
+    }
+    let is_foreign = point.is_some_and(|at| (mantissa.as_bytes()[at] == b',') != (mark == Mark::Comma));
+    if is_foreign && fraction.len() == 3 && (1..=3).contains(&whole.len()) && !whole.starts_with('0') {
+        return Err(
+            "could have a decimal mark or a thousands separator; drop the separator, or add a fourth place",
+        );
+    }
+    let fraction = fraction.trim_end_matches('0');
+    let mut digits = whole.bytes().chain(fraction.bytes());
+    let value =
+        digits.try_fold(0i128, |value, digit| value.checked_mul(10)?.checked_add(i128::from(digit - b'0')));
+    let shift = i64::from(places) + exponent - fraction.len() as i64;
+    let scale = 10i128.checked_pow(shift.unsigned_abs() as u32);
+    let value = match (value, scale) {
+        (Some(0), _) => 0,
+        (Some(value), Some(scale)) if shift < 0 && value % scale == 0 => value / scale,
+        _ if shift < 0 => return Err("has too many decimal places"),
+        _ => value.zip(scale).and_then(|(value, scale)| value.checked_mul(scale)).ok_or("is too large")?,
+    };
+    Ok(if text.starts_with('-') { -value } else { value })
+}
+
+/// A whole number. `1.000` is refused, since it is a thousand in much of the world.
+pub(super) fn whole(text: &str) -> Option<i64> {
+    let digits = [".0", ".00", ",0", ",00"].iter().find_map(|zeros| text.strip_suffix(zeros));
+    digits.unwrap_or(text).parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn decimals_are_exact() {
+        for (text, micros) in [
+            ("1.25", 1_250_000),
+            ("1,25", 1_250_000),
+            ("0,125", 125_000),
+            ("1.234", 1_234_000),
+            (".5", 500_000),
+            ("1e-05", 10),
+            ("1.5E+3", 1_500_000_000),
+            ("2.5000000000", 2_500_000),
+            ("-3", -3_000_000),
+            ("999999999999.999999", 999_999_999_999_999_999),
+        ] {
+            assert_eq!(decimal(text, Mark::Point, 6), Ok(micros), "{text}");
+        }
+        assert_eq!(decimal("1,234", Mark::Comma, 6), Ok(1_234_000));
+    }
+
+    #[test]
+    fn doubtful_decimals_are_refused() {
+        for text in [
+            "1,234",
+            "1,234.56",
+            "1.234,56",
+            "$1",
+            "1 €",
+            "0.0000001",
+            "1e400",
+            "1e-400",
+            "NaN",
+            ".",
+            "-",
+            "e5",
+        ] {
+            assert!(decimal(text, Mark::Point, 6).is_err(), "{text}");
+        }
+        assert!(decimal("1.234", Mark::Comma, 6).is_err());
+        assert_eq!(["+1", "-1.0", "1.000", "1.5"].map(whole), [Some(1), Some(-1), None, None]);
+    }
+}

@@ -1,0 +1,282 @@
+//! Parquet: the wanted columns of each row group, in batches, with each value spelled as text.
+
+use std::cell::Cell;
+use std::fmt::Write;
+use std::fs::File;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Once;
+
+use clicktally_dataflow::Id;
+use jiff::Timestamp;
+use parquet::basic::{ConvertedType, LogicalType, TimeUnit};
+use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
+use parquet::data_type::DataType;
+use parquet::errors::ParquetError;
+use parquet::file::reader::{FileReader, SerializedFileReader};
+use parquet::schema::types::ColumnDescriptor;
+
+use super::Problem;
+use super::chunks::{Header, Row, check_utf8};
+use super::layout::{Layout, clean};
+
+const BATCH_ROWS: usize = 8192;
+
+pub(super) struct Reader {
+    file: SerializedFileReader<File>,
+    columns: Vec<Column>,
+    next_group: usize,
+    /// The current row group's readers, and how many of its rows are left.
+    readers: Vec<ColumnReader>,
+    rows_left: usize,
+}
+
+#[derive(Clone, Copy)]
+struct Column {
+    index: usize,
+    slot: usize,
+    meaning: Meaning,
+    /// The definition level of a value that is not null.
+    defined: i16,
+}
+
+/// What a column's stored values stand for.
+#[derive(Clone, Copy)]
+enum Meaning {
+    Plain,
+    Unsigned,
+    Decimal { scale: i32 },
+    Time { unit_ns: i128, is_utc: bool },
+    Date,
+    Uuid,
+}
+
+/// Spells a column's values one after another, and nothing for a null.
+type Speller = Box<dyn Fn(&mut dyn FnMut(std::fmt::Arguments<'_>)) + Send>;
+
+pub(super) struct Batch {
+    pub(super) rows: usize,
+    columns: Vec<(usize, Speller)>,
+}
+
+impl Reader {
+    pub(super) fn open(file: File, layout: &Layout<'_>) -> Result<(Self, Header), Problem> {
+        let file = guarded(|| SerializedFileReader::new(file))?;
+        let leaves = file.metadata().file_metadata().schema_descr().columns();
+        let names: Vec<_> = leaves.iter().map(|leaf| leaf.path().string()).collect();
+        let (slots, present) = layout.assign(&names)?;
+        layout.require(present, &names)?;
+        let mut columns = Vec::new();
+        for (index, leaf) in leaves.iter().enumerate() {
+            let Some(slot) = slots[index] else { continue };
+            if leaf.max_rep_level() > 0 {
+                return Err(Problem::Format(format!(
+                    "column {} is a list; a field takes one value",
+                    names[index]
+                )));
+            }
+            columns.push(Column { index, slot, meaning: Meaning::of(leaf), defined: leaf.max_def_level() });
+        }
+        let reader = Self { file, columns, next_group: 0, readers: Vec::new(), rows_left: 0 };
+        Ok((reader, Header { columns: names, present, ..Header::default() }))
+    }
+
+    /// The share of the row groups that have been started.
+    pub(super) fn progress(&self) -> f64 {
+        self.next_group as f64 / self.file.num_row_groups().max(1) as f64
+    }
+
+    pub(super) fn next(&mut self) -> Result<Option<Batch>, Problem> {
+        guarded(|| {
+            while self.rows_left == 0 {
+                if self.next_group == self.file.num_row_groups() {
+                    return Ok(None);
+                }
+                let group = self.file.get_row_group(self.next_group)?;
+                self.readers = self
+                    .columns
+                    .iter()
+                    .map(|it| group.get_column_reader(it.index))
+                    .collect::<Result<_, _>>()?;
+                self.rows_left = usize::try_from(group.metadata().num_rows())?;
+                self.next_group += 1;
+            }
+            let rows = self.rows_left.min(BATCH_ROWS);
+            self.rows_left -= rows;
+            let columns = self
+                .columns
+                .iter()
+                .zip(&mut self.readers)
+                .map(|(it, reader)| Ok((it.slot, it.read(reader, rows)?)));
+            Ok(Some(Batch { rows, columns: columns.collect::<Result<_, ParquetError>>()? }))
+        })
+    }
+}
+
+/// The parquet crate panics on some damaged files, and that is no fault of ours to report as one.
+fn guarded<T>(read: impl FnOnce() -> Result<T, ParquetError>) -> Result<T, Problem> {
+    thread_local!(static GUARDED: Cell<bool> = const { Cell::new(false) });
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            if !GUARDED.get() {
+                report(panic);
+            }
+        }));
+    });
+    GUARDED.set(true);
+    let result = catch_unwind(AssertUnwindSafe(read));
+    GUARDED.set(false);
+    let result = result.map_err(|_| Problem::Damaged("its pages make no sense".into()))?;
+    result.map_err(|error| Problem::Damaged(error.to_string()))
+}
+
+impl Batch {
+    pub(super) fn parse(&self, rows_before: u64, layout: &Layout<'_>, mut visit: impl FnMut(Row<'_>)) {
+        let spell = |(slot, speller): &(usize, Speller)| {
+            let (mut text, mut ends) = (String::new(), vec![0]);
+            speller(&mut |value| {
+                text.write_fmt(value).expect("a String takes any text");
+                ends.push(text.len());
+            });
+            (*slot, text, ends)
+        };
+        let columns: Vec<_> = self.columns.iter().map(spell).collect();
+        let is_utf8 = columns.iter().all(|(_, text, _)| !text.contains(char::REPLACEMENT_CHARACTER));
+        let mut cells = vec![""; layout.slots()];
+        for row in 0..self.rows {
+            for (slot, text, ends) in &columns {
+                cells[*slot] = clean(&text[ends[row]..ends[row + 1]]);
+            }
+            let cells = if is_utf8 { Ok(&cells[..]) } else { check_utf8(&cells, layout) };
+            visit(Row { line: rows_before + row as u64 + 1, text: "", cells });
+        }
+    }
+}
+
+impl Column {
+    fn read(self, reader: &mut ColumnReader, rows: usize) -> Result<Speller, ParquetError> {
+        let meaning = self.meaning;
+        let is_unsigned = matches!(meaning, Meaning::Unsigned);
+        match reader {
+            ColumnReader::BoolColumnReader(reader) => {
+                self.values(reader, rows, |it, out| out(format_args!("{it}")))
+            }
+            ColumnReader::FloatColumnReader(reader) => {
+                self.values(reader, rows, |it, out| float(*it, it.is_nan(), out))
+            }
+            ColumnReader::DoubleColumnReader(reader) => {
+                self.values(reader, rows, |it, out| float(*it, it.is_nan(), out))
+            }
+            ColumnReader::Int32ColumnReader(reader) => self.values(reader, rows, move |&it, out| {
+                meaning.integer(if is_unsigned { it.cast_unsigned().into() } else { it.into() }, out);
+            }),
+            ColumnReader::Int64ColumnReader(reader) => self.values(reader, rows, move |&it, out| {
+                meaning.integer(if is_unsigned { it.cast_unsigned().into() } else { it.into() }, out);
+            }),
+            ColumnReader::Int96ColumnReader(reader) => self.values(reader, rows, |it, out| {
+                Meaning::Time { unit_ns: 1_000_000, is_utc: true }.integer(it.to_millis().into(), out);
+            }),
+            ColumnReader::ByteArrayColumnReader(reader) => {
+                self.values(reader, rows, move |it, out| meaning.bytes(it.data(), out))
+            }
+            ColumnReader::FixedLenByteArrayColumnReader(reader) => {
+                self.values(reader, rows, move |it, out| meaning.bytes(it.data(), out))
+            }
+        }
+    }
+
+    fn values<T: DataType>(
+        self,
+        reader: &mut ColumnReaderImpl<T>,
+        rows: usize,
+        spell: impl Fn(&T::T, &mut dyn FnMut(std::fmt::Arguments<'_>)) + Send + 'static,
+    ) -> Result<Speller, ParquetError> {
+        let (mut levels, mut values) = (Vec::new(), Vec::new());
+        if reader.read_records(rows, Some(&mut levels), None, &mut values)?.0 < rows {
+            return Err(ParquetError::EOF("a column has fewer values than its row group has rows".into()));
+        }
+        Ok(Box::new(move |out| {
+            let mut values = values.iter();
+            for row in 0..rows {
+                match levels
+                    .get(row)
+                    .is_none_or(|&level| level == self.defined)
+                    .then(|| values.next())
+                    .flatten()
+                {
+                    Some(value) => spell(value, out),
+                    None => out(format_args!("")),
+                }
+            }
+        }))
+    }
+}
+
+/// Data frames write NaN for a missing number.
+fn float(value: impl std::fmt::Display, is_nan: bool, out: &mut dyn FnMut(std::fmt::Arguments<'_>)) {
+    if is_nan { out(format_args!("")) } else { out(format_args!("{value}")) }
+}
+
+impl Meaning {
+    fn of(leaf: &ColumnDescriptor) -> Self {
+        match (leaf.logical_type_ref(), leaf.converted_type()) {
+            (Some(LogicalType::Timestamp(time)), _) => {
+                let unit_ns = match time.unit {
+                    TimeUnit::MILLIS => 1_000_000,
+                    TimeUnit::MICROS => 1000,
+                    TimeUnit::NANOS => 1,
+                };
+                Self::Time { unit_ns, is_utc: time.is_adjusted_to_u_t_c }
+            }
+            (Some(LogicalType::Uuid), _) => Self::Uuid,
+            (_, ConvertedType::TIMESTAMP_MILLIS) => Self::Time { unit_ns: 1_000_000, is_utc: true },
+            (_, ConvertedType::TIMESTAMP_MICROS) => Self::Time { unit_ns: 1000, is_utc: true },
+            (_, ConvertedType::DECIMAL) => Self::Decimal { scale: leaf.type_scale() },
+            (_, ConvertedType::DATE) => Self::Date,
+            (_, ConvertedType::UINT_32 | ConvertedType::UINT_64) => Self::Unsigned,
+            _ => Self::Plain,
+        }
+    }
+
+    fn integer(self, value: i128, out: &mut dyn FnMut(std::fmt::Arguments<'_>)) {
+        // A time that is out of range is spelled as no time, so that its row is rejected.
+        let instant = |unit_ns| {
+            i64::try_from(value * unit_ns / 1_000_000)
+                .ok()
+                .and_then(|ms| Timestamp::from_millisecond(ms).ok())
+        };
+        match self {
+            Self::Decimal { scale: scale @ 1..=38 } => {
+                let (sign, unit) = (if value < 0 { "-" } else { "" }, 10u128.pow(scale as u32));
+                let (whole, fraction) = (value.unsigned_abs() / unit, value.unsigned_abs() % unit);
+                out(format_args!("{sign}{whole}.{fraction:0width$}", width = scale as usize));
+            }
+            Self::Decimal { scale: 39.. } => out(format_args!("a decimal of over 38 places")),
+            Self::Time { unit_ns, is_utc } => match instant(unit_ns) {
+                Some(time) if is_utc => out(format_args!("{time}")),
+                Some(time) => out(format_args!("{}", jiff::tz::Offset::UTC.to_datetime(time))),
+                None => out(format_args!("out of range")),
+            },
+            Self::Date => match instant(86_400_000_000_000) {
+                Some(time) => out(format_args!("{}", time.strftime("%F"))),
+                None => out(format_args!("out of range")),
+            },
+            _ => out(format_args!("{value}")),
+        }
+    }
+
+    fn bytes(self, value: &[u8], out: &mut dyn FnMut(std::fmt::Arguments<'_>)) {
+        match (self, <[u8; 16]>::try_from(value), value) {
+            (Self::Uuid, Ok(uuid), _) => out(format_args!("{}", Id::Uuid(uuid))),
+            (Self::Decimal { .. }, _, [first, rest @ ..]) if rest.len() < 16 => {
+                self.integer(
+                    rest.iter()
+                        .fold(first.cast_signed().into(), |sum: i128, &byte| sum << 8 | i128::from(byte)),
+                    out,
+                );
+            }
+            _ => out(format_args!("{}", String::from_utf8_lossy(value))),
+        }
+    }
+}

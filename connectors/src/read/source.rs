@@ -1,0 +1,205 @@
+//! Where bytes come from, and how they are unwrapped: gzip, zstd, byte-order marks and UTF-16.
+
+use std::fs::File;
+use std::io::{self, Cursor, Read, Seek};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytes::Bytes;
+
+use super::{Problem, ReadError};
+
+/// How deep folders may nest, which also ends a loop of links.
+const MAX_FOLDER_DEPTH: usize = 32;
+
+pub(super) type Stream = Box<dyn Read + Send>;
+
+/// A file, standard input, or bytes in memory.
+#[derive(Debug, Clone)]
+pub struct Source {
+    name: String,
+    origin: Origin,
+    read_bytes: Arc<AtomicU64>,
+}
+
+#[derive(Debug, Clone)]
+enum Origin {
+    Path(PathBuf),
+    Stdin,
+    Memory(Bytes),
+}
+
+/// A source, unwrapped.
+pub(super) enum Content {
+    /// UTF-8, as far as is known, without a byte-order mark.
+    Text(Stream),
+    Parquet(File),
+}
+
+impl Source {
+    /// The sources that a path names: `-` is standard input, and a folder is its files, by name and
+    /// recursively, without those that start with `.` or `_`, as the markers of batch jobs do.
+    pub fn expand(path: &Path) -> Result<Vec<Self>, ReadError> {
+        if path == Path::new("-") {
+            return Ok(vec![Self::new("stdin".into(), Origin::Stdin)]);
+        }
+        let mut sources = Vec::new();
+        walk(path, 0, &mut sources)?;
+        if sources.is_empty() {
+            return Err(Self::file(path).error(Problem::Format("the folder holds no files".into())));
+        }
+        Ok(sources)
+    }
+
+    /// One file.
+    pub fn file(path: &Path) -> Self {
+        Self::new(path.display().to_string(), Origin::Path(path.to_owned()))
+    }
+
+    /// Bytes in memory, under a name for messages.
+    pub fn memory(name: &str, bytes: Bytes) -> Self {
+        Self::new(name.to_owned(), Origin::Memory(bytes))
+    }
+
+    /// Its name in messages.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its size as stored, unless it is a stream.
+    pub fn size_bytes(&self) -> Option<u64> {
+        match &self.origin {
+            Origin::Path(path) => path.metadata().ok().filter(|it| it.is_file()).map(|it| it.len()),
+            Origin::Stdin => None,
+            Origin::Memory(bytes) => Some(bytes.len() as u64),
+        }
+    }
+
+    /// How much of [`Self::size_bytes`] has been read so far.
+    pub fn read_bytes(&self) -> u64 {
+        self.read_bytes.load(Ordering::Relaxed)
+    }
+
+    /// A 128-bit hash of the decompressed bytes, in hex. A stream has none: it can be read only once.
+    pub(super) fn hash(&self) -> Result<Option<String>, Problem> {
+        if self.size_bytes().is_none() {
+            return Ok(None);
+        }
+        let mut hasher = blake3::Hasher::new();
+        hasher.update_reader(self.decompressed()?.0)?;
+        Ok(Some(hasher.finalize().to_hex()[..32].to_owned()))
+    }
+
+    pub(super) fn open(&self) -> Result<Content, Problem> {
+        let (stream, was_compressed) = self.decompressed()?;
+        let (magic, mut stream) = peek(stream)?;
+        Ok(match (&magic[..], &self.origin) {
+            (b"PAR1", Origin::Path(path)) if !was_compressed && path.is_file() => {
+                Content::Parquet(File::open(path)?)
+            }
+            (b"PAR1", _) => {
+                // Parquet is read from its end, so a stream has to be put down first.
+                let mut file = tempfile::tempfile()?;
+                io::copy(&mut stream, &mut file)?;
+                file.rewind()?;
+                Content::Parquet(file)
+            }
+            (b"PK\x03\x04" | b"\xd0\xcf\x11\xe0", _) => {
+                return Err(Problem::Format(
+                    "this is a workbook or a zip archive; save or unpack it as CSV".into(),
+                ));
+            }
+            _ => Content::Text(Box::new(
+                encoding_rs_io::DecodeReaderBytesBuilder::new()
+                    .utf8_passthru(true)
+                    .strip_bom(true)
+                    .build(stream),
+            )),
+        })
+    }
+
+    pub(super) fn set_read_bytes(&self, bytes: u64) {
+        self.read_bytes.store(bytes, Ordering::Relaxed);
+    }
+
+    pub(super) fn error(&self, problem: Problem) -> ReadError {
+        ReadError { file: self.name.clone(), problem }
+    }
+
+    fn new(name: String, origin: Origin) -> Self {
+        Self { name, origin, read_bytes: Arc::default() }
+    }
+
+    fn decompressed(&self) -> io::Result<(Stream, bool)> {
+        let stream: Stream = match &self.origin {
+            Origin::Path(path) => Box::new(File::open(path)?),
+            Origin::Stdin => Box::new(io::stdin()),
+            Origin::Memory(bytes) => Box::new(Cursor::new(bytes.clone())),
+        };
+        self.set_read_bytes(0);
+        let (magic, stream) = peek(Box::new(Counted(stream, Arc::clone(&self.read_bytes))))?;
+        let is_cut = |suffix| magic.len() < 4 && self.name.ends_with(suffix);
+        Ok(match magic[..] {
+            [0x1f, 0x8b, ..] => (Box::new(Unpacked(flate2::read::MultiGzDecoder::new(stream))), true),
+            // A frame, or a skippable frame, which pzstd writes first.
+            [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
+                (Box::new(Unpacked(zstd::Decoder::new(stream)?)), true)
+            }
+            _ if [".gz", ".zst", ".parquet"].into_iter().any(is_cut) => {
+                return Err(damaged("it has no header"));
+            }
+            _ => (stream, false),
+        })
+    }
+}
+
+fn walk(path: &Path, depth: usize, sources: &mut Vec<Source>) -> Result<(), ReadError> {
+    let source = Source::file(path);
+    if !path.metadata().map_err(|error| source.error(error.into()))?.is_dir() {
+        sources.push(source);
+        return Ok(());
+    }
+    if depth == MAX_FOLDER_DEPTH {
+        return Err(source.error(Problem::Format(format!(
+            "folders nest over {MAX_FOLDER_DEPTH} deep; is there a loop of links?"
+        ))));
+    }
+    let names = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
+    let mut names: Vec<_> = names.map_err(|error| source.error(error.into()))?;
+    names.retain(|name| !matches!(name.as_encoded_bytes(), [b'.' | b'_', ..]));
+    names.sort();
+    names.iter().try_for_each(|name| walk(&path.join(name), depth + 1, sources))
+}
+
+/// The first four bytes, and the whole stream again.
+fn peek(mut stream: Stream) -> io::Result<(Vec<u8>, Stream)> {
+    let mut magic = Vec::new();
+    stream.by_ref().take(4).read_to_end(&mut magic)?;
+    Ok((magic.clone(), Box::new(Cursor::new(magic).chain(stream))))
+}
+
+fn damaged(cause: impl ToString) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, Problem::Damaged(cause.to_string()).to_string())
+}
+
+struct Counted(Stream, Arc<AtomicU64>);
+
+impl Read for Counted {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let bytes = self.0.read(buffer)?;
+        self.1.fetch_add(bytes as u64, Ordering::Relaxed);
+        Ok(bytes)
+    }
+}
+
+/// A decompressor, whose errors say what they mean for the user.
+struct Unpacked<R>(R);
+
+impl<R: Read> Read for Unpacked<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0
+            .read(buffer)
+            .map_err(|error| if error.raw_os_error().is_some() { error } else { damaged(error) })
+    }
+}

@@ -1,0 +1,132 @@
+//! Writes rows of results as CSV, JSON lines or Parquet.
+
+mod parquet;
+mod text;
+
+use std::io::{self, Write};
+
+use clicktally_dataflow::{Buckets, Metric, Minute, Money, Row};
+use clicktally_engine::Question;
+
+pub use text::spell_minute;
+
+/// A format of results.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    /// With a header. Text that a spreadsheet would run as a formula gets a leading `'`.
+    Csv,
+    /// With a header, and all text as it is.
+    RawCsv,
+    /// One object a line. Money is a string.
+    JsonLines,
+    /// Times are UTC timestamps, and money is `DECIMAL(38, 9)`.
+    Parquet,
+}
+
+/// A column's name and type.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Column {
+    /// Holds [`Cell::Text`].
+    Text(&'static str),
+    /// Holds [`Cell::Time`].
+    Time(&'static str),
+    /// Holds [`Cell::Number`].
+    Number(&'static str),
+    /// Holds [`Cell::Money`].
+    Money(&'static str),
+}
+
+impl Column {
+    /// The column of a metric.
+    pub fn of(metric: Metric) -> Self {
+        if metric == Metric::Cost { Self::Money(metric.word()) } else { Self::Number(metric.word()) }
+    }
+
+    /// Its name.
+    pub fn name(self) -> &'static str {
+        let (Self::Text(name) | Self::Time(name) | Self::Number(name) | Self::Money(name)) = self;
+        name
+    }
+}
+
+/// One value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cell<'a> {
+    /// UTF-8.
+    Text(&'a [u8]),
+    /// The start of a minute.
+    Time(Minute),
+    /// A count.
+    Number(i64),
+    /// An amount.
+    Money(Money),
+}
+
+impl Cell<'_> {
+    /// The cell of a value that [`clicktally_dataflow::Metrics::get`] gave.
+    pub fn of(metric: Metric, value: i128) -> Self {
+        if metric == Metric::Cost {
+            Self::Money(Money::from_nanos(value))
+        } else {
+            Self::Number(value as i64)
+        }
+    }
+}
+
+/// The columns of a question's answer: its `by`, then `time` unless it has one bucket, then its metrics.
+pub fn question_columns(question: &Question) -> impl Iterator<Item = Column> {
+    let time = matches!(question.buckets, Buckets::Every(..)).then_some(Column::Time("time"));
+    let by = question.by.iter().map(|by| Column::Text(by.word()));
+    by.chain(time).chain(question.metrics.iter().copied().map(Column::of))
+}
+
+/// A row's cells, under [`question_columns`].
+#[inline]
+pub fn question_cells<'a>(question: &'a Question, row: &'a Row) -> impl Iterator<Item = Cell<'a>> {
+    let time = matches!(question.buckets, Buckets::Every(..)).then_some(Cell::Time(row.time));
+    let metrics = question.metrics.iter().map(|&metric| Cell::of(metric, row.metrics.get(metric)));
+    row.labels.parts().take(question.by.len()).map(Cell::Text).chain(time).chain(metrics)
+}
+
+/// A file of results that is being written.
+pub struct Sheet<W: Write + Send>(Writer<W>);
+
+enum Writer<W: Write + Send> {
+    Text(text::Writer<W>),
+    Parquet(Box<parquet::Writer<W>>),
+}
+
+impl<W: Write + Send> Sheet<W> {
+    /// Starts a file. Nothing reaches `out` until rows fill a buffer or are flushed.
+    pub fn new(out: W, format: Format, columns: Vec<Column>) -> io::Result<Self> {
+        Ok(Self(match format {
+            Format::Parquet => Writer::Parquet(Box::new(parquet::Writer::new(out, &columns)?)),
+            _ => Writer::Text(text::Writer::new(out, format, columns)),
+        }))
+    }
+
+    /// Adds a row: one cell of the right type for each column.
+    #[inline]
+    pub fn row<'a>(&mut self, cells: impl IntoIterator<Item = Cell<'a>>) -> io::Result<()> {
+        match &mut self.0 {
+            Writer::Text(writer) => writer.row(cells),
+            Writer::Parquet(writer) => writer.row(cells),
+        }
+    }
+
+    /// Passes on the rows so far, if the format can be read before its end.
+    pub fn flush(&mut self) -> io::Result<()> {
+        match &mut self.0 {
+            Writer::Text(writer) => writer.flush(),
+            Writer::Parquet(_) => Ok(()),
+        }
+    }
+
+    /// Ends the file.
+    pub fn finish(self) -> io::Result<()> {
+        match self.0 {
+            Writer::Text(mut writer) => writer.flush(),
+            Writer::Parquet(writer) => writer.finish(),
+        }
+    }
+}

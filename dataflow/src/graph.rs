@@ -1,0 +1,263 @@
+//! One worker's copy of the graph: its inputs, a plan's operators between, and its outputs.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::io;
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use differential_dataflow::VecCollection;
+use differential_dataflow::difference::Multiply;
+use differential_dataflow::input::InputSession;
+use differential_dataflow::operators::arrange::Arranged;
+use timely::dataflow::operators::{Inspect, Probe};
+use timely::dataflow::{InputHandleVec, ProbeHandle, StreamVec};
+use timely::worker::Worker;
+
+use crate::arrangement::{Batch, Tallies, Time, Trace, batches_through};
+use crate::correction::Ruling;
+use crate::tally::{Group, Grouper, Tally};
+use crate::words::words;
+use crate::{
+    Correction, Counts, Dimension, Key, Leaders, Minute, Note, Ranking, Record, Records, Store, reference,
+    tuned,
+};
+
+words! {
+    /// Which operators the graph is built from. Both give the same output at every step.
+    #[derive(Default)]
+    Plan, "plan" {
+        #[default]
+        Tuned = "tuned",
+        Reference = "reference",
+    }
+}
+
+/// What a dataflow computes, and on what.
+#[derive(Debug, Clone)]
+pub struct Options {
+    /// The operators.
+    pub plan: Plan,
+    /// How many threads run them; at least one.
+    pub workers: usize,
+    /// Whether workers serialize what they exchange, as workers in different processes must.
+    pub serialize: bool,
+    /// The dimensions that counts are kept by. To a query, the others are empty.
+    pub dimensions: Vec<Dimension>,
+    /// The top lists to keep up to date.
+    pub rankings: Vec<Ranking>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let dimensions = Dimension::ALL.to_vec();
+        Self { plan: Plan::Tuned, workers: 1, serialize: false, dimensions, rankings: Vec::new() }
+    }
+}
+
+/// What one step feeds to the dataflow. The order within it does not matter.
+#[derive(Debug, Clone, Default)]
+pub struct Input {
+    /// Events, copies included.
+    pub events: Vec<Records>,
+    /// Corrections that come into force, each behind a number of its own; the higher number prevails.
+    pub applied: Vec<(u64, Arc<Correction>)>,
+    /// Corrections that leave force, exactly as they were applied.
+    pub reverted: Vec<(u64, Arc<Correction>)>,
+    /// The current minute, which sliding windows end with, if it changes. It starts at 0.
+    pub clock: Option<Minute>,
+}
+
+/// What a step left behind.
+#[derive(Clone, Default)]
+pub struct Output {
+    /// All counts.
+    pub counts: Counts,
+    /// What this step changed in them.
+    pub changes: Counts,
+    /// The list of each of [`Options::rankings`].
+    pub leaders: Vec<Leaders>,
+    /// By how much this step changed the count of each note.
+    pub notes: BTreeMap<Note, i64>,
+}
+
+pub(crate) type Collection<'scope, D> = VecCollection<'scope, Time, D, i64>;
+
+/// What a plan is built on.
+pub(crate) struct Sources<'scope> {
+    pub(crate) events: StreamVec<'scope, Time, Records>,
+    pub(crate) rulings: Collection<'scope, (Key, Ruling)>,
+    pub(crate) adjustments: Tallies<'scope>,
+    /// One element: the current minute.
+    pub(crate) clock: Collection<'scope, Minute>,
+}
+
+/// What a plan builds.
+pub(crate) struct Products<'scope> {
+    pub(crate) counts: Arranged<'scope, Trace>,
+    /// For each ranking, at most one list on each worker. The best of them all are the ranking's list.
+    pub(crate) leaders: Vec<Collection<'scope, Leaders>>,
+    pub(crate) notes: Collection<'scope, Note>,
+    pub(crate) state: Rc<RefCell<dyn State>>,
+}
+
+/// A plan's operator state, as the worker sees it between steps.
+pub(crate) trait State {
+    /// Visits this worker's events in `minutes` that are left after dedup and corrections.
+    fn scan(&mut self, minutes: &Range<Minute>, visit: &mut dyn FnMut(Record<'_>)) -> io::Result<()>;
+
+    /// Moves what it can of the chosen minutes to the store.
+    fn evict(&mut self, chosen: &dyn Fn(Minute) -> bool) -> io::Result<()>;
+
+    /// Called when `time` is complete. Fails if the store did during it, which leaves the counts wrong.
+    fn complete(&mut self, time: Time) -> io::Result<()>;
+}
+
+/// What has come out of the graph on this worker.
+#[derive(Default)]
+struct Outbox {
+    changes: Vec<Batch>,
+    leaders: Vec<Leaders>,
+    notes: BTreeMap<Note, i64>,
+}
+
+pub(crate) struct Graph {
+    index: usize,
+    time: Time,
+    now: Minute,
+    events: InputHandleVec<Time, Records>,
+    rulings: InputSession<Time, (Key, Ruling), i64>,
+    adjustments: InputSession<Time, (Group, ()), Tally>,
+    clock: InputSession<Time, Minute, i64>,
+    grouper: Grouper,
+    probe: ProbeHandle<Time>,
+    trace: Trace,
+    outbox: Rc<RefCell<Outbox>>,
+    pub(crate) state: Rc<RefCell<dyn State>>,
+}
+
+impl Graph {
+    pub(crate) fn build(worker: &mut Worker, options: &Options, store: Box<dyn Store>) -> Self {
+        let index = worker.index();
+        let mut events = InputHandleVec::new();
+        let (mut rulings, mut adjustments, mut clock) =
+            (InputSession::new(), InputSession::new(), InputSession::new());
+        let (probe, outbox) = (ProbeHandle::new(), Rc::default());
+        let (trace, state) = worker.dataflow(|scope| {
+            let sources = Sources {
+                events: events.to_stream(scope),
+                rulings: rulings.to_collection(scope),
+                adjustments: adjustments.to_collection(scope),
+                clock: clock.to_collection(scope),
+            };
+            let products = match options.plan {
+                Plan::Tuned => tuned::build(sources, options, store),
+                Plan::Reference => reference::build(sources, options),
+            };
+            collect(products, &outbox, &probe)
+        });
+        if index == 0 {
+            clock.update(0, 1);
+        }
+        let grouper = Grouper::new(&options.dimensions);
+        Self {
+            index,
+            time: 0,
+            now: 0,
+            events,
+            rulings,
+            adjustments,
+            clock,
+            grouper,
+            probe,
+            trace,
+            outbox,
+            state,
+        }
+    }
+
+    /// Feeds this worker's share of a step and closes the step's time. Only worker 0's may hold a clock.
+    pub(crate) fn feed(&mut self, input: Input) {
+        for records in input.events {
+            self.events.send(records);
+        }
+        for (corrections, diff) in [(input.applied, 1), (input.reverted, -1)] {
+            for (number, correction) in corrections {
+                for (key, action) in &correction.actions {
+                    self.rulings.update((key.clone(), (number, action.clone())), diff);
+                }
+                for adjustment in &correction.adjustments {
+                    let (group, tally) = self.grouper.adjustment(adjustment);
+                    self.adjustments.update((group, ()), tally.multiply(&diff));
+                }
+            }
+        }
+        if let Some(now) = input.clock.filter(|&now| now != self.now) {
+            self.clock.update(std::mem::replace(&mut self.now, now), -1);
+            self.clock.update(now, 1);
+        }
+        let next = self.time + 1;
+        self.events.advance_to(next);
+        self.rulings.advance_to(next);
+        self.rulings.flush();
+        self.adjustments.advance_to(next);
+        self.adjustments.flush();
+        self.clock.advance_to(next);
+        self.clock.flush();
+    }
+
+    /// Whether what was fed has yet to reach every output.
+    pub(crate) fn is_behind(&self) -> bool {
+        self.probe.less_equal(&self.time)
+    }
+
+    /// This worker's share of the step's output.
+    pub(crate) fn finish(&mut self) -> io::Result<Output> {
+        self.state.borrow_mut().complete(self.time)?;
+        let counts = Counts::new(self.index, batches_through(&mut self.trace, self.time));
+        self.time += 1;
+        let outbox = &mut *self.outbox.borrow_mut();
+        let changes = Counts::new(self.index, std::mem::take(&mut outbox.changes));
+        Ok(Output {
+            counts,
+            changes,
+            leaders: outbox.leaders.clone(),
+            notes: std::mem::take(&mut outbox.notes),
+        })
+    }
+}
+
+/// Ends each of a plan's outputs in the outbox and the probe.
+fn collect(
+    products: Products<'_>,
+    outbox: &Rc<RefCell<Outbox>>,
+    probe: &ProbeHandle<Time>,
+) -> (Trace, Rc<RefCell<dyn State>>) {
+    let sink = Rc::clone(outbox);
+    products
+        .counts
+        .stream
+        .inspect(move |span| sink.borrow_mut().changes.extend(span.inner.clone()))
+        .probe_with(probe);
+    let sink = Rc::clone(outbox);
+    let add = move |(note, _, diff): &(Note, Time, i64)| {
+        *sink.borrow_mut().notes.entry(note.clone()).or_default() += diff
+    };
+    products.notes.inspect(add).probe_with(probe);
+    for (ranking, lists) in products.leaders.into_iter().enumerate() {
+        let sink = Rc::clone(outbox);
+        sink.borrow_mut().leaders.push(Leaders::new());
+        let replace = move |(list, _, diff): &(Leaders, Time, i64)| {
+            let current = &mut sink.borrow_mut().leaders[ranking];
+            // The old list's retraction may come before or after the new list.
+            if *diff > 0 {
+                current.clone_from(list);
+            } else if current == list {
+                current.clear();
+            }
+        };
+        lists.inspect(replace).probe_with(probe);
+    }
+    (products.counts.trace, products.state)
+}

@@ -1,0 +1,56 @@
+//! The vocabulary of clicktally and its differential dataflow. No I/O and no clock.
+//!
+//! Dataflow time is the step; event time is only data. A late click is therefore an ordinary insert,
+//! and a correction is a retraction and an insert, through the same operators.
+//!
+//! ```
+//! use clicktally_dataflow::{Dataflow, Event, Id, Input, Options, Query, Records};
+//!
+//! let mut click = Event::click(Id::Text("c1"), "ad-7", 1_780_000_000_000);
+//! let mut records = Records::default();
+//! records.push(&click)?;
+//! click.ts_ms += 5; // a retry, stamped a little later
+//! records.push(&click)?;
+//!
+//! let mut dataflow = Dataflow::start(Options::default())?;
+//! let output = dataflow.step(Input { events: vec![records], ..Input::default() })?;
+//! let table = output.counts.table(&Query::default(), 100)?;
+//! assert_eq!(table.rows().map(|row| row.metrics.clicks).sum::<i64>(), 1);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod arrangement;
+mod correction;
+mod counts;
+mod event;
+mod graph;
+mod labels;
+mod metrics;
+mod money;
+mod packing;
+mod query;
+mod record;
+mod reference;
+mod store;
+mod table;
+mod tally;
+mod time;
+mod tuned;
+mod words;
+mod workers;
+
+pub use correction::{Action, Adjustment, Correction};
+pub use counts::Counts;
+pub use event::{Dimension, Event, Id, Ip, Kind, Pricing, Reason, Score};
+pub use graph::{Input, Options, Output, Plan};
+pub use labels::Labels;
+pub use metrics::{Metric, Metrics};
+pub use money::Money;
+pub use query::{By, Filter, Leaders, Query, Ranking, Window, leaders};
+pub use record::{InvalidEvent, Key, OwnedRecord, Record, Records};
+pub use store::{MemoryStore, Store};
+pub use table::{Row, Table, TooManyRows};
+pub use tally::Note;
+pub use time::{ALL_TIME, Buckets, Minute, minute_of};
+pub use words::UnknownWord;
+pub use workers::{Dataflow, Stopped};

@@ -1,0 +1,180 @@
+//! Answers a [`Query`]: sums the counts into sorted rows.
+
+use differential_dataflow::difference::{IsZero, Semigroup};
+
+use crate::counts::Part;
+use crate::tally::{Group, Tally};
+use crate::{By, Counts, Kind, Labels, Metrics, Minute, Query, Reason};
+
+/// A read of more entries than this is worth a thread for each worker's share.
+const PARALLEL_ENTRIES: usize = 500_000;
+/// How many entries gather before the first attempt to sum them.
+const UNSUMMED_ENTRIES: usize = 1 << 14;
+
+/// One row of an answer.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Row {
+    /// The values of the query's `by` columns.
+    pub labels: Labels,
+    /// The start of the row's bucket.
+    pub time: Minute,
+    /// Its numbers.
+    pub metrics: Metrics,
+}
+
+/// The answer has more rows than the caller allowed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("the answer has over {0} rows; ask for a shorter range, a longer step, a filter or fewer dimensions")]
+pub struct TooManyRows(pub usize);
+
+/// The rows of an answer.
+pub struct Table {
+    /// One for each worker, sorted and summed. An entry's group holds its row's labels and time.
+    runs: Vec<Vec<Entry>>,
+}
+
+type Entry = (Group, Tally);
+
+impl Counts {
+    /// Answers `query`. `max_rows` bounds the memory that the read takes, and so the rows it gives.
+    pub fn table(&self, query: &Query, max_rows: usize) -> Result<Table, TooManyRows> {
+        let workers = self.parts.iter().map(|part| part.worker + 1).max().unwrap_or(0);
+        let run = |worker| sum(self.parts.iter().filter(|part| part.worker == worker), query, max_rows);
+        let entries = || self.parts.iter().map(|part| part.span(&query.minutes).len()).sum::<usize>();
+        let runs: Result<Vec<_>, _> = if query.filter.ads().is_some() || entries() < PARALLEL_ENTRIES {
+            (0..workers).map(run).collect()
+        } else {
+            std::thread::scope(|scope| {
+                let threads: Vec<_> = (0..workers).map(|worker| scope.spawn(move || run(worker))).collect();
+                let results = threads.into_iter().map(|thread| thread.join());
+                results
+                    .map(|result| result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                    .collect()
+            })
+        };
+        let table = Table { runs: runs? };
+        if table.runs.iter().map(Vec::len).sum::<usize>() > max_rows && table.rows().nth(max_rows).is_some() {
+            return Err(TooManyRows(max_rows));
+        }
+        Ok(table)
+    }
+}
+
+impl Table {
+    /// The rows, by labels and then by time. Some may be zero in the metrics that the caller wants.
+    pub fn rows(&self) -> impl Iterator<Item = Row> {
+        let mut runs: Vec<&[Entry]> = self.runs.iter().map(Vec::as_slice).collect();
+        std::iter::from_fn(move || {
+            let (labels, time) = runs.iter().filter_map(|run| run.first()).map(row_key).min()?;
+            let mut metrics = Metrics::default();
+            for run in &mut runs {
+                while let [entry, rest @ ..] = run
+                    && row_key(entry) == (labels, time)
+                {
+                    add(&mut metrics, entry);
+                    *run = rest;
+                }
+            }
+            Some(Row { labels: labels.clone(), time, metrics })
+        })
+    }
+}
+
+#[inline]
+fn row_key((group, _): &Entry) -> (&Labels, Minute) {
+    (&group.labels, group.minute)
+}
+
+fn add(metrics: &mut Metrics, (group, tally): &Entry) {
+    metrics.cost += tally.cost;
+    match group.kind {
+        Kind::Click => metrics.clicks += tally.count,
+        Kind::Impression => metrics.impressions += tally.count,
+        Kind::Delivery => metrics.deliveries += tally.count,
+        Kind::Conversion => metrics.conversions += tally.count,
+        Kind::Win | Kind::WinNotice => {}
+    }
+    if group.invalid.is_some() {
+        metrics.invalid_clicks += tally.count;
+    }
+}
+
+fn sum<'a>(
+    parts: impl Iterator<Item = &'a Part>,
+    query: &Query,
+    max_rows: usize,
+) -> Result<Vec<Entry>, TooManyRows> {
+    let mut entries: Vec<Entry> = Vec::new();
+    let (mut sum_at, mut too_many) = (UNSUMMED_ENTRIES, false);
+    let mut labeller = Labeller::new(query);
+    for part in parts {
+        part.scan(&query.minutes, &query.filter, |group, tally| {
+            if too_many {
+                return;
+            }
+            let (labels, minute) = labeller.row(group.minute, group.labels.parts(), group.invalid);
+            let group = Group { minute, labels, kind: group.kind, invalid: group.invalid };
+            match entries.last_mut() {
+                Some((last, sum)) if *last == group => sum.plus_equals(&tally),
+                _ => entries.push((group, tally)),
+            }
+            if entries.len() >= sum_at {
+                consolidate(&mut entries);
+                sum_at = UNSUMMED_ENTRIES.max(entries.len().saturating_mul(4));
+                too_many = entries.len() > max_rows
+                    && entries.chunk_by(|a, b| row_key(a) == row_key(b)).count() > max_rows;
+            }
+        });
+    }
+    consolidate(&mut entries);
+    if too_many { Err(TooManyRows(max_rows)) } else { Ok(entries) }
+}
+
+fn consolidate(entries: &mut Vec<Entry>) {
+    // The stable sort merges sorted runs, and each minute of each batch is often one.
+    entries.sort_by(|a, b| {
+        row_key(a).cmp(&row_key(b)).then((a.0.kind, a.0.invalid).cmp(&(b.0.kind, b.0.invalid)))
+    });
+    entries.dedup_by(|(group, tally), (kept, sum)| {
+        group == kept && {
+            sum.plus_equals(&*tally);
+            true
+        }
+    });
+    entries.retain(|(_, tally)| !tally.is_zero());
+}
+
+/// Says which row of a query something belongs to.
+pub(crate) struct Labeller<'a> {
+    query: &'a Query,
+    /// The last minute asked for, and its bucket: finding one takes time zone look-ups.
+    bucket: (Minute, Minute),
+    scratch: Vec<u8>,
+}
+
+impl<'a> Labeller<'a> {
+    pub(crate) fn new(query: &'a Query) -> Self {
+        Self { query, bucket: (0, 0), scratch: Vec::new() }
+    }
+
+    #[inline]
+    pub(crate) fn row<'d>(
+        &mut self,
+        minute: Minute,
+        mut dimensions: impl Iterator<Item = &'d [u8]>,
+        invalid: Option<Reason>,
+    ) -> (Labels, Minute) {
+        if self.bucket.0 != minute {
+            self.bucket = (minute, self.query.buckets.start(minute));
+        }
+        if self.query.by.is_empty() {
+            return (Labels::default(), self.bucket.1);
+        }
+        let dimensions: [&[u8]; 6] = std::array::from_fn(|_| dimensions.next().unwrap_or_default());
+        let parts = self.query.by.iter().map(|by| match by {
+            By::Dimension(dimension) => dimensions[*dimension as usize],
+            By::Reason => invalid.map_or("", Reason::word).as_bytes(),
+        });
+        (Labels::join(parts, &mut self.scratch), self.bucket.1)
+    }
+}

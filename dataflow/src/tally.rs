@@ -1,0 +1,145 @@
+//! What the arrangement holds: a [`Tally`], in the place of the diff, for each [`Group`].
+
+use std::hash::{Hash, Hasher};
+
+use differential_dataflow::difference::{Abelian, IsZero, Monoid, Multiply, Semigroup};
+use serde::{Deserialize, Serialize};
+
+use crate::{Adjustment, Dimension, Key, Kind, Labels, Minute, Money, Pricing, Reason, Record};
+
+/// Events that no query tells apart. Minute first, so that a range of time is a range of keys.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Group {
+    pub(crate) minute: Minute,
+    pub(crate) labels: Labels,
+    pub(crate) kind: Kind,
+    pub(crate) invalid: Option<Reason>,
+}
+
+impl Hash for Group {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let class = (self.kind as u64) << 8 | self.invalid.map_or(0, |reason| reason as u64 + 1);
+        state.write_u64(u64::from(self.minute) << 16 | class);
+        self.labels.hash(state);
+    }
+}
+
+/// How many events, and what they cost.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Tally {
+    pub(crate) count: i64,
+    pub(crate) cost: Money,
+}
+
+impl IsZero for Tally {
+    #[inline]
+    fn is_zero(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+impl Semigroup for Tally {
+    #[inline]
+    fn plus_equals(&mut self, other: &Self) {
+        self.count += other.count;
+        self.cost += other.cost;
+    }
+}
+
+impl Monoid for Tally {
+    fn zero() -> Self {
+        Self::default()
+    }
+}
+
+impl Abelian for Tally {
+    fn negate(&mut self) {
+        *self = self.multiply(&-1);
+    }
+}
+
+impl Multiply<i64> for Tally {
+    type Output = Self;
+
+    #[inline]
+    fn multiply(self, times: &i64) -> Self {
+        Self { count: self.count * times, cost: self.cost * *times }
+    }
+}
+
+/// Turns events and adjustments into tallies, blanking the dimensions that nobody will ask for.
+#[derive(Clone)]
+pub(crate) struct Grouper {
+    kept: [bool; 6],
+    scratch: Vec<u8>,
+}
+
+impl Grouper {
+    pub(crate) fn new(kept: &[Dimension]) -> Self {
+        Self { kept: std::array::from_fn(|index| kept.contains(&Dimension::ALL[index])), scratch: Vec::new() }
+    }
+
+    #[inline]
+    pub(crate) fn event(&mut self, record: Record<'_>, invalid: Option<Reason>) -> (Group, Tally) {
+        let dimensions = record.dimensions_and_rest().0;
+        let labels = match self.kept {
+            [true, true, true, true, true, true] => Labels::from_joined(dimensions),
+            _ => self.blank(dimensions.split(|&byte| byte == 0)),
+        };
+        let kind = record.kind();
+        let nanos = match (kind, record.price(), invalid) {
+            (Kind::Click, (Some(micros), Some(Pricing::Cpc)), None)
+            | (Kind::Conversion, (Some(micros), Some(Pricing::Cpa)), _) => i128::from(micros) * 1000,
+            (Kind::Impression, (Some(micros), Some(Pricing::Cpm)), _) => i128::from(micros),
+            _ => 0,
+        };
+        (
+            Group { minute: record.minute(), labels, kind, invalid },
+            Tally { count: 1, cost: Money::from_nanos(nanos) },
+        )
+    }
+
+    pub(crate) fn adjustment(&mut self, adjustment: &Adjustment) -> (Group, Tally) {
+        let labels = self.blank(adjustment.dimensions.parts());
+        let group = Group { minute: adjustment.minute, labels, kind: Kind::Click, invalid: None };
+        (group, Tally { count: adjustment.clicks, cost: adjustment.cost })
+    }
+
+    #[inline]
+    fn blank<'a>(&mut self, dimensions: impl Iterator<Item = &'a [u8]>) -> Labels {
+        let parts = self.kept.iter().zip(dimensions).map(|(&kept, part)| if kept { part } else { &[] });
+        Labels::join(parts, &mut self.scratch)
+    }
+}
+
+/// A fact about the input that the dataflow keeps a count of, beside the metrics.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Note {
+    /// An id has at least one copy. Corrections do not change this.
+    Counted,
+    /// The winner of an id's copies arrived late. Corrections do not change this.
+    Late,
+    /// An event has a price and no pricing, so it costs nothing.
+    Unpriced,
+    /// A correction voids an id that has no copy and no earlier assert.
+    UnknownVoid {
+        /// The number that the correction was applied under.
+        correction: u64,
+        /// The id.
+        key: Key,
+    },
+}
+
+impl Note {
+    /// What to note of the winner of an id's copies.
+    pub(crate) fn of_winner(winner: Record<'_>) -> impl Iterator<Item = Self> + use<> {
+        [Some(Self::Counted), winner.late().then_some(Self::Late)].into_iter().flatten()
+    }
+
+    /// What to note of an event that is left after corrections.
+    #[inline]
+    pub(crate) fn of_event(event: Record<'_>) -> Option<Self> {
+        matches!(event.price(), (Some(_), None)).then_some(Self::Unpriced)
+    }
+}

@@ -1,0 +1,73 @@
+//! The most clicked ads of a window, among one worker's ads.
+//!
+//! The operator holds one total for each ad. When the window slides, it reads the minutes that enter
+//! and leave from the arrangement, so no retraction has to be scheduled ahead.
+
+use differential_dataflow::AsCollection;
+use differential_dataflow::operators::arrange::Arranged;
+use timely::dataflow::channels::pact::Pipeline;
+use timely::dataflow::operators::Operator;
+use timely::dataflow::operators::vec::Broadcast;
+
+use super::standings::Standings;
+use crate::arrangement::{Trace, batches_through};
+use crate::graph::Collection;
+use crate::{ALL_TIME, Counts, Kind, Labels, Leaders, Minute, Ranking};
+
+pub(super) fn top<'scope>(
+    counts: Arranged<'scope, Trace>,
+    clock: Collection<'scope, Minute>,
+    ranking: Ranking,
+) -> Collection<'scope, Leaders> {
+    let Arranged { stream, mut trace } = counts;
+    let mut standings = Standings::new(ranking.depth);
+    let (mut now, mut minutes) = (0, ranking.window.at(0));
+    let (mut changes, mut listed, mut open) = (Vec::new(), Leaders::new(), None);
+    let updates = stream.binary_frontier(clock.inner.broadcast(), Pipeline, Pipeline, "Top", |_, _| {
+        move |(spans, spans_frontier), (ticks, ticks_frontier), output| {
+            spans.for_each(|capability, spans| {
+                open = capability.retain_least(0);
+                changes.extend(spans.drain(..).filter_map(|span| span.inner));
+            });
+            ticks.for_each(|capability, ticks| {
+                open = capability.retain_least(0);
+                // The first step adds minute 0 and may retract it again, so sum rather than assign.
+                let moved: i64 = ticks.drain(..).map(|(minute, _, diff)| i64::from(minute) * diff).sum();
+                now += moved;
+            });
+            let complete = |time: &_| !spans_frontier.less_equal(time) && !ticks_frontier.less_equal(time);
+            let Some(capability) = open.take_if(|capability| complete(capability.time())) else { return };
+            let time = *capability.time();
+
+            let before = std::mem::replace(&mut minutes, ranking.window.at(now as Minute));
+            let counts = Counts::new(0, batches_through(&mut trace, time));
+            let moved = counts.moved(&Counts::new(0, std::mem::take(&mut changes)), before, minutes.clone());
+            // An ad's groups are neighbours, so sum them before touching the standings.
+            let mut run = (Labels::default(), 0);
+            for part in &moved.parts {
+                part.scan(&ALL_TIME, &ranking.filter, |group, tally| {
+                    if group.kind != Kind::Click {
+                        return;
+                    }
+                    let ad = Labels::from_joined(group.labels.first_bytes());
+                    if ad != run.0 {
+                        let (ad, clicks) = std::mem::replace(&mut run, (ad, 0));
+                        standings.add(ad, clicks);
+                    }
+                    run.1 += tally.count;
+                });
+            }
+            standings.add(run.0, run.1);
+
+            let leaders = standings.leaders();
+            if leaders != listed {
+                let old = std::mem::replace(&mut listed, leaders.clone());
+                let lists = [(old, time, -1), (leaders, time, 1)];
+                output
+                    .session(&capability)
+                    .give_iterator(lists.into_iter().filter(|(list, _, _)| !list.is_empty()));
+            }
+        }
+    });
+    updates.as_collection()
+}

@@ -1,0 +1,136 @@
+//! The ordered list of corrections, which makes applying and reverting them idempotent.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use clicktally_dataflow::Correction;
+
+use crate::Command;
+
+/// The most that all adjustments together may move `clicks`, so that no sum of them overflows.
+const MAX_ADJUSTED_CLICKS: u128 = 1_000_000_000_000_000_000;
+
+/// The id of a correction that was given none: a hash of its rows.
+pub fn correction_id(correction: &Correction) -> String {
+    digest(correction).to_hex()[..32].to_owned()
+}
+
+fn digest(correction: &Correction) -> blake3::Hash {
+    let mut hasher = blake3::Hasher::new();
+    bincode::serialize_into(&mut hasher, correction).expect("a hasher takes any bytes");
+    hasher.finalize()
+}
+
+/// Where a correction stands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Standing {
+    /// Its id is unused.
+    New,
+    /// It is in force.
+    Applied,
+    /// It was in force. Its id stays used.
+    Reverted,
+}
+
+/// Why a correction cannot be applied.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    /// The id is taken.
+    #[error("correction {0:?} exists with other rows; give this one another id")]
+    Conflict(String),
+    /// A count could overflow.
+    #[error("the adjustments in force would move over 10^18 clicks in all; revert some first")]
+    TooLarge,
+}
+
+/// Every correction ever applied.
+#[derive(Debug, Default)]
+pub struct Ledger {
+    entries: HashMap<String, Entry>,
+    adjusted_clicks: u128,
+}
+
+#[derive(Debug)]
+struct Entry {
+    number: u64,
+    digest: blake3::Hash,
+    /// `None` once it is reverted.
+    rows: Option<Arc<Correction>>,
+}
+
+impl Ledger {
+    /// Where a correction stands, or why it could not be applied.
+    pub fn standing(&self, id: &str, correction: &Correction) -> Result<Standing, Refusal> {
+        match self.entries.get(id) {
+            Some(entry) if entry.digest != digest(correction) => Err(Refusal::Conflict(id.to_owned())),
+            Some(entry) => Ok(if entry.rows.is_some() { Standing::Applied } else { Standing::Reverted }),
+            None if self.adjusted_clicks + adjusted_clicks(correction) > MAX_ADJUSTED_CLICKS => {
+                Err(Refusal::TooLarge)
+            }
+            None => Ok(Standing::New),
+        }
+    }
+
+    /// Enters a correction, and gives the command that applies it, unless it was entered before.
+    pub fn apply(&mut self, id: &str, correction: Arc<Correction>) -> Result<Option<Command>, Refusal> {
+        if self.standing(id, &correction)? != Standing::New {
+            return Ok(None);
+        }
+        let number = self.next_number();
+        self.adjusted_clicks += adjusted_clicks(&correction);
+        self.entries.insert(
+            id.to_owned(),
+            Entry { number, digest: digest(&correction), rows: Some(Arc::clone(&correction)) },
+        );
+        Ok(Some(Command::Apply(number, correction)))
+    }
+
+    /// Gives the command that reverts a correction, if it is in force.
+    pub fn revert(&mut self, id: &str) -> Option<Command> {
+        let entry = self.entries.get_mut(id)?;
+        let correction = entry.rows.take()?;
+        self.adjusted_clicks -= adjusted_clicks(&correction);
+        Some(Command::Revert(entry.number, correction))
+    }
+
+    pub(crate) fn next_number(&self) -> u64 {
+        self.entries.len() as u64
+    }
+}
+
+fn adjusted_clicks(correction: &Correction) -> u128 {
+    correction.adjustments.iter().map(|adjustment| u128::from(adjustment.clicks.unsigned_abs())).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use clicktally_dataflow::{Adjustment, Labels, Money};
+
+    use super::*;
+
+    fn adjusting(clicks: i64) -> Arc<Correction> {
+        let adjustment =
+            Adjustment { minute: 1, dimensions: Labels::new(["a"]), clicks, cost: Money::default() };
+        Arc::new(Correction { actions: Vec::new(), adjustments: vec![adjustment] })
+    }
+
+    #[test]
+    fn an_id_applies_once_and_stays_used() {
+        let mut ledger = Ledger::default();
+        assert!(matches!(ledger.apply("x", adjusting(1)), Ok(Some(Command::Apply(0, _)))));
+        assert!(matches!(ledger.apply("x", adjusting(1)), Ok(None)));
+        assert_eq!(ledger.standing("x", &adjusting(2)), Err(Refusal::Conflict("x".into())));
+        assert!(matches!(ledger.revert("x"), Some(Command::Revert(0, _))));
+        assert!(ledger.revert("x").is_none());
+        assert_eq!(ledger.standing("x", &adjusting(1)), Ok(Standing::Reverted));
+    }
+
+    #[test]
+    fn adjustments_cannot_overflow_a_count() {
+        let mut ledger = Ledger::default();
+        ledger.apply("x", adjusting(1_000_000_000_000_000_000)).unwrap();
+        assert_eq!(ledger.standing("y", &adjusting(-1)), Err(Refusal::TooLarge));
+        ledger.revert("x");
+        assert_eq!(ledger.standing("y", &adjusting(-1)), Ok(Standing::New));
+    }
+}

@@ -1,0 +1,81 @@
+//! A user's question, and the rows that answer it.
+
+use std::ops::Range;
+
+use clicktally_dataflow::{
+    ALL_TIME, Buckets, By, Filter, Labels, Leaders, Metric, Metrics, Minute, Query, Row, Table, Window,
+    leaders,
+};
+
+/// What a user asks: a [`Query`] whose range may move with the clock, and what to show of its rows.
+#[derive(Debug, Clone)]
+pub struct Question {
+    /// The range of time.
+    pub window: Window,
+    /// Only these values of the dimensions.
+    pub filter: Filter,
+    /// A row for each combination of these,
+    pub by: Vec<By>,
+    /// and each of these.
+    pub buckets: Buckets,
+    /// The numbers to show.
+    pub metrics: Vec<Metric>,
+    /// Whether each series has a row for every bucket, rather than only for those that are not zero.
+    pub fill_zero: bool,
+}
+
+impl Question {
+    /// The query that it is while the current minute is `now`.
+    pub fn at(&self, now: Minute) -> Query {
+        Query {
+            minutes: self.window.at(now),
+            filter: self.filter.clone(),
+            by: self.by.clone(),
+            buckets: self.buckets.clone(),
+        }
+    }
+
+    /// The rows to show of a table for [`Self::at`] `now`. With `fill_zero` there may be very many.
+    pub fn rows<'a>(&'a self, table: &'a Table, now: Minute) -> Box<dyn Iterator<Item = Row> + 'a> {
+        let shown = || table.rows().filter(|row| !row.metrics.is_zero(&self.metrics));
+        if !self.fill_zero {
+            return Box::new(shown());
+        }
+        // An open end of the range is filled only as far as the rows go.
+        let Range { start, end } = self.window.at(now);
+        let start = if start > ALL_TIME.start { Some(start) } else { shown().map(|row| row.time).min() };
+        let end = if end < ALL_TIME.end {
+            Some(end)
+        } else {
+            shown().map(|row| row.time).max().map(|time| self.buckets.end(time))
+        };
+        let minutes = match (&self.buckets, start.zip(end)) {
+            (Buckets::All, _) => 0..1,
+            (_, Some((start, end))) => start..end,
+            (_, None) => 0..0,
+        };
+        let mut rows = shown().peekable();
+        let mut series =
+            self.by.is_empty().then(Labels::default).or_else(|| rows.peek().map(|row| row.labels.clone()));
+        let mut times = self.buckets.starts(minutes.clone());
+        Box::new(std::iter::from_fn(move || {
+            let time = match times.next() {
+                Some(time) => time,
+                None => {
+                    series = Some(rows.peek()?.labels.clone());
+                    times = self.buckets.starts(minutes.clone());
+                    times.next()?
+                }
+            };
+            let labels = series.clone()?;
+            let row = rows.next_if(|row| row.labels == labels && row.time == time);
+            Some(row.unwrap_or(Row { labels, time, metrics: Metrics::default() }))
+        }))
+    }
+
+    /// The `depth` rows that are highest in the first metric.
+    pub fn top(&self, rows: impl Iterator<Item = Row>, depth: usize) -> Leaders {
+        let metric = self.metrics.first().copied().unwrap_or(Metric::Clicks);
+        leaders(rows.map(|row| (row.labels, row.metrics.get(metric))), depth)
+    }
+}

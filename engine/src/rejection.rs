@@ -1,0 +1,38 @@
+//! Why a row is not counted.
+
+use serde::{Deserialize, Serialize};
+
+/// The reason that a rejected row is counted under. Stored by position, so new ones go at the end.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Rejection {
+    /// It is not a row of its file's format.
+    Malformed,
+    /// It has no id, `ad_id` or `ts`.
+    MissingField,
+    /// A field's value cannot be read.
+    BadField,
+    /// Its time cannot be read, or is before 2000.
+    BadTimestamp,
+    /// Its time is too far ahead of the wall clock.
+    FutureTimestamp,
+    /// Its time is behind the horizon.
+    Expired,
+    /// It is over a limit on size or depth.
+    TooLarge,
+}
+
+impl Rejection {
+    /// The reason as users see it.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Malformed => "malformed",
+            Self::MissingField => "missing_field",
+            Self::BadField => "bad_field",
+            Self::BadTimestamp => "bad_timestamp",
+            Self::FutureTimestamp => "future_timestamp",
+            Self::Expired => "expired",
+            Self::TooLarge => "too_large",
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Follows a question from epoch to epoch, as diffs of its rows.
+
+use std::ops::Range;
+
+use clicktally_dataflow::{Counts, Labels, Leaders, Metrics, Minute, Query, Row, TooManyRows};
+use hashbrown::HashMap;
+
+use crate::Question;
+
+/// A row that leaves an answer (−1) or enters it (+1).
+pub type Change<T> = (T, i8);
+
+/// The rows of a question, kept up to date at the cost of what changes.
+pub struct View {
+    question: Question,
+    max_rows: usize,
+    /// The range that `rows` cover; empty at first.
+    minutes: Range<Minute>,
+    rows: HashMap<(Labels, Minute), Metrics>,
+}
+
+impl View {
+    /// A view without rows. The first call of [`Self::advance`] gives it all of them.
+    pub fn new(question: Question, max_rows: usize) -> Self {
+        Self { question, max_rows, minutes: 0..0, rows: HashMap::new() }
+    }
+
+    /// Moves on to `counts`, which differ by `changes` from those of the call before. Gives the diffs in
+    /// the order of their rows, each old row before its new one.
+    pub fn advance(
+        &mut self,
+        counts: &Counts,
+        changes: &Counts,
+        now: Minute,
+    ) -> Result<Vec<Change<Row>>, TooManyRows> {
+        let query = self.question.at(now);
+        let before = std::mem::replace(&mut self.minutes, query.minutes.clone());
+        let moved = counts.moved(changes, before, query.minutes.clone());
+        let query = Query { minutes: clicktally_dataflow::ALL_TIME, ..query };
+        let shown = &self.question.metrics;
+        let mut diffs = Vec::new();
+        let table =
+            moved.table(&query, self.max_rows.saturating_mul(2)).map_err(|_| TooManyRows(self.max_rows))?;
+        for delta in table.rows().filter(|delta| !delta.metrics.is_zero(shown)) {
+            let key = (delta.labels.clone(), delta.time);
+            let old = self.rows.remove(&key);
+            let mut new = old.unwrap_or_default();
+            new += delta.metrics;
+            let new = Some(new).filter(|new| !new.is_zero(shown));
+            self.rows.extend(new.map(|new| (key, new)));
+            let versions = [(old, -1), (new, 1)].into_iter();
+            diffs.extend(
+                versions
+                    .filter_map(|(metrics, diff)| Some((Row { metrics: metrics?, ..delta.clone() }, diff))),
+            );
+        }
+        if self.rows.len() > self.max_rows { Err(TooManyRows(self.max_rows)) } else { Ok(diffs) }
+    }
+
+    /// The `depth` rows that are highest in the question's first metric.
+    pub fn top(&self, depth: usize) -> Leaders {
+        let rows = self.rows.iter().map(|((labels, time), metrics)| Row {
+            labels: labels.clone(),
+            time: *time,
+            metrics: *metrics,
+        });
+        self.question.top(rows, depth)
+    }
+}
+
+/// The diffs from one top list to the next, in the order of their labels, each old row before its new one.
+pub fn changes_between(old: &Leaders, new: &Leaders) -> Vec<Change<(Labels, i128)>> {
+    let mut diffs: HashMap<&(Labels, i128), i8> = old.iter().map(|row| (row, -1)).collect();
+    new.iter().for_each(|row| *diffs.entry(row).or_default() += 1);
+    let mut diffs: Vec<_> =
+        diffs.into_iter().filter(|(_, diff)| *diff != 0).map(|(row, diff)| (row.clone(), diff)).collect();
+    diffs.sort_by(|((a, _), a_diff), ((b, _), b_diff)| (a, a_diff).cmp(&(b, b_diff)));
+    diffs
+}

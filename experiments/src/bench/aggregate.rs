@@ -1,0 +1,115 @@
+//! `aggregate` beside one DuckDB query: JSON lines in, sorted CSV out.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use super::process::{Cost, measure};
+use super::{Bench, BenchError};
+use crate::Workload;
+
+struct Case {
+    name: &'static str,
+    workload: Workload,
+    input: PathBuf,
+    ours: Vec<Cost>,
+    theirs: Vec<Cost>,
+}
+
+pub(super) fn run(
+    bench: &Bench,
+    clicktally: &Path,
+    scratch: &Path,
+    out: &mut dyn Write,
+) -> Result<(), BenchError> {
+    let version =
+        Command::new(&bench.python).args(["-c", "import duckdb; print(duckdb.__version__)"]).output();
+    let version = version.ok().filter(|output| output.status.success());
+    let version = version.ok_or_else(|| BenchError::NoDuckDb(bench.python.display().to_string()))?;
+
+    let standard = Workload { clicks: bench.clicks, ..Workload::default() };
+    let workloads = [
+        ("standard", standard.clone()),
+        // Ad 1 already has 7% by its popularity.
+        ("one ad at 30%", Workload { hot: 0.25, ..standard.clone() }),
+        ("a tenth of the clicks", Workload { clicks: bench.clicks / 10, ..standard }),
+    ];
+    let mut cases = Vec::new();
+    for (index, (name, workload)) in workloads.into_iter().enumerate() {
+        let input = scratch.join(format!("clicks-{index}.jsonl"));
+        let file = File::create(&input)?;
+        workload.write(&file)?;
+        // Or the kernel would write it out during somebody's run.
+        file.sync_all()?;
+        cases.push(Case { name, workload, input, ours: Vec::new(), theirs: Vec::new() });
+    }
+
+    let (ours, theirs) = (scratch.join("clicktally.csv"), scratch.join("duckdb.csv"));
+    for _ in 0..bench.runs {
+        for case in &mut cases {
+            let mut aggregate = Command::new(clicktally);
+            aggregate.arg("aggregate").arg(&case.input).args(["--workers", &bench.workers.to_string()]);
+            case.ours.push(measure("clicktally", aggregate.stdout(File::create(&ours)?))?);
+            case.theirs.push(measure("DuckDB", &mut duckdb(bench, &case.input, &theirs))?);
+            if hash(&ours)? != hash(&theirs)? {
+                return Err(BenchError::Differ(format!(
+                    "clicktally and DuckDB wrote different CSV for {}",
+                    case.name
+                )));
+            }
+        }
+    }
+
+    let version = String::from_utf8_lossy(&version.stdout);
+    writeln!(
+        out,
+        "{} workers, DuckDB {}, median of {} runs. The outputs are equal, byte for byte.\n",
+        bench.workers,
+        version.trim(),
+        bench.runs
+    )?;
+    writeln!(
+        out,
+        "| workload | rows | clicktally | rows/s | peak | DuckDB | peak | speed-up |\n|---|--:|--:|--:|--:|--:|--:|--:|"
+    )?;
+    for Case { name, workload: Workload { clicks, .. }, ours, theirs, .. } in cases {
+        let (ours, theirs) = (Cost::typical(ours), Cost::typical(theirs));
+        let (rate, ratio) = (clicks as f64 / ours.seconds / 1e6, theirs.seconds / ours.seconds);
+        write!(out, "| {name} | {clicks} | {:.2} s | {rate:.2} M | {:.0} MB ", ours.seconds, ours.peak_mb)?;
+        writeln!(out, "| {:.2} s | {:.0} MB | {ratio:.2}× |", theirs.seconds, theirs.peak_mb)?;
+    }
+    Ok(())
+}
+
+/// The workload's copies are exact, so `DISTINCT` is enough: DuckDB is spared the winner rule.
+fn duckdb(bench: &Bench, input: &Path, output: &Path) -> Command {
+    let quoted = |path: &Path| format!("'{}'", path.display().to_string().replace('\'', "''"));
+    let sql = format!(
+        "SET threads = {}; SET enable_progress_bar = false; SET temp_directory = {};
+         COPY (
+             SELECT ad_id, country, strftime(epoch_ms(minute * 60000), '%Y-%m-%dT%H:%M:%SZ') AS time, clicks
+             FROM (
+                 SELECT ad_id, country, minute, count(*) AS clicks
+                 FROM (
+                     SELECT DISTINCT click_id, ad_id, country, ts // 60000 AS minute
+                     FROM read_json({}, format = 'newline_delimited',
+                         columns = {{click_id: 'UUID', ad_id: 'VARCHAR', country: 'VARCHAR', ts: 'BIGINT'}})
+                 )
+                 GROUP BY ALL
+             )
+             ORDER BY ad_id, country, minute
+         ) TO {} (HEADER)",
+        bench.workers,
+        quoted(&output.with_extension("spill")),
+        quoted(input),
+        quoted(output),
+    );
+    let mut command = Command::new(&bench.python);
+    command.args(["-c", "import duckdb, sys; duckdb.execute(sys.argv[1])", &sql]).stdout(Stdio::null());
+    command
+}
+
+fn hash(path: &Path) -> io::Result<blake3::Hash> {
+    Ok(blake3::Hasher::new().update_reader(File::open(path)?)?.finalize())
+}

@@ -1,0 +1,60 @@
+//! Benchmarks of the real binary. The machine is noisy, so each figure stands beside a peer's from the
+//! same run, and the contestants take turns.
+
+mod aggregate;
+mod process;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+/// A benchmark could not be run, or its results differ.
+#[derive(Debug, thiserror::Error)]
+pub enum BenchError {
+    /// A file or a process could not be made.
+    #[error("the benchmark could not run: {0}")]
+    Io(#[from] io::Error),
+    /// DuckDB is not installed.
+    #[error(
+        "{0} cannot import duckdb; run `{0} -m pip install duckdb`, or name another Python with --python"
+    )]
+    NoDuckDb(String),
+    /// A contestant failed.
+    #[error("{name} failed: {stderr}")]
+    Failed {
+        /// Which.
+        name: String,
+        /// What it said.
+        stderr: String,
+    },
+    /// Two contestants disagree.
+    #[error("the results differ: {0}")]
+    Differ(String),
+}
+
+/// What to measure.
+#[derive(Debug, Clone, clap::Args)]
+pub struct Bench {
+    /// Rows of the standard workload
+    #[arg(long, default_value_t = 5_000_000, value_name = "N", value_parser = clap::value_parser!(u64).range(10..))]
+    clicks: u64,
+    /// Workers, and DuckDB's threads
+    #[arg(long, default_value_t = 2, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
+    workers: u16,
+    /// Runs of each contestant; the median is reported
+    #[arg(long, default_value_t = 3, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    runs: u16,
+    /// A Python that has the duckdb package
+    #[arg(long, default_value = "python3", value_name = "PATH")]
+    python: PathBuf,
+    /// Where the data is written, and deleted again [default: the system's temporary folder]
+    #[arg(long, value_name = "DIR")]
+    scratch: Option<PathBuf>,
+}
+
+impl Bench {
+    /// Measures the binary at `clicktally`, and writes a report in Markdown.
+    pub fn run(&self, clicktally: PathBuf, out: &mut dyn Write) -> Result<(), BenchError> {
+        let scratch = tempfile::tempdir_in(self.scratch.clone().unwrap_or_else(std::env::temp_dir))?;
+        aggregate::run(self, &clicktally, scratch.path(), out)
+    }
+}

@@ -1,0 +1,212 @@
+//! Holds both plans to the from-scratch computation, at every epoch of a scenario.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use clicktally_batch::Truth;
+use clicktally_connectors::QuestionWords;
+use clicktally_dataflow::{
+    By, Correction, Dimension, Labels, Metric, Metrics, Minute, Options, Plan, Ranking, Records, Row, Stopped,
+};
+use clicktally_engine::{Command, Engine, Ledger, Question, View};
+
+use crate::Scenario;
+use crate::scenario::{Epoch, FIRST_MINUTE, Script};
+
+/// The first place where a plan and the from-scratch computation differ.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{scenario} failed with seed {seed}, {difference}\nTo run it again: clicktally verify {scenario} --seed {seed} --runs 1"
+)]
+pub struct Failure {
+    scenario: Scenario,
+    seed: u64,
+    difference: String,
+}
+
+/// Runs a scenario with a seed, and returns how many epochs were checked.
+///
+/// The seed also picks 1 to 4 workers, whether they serialize, the epochs' sizes and what is evicted.
+pub fn verify(scenario: Scenario, seed: u64) -> Result<usize, Failure> {
+    let script = scenario.script(seed);
+    check(&script, &script).map_err(|difference| Failure { scenario, seed, difference })?;
+    Ok(script.epochs.len())
+}
+
+/// Gives `fed` to the plans and `known` to the oracle. They differ only to show that a check can fail.
+fn check(fed: &Script, known: &Script) -> Result<(), String> {
+    let questions = questions();
+    let mut subjects = Vec::new();
+    for &plan in Plan::ALL {
+        subjects.push((plan, Subject::start(plan, fed, &questions).map_err(|error| error.to_string())?));
+    }
+    let mut copies: Vec<&Records> = Vec::new();
+    let mut corrections: Vec<&(String, Arc<Correction>)> = Vec::new();
+    for ((number, epoch), known) in (1..).zip(&fed.epochs).zip(&known.epochs) {
+        copies.extend(&known.events);
+        corrections.extend(&known.applied);
+        corrections.retain(|(id, _)| known.reverted.as_ref() != Some(id));
+        let events = copies.iter().flat_map(|records| records.iter()).map(|record| record.event());
+        let truth = Truth::new(events, corrections.iter().map(|(_, correction)| &**correction));
+        let received = copies.iter().map(|records| records.len()).sum();
+        for (plan, subject) in &mut subjects {
+            let outcome = subject.advance(number, epoch).map_err(|error| error.to_string());
+            outcome.and_then(|()| subject.compare(&truth, received, &questions)).map_err(|difference| {
+                format!("in the {plan} plan on {} workers, at epoch {number}: {difference}", fed.workers)
+            })?;
+        }
+    }
+    Ok(())
+}
+
+/// Questions that between them take every path through a read.
+fn questions() -> Vec<Question> {
+    let words = |by: &str, step: &str, filters: &[(Dimension, &str)]| QuestionWords {
+        by: Some(by.into()),
+        step: Some(step.into()),
+        metrics: Some("clicks,invalid_clicks,impressions,deliveries,conversions,cost".into()),
+        filters: filters.iter().map(|&(dimension, value)| (dimension, value.into())).collect(),
+        ..QuestionWords::default()
+    };
+    let second = |minute: Minute| Some((u64::from(FIRST_MINUTE + minute) * 60).to_string());
+    let some_ads = ["a1", "a2", "an-ad-with-a-name-too-long-to-be-inline-4"].map(|ad| (Dimension::AdId, ad));
+    let all = [
+        words("ad_id,campaign_id,advertiser_id,publisher_id,country,device,reason", "1m", &[]),
+        QuestionWords {
+            from: second(2),
+            to: second(9),
+            tz: Some("America/New_York".into()),
+            ..words("country,ad_id", "7m", &some_ads)
+        },
+        QuestionWords { last: Some("3m".into()), ..words("none", "2m", &[(Dimension::Device, "tv")]) },
+        QuestionWords { last: Some("1m".into()), ..words("ad_id", "all", &[]) },
+        QuestionWords { last: Some("5m".into()), ..words("ad_id", "all", &[]) },
+        QuestionWords { from: second(1), ..words("ad_id", "all", &[(Dimension::Country, "DE")]) },
+    ];
+    all.iter().map(|words| words.parse().expect("the words are right")).collect()
+}
+
+/// The questions that are also kept as top lists, and how deep.
+fn ranked(questions: &[Question]) -> impl Iterator<Item = (&Question, usize)> {
+    questions.iter().filter(|question| question.by == [By::Dimension(Dimension::AdId)]).zip([1, 3, 2])
+}
+
+type Rows = BTreeMap<(Labels, Minute), Metrics>;
+
+/// An engine under test, and a client for each question that knows only the diffs.
+struct Subject {
+    engine: Engine,
+    ledger: Ledger,
+    clients: Vec<(View, Rows)>,
+}
+
+impl Subject {
+    fn start(plan: Plan, script: &Script, questions: &[Question]) -> Result<Self, Stopped> {
+        let ranking = |(question, depth): (&Question, usize)| Ranking {
+            window: question.window.clone(),
+            filter: question.filter.clone(),
+            depth,
+        };
+        let rankings = ranked(questions).map(ranking).collect();
+        let options = Options {
+            plan,
+            workers: script.workers,
+            serialize: script.serialize,
+            rankings,
+            ..Options::default()
+        };
+        let clients = questions
+            .iter()
+            .map(|question| (View::new(question.clone(), usize::MAX), BTreeMap::new()))
+            .collect();
+        Ok(Self { engine: Engine::start(options)?, ledger: Ledger::default(), clients })
+    }
+
+    fn advance(&mut self, number: u64, epoch: &Epoch) -> Result<(), Box<dyn std::error::Error>> {
+        let mut commands: Vec<_> = epoch.events.iter().cloned().map(Command::Events).collect();
+        if let Some((id, correction)) = &epoch.applied {
+            commands.extend(self.ledger.apply(id, Arc::clone(correction))?);
+        }
+        commands.extend(epoch.reverted.as_ref().and_then(|id| self.ledger.revert(id)));
+        commands.push(Command::Clock(epoch.now));
+        self.engine.advance(number, commands)?;
+        let evicted = epoch.evicted;
+        Ok(self.engine.evict(move |minute| evicted >> (minute % 64) & 1 == 1)?)
+    }
+
+    fn compare(&mut self, truth: &Truth<'_>, received: usize, questions: &[Question]) -> Result<(), String> {
+        let snapshot = Arc::clone(self.engine.latest());
+        let totals = [snapshot.totals.counted, snapshot.totals.duplicates].map(|total| total as usize);
+        same("counted and duplicates", &totals, &[truth.distinct(), received - truth.distinct()])?;
+        for (question, (view, client)) in questions.iter().zip(&mut self.clients) {
+            let query = question.at(snapshot.now);
+            let mut expected = truth.rows(&query);
+            expected.iter_mut().for_each(|row| row.metrics.unique_users = 0);
+            expected.retain(|row| !row.metrics.is_zero(&question.metrics));
+
+            let table = snapshot.counts.table(&query, usize::MAX).map_err(|error| error.to_string())?;
+            same("a query's rows", &question.rows(&table, snapshot.now).collect::<Vec<_>>(), &expected)?;
+
+            let diffs = view
+                .advance(&snapshot.counts, &snapshot.changes, snapshot.now)
+                .map_err(|error| error.to_string())?;
+            for (Row { labels, time, metrics }, diff) in diffs {
+                let held = if diff > 0 {
+                    client.insert((labels, time), metrics)
+                } else {
+                    client.remove(&(labels, time))
+                };
+                same("the row that a diff replaces", &[held], &[(diff < 0).then_some(metrics)])?;
+            }
+            let held = client.iter().map(|((labels, time), metrics)| Row {
+                labels: labels.clone(),
+                time: *time,
+                metrics: *metrics,
+            });
+            same("the sum of a query's diffs", &held.collect::<Vec<_>>(), &expected)?;
+        }
+        for ((question, depth), leaders) in ranked(questions).zip(&snapshot.leaders) {
+            same("a top list", leaders, &truth.top(&question.at(snapshot.now), Metric::Clicks, depth))?;
+        }
+        Ok(())
+    }
+}
+
+fn same<T: PartialEq + Debug>(what: &str, got: &[T], expected: &[T]) -> Result<(), String> {
+    match (0..got.len().max(expected.len())).find(|&index| got.get(index) != expected.get(index)) {
+        Some(index) => {
+            Err(format!("{what}, item {index}: got {:?}, expected {:?}", got.get(index), expected.get(index)))
+        }
+        None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::ValueEnum;
+
+    use super::*;
+
+    /// Any eight seeds in a row cover 1 to 4 workers, with and without serialized exchange.
+    #[test]
+    fn both_plans_equal_batch_at_every_epoch() {
+        for (&scenario, first) in Scenario::value_variants().iter().zip((0..).step_by(8)) {
+            for seed in first..first + 8 {
+                verify(scenario, seed).unwrap_or_else(|failure| panic!("{failure}"));
+            }
+        }
+    }
+
+    #[test]
+    fn a_lost_batch_or_correction_is_caught() {
+        let known = Scenario::CorrectionStorm.script(1);
+        let faults: [fn(&mut Epoch); 3] =
+            [|epoch| epoch.events.clear(), |epoch| epoch.applied = None, |epoch| epoch.reverted = None];
+        for fault in faults {
+            let mut fed = Scenario::CorrectionStorm.script(1);
+            fed.epochs.iter_mut().skip(1).for_each(fault);
+            assert!(check(&fed, &known).unwrap_err().contains("expected"));
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Gathers each epoch's events and corrections, and runs the epochs in order.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use clicktally_connectors::{Cell, Column, Source};
+use clicktally_dataflow::{Action, Correction, Record, Records};
+use clicktally_engine::{Command, Engine, Ledger, Totals, correction_id};
+
+use super::results::Results;
+use crate::outcome::Error;
+use crate::summary::{SideFile, Summary, count};
+
+/// Runs of events are joined up to this size, so that interleaved epochs do not make a batch of each row.
+const BATCH_BYTES: usize = 1 << 16;
+
+pub(super) struct Feed {
+    engine: Engine,
+    ledger: Ledger,
+    results: Results,
+    stats: Option<SideFile>,
+    waiting: BTreeMap<u64, Epoch>,
+}
+
+#[derive(Default)]
+struct Epoch {
+    events: Vec<Records>,
+    /// Each behind its file's name and its id.
+    corrections: Vec<(String, String, Correction)>,
+}
+
+impl Feed {
+    pub(super) fn new(
+        engine: Engine,
+        results: Results,
+        stats: Option<&Path>,
+        inputs: &[Source],
+    ) -> Result<Self, Error> {
+        let columns = ["epoch", "events", "micros", "diffs", "state_ids", "state_counts"].map(Column::Number);
+        let stats = stats.map(|path| SideFile::create(path, &columns, inputs)).transpose()?;
+        Ok(Self { engine, ledger: Ledger::default(), results, stats, waiting: BTreeMap::new() })
+    }
+
+    pub(super) fn add_events(&mut self, epoch: u64, records: Records) {
+        let events = &mut self.waiting.entry(epoch).or_default().events;
+        match events.last_mut().filter(|last| last.size_bytes() + records.size_bytes() < BATCH_BYTES) {
+            Some(last) => records.iter().for_each(|record| last.push_record(record)),
+            None => events.push(records),
+        }
+    }
+
+    /// The same rows under another `own_epoch` are another correction.
+    pub(super) fn add_correction(
+        &mut self,
+        epoch: u64,
+        own_epoch: u64,
+        source: &Source,
+        correction: Correction,
+    ) {
+        let id = format!("{own_epoch}-{}", correction_id(&correction));
+        self.waiting.entry(epoch).or_default().corrections.push((source.name().to_owned(), id, correction));
+    }
+
+    pub(super) fn run_through(&mut self, last: u64, summary: &mut Summary) -> Result<(), Error> {
+        while let Some(entry) = self.waiting.first_entry().filter(|entry| *entry.key() <= last) {
+            let (number, epoch) = entry.remove_entry();
+            self.run(number, epoch, summary)?;
+        }
+        Ok(())
+    }
+
+    fn run(&mut self, number: u64, epoch: Epoch, summary: &mut Summary) -> Result<(), Error> {
+        let start = Instant::now();
+        let actions = epoch.corrections.iter().flat_map(|(_, _, correction)| &correction.actions);
+        let asserts = actions
+            .filter_map(|(_, action)| if let Action::Assert(it) = action { Some(it.record()) } else { None });
+        let newest = epoch.events.iter().flat_map(Records::iter).chain(asserts).map(Record::minute).max();
+        let events: usize = epoch.events.iter().map(Records::len).sum();
+
+        let mut commands = vec![Command::Clock(self.engine.latest().now.max(newest.unwrap_or(0)))];
+        commands.extend(epoch.events.into_iter().map(Command::Events));
+        let mut files = Vec::new();
+        for (file, id, correction) in epoch.corrections {
+            match self.ledger.apply(&id, Arc::new(correction))? {
+                Some(command) => commands.push(command),
+                None => {
+                    summary.warn(format!("{file}: already_applied: an earlier diff file has the same rows"))
+                }
+            }
+            files.push(file);
+        }
+        let snapshot = self.engine.advance(number, commands)?;
+        let micros = start.elapsed().as_micros() as u64;
+        if let Some(key) = snapshot.unknown_voids.first() {
+            let (files, voids) = (files.join(", "), count(snapshot.unknown_voids.len() as u64, "unknown id"));
+            summary.warn(format!(
+                "{files}: voided {voids}, such as {} {:?}, which subtracts nothing",
+                key.kind(),
+                key.id().to_string()
+            ));
+        }
+        if let Some(stats) = &mut self.stats {
+            let (diffs, counts) = (snapshot.changes.entries() as u64, snapshot.counts.entries() as u64);
+            let numbers = [number, events as u64, micros, diffs, snapshot.totals.counted, counts];
+            stats.row(numbers.map(|number| Cell::Number(number.cast_signed())))?;
+        }
+        self.results.epoch(snapshot)
+    }
+
+    pub(super) fn finish(self, summary: &mut Summary) -> Result<Totals, Error> {
+        let snapshot = Arc::clone(self.engine.latest());
+        // The ids are most of the memory, and sorting the results needs some.
+        drop(self.engine);
+        self.stats.map(SideFile::finish).transpose()?;
+        self.results.finish(&snapshot, summary)?;
+        Ok(snapshot.totals)
+    }
+}

@@ -1,0 +1,164 @@
+//! `aggregate`: files in, counts out.
+
+mod feed;
+mod results;
+
+use std::io::IsTerminal;
+use std::num::NonZeroU64;
+use std::path::{Path, PathBuf};
+
+use clicktally_connectors::{Epochs, Format, QuestionWords, ReadingFlags, read_diff, read_events};
+use clicktally_dataflow::{By, Options, Plan};
+use clicktally_engine::Engine;
+
+use self::feed::Feed;
+use self::results::Results;
+use crate::config::Config;
+use crate::flags::{QueryArgs, ReadingArgs, sources};
+use crate::outcome::{Error, Outcome};
+use crate::progress::Progress;
+use crate::summary::{Summary, count};
+
+const EPOCH_ROWS: NonZeroU64 = NonZeroU64::new(100_000).unwrap();
+
+#[derive(clap::Args)]
+#[command(after_help = crate::outcome::EXIT_CODES)]
+pub(crate) struct Aggregate {
+    /// JSON lines, JSON, CSV, TSV or Parquet, plain, gzip or zstd; a folder; or - for stdin
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// A diff file to apply after the events, as an epoch of its own; can be repeated
+    #[arg(long, value_name = "FILE")]
+    diff: Vec<PathBuf>,
+    /// Print the N ads with the most clicks; --by and --metrics rank by something else
+    #[arg(long, value_name = "N", conflicts_with = "fill", value_parser = clap::value_parser!(u32).range(1..))]
+    top: Option<u32>,
+    /// Print each epoch's diffs in place of the final result
+    #[arg(long, conflicts_with = "fill")]
+    changes: bool,
+    /// Format of the results
+    #[arg(long, value_enum, default_value_t = Output::Csv, value_name = "FORMAT")]
+    output: Output,
+    /// Leave text that a spreadsheet would run as a formula without its leading '
+    #[arg(long)]
+    raw_csv: bool,
+    /// Write the rejected rows here: JSON lines, or CSV if the name ends in .csv
+    #[arg(long, value_name = "FILE")]
+    rejects: Option<PathBuf>,
+    /// Write each epoch's time, diffs and state size here, likewise
+    #[arg(long, value_name = "FILE")]
+    stats: Option<PathBuf>,
+    /// Threads that parse, and threads that count [default: one for each core]
+    #[arg(long, value_name = "N")]
+    workers: Option<usize>,
+    /// Rows in an epoch [default: 100000]
+    #[arg(long, value_name = "N")]
+    epoch_size: Option<NonZeroU64>,
+    /// The column that gives every event and diff row its epoch
+    #[arg(long, value_name = "COLUMN", conflicts_with = "epoch_size")]
+    epoch_from: Option<String>,
+    /// `tuned`, or `reference` for differential's stock operators [default: tuned]
+    #[arg(long)]
+    plan: Option<Plan>,
+    /// A TOML file of settings; flags override it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    query: QueryArgs,
+    #[command(flatten)]
+    reading: ReadingArgs,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Output {
+    Csv,
+    Jsonl,
+    Parquet,
+}
+
+impl Aggregate {
+    pub(crate) fn run(self) -> Outcome {
+        let config = Config::load(self.config.as_deref())?;
+        let (workers, format) = (config.workers(self.workers)?, self.format()?);
+        if self.files.iter().chain(&self.diff).filter(|path| *path == Path::new("-")).count() > 1 {
+            return Err(Error::Usage("stdin can be read only once; give - once".into()));
+        }
+        let mut words = QuestionWords::from(self.query);
+        let (by, step) = if self.top.is_some() { ("ad_id", "all") } else { ("ad_id,country", "1m") };
+        words.by.get_or_insert_with(|| by.into());
+        words.step.get_or_insert_with(|| step.into());
+        let question = words.parse()?;
+        let is_by_column = self.epoch_from.is_some();
+        let flags = ReadingFlags::from(self.reading);
+        let reading = ReadingFlags {
+            epoch_from: self.epoch_from,
+            max_future: flags.max_future.or(config.max_future),
+            ..flags
+        }
+        .parse()?;
+
+        // Counts are kept only by the dimensions that this one question needs.
+        let by = question
+            .by
+            .iter()
+            .filter_map(|by| if let By::Dimension(dimension) = by { Some(*dimension) } else { None });
+        let dimensions = by.chain(question.filter.dimensions()).collect();
+        let results = Results::new(question, self.top.map(|top| top as usize), self.changes, format)?;
+        let rankings = results.ranking().into_iter().collect();
+        let plan = self.plan.or(config.plan).unwrap_or_default();
+
+        let (files, diffs) = (sources(&self.files)?, sources(&self.diff)?);
+        let inputs = [&files[..], &diffs[..]].concat();
+        let mut summary = Summary::new(self.rejects.as_deref(), &inputs)?;
+        let engine = Engine::start(Options { plan, workers, dimensions, rankings, ..Options::default() })?;
+        let mut feed = Feed::new(engine, results, self.stats.as_deref(), &inputs)?;
+        // A diff file that is at fault should not cost a run through the events first.
+        let diffs = diffs
+            .iter()
+            .map(|source| Ok((source, read_diff(source, &reading)?)))
+            .collect::<Result<Vec<_>, Error>>()?;
+
+        let rows = self.epoch_size.or(config.epoch_size).unwrap_or(EPOCH_ROWS);
+        let mut progress = Progress::new(&files, !(self.changes && std::io::stdout().is_terminal()));
+        for source in &files {
+            let epochs = Epochs { rows, rows_before: summary.read };
+            let findings = read_events(source, &reading, epochs, workers, |parsed| {
+                summary.add(source, &parsed)?;
+                progress.show(source, summary.read);
+                parsed.events.into_iter().for_each(|(epoch, records)| feed.add_events(epoch, records));
+                // A column's epochs may come in any order, so none is complete before the last file ends.
+                if is_by_column { Ok(()) } else { feed.run_through(summary.read / rows, &mut summary) }
+            })?;
+            summary.add_findings(source, findings);
+            progress.finish_source(source);
+        }
+        for (epoch, (source, diff)) in (summary.read.div_ceil(rows.get()) + 1..).zip(diffs) {
+            if diff.skipped > 0 {
+                summary.warn(format!("{}: --where skipped {}", source.name(), count(diff.skipped, "row")));
+            }
+            for (own_epoch, correction) in diff.corrections {
+                feed.add_correction(
+                    if is_by_column { own_epoch } else { epoch },
+                    own_epoch,
+                    source,
+                    correction,
+                );
+            }
+        }
+        feed.run_through(u64::MAX, &mut summary)?;
+        drop(progress);
+        let totals = feed.finish(&mut summary)?;
+        summary.finish(&format!("counted {} + duplicates {}", totals.counted, totals.duplicates))
+    }
+
+    fn format(&self) -> Result<Format, Error> {
+        match self.output {
+            Output::Csv => Ok(if self.raw_csv { Format::RawCsv } else { Format::Csv }),
+            Output::Jsonl => Ok(Format::JsonLines),
+            Output::Parquet if std::io::stdout().is_terminal() => {
+                Err(Error::Usage("Parquet is binary; send it to a file with > counts.parquet".into()))
+            }
+            Output::Parquet => Ok(Format::Parquet),
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Prints the answer: rows or a top list, at the end or as each epoch's diffs.
+
+use std::io::{self, Stdout};
+
+use clicktally_connectors::{Cell, Column, Format, Sheet, question_cells, question_columns};
+use clicktally_dataflow::{Buckets, By, Dimension, Labels, Leaders, Metric, Ranking};
+use clicktally_engine::{Question, Snapshot, View, changes_between};
+
+use crate::outcome::Error;
+use crate::summary::{Summary, count};
+
+pub(super) struct Results {
+    question: Question,
+    top: Option<usize>,
+    sheet: Sheet<Stdout>,
+    /// With `--changes`: the rows, and the top list, as printed so far.
+    printed: Option<(View, Leaders)>,
+    /// How many of the rows that stand have fewer than zero clicks.
+    negative_rows: i64,
+}
+
+impl Results {
+    pub(super) fn new(
+        question: Question,
+        top: Option<usize>,
+        changes: bool,
+        format: Format,
+    ) -> Result<Self, Error> {
+        let can_rank = matches!(question.buckets, Buckets::All)
+            && question.metrics.len() == 1
+            && !question.by.is_empty();
+        if top.is_some() && !can_rank {
+            return Err(Error::Usage("--top ranks a dimension by one metric over the whole range; check --by, --metrics and --step".into()));
+        }
+        let [epoch, diff] = ["epoch", "diff"].map(|name| changes.then_some(Column::Number(name)));
+        let sheet = Sheet::new(
+            io::stdout(),
+            format,
+            epoch.into_iter().chain(question_columns(&question)).chain(diff).collect(),
+        )?;
+        let printed = changes.then(|| (View::new(question.clone(), usize::MAX), Leaders::new()));
+        Ok(Self { question, top, sheet, printed, negative_rows: 0 })
+    }
+
+    /// The list that the dataflow should keep, if it can keep the one that is asked for.
+    pub(super) fn ranking(&self) -> Option<Ranking> {
+        let Question { window, filter, by, metrics, .. } = &self.question;
+        let depth =
+            self.top.filter(|_| by == &[By::Dimension(Dimension::AdId)] && metrics == &[Metric::Clicks])?;
+        Some(Ranking { window: window.clone(), filter: filter.clone(), depth })
+    }
+
+    pub(super) fn epoch(&mut self, snapshot: &Snapshot) -> Result<(), Error> {
+        let Some((view, listed)) = &mut self.printed else { return Ok(()) };
+        let epoch = [Cell::Number(snapshot.epoch.cast_signed())];
+        let mut advance = || view.advance(&snapshot.counts, &snapshot.changes, snapshot.now);
+        if let Some(depth) = self.top {
+            let leaders = match snapshot.leaders.first() {
+                Some(leaders) => leaders.clone(),
+                None => advance().map(|_| view.top(depth))?,
+            };
+            for (leader, diff) in changes_between(&std::mem::replace(listed, leaders), listed) {
+                self.sheet.row(
+                    epoch
+                        .into_iter()
+                        .chain(leader_cells(&self.question, &leader))
+                        .chain([Cell::Number(diff.into())]),
+                )?;
+            }
+        } else {
+            for (row, diff) in advance()? {
+                self.negative_rows += i64::from(row.metrics.clicks < 0) * i64::from(diff);
+                self.sheet.row(
+                    epoch
+                        .into_iter()
+                        .chain(question_cells(&self.question, &row))
+                        .chain([Cell::Number(diff.into())]),
+                )?;
+            }
+        }
+        Ok(self.sheet.flush()?)
+    }
+
+    pub(super) fn finish(mut self, snapshot: &Snapshot, summary: &mut Summary) -> Result<(), Error> {
+        if self.printed.is_none() {
+            self.print(snapshot)?;
+        }
+        if self.negative_rows > 0 {
+            summary.warn(format!(
+                "adjustments take the clicks of {} below zero",
+                count(self.negative_rows as u64, "row")
+            ));
+        }
+        Ok(self.sheet.finish()?)
+    }
+
+    fn print(&mut self, snapshot: &Snapshot) -> Result<(), Error> {
+        let table = || snapshot.counts.table(&self.question.at(snapshot.now), usize::MAX);
+        let leaders = match (self.top, snapshot.leaders.first()) {
+            (_, Some(leaders)) => leaders.clone(),
+            (Some(depth), None) => self.question.top(table()?.rows(), depth),
+            (None, None) => {
+                for row in self.question.rows(&table()?, snapshot.now) {
+                    self.negative_rows += i64::from(row.metrics.clicks < 0);
+                    self.sheet.row(question_cells(&self.question, &row))?;
+                }
+                return Ok(());
+            }
+        };
+        Ok(leaders.iter().try_for_each(|leader| self.sheet.row(leader_cells(&self.question, leader)))?)
+    }
+}
+
+fn leader_cells<'a>(
+    question: &Question,
+    (labels, value): &'a (Labels, i128),
+) -> impl Iterator<Item = Cell<'a>> {
+    labels.parts().take(question.by.len()).map(Cell::Text).chain([Cell::of(question.metrics[0], *value)])
+}

@@ -1,0 +1,81 @@
+//! `generate`, `verify` and `bench`.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use clap::ValueEnum;
+use clicktally_experiments::bench::{Bench, BenchError};
+use clicktally_experiments::{Scenario, Workload, verify};
+
+use crate::outcome::{Error, Finished, Outcome};
+
+#[derive(clap::Args)]
+pub(crate) struct Generate {
+    #[command(flatten)]
+    workload: Workload,
+    /// Also write so many corrections to these clicks: voids, replacements and adjustments
+    #[arg(long, value_name = "N", requires = "diff_out")]
+    corrections: Option<u64>,
+    /// The diff file that --corrections go to
+    #[arg(long, value_name = "FILE", requires = "corrections")]
+    diff_out: Option<PathBuf>,
+}
+
+impl Generate {
+    pub(crate) fn run(self) -> Outcome {
+        if let Some((corrections, path)) = self.corrections.zip(self.diff_out) {
+            let written =
+                File::create(&path).and_then(|file| self.workload.write_corrections(corrections, file));
+            written.map_err(Error::at(&path))?;
+        }
+        self.workload.write(io::stdout().lock())?;
+        Ok(Finished::Clean)
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Verify {
+    /// The scenarios to run [default: all]
+    #[arg(value_name = "SCENARIO")]
+    scenarios: Vec<Scenario>,
+    /// The first seed
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// How many seeds in a row to run each scenario with
+    #[arg(long, default_value_t = 16, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    runs: u64,
+}
+
+impl Verify {
+    pub(crate) fn run(self) -> Outcome {
+        let scenarios = if self.scenarios.is_empty() { Scenario::value_variants() } else { &self.scenarios };
+        let seeds = self.seed..=self.seed.saturating_add(self.runs - 1);
+        let mut finished = Finished::Clean;
+        for &scenario in scenarios {
+            match seeds.clone().map(|seed| verify(scenario, seed)).sum::<Result<usize, _>>() {
+                Ok(epochs) => writeln!(
+                    io::stdout(),
+                    "{scenario}: ok, {epochs} epochs, seeds {} to {}",
+                    seeds.start(),
+                    seeds.end()
+                )?,
+                Err(failure) => {
+                    writeln!(io::stdout(), "{failure}")?;
+                    finished = Finished::WithFindings;
+                }
+            }
+        }
+        Ok(finished)
+    }
+}
+
+pub(crate) fn bench(bench: &Bench) -> Outcome {
+    if cfg!(debug_assertions) {
+        crate::outcome::say(
+            "warning: this is a debug build, so the figures mean little; build with --release",
+        );
+    }
+    bench.run(std::env::current_exe().map_err(BenchError::Io)?, &mut io::stdout())?;
+    Ok(Finished::Clean)
+}

@@ -1,0 +1,135 @@
+//! Flags that several commands share.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clicktally_connectors::{QuestionWords, ReadError, ReadingFlags, Source, parse_duration};
+use clicktally_dataflow::Dimension;
+
+/// How a file's own columns become an event's fields.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Reading")]
+pub(crate) struct ReadingArgs {
+    /// Take a field from another column; a dotted path reaches into JSON
+    #[arg(long, value_name = "FIELD=COLUMN", value_delimiter = ',')]
+    map: Vec<String>,
+    /// Give every row this value, whatever the file says
+    #[arg(long, value_name = "FIELD=VALUE", value_delimiter = ',')]
+    set: Vec<String>,
+    /// Name the columns of a file without a header; _ passes over one
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    columns: Vec<String>,
+    /// Keep only rows with COLUMN=VALUE, or COLUMN!=VALUE
+    #[arg(long = "where", value_name = "CONDITION")]
+    conditions: Vec<String>,
+    /// Read times by this strftime format, such as %Y%m%d%H%M%S%3f
+    #[arg(long, value_name = "FORMAT")]
+    ts_format: Option<String>,
+    /// Time zone of times without an offset [default: UTC]
+    #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
+    input_tz: Option<String>,
+    /// For a log without ids: the columns that make one, or `row`
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    id_from: Vec<String>,
+    /// Name of stdin's content, for --id-from row
+    #[arg(long, value_name = "NAME")]
+    source_id: Option<String>,
+    /// Reject times further ahead of the clock than this [default: 10m]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    max_future: Option<Duration>,
+}
+
+impl From<ReadingArgs> for ReadingFlags {
+    fn from(args: ReadingArgs) -> Self {
+        let ReadingArgs {
+            map,
+            set,
+            columns,
+            conditions,
+            ts_format,
+            input_tz,
+            id_from,
+            source_id,
+            max_future,
+        } = args;
+        Self {
+            map,
+            set,
+            columns,
+            conditions,
+            ts_format,
+            input_tz,
+            id_from,
+            source_id,
+            max_future,
+            epoch_from: None,
+        }
+    }
+}
+
+/// The words of a query.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Query")]
+pub(crate) struct QueryArgs {
+    /// Start of the range: a time, or a date in --tz
+    #[arg(long, value_name = "TIME")]
+    from: Option<String>,
+    /// End of the range, which is not in it
+    #[arg(long, value_name = "TIME")]
+    to: Option<String>,
+    /// The range that ends with the newest event's minute, such as 5m or 1h
+    #[arg(long, value_name = "DURATION")]
+    last: Option<String>,
+    /// Length of a row's bucket, such as 5m, 1h or 1d, or `all` [default: 1m]
+    #[arg(long, value_name = "DURATION")]
+    step: Option<String>,
+    /// Dimensions to tell rows apart by, or `none` [default: ad_id,country]
+    #[arg(long, value_name = "DIMENSIONS")]
+    by: Option<String>,
+    /// Time zone of buckets and dates [default: UTC]
+    #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
+    tz: Option<String>,
+    /// Any of clicks, invalid_clicks, billable_clicks, impressions, deliveries, conversions, cost and
+    /// unique_users [default: clicks]
+    #[arg(long, value_name = "METRICS")]
+    metrics: Option<String>,
+    /// `zero` gives each series a row for every bucket
+    #[arg(long, value_name = "zero")]
+    fill: Option<String>,
+    /// Only this ad; like the filters below, it can be repeated
+    #[arg(long, value_name = "VALUE")]
+    ad_id: Vec<String>,
+    /// Only this campaign
+    #[arg(long, value_name = "VALUE")]
+    campaign_id: Vec<String>,
+    /// Only this advertiser
+    #[arg(long, value_name = "VALUE")]
+    advertiser_id: Vec<String>,
+    /// Only this publisher
+    #[arg(long, value_name = "VALUE")]
+    publisher_id: Vec<String>,
+    /// Only this country
+    #[arg(long, value_name = "VALUE")]
+    country: Vec<String>,
+    /// Only this device
+    #[arg(long, value_name = "VALUE")]
+    device: Vec<String>,
+}
+
+impl From<QueryArgs> for QuestionWords {
+    fn from(args: QueryArgs) -> Self {
+        let QueryArgs { from, to, last, step, by, tz, metrics, fill, .. } = args;
+        let values =
+            [args.ad_id, args.campaign_id, args.advertiser_id, args.publisher_id, args.country, args.device];
+        let filters = Dimension::ALL
+            .iter()
+            .zip(values)
+            .flat_map(|(&of, values)| values.into_iter().map(move |it| (of, it)));
+        Self { from, to, last, step, by, tz, metrics, fill, filters: filters.collect() }
+    }
+}
+
+/// The sources that some paths name, with folders expanded.
+pub(crate) fn sources(paths: &[PathBuf]) -> Result<Vec<Source>, ReadError> {
+    Ok(paths.iter().map(|path| Source::expand(path)).collect::<Result<Vec<_>, _>>()?.concat())
+}

@@ -1,0 +1,39 @@
+//! The `clicktally` command: flags and wiring.
+
+mod aggregate;
+mod config;
+mod experiments;
+mod flags;
+mod outcome;
+mod progress;
+mod summary;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Exact ad click counts: each click once, in the minute it happened
+#[derive(Parser)]
+#[command(version, max_term_width = 110, after_help = outcome::EXIT_CODES)]
+enum Command {
+    /// Count the events in files
+    Aggregate(Box<aggregate::Aggregate>),
+    /// Write a seeded click log as JSON lines
+    Generate(experiments::Generate),
+    /// Check both plans against a from-scratch computation, at every epoch of seeded scenarios
+    Verify(experiments::Verify),
+    /// Measure this binary beside a peer, and check that their results are equal
+    Bench(clicktally_experiments::bench::Bench),
+}
+
+fn main() -> ExitCode {
+    outcome::exit_code(match Command::parse() {
+        Command::Aggregate(aggregate) => aggregate.run(),
+        Command::Generate(generate) => generate.run(),
+        Command::Verify(verify) => verify.run(),
+        Command::Bench(bench) => experiments::bench(&bench),
+    })
+}

@@ -1,0 +1,71 @@
+//! How a command ends, and what it says on stderr.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clicktally_connectors::{BadFlag, BadQuestion, ReadError};
+use clicktally_dataflow::{Stopped, TooManyRows};
+use clicktally_engine::Refusal;
+use clicktally_experiments::bench::BenchError;
+
+pub(crate) const EXIT_CODES: &str =
+    "Exit codes: 0 done; 1 failed; 2 wrong usage; 3 finished, but rows were rejected or differences remain.";
+
+pub(crate) type Outcome = Result<Finished, Error>;
+
+pub(crate) enum Finished {
+    Clean,
+    /// Rows were rejected, or differences remain.
+    WithFindings,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("{0}")]
+    Usage(String),
+    #[error("{0}")]
+    Flag(#[from] BadFlag),
+    #[error("--{0}")]
+    Question(#[from] BadQuestion),
+    #[error("{0}")]
+    Read(#[from] ReadError),
+    #[error("{}: {cause}", path.display())]
+    File { path: PathBuf, cause: io::Error },
+    #[error("cannot write the results: {0}")]
+    Stdout(#[from] io::Error),
+    #[error("{0}")]
+    Correction(#[from] Refusal),
+    #[error("{0}")]
+    TooManyRows(#[from] TooManyRows),
+    #[error("{0}")]
+    Stopped(#[from] Stopped),
+    #[error("{0}")]
+    Bench(#[from] BenchError),
+}
+
+impl Error {
+    /// Names the file that an I/O error is about.
+    pub(crate) fn at(path: &Path) -> impl Fn(io::Error) -> Self {
+        |cause| Self::File { path: path.to_owned(), cause }
+    }
+}
+
+pub(crate) fn exit_code(outcome: Outcome) -> ExitCode {
+    ExitCode::from(match outcome {
+        Ok(Finished::Clean) => 0,
+        Ok(Finished::WithFindings) => 3,
+        // The reader has all it wants, as with `| head`.
+        Err(Error::Stdout(error)) if error.kind() == io::ErrorKind::BrokenPipe => 0,
+        Err(error) => {
+            say(format_args!("error: {error}"));
+            if matches!(error, Error::Usage(_) | Error::Flag(_) | Error::Question(_)) { 2 } else { 1 }
+        }
+    })
+}
+
+/// Like `eprintln!`, which would panic if stderr were closed.
+pub(crate) fn say(line: impl Display) {
+    let _ = writeln!(io::stderr(), "{line}");
+}

@@ -1,0 +1,149 @@
+//! What became of the rows that were read: the rejects file, and the summary on stderr.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use clicktally_connectors::{Cell, Column, Findings, Format, Parsed, Sheet, Source};
+use clicktally_engine::Rejection;
+
+use crate::outcome::{Error, Finished, say};
+
+/// How many rejected rows of each reason, and how many warnings, are shown.
+const SHOWN_REJECTS: u64 = 5;
+const SHOWN_WARNINGS: usize = 20;
+
+/// A file beside the results: CSV if its name says so, else JSON lines.
+pub(crate) struct SideFile {
+    path: PathBuf,
+    sheet: Sheet<File>,
+}
+
+impl SideFile {
+    /// Refuses to write over one of the inputs.
+    pub(crate) fn create(path: &Path, columns: &[Column], inputs: &[Source]) -> Result<Self, Error> {
+        if let Ok(existing) = path.canonicalize()
+            && inputs
+                .iter()
+                .any(|input| Path::new(input.name()).canonicalize().is_ok_and(|input| input == existing))
+        {
+            return Err(Error::Usage(format!("{} is an input; write to another file", path.display())));
+        }
+        let format = if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("csv")) {
+            Format::Csv
+        } else {
+            Format::JsonLines
+        };
+        let sheet = File::create(path).and_then(|file| Sheet::new(file, format, columns.to_vec()));
+        Ok(Self { sheet: sheet.map_err(Error::at(path))?, path: path.to_owned() })
+    }
+
+    pub(crate) fn row<'a>(&mut self, cells: impl IntoIterator<Item = Cell<'a>>) -> Result<(), Error> {
+        self.sheet.row(cells).map_err(Error::at(&self.path))
+    }
+
+    pub(crate) fn finish(self) -> Result<(), Error> {
+        self.sheet.finish().map_err(Error::at(&self.path))
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Summary {
+    pub(crate) read: u64,
+    skipped: u64,
+    rejected: BTreeMap<Rejection, u64>,
+    examples: Vec<String>,
+    warnings: Vec<String>,
+    rejects: Option<SideFile>,
+}
+
+impl Summary {
+    pub(crate) fn new(rejects: Option<&Path>, inputs: &[Source]) -> Result<Self, Error> {
+        use Column::{Number, Text};
+        let columns = [Text("file"), Number("line"), Text("reason"), Text("message"), Text("row")];
+        Ok(Self {
+            rejects: rejects.map(|path| SideFile::create(path, &columns, inputs)).transpose()?,
+            ..Self::default()
+        })
+    }
+
+    pub(crate) fn add(&mut self, source: &Source, parsed: &Parsed) -> Result<(), Error> {
+        self.read += parsed.rows;
+        self.skipped += parsed.skipped;
+        for reject in &parsed.rejects {
+            let (file, reason) = (source.name(), reject.reason.word());
+            let count = self.rejected.entry(reject.reason).or_default();
+            *count += 1;
+            if *count <= SHOWN_REJECTS {
+                self.examples.push(format!("{file}:{}: {reason}: {}", reject.line, reject.message));
+            }
+            if let Some(rejects) = &mut self.rejects {
+                let [file, reason, message, row] =
+                    [file, reason, &reject.message, &reject.row].map(|it| Cell::Text(it.as_bytes()));
+                rejects.row([file, Cell::Number(reject.line.cast_signed()), reason, message, row])?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn add_findings(&mut self, source: &Source, findings: Findings) {
+        if findings.lines_above_header > 0 {
+            self.warn(format!(
+                "{}: passed over {} above the header",
+                source.name(),
+                count(findings.lines_above_header, "line")
+            ));
+        }
+        if findings.has_diff_column {
+            self.warn(format!(
+                "{}: its diff column was ignored and its rows read as events; is it a diff file?",
+                source.name()
+            ));
+        }
+    }
+
+    pub(crate) fn warn(&mut self, warning: String) {
+        self.warnings.push(warning);
+    }
+
+    /// Prints the summary. `accepted` says what became of the rows that were not skipped or rejected.
+    pub(crate) fn finish(self, accepted: &str) -> Result<Finished, Error> {
+        let rejected: u64 = self.rejected.values().sum();
+        self.examples.iter().for_each(say);
+        if rejected > self.examples.len() as u64 {
+            let cure = if self.rejects.is_some() {
+                "the --rejects file has them all"
+            } else {
+                "--rejects FILE keeps them all"
+            };
+            say(format_args!("and {} more; {cure}", rejected - self.examples.len() as u64));
+        }
+        self.warnings.iter().take(SHOWN_WARNINGS).for_each(|warning| say(format_args!("warning: {warning}")));
+        if self.warnings.len() > SHOWN_WARNINGS {
+            say(format_args!("and {} more warnings", self.warnings.len() - SHOWN_WARNINGS));
+        }
+        let reasons: Vec<_> =
+            self.rejected.iter().map(|(reason, count)| format!("{} {count}", reason.word())).collect();
+        let reasons = if reasons.is_empty() { String::new() } else { format!(" ({})", reasons.join(", ")) };
+        say(format_args!(
+            "read {} = {accepted} + skipped {} + rejected {rejected}{reasons}",
+            self.read, self.skipped
+        ));
+        if [Rejection::BadTimestamp, Rejection::FutureTimestamp]
+            .iter()
+            .any(|reason| self.rejected.contains_key(reason))
+        {
+            say(
+                "If the times are spelled another way, give their format with --ts-format (such as '%d/%m/%Y %H:%M' \
+                 or %Y%m%d%H%M%S%3f) and their zone with --input-tz.",
+            );
+        }
+        self.rejects.map(SideFile::finish).transpose()?;
+        Ok(if rejected == 0 { Finished::Clean } else { Finished::WithFindings })
+    }
+}
+
+/// `1 line`, `2 lines`.
+pub(crate) fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
