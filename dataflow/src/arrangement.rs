@@ -1,39 +1,45 @@
-//! The arrangement of counts, built from batches that other threads may read.
+//! The arrangement of counts: differential's spine, over batches that any thread may read.
 //!
-//! Differential's stock batches sit behind an `Rc`, so only their worker can walk them. Behind an `Arc`,
-//! the batches at the end of a step are a snapshot that any thread reads while the workers go on.
+//! The stock batches sit behind an `Rc`, so only their worker can walk them, and they keep a time with
+//! each update. Here one step is in flight at a time and nothing reads an earlier one from the trace, so
+//! a batch is only sorted runs behind `Arc`s. The batches at the end of a step are then a snapshot
+//! that is read while the workers go on.
 
+use std::cmp::Reverse;
+use std::ops::Range;
 use std::sync::Arc;
 
 use differential_dataflow::VecCollection;
+use differential_dataflow::batcher::{Batcher, Extract};
+
 use differential_dataflow::hashable::Hashable;
 use differential_dataflow::operators::arrange::arrangement::arrange_core;
 use differential_dataflow::operators::arrange::{Arranged, TraceAgent};
 use differential_dataflow::trace::TraceReader;
-use differential_dataflow::trace::implementations::ord_neu::OrdKeyBatch;
 use differential_dataflow::trace::implementations::spine_fueled::{Merger, Spine, SpineBatch};
-use differential_dataflow::trace::implementations::{KeyBatcher, Vector};
 use timely::dataflow::channels::pact::Exchange;
 use timely::progress::frontier::AntichainRef;
 
-use crate::tally::{Group, Tally};
+use crate::Minute;
+use crate::run::Run;
+use crate::tally::{Entry, Group, Tally, consolidate};
+
+/// Two runs of a minute are merged unless one is this many times the other.
+const RUN_RATIO: usize = 4;
 
 /// The dataflow's time: how many steps came before.
 pub(crate) type Time = u64;
 pub(crate) type Trace = TraceAgent<Spine<Batch>>;
-/// A change to a count, in the shape that differential arranges.
-pub(crate) type Update = ((Group, ()), Time, Tally);
-pub(crate) type Tallies<'scope> = VecCollection<'scope, Time, (Group, ()), Tally>;
-
-type StockBatch = OrdKeyBatch<Vector<Update>>;
+pub(crate) type Update = (Group, Time, Tally);
+pub(crate) type Tallies<'scope> = VecCollection<'scope, Time, Group, Tally>;
 
 /// Arranges by group. All groups of an ad go to one worker, so an ad's totals need no exchange.
 pub(crate) fn arrange(tallies: Tallies<'_>) -> Arranged<'_, Trace> {
-    let by_ad = Exchange::new(|((group, ()), _, _): &Update| group.labels.first_bytes().hashed());
-    arrange_core::<_, _, KeyBatcher<Group, Time, Tally>, _>(tallies.inner, by_ad, "Counts", KeyBatcher::new)
+    let by_ad = Exchange::new(|(group, _, _): &Update| group.labels.first_bytes().hashed());
+    arrange_core(tallies.inner, by_ad, "Counts", |_, _| Sorter::default())
 }
 
-/// The trace's batches, once `time` is complete. The trace may then merge and compact them.
+/// The trace's batches, once `time` is complete. The trace may then merge them.
 pub(crate) fn batches_through(trace: &mut Trace, time: Time) -> Vec<Batch> {
     let mut batches = Vec::new();
     trace.map_spans(|span| batches.extend(span.inner.clone()));
@@ -42,31 +48,63 @@ pub(crate) fn batches_through(trace: &mut Trace, time: Time) -> Vec<Batch> {
     batches
 }
 
-/// Sorted, immutable changes to the counts.
+/// Changes to the counts, as runs in the order of their minutes. A minute may have several.
 #[derive(Clone)]
-pub(crate) struct Batch(Arc<StockBatch>);
+pub(crate) struct Batch {
+    runs: Arc<[Run]>,
+    entries: usize,
+}
 
 impl Batch {
-    pub(crate) fn groups(&self) -> &[Group] {
-        &self.0.storage.keys
+    fn new(runs: Vec<Run>) -> Option<Self> {
+        (!runs.is_empty()).then(|| Self { entries: runs.iter().map(|run| run.len).sum(), runs: runs.into() })
     }
 
-    /// The net change to `groups()[index]`.
-    #[inline]
-    pub(crate) fn tally(&self, index: usize) -> Tally {
-        let updates = &self.0.storage.upds;
-        let (lower, upper) = updates.bounds(index);
-        let mut sum = updates.diffs[lower];
-        for tally in &updates.diffs[lower + 1..upper] {
-            differential_dataflow::difference::Semigroup::<Tally>::plus_equals(&mut sum, tally);
-        }
-        sum
+    pub(crate) fn runs(&self, minutes: Range<Minute>) -> &[Run] {
+        let runs = &self.runs[self.runs.partition_point(|run| run.minute < minutes.start)..];
+        &runs[..runs.partition_point(|run| run.minute < minutes.end)]
     }
 }
 
-impl From<StockBatch> for Batch {
-    fn from(batch: StockBatch) -> Self {
-        Self(Arc::new(batch))
+/// Makes a step's updates into a batch with one sort.
+#[derive(Default)]
+struct Sorter {
+    entries: Vec<Entry>,
+    time: Time,
+}
+
+impl Sorter {
+    fn sort(&mut self) {
+        self.entries.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+        consolidate(&mut self.entries);
+    }
+}
+
+impl Batcher<Vec<Update>> for Sorter {
+    fn insert(&mut self, updates: &mut Vec<Update>) {
+        // The reference plan sends an update for each event, so sum them before taking more memory.
+        if self.entries.len() >= 1 << 20 && self.entries.len() + updates.len() > self.entries.capacity() {
+            self.sort();
+            self.entries.reserve(self.entries.len());
+        }
+        self.time = updates.last().map_or(self.time, |(_, time, _)| *time);
+        self.entries.extend(updates.drain(..).map(|(group, _, tally)| (group, tally)));
+    }
+}
+
+impl Extract for Sorter {
+    type Time = Time;
+    type Output = Batch;
+
+    fn extract<'a>(&'a mut self, upper: AntichainRef<'_, Time>) -> (Option<Batch>, AntichainRef<'a, Time>) {
+        assert!(!upper.less_equal(&self.time), "two steps are in flight");
+        self.sort();
+        let count = self.entries.len();
+        let minutes = self.entries.chunk_by(|(a, _), (b, _)| a.minute == b.minute);
+        let runs = minutes.map(Run::new).collect();
+        self.entries.clear();
+        self.entries.shrink_to(count * 4);
+        (Batch::new(runs), AntichainRef::new(&[]))
     }
 }
 
@@ -75,22 +113,41 @@ impl SpineBatch for Batch {
     type Merger = BatchMerger;
 
     fn len(&self) -> usize {
-        self.0.len()
+        self.entries
     }
 }
 
-pub(crate) struct BatchMerger(<StockBatch as SpineBatch>::Merger);
+/// A merge that the spine advances a little with each new batch, a minute at a time.
+pub(crate) struct BatchMerger {
+    /// The runs that are left, the next at the end: latest minute first, and in it the longest first.
+    pending: Vec<Run>,
+    merged: Vec<Run>,
+}
 
 impl Merger<Batch> for BatchMerger {
-    fn new(first: &Batch, second: &Batch, compaction: AntichainRef<'_, Time>) -> Self {
-        Self(Merger::<StockBatch>::new(&first.0, &second.0, compaction))
+    fn new(first: &Batch, second: &Batch, _: AntichainRef<'_, Time>) -> Self {
+        let mut pending = [&first.runs[..], &second.runs[..]].concat();
+        pending.sort_by_key(|run| Reverse((run.minute, run.len)));
+        Self { pending, merged: Vec::new() }
     }
 
-    fn work(&mut self, first: &Batch, second: &Batch, fuel: &mut isize) {
-        self.0.work(&first.0, &second.0, fuel);
+    fn work(&mut self, _: &Batch, _: &Batch, fuel: &mut isize) {
+        while *fuel > 0
+            && let Some(run) = self.pending.pop()
+        {
+            // A few late clicks are not worth copying their whole minute for; they wait for more.
+            let is_peer =
+                |shorter: &mut Run| shorter.minute == run.minute && shorter.len * RUN_RATIO >= run.len;
+            *fuel -= run.len as isize;
+            let shorter = self.merged.pop_if(is_peer);
+            self.merged.extend(shorter.map_or_else(|| Some(run.clone()), |shorter| shorter.merge(&run)));
+        }
+        // The spine takes fuel that is left over to mean that the merge is complete.
+        *fuel = (*fuel).max(self.pending.is_empty().into());
     }
 
     fn done(self) -> Option<Batch> {
-        self.0.done().map(Batch::from)
+        assert!(self.pending.is_empty(), "the merge is not complete");
+        Batch::new(self.merged)
     }
 }

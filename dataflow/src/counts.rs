@@ -5,7 +5,7 @@ use std::ops::Range;
 use differential_dataflow::difference::Multiply;
 
 use crate::arrangement::Batch;
-use crate::tally::{Group, Tally};
+use crate::tally::{Entry, Group, Tally};
 use crate::{ALL_TIME, Filter, Labels, Minute};
 
 /// The counts at the end of a step, or the changes to them in one: an immutable value that is cheap to
@@ -59,7 +59,7 @@ impl Counts {
 
     /// How many entries are held: a measure of memory, and of the time that a full scan takes.
     pub fn entries(&self) -> usize {
-        self.parts.iter().map(|part| part.span(&ALL_TIME).len()).sum()
+        self.parts.iter().map(|part| part.entries(&ALL_TIME)).sum()
     }
 
     fn include(&mut self, other: &Self, minutes: Range<Minute>, sign: i64) {
@@ -74,55 +74,36 @@ impl Counts {
 }
 
 impl Part {
-    /// The indices of the groups in `minutes`.
-    pub(crate) fn span(&self, minutes: &Range<Minute>) -> Range<usize> {
-        let minutes = overlap(&self.minutes, minutes);
-        let groups = self.batch.groups();
-        let start = groups.partition_point(|group| group.minute < minutes.start);
-        start..start + groups[start..].partition_point(|group| group.minute < minutes.end)
+    /// How many entries there are in `minutes`.
+    pub(crate) fn entries(&self, minutes: &Range<Minute>) -> usize {
+        self.batch.runs(overlap(&self.minutes, minutes)).iter().map(|run| run.len).sum()
     }
 
-    /// Visits the groups in `minutes` that pass `filter`, in order.
+    /// Visits the entries in `minutes` that pass `filter`. A group may have several.
     pub(crate) fn scan(
         &self,
         minutes: &Range<Minute>,
         filter: &Filter,
         mut visit: impl FnMut(&Group, Tally),
     ) {
-        let span = self.span(minutes);
-        let groups = &self.batch.groups()[..span.end];
-        let mut visit = |index: usize| {
-            if filter.passes(groups[index].labels.parts()) {
-                visit(&groups[index], self.batch.tally(index).multiply(&self.sign));
+        let mut visit = |(group, tally): &Entry| {
+            if filter.passes(group.labels.parts()) {
+                visit(group, tally.multiply(&self.sign));
             }
         };
-        let Some(ads) = filter.ads() else { return span.for_each(visit) };
-        // A few ads: seek each in each minute that has counts.
+        let runs = self.batch.runs(overlap(&self.minutes, minutes));
+        let Some(ads) = filter.ads() else {
+            return runs.iter().flat_map(|run| run.entries()).for_each(visit);
+        };
         for ad in ads {
             let least = Labels::from_joined(ad);
-            let mut index = span.start;
-            let mut minute = 0;
-            while index < groups.len() {
-                minute = groups[index].minute.max(minute);
-                index += gallop(&groups[index..], |group| (group.minute, &group.labels) < (minute, &least));
-                while groups.get(index).is_some_and(|it| it.minute == minute && it.labels.first_bytes() == ad)
-                {
-                    visit(index);
-                    index += 1;
-                }
-                minute += 1;
+            for run in runs {
+                run.entries_from(&least)
+                    .take_while(|(group, _)| group.labels.first_bytes() == ad)
+                    .for_each(&mut visit);
             }
         }
     }
-}
-
-/// `partition_point`, at a cost that grows with the answer rather than with the slice.
-fn gallop<T>(items: &[T], before: impl Fn(&T) -> bool) -> usize {
-    let mut reach = 8;
-    while items.get(reach).is_some_and(&before) {
-        reach *= 16;
-    }
-    items[..reach.min(items.len())].partition_point(before)
 }
 
 fn overlap(a: &Range<Minute>, b: &Range<Minute>) -> Range<Minute> {

@@ -85,11 +85,12 @@ fn parse_uuid(text: &[u8]) -> Option<[u8; 16]> {
     };
     let text: &[u8; 36] = text.try_into().ok()?;
     let mut seen = 0;
-    let bytes = PAIRS.map(|at| {
+    let mut bytes = [0; 16];
+    for (byte, at) in bytes.iter_mut().zip(PAIRS) {
         let (high, low) = (DIGITS[usize::from(text[at])], DIGITS[usize::from(text[at + 1])]);
         seen |= high | low;
-        high << 4 | low
-    });
+        *byte = high << 4 | low;
+    }
     (seen < 16 && [8, 13, 18, 23].iter().all(|&at| text[at] == b'-')).then_some(bytes)
 }
 

@@ -128,7 +128,7 @@ pub(crate) struct Graph {
     now: Minute,
     events: InputHandleVec<Time, Records>,
     rulings: InputSession<Time, (Key, Ruling), i64>,
-    adjustments: InputSession<Time, (Group, ()), Tally>,
+    adjustments: InputSession<Time, Group, Tally>,
     clock: InputSession<Time, Minute, i64>,
     grouper: Grouper,
     probe: ProbeHandle<Time>,
@@ -189,7 +189,7 @@ impl Graph {
                 }
                 for adjustment in &correction.adjustments {
                     let (group, tally) = self.grouper.adjustment(adjustment);
-                    self.adjustments.update((group, ()), tally.multiply(&diff));
+                    self.adjustments.update(group, tally.multiply(&diff));
                 }
             }
         }

@@ -53,7 +53,9 @@ impl Labels {
 
     #[inline]
     pub(crate) fn from_joined(mut bytes: &[u8]) -> Self {
-        while let [front @ .., 0] = bytes {
+        while let [front @ .., 0] = bytes
+            && bytes.len() > INLINE_BYTES
+        {
             bytes = front;
         }
         let inline = bytes.len().min(INLINE_BYTES);
@@ -64,12 +66,24 @@ impl Labels {
 
     #[inline]
     pub(crate) fn first_bytes(&self) -> &[u8] {
-        self.parts().next().unwrap_or_default()
+        // Most first texts end within the prefix, where the end is found without a loop.
+        const ONES: u128 = u128::from_ne_bytes([1; 16]);
+        let word = self.prefix().swap_bytes();
+        match word.wrapping_sub(ONES) & !word & ONES << 7 {
+            0 => self.parts().next().unwrap_or_default(),
+            nuls => &self.head[..nuls.trailing_zeros() as usize / 8],
+        }
     }
 
     #[inline]
-    fn bytes(&self) -> &[u8] {
+    pub(crate) fn bytes(&self) -> &[u8] {
         self.whole.as_ref().map_or(&self.head[..], |whole| whole)
+    }
+
+    /// The first 16 bytes, which sort as the labels do where they differ.
+    #[inline]
+    pub(crate) fn prefix(&self) -> u128 {
+        self.words().0
     }
 
     #[inline]
@@ -82,7 +96,16 @@ impl Labels {
 impl Ord for Labels {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
-        self.words().cmp(&other.words()).then_with(|| self.whole.cmp(&other.whole))
+        match (self.prefix(), other.prefix()) {
+            (ours, theirs) if ours != theirs => {
+                if ours < theirs {
+                    Ordering::Less
+                } else {
+                    Ordering::Greater
+                }
+            }
+            _ => (self.words().1, &self.whole).cmp(&(other.words().1, &other.whole)),
+        }
     }
 }
 

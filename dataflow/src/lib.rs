@@ -31,6 +31,7 @@ mod packing;
 mod query;
 mod record;
 mod reference;
+mod run;
 mod store;
 mod table;
 mod tally;

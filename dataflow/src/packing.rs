@@ -88,7 +88,7 @@ fn put_number(out: &mut Vec<u8>, number: Option<u64>) {
 fn put_texts(out: &mut Vec<u8>, texts: &[&str]) -> Result<(), InvalidEvent> {
     for text in texts {
         if !text.is_empty() {
-            if text.bytes().any(|byte| byte == 0) {
+            if has_nul(text.as_bytes()) {
                 return Err(InvalidEvent::Nul);
             }
             out.extend_from_slice(text.as_bytes());
@@ -96,6 +96,22 @@ fn put_texts(out: &mut Vec<u8>, texts: &[&str]) -> Result<(), InvalidEvent> {
         out.push(0);
     }
     Ok(())
+}
+
+/// Looks at a short text's ends as two words: a loop over its bytes would be mispredicted once for each.
+#[inline]
+fn has_nul(text: &[u8]) -> bool {
+    const ONES: u64 = u64::from_ne_bytes([1; 8]);
+    let in_word = |word: u64| word.wrapping_sub(ONES) & !word & ONES << 7 != 0;
+    match (text.len(), text.first_chunk().zip(text.last_chunk()), text.first_chunk().zip(text.last_chunk())) {
+        (..=16, Some((first, last)), _) => {
+            in_word(u64::from_ne_bytes(*first)) | in_word(u64::from_ne_bytes(*last))
+        }
+        (..8, _, Some((first, last))) => {
+            in_word(u64::from(u32::from_ne_bytes(*first)) << 32 | u64::from(u32::from_ne_bytes(*last)))
+        }
+        _ => text.contains(&0),
+    }
 }
 
 /// Reads fields off the front of bytes that this module wrote, and panics on any others.
@@ -221,7 +237,10 @@ mod tests {
     #[test]
     fn a_refused_event_leaves_no_bytes_behind() {
         let mut records = Records::default();
-        assert_eq!(records.push(&Event::click(Id::Text("c"), "a\0", 1)), Err(InvalidEvent::Nul));
+        for (before, after) in (0..20).flat_map(|before| (0..20).map(move |after| (before, after))) {
+            let ad = "a".repeat(before) + "\0" + &"a".repeat(after);
+            assert_eq!(records.push(&Event::click(Id::Text("c"), &ad, 1)), Err(InvalidEvent::Nul));
+        }
         assert_eq!(records.push(&Event::click(Id::Text("c"), "a", -1)), Err(InvalidEvent::Time));
         assert_eq!(
             records.push(&Event::click(Id::Text("c"), &"a".repeat(65_530), 1)),

@@ -51,10 +51,7 @@ pub(crate) fn build<'scope>(sources: Sources<'scope>, options: &Options) -> Prod
         decided.flat_map(|(_, decided)| decided.map_or_else(Some, |event| Note::of_event(event.record())));
 
     let mut grouper = Grouper::new(&options.dimensions);
-    let tallies = events.clone().explode(move |event| {
-        let (group, tally) = grouper.event(event.record(), None);
-        Some(((group, ()), tally))
-    });
+    let tallies = events.clone().explode(move |event| Some(grouper.event(event.record(), None)));
     let tallies = tallies.concat(sources.adjustments);
 
     let rankings = options.rankings.iter().cloned();
@@ -74,9 +71,9 @@ fn top<'scope>(
     use timely::dataflow::operators::vec::Map;
     let Ranking { window, filter, depth } = ranking;
     tallies
-        .filter(move |(group, ())| group.kind == Kind::Click && filter.passes(group.labels.parts()))
+        .filter(move |group| group.kind == Kind::Click && filter.passes(group.labels.parts()))
         .inner
-        .map(|((group, ()), time, tally)| {
+        .map(|(group, time, tally)| {
             (((), (group.minute, Labels::new([group.labels.first()]))), time, tally.count)
         })
         .as_collection()

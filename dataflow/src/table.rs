@@ -1,9 +1,9 @@
 //! Answers a [`Query`]: sums the counts into sorted rows.
 
-use differential_dataflow::difference::{IsZero, Semigroup};
+use differential_dataflow::difference::Semigroup;
 
 use crate::counts::Part;
-use crate::tally::{Group, Tally};
+use crate::tally::{Entry, Group, consolidate};
 use crate::{By, Counts, Kind, Labels, Metrics, Minute, Query, Reason};
 
 /// A read of more entries than this is worth a thread for each worker's share.
@@ -33,14 +33,12 @@ pub struct Table {
     runs: Vec<Vec<Entry>>,
 }
 
-type Entry = (Group, Tally);
-
 impl Counts {
     /// Answers `query`. `max_rows` bounds the memory that the read takes, and so the rows it gives.
     pub fn table(&self, query: &Query, max_rows: usize) -> Result<Table, TooManyRows> {
         let workers = self.parts.iter().map(|part| part.worker + 1).max().unwrap_or(0);
         let run = |worker| sum(self.parts.iter().filter(|part| part.worker == worker), query, max_rows);
-        let entries = || self.parts.iter().map(|part| part.span(&query.minutes).len()).sum::<usize>();
+        let entries = || self.parts.iter().map(|part| part.entries(&query.minutes)).sum::<usize>();
         let runs: Result<Vec<_>, _> = if query.filter.ads().is_some() || entries() < PARALLEL_ENTRIES {
             (0..workers).map(run).collect()
         } else {
@@ -119,29 +117,23 @@ fn sum<'a>(
                 _ => entries.push((group, tally)),
             }
             if entries.len() >= sum_at {
-                consolidate(&mut entries);
+                sort_by_row(&mut entries);
                 sum_at = UNSUMMED_ENTRIES.max(entries.len().saturating_mul(4));
                 too_many = entries.len() > max_rows
                     && entries.chunk_by(|a, b| row_key(a) == row_key(b)).count() > max_rows;
             }
         });
     }
-    consolidate(&mut entries);
+    sort_by_row(&mut entries);
     if too_many { Err(TooManyRows(max_rows)) } else { Ok(entries) }
 }
 
-fn consolidate(entries: &mut Vec<Entry>) {
-    // The stable sort merges sorted runs, and each minute of each batch is often one.
+fn sort_by_row(entries: &mut Vec<Entry>) {
+    // The stable sort merges sorted runs, and the arrangement's runs often stay sorted.
     entries.sort_by(|a, b| {
         row_key(a).cmp(&row_key(b)).then((a.0.kind, a.0.invalid).cmp(&(b.0.kind, b.0.invalid)))
     });
-    entries.dedup_by(|(group, tally), (kept, sum)| {
-        group == kept && {
-            sum.plus_equals(&*tally);
-            true
-        }
-    });
-    entries.retain(|(_, tally)| !tally.is_zero());
+    consolidate(entries);
 }
 
 /// Says which row of a query something belongs to.
@@ -149,19 +141,23 @@ pub(crate) struct Labeller<'a> {
     query: &'a Query,
     /// The last minute asked for, and its bucket: finding one takes time zone look-ups.
     bucket: (Minute, Minute),
+    /// How many of the dimensions, from the first, hold all that the query is by.
+    needed: usize,
     scratch: Vec<u8>,
 }
 
 impl<'a> Labeller<'a> {
     pub(crate) fn new(query: &'a Query) -> Self {
-        Self { query, bucket: (0, 0), scratch: Vec::new() }
+        let needed =
+            query.by.iter().map(|by| if let By::Dimension(it) = by { *it as usize + 1 } else { 0 }).max();
+        Self { query, needed: needed.unwrap_or(0), bucket: (0, 0), scratch: Vec::new() }
     }
 
     #[inline]
     pub(crate) fn row<'d>(
         &mut self,
         minute: Minute,
-        mut dimensions: impl Iterator<Item = &'d [u8]>,
+        dimensions: impl Iterator<Item = &'d [u8]>,
         invalid: Option<Reason>,
     ) -> (Labels, Minute) {
         if self.bucket.0 != minute {
@@ -170,9 +166,10 @@ impl<'a> Labeller<'a> {
         if self.query.by.is_empty() {
             return (Labels::default(), self.bucket.1);
         }
-        let dimensions: [&[u8]; 6] = std::array::from_fn(|_| dimensions.next().unwrap_or_default());
+        let mut values: [&[u8]; 6] = [&[]; 6];
+        values[..self.needed].iter_mut().zip(dimensions).for_each(|(value, dimension)| *value = dimension);
         let parts = self.query.by.iter().map(|by| match by {
-            By::Dimension(dimension) => dimensions[*dimension as usize],
+            By::Dimension(dimension) => values[*dimension as usize],
             By::Reason => invalid.map_or("", Reason::word).as_bytes(),
         });
         (Labels::join(parts, &mut self.scratch), self.bucket.1)

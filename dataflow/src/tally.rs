@@ -1,5 +1,6 @@
 //! What the arrangement holds: a [`Tally`], in the place of the diff, for each [`Group`].
 
+use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
 
 use differential_dataflow::difference::{Abelian, IsZero, Monoid, Multiply, Semigroup};
@@ -8,12 +9,37 @@ use serde::{Deserialize, Serialize};
 use crate::{Adjustment, Dimension, Key, Kind, Labels, Minute, Money, Pricing, Reason, Record};
 
 /// Events that no query tells apart. Minute first, so that a range of time is a range of keys.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Group {
     pub(crate) minute: Minute,
     pub(crate) labels: Labels,
     pub(crate) kind: Kind,
     pub(crate) invalid: Option<Reason>,
+}
+
+impl Ord for Group {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        // One wide comparison decides nearly always, without a branch for a sort to mispredict.
+        let prefix = |group: &Self| u128::from(group.minute) << 96 | group.labels.prefix() >> 32;
+        match (prefix(self), prefix(other)) {
+            (ours, theirs) if ours != theirs => {
+                if ours < theirs {
+                    Ordering::Less
+                } else {
+                    Ordering::Greater
+                }
+            }
+            _ => (&self.labels, self.kind, self.invalid).cmp(&(&other.labels, other.kind, other.invalid)),
+        }
+    }
+}
+
+impl PartialOrd for Group {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 impl Hash for Group {
@@ -68,25 +94,38 @@ impl Multiply<i64> for Tally {
     }
 }
 
+pub(crate) type Entry = (Group, Tally);
+
+/// Sums neighbours of one group, and drops what comes to zero.
+pub(crate) fn consolidate(entries: &mut Vec<Entry>) {
+    entries.dedup_by(|(group, tally), (kept, sum)| {
+        group == kept && {
+            sum.plus_equals(&*tally);
+            true
+        }
+    });
+    entries.retain(|(_, tally)| !tally.is_zero());
+}
+
 /// Turns events and adjustments into tallies, blanking the dimensions that nobody will ask for.
 #[derive(Clone)]
 pub(crate) struct Grouper {
-    kept: [bool; 6],
+    /// A bit for each dimension.
+    kept: u8,
     scratch: Vec<u8>,
 }
 
 impl Grouper {
     pub(crate) fn new(kept: &[Dimension]) -> Self {
-        Self { kept: std::array::from_fn(|index| kept.contains(&Dimension::ALL[index])), scratch: Vec::new() }
+        Self {
+            kept: kept.iter().fold(0, |bits, &dimension| bits | 1 << dimension as u8),
+            scratch: Vec::new(),
+        }
     }
 
     #[inline]
     pub(crate) fn event(&mut self, record: Record<'_>, invalid: Option<Reason>) -> (Group, Tally) {
-        let dimensions = record.dimensions_and_rest().0;
-        let labels = match self.kept {
-            [true, true, true, true, true, true] => Labels::from_joined(dimensions),
-            _ => self.blank(dimensions.split(|&byte| byte == 0)),
-        };
+        let labels = self.blank(record.dimensions_and_rest().0);
         let kind = record.kind();
         let nanos = match (kind, record.price(), invalid) {
             (Kind::Click, (Some(micros), Some(Pricing::Cpc)), None)
@@ -101,15 +140,25 @@ impl Grouper {
     }
 
     pub(crate) fn adjustment(&mut self, adjustment: &Adjustment) -> (Group, Tally) {
-        let labels = self.blank(adjustment.dimensions.parts());
+        let labels = self.blank(adjustment.dimensions.bytes());
         let group = Group { minute: adjustment.minute, labels, kind: Kind::Click, invalid: None };
         (group, Tally { count: adjustment.clicks, cost: adjustment.cost })
     }
 
     #[inline]
-    fn blank<'a>(&mut self, dimensions: impl Iterator<Item = &'a [u8]>) -> Labels {
-        let parts = self.kept.iter().zip(dimensions).map(|(&kept, part)| if kept { part } else { &[] });
-        Labels::join(parts, &mut self.scratch)
+    fn blank(&mut self, joined: &[u8]) -> Labels {
+        if self.kept == (1 << Dimension::ALL.len()) - 1 {
+            return Labels::from_joined(joined);
+        }
+        self.scratch.resize(self.scratch.len().max(joined.len()), 0);
+        // Without branches: where one text ends cannot be predicted.
+        let (mut kept, mut length, scratch) = (self.kept, 0usize, &mut self.scratch[..]);
+        for &byte in joined {
+            scratch[length] = byte;
+            length = length.wrapping_add(usize::from(kept & 1 | u8::from(byte == 0)));
+            kept >>= u8::from(byte == 0);
+        }
+        Labels::from_joined(&scratch[..length])
     }
 }
 

@@ -116,7 +116,7 @@ mod tests {
         let hours = starts("America/New_York", 60, "2026-11-01T04:00Z", 4);
         assert_eq!(hours, ["01 04:00", "01 05:00", "01 06:00", "01 07:00"]);
         let longer = starts("America/New_York", 90, "2026-11-01T04:00Z", 5);
-        assert_eq!(longer, ["01 04:00", "01 05:30", "01 08:00"]);
+        assert_eq!(longer, ["01 04:00", "01 05:30", "01 06:30", "01 08:00"]);
     }
 
     #[test]

@@ -62,8 +62,10 @@ impl Dataflow {
             .map(|((queue, jobs), store)| (queue, Mutex::new(Some((jobs, store)))))
             .unzip();
         let communication = match (workers, options.serialize) {
+            // Alone there is nobody to serialize for, and timely would hand an input's buffer back
+            // uncleared, so that differential sent its updates twice.
+            (1, _) => CommunicationConfig::Thread,
             (_, true) => CommunicationConfig::ProcessBinary(workers),
-            (1, false) => CommunicationConfig::Thread,
             (_, false) => CommunicationConfig::Process(workers),
         };
         let depths = options.rankings.iter().map(|ranking| ranking.depth).collect();

@@ -113,6 +113,7 @@ impl Feed {
         let snapshot = Arc::clone(self.engine.latest());
         // The ids are most of the memory, and sorting the results needs some.
         drop(self.engine);
+        mimalloc::collect(true);
         self.stats.map(SideFile::finish).transpose()?;
         self.results.finish(&snapshot, summary)?;
         Ok(snapshot.totals)

@@ -8,7 +8,7 @@ use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 
 use clicktally_connectors::{Epochs, Format, QuestionWords, ReadingFlags, read_diff, read_events};
-use clicktally_dataflow::{By, Options, Plan};
+use clicktally_dataflow::{By, Metric, Options, Plan};
 use clicktally_engine::Engine;
 
 use self::feed::Feed;
@@ -96,6 +96,12 @@ impl Aggregate {
             ..flags
         }
         .parse()?;
+
+        let reading = if question.metrics.contains(&Metric::UniqueUsers) {
+            reading
+        } else {
+            reading.without_visitors()
+        };
 
         // Counts are kept only by the dimensions that this one question needs.
         let by = question

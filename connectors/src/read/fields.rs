@@ -89,6 +89,7 @@ impl<'a> Fields<'a> {
             .ok_or_else(|| Fault::new(MissingField, "no id: no click_id, event_id or whole auction key"))?;
         let (country, device) = (self.dimension(Dimension::Country), self.dimension(Dimension::Device));
         let [ad, campaign, advertiser, publisher, ..] = self.values;
+        let visitor = |field| self.given(field).filter(|_| self.context.layout.reading.keeps_visitors);
         let event = Event {
             kind,
             id,
@@ -96,8 +97,8 @@ impl<'a> Fields<'a> {
             dimensions: [ad, campaign, advertiser, publisher, &country, &device],
             price_micros: self.price()?,
             pricing: self.word(Field::Pricing)?,
-            user_id: &self[Field::UserId],
-            ip: self.given(Field::Ip).map(Ip::new),
+            user_id: visitor(Field::UserId).unwrap_or_default(),
+            ip: visitor(Field::Ip).map(Ip::new),
             bot: false,
             fraud_score: self.score()?,
             auction: self.auction(),

@@ -57,6 +57,7 @@ pub struct Reading {
     pub(super) source_id: Option<String>,
     pub(super) epoch_column: Option<String>,
     pub(super) max_future: Duration,
+    pub(super) keeps_visitors: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -83,6 +84,7 @@ impl ReadingFlags {
             source_id: self.source_id,
             epoch_column: self.epoch_from,
             max_future: self.max_future.unwrap_or(Duration::from_secs(600)),
+            keeps_visitors: true,
         };
         if let Some(format) = &reading.ts_format {
             super::time::check_format(format).map_err(|cause| BadFlag { flag: "ts-format", cause })?;
@@ -102,6 +104,12 @@ impl ReadingFlags {
 }
 
 impl Reading {
+    /// Leaves users, addresses and user agents out of the events, for a run in which nothing reads them.
+    /// They break only ties between versions that are alike in every count and cost.
+    pub fn without_visitors(self) -> Self {
+        Self { keeps_visitors: false, ..self }
+    }
+
     /// Each column that a flag names, behind the flag.
     pub(super) fn named_columns(&self) -> impl Iterator<Item = (&'static str, &String)> {
         (self.map.iter().map(|(_, column)| ("map", column)))

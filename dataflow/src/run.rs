@@ -1,0 +1,114 @@
+//! Sorted changes to one minute's counts: what the arrangement's batches are made of.
+
+use std::sync::Arc;
+
+use differential_dataflow::difference::{IsZero, Semigroup};
+
+use crate::tally::Entry;
+use crate::{Labels, Minute};
+
+/// 256 KiB. Blocks of one size reuse each other's memory, where whole runs would fragment the heap.
+const BLOCK_ENTRIES: usize = 4096;
+
+/// At most one entry for each group, none zero, and all of one minute. Cheap to clone.
+#[derive(Clone)]
+pub(crate) struct Run {
+    pub(crate) minute: Minute,
+    pub(crate) len: usize,
+    /// None is empty.
+    blocks: Arc<[Vec<Entry>]>,
+}
+
+impl Run {
+    /// Takes consolidated entries of one minute, at least one.
+    pub(crate) fn new(entries: &[Entry]) -> Self {
+        Self {
+            minute: entries[0].0.minute,
+            len: entries.len(),
+            blocks: entries.chunks(BLOCK_ENTRIES).map(<[_]>::to_vec).collect(),
+        }
+    }
+
+    pub(crate) fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.blocks.iter().flatten()
+    }
+
+    /// The entries whose labels are `least` or greater.
+    pub(crate) fn entries_from(&self, least: &Labels) -> impl Iterator<Item = &Entry> {
+        let is_before = |(group, _): &Entry| group.labels < *least;
+        let first = self.blocks[1..].partition_point(|block| is_before(&block[0]));
+        let block = &self.blocks[first];
+        block[block.partition_point(is_before)..].iter().chain(self.blocks[first + 1..].iter().flatten())
+    }
+
+    /// The sum of two runs of one minute, unless they cancel.
+    pub(crate) fn merge(&self, other: &Self) -> Option<Self> {
+        let (mut lefts, mut rights) = (self.blocks.iter(), other.blocks.iter());
+        let (mut left, mut right): (&[Entry], &[Entry]) = (&[], &[]);
+        let (mut blocks, mut len) = (Vec::new(), 0);
+        let mut block = Vec::with_capacity(BLOCK_ENTRIES.min(self.len + other.len));
+        loop {
+            if left.is_empty() {
+                left = lefts.next().map_or(left, Vec::as_slice);
+            }
+            if right.is_empty() {
+                right = rights.next().map_or(right, Vec::as_slice);
+            }
+            let order = match (left, right) {
+                ([(a, _), ..], [(b, _), ..]) => a.cmp(b),
+                ([], []) => break,
+                _ => right.len().cmp(&left.len()),
+            };
+            let (group, mut tally) = if order.is_le() { &left[0] } else { &right[0] }.clone();
+            if order.is_eq() {
+                tally.plus_equals(&right[0].1);
+            }
+            (left, right) = (&left[order.is_le().into()..], &right[order.is_ge().into()..]);
+            if !tally.is_zero() {
+                if block.len() == BLOCK_ENTRIES {
+                    blocks.push(std::mem::replace(&mut block, Vec::with_capacity(BLOCK_ENTRIES)));
+                }
+                block.push((group, tally));
+                len += 1;
+            }
+        }
+        block.shrink_to_fit();
+        blocks.push(block);
+        (len > 0).then(|| Self { minute: self.minute, len, blocks: blocks.into() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Kind;
+    use crate::tally::{Group, Tally};
+
+    fn ad(number: usize) -> Labels {
+        Labels::new([format!("{number:06}").as_str()])
+    }
+
+    fn run(ads: impl Iterator<Item = usize>, count: i64) -> Run {
+        let group = |number| Group { minute: 1, labels: ad(number), kind: Kind::Click, invalid: None };
+        Run::new(&ads.map(|number| (group(number), Tally { count, ..Tally::default() })).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn runs_of_many_blocks_merge_and_seek() {
+        let merged = run((0..30_000).step_by(2), 1).merge(&run((0..40_000).step_by(3), -1)).unwrap();
+        let count = |number: usize| {
+            i64::from(number.is_multiple_of(2) && number < 30_000) - i64::from(number.is_multiple_of(3))
+        };
+        let expected: Vec<_> =
+            (0..40_000).map(|number| (ad(number), count(number))).filter(|(_, count)| *count != 0).collect();
+        assert_eq!(
+            merged.entries().map(|(group, tally)| (group.labels.clone(), tally.count)).collect::<Vec<_>>(),
+            expected
+        );
+        assert_eq!(merged.len, expected.len());
+        for index in [0, BLOCK_ENTRIES - 1, BLOCK_ENTRIES, BLOCK_ENTRIES + 1, expected.len() - 1] {
+            assert_eq!(merged.entries_from(&expected[index].0).count(), expected.len() - index);
+        }
+        assert!(run(0..9, 1).merge(&run(0..9, -1)).is_none());
+    }
+}

@@ -1,0 +1,98 @@
+//! Runs the binary in a scratch folder.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+pub(crate) struct Scratch(tempfile::TempDir);
+
+#[derive(Debug)]
+pub(crate) struct Run {
+    pub(crate) code: i32,
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+impl Scratch {
+    pub(crate) fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub(crate) fn write(&self, name: &str, content: impl AsRef<[u8]>) -> &Self {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), content).unwrap();
+        self
+    }
+
+    pub(crate) fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// `args` is split at spaces; `␣` stands for a space within one.
+    pub(crate) fn command(&self, args: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_clicktally"));
+        command.args(args.split_whitespace().map(|arg| arg.replace('␣', " "))).current_dir(self.0.path());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    pub(crate) fn run(&self, args: &str) -> Run {
+        self.pipe(args, b"")
+    }
+
+    pub(crate) fn pipe(&self, args: &str, stdin: &[u8]) -> Run {
+        let mut child = self.command(args).spawn().unwrap();
+        let mut pipe = child.stdin.take().unwrap();
+        let output = std::thread::scope(|scope| {
+            // The command may rightly end without reading.
+            scope.spawn(move || drop(pipe.write_all(stdin)));
+            child.wait_with_output().unwrap()
+        });
+        let [stdout, stderr] =
+            [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+        assert!(!stderr.contains("panicked"), "{args}: {stderr}");
+        Run { code: output.status.code().unwrap(), bytes: output.stdout, stdout, stderr }
+    }
+}
+
+/// Runs `aggregate` on one file.
+pub(crate) fn aggregate(content: impl AsRef<[u8]>, flags: &str) -> Run {
+    Scratch::new().write("in", content).run(&format!("aggregate in {flags}"))
+}
+
+impl Run {
+    /// Checks the exit code, and that stdout is these lines.
+    #[track_caller]
+    pub(crate) fn prints(self, code: i32, lines: &[&str]) -> Self {
+        assert_eq!(
+            (self.code, self.stdout.lines().collect::<Vec<_>>()),
+            (code, lines.to_vec()),
+            "{}",
+            self.stderr
+        );
+        self
+    }
+
+    #[track_caller]
+    pub(crate) fn says(self, text: &str) -> Self {
+        assert!(self.stderr.contains(text), "{text:?} is not in: {}", self.stderr);
+        self
+    }
+
+    /// Checks that it failed with this code and message, and printed no result.
+    #[track_caller]
+    pub(crate) fn fails(self, code: i32, text: &str) -> Self {
+        self.prints(code, &[]).says(text)
+    }
+}
+
+pub(crate) fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}

@@ -1,0 +1,8 @@
+//! End to end, through the real binary. One test binary, because each one has to be linked.
+
+mod aggregate;
+mod corrections;
+mod experiments;
+mod formats;
+mod harness;
+mod rejects;
