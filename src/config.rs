@@ -1,25 +1,72 @@
-//! The config file, which gives defaults for flags.
+//! The config file. Flags override it, and so do the environment variables that stand for flags.
 
-use std::num::NonZeroU64;
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::num::{NonZeroU32, NonZeroU64};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::time::Duration;
 
 use clicktally_connectors::parse_duration;
-use clicktally_dataflow::Plan;
-use serde::{Deserialize, Deserializer};
+use clicktally_dataflow::{Kind, Plan};
+use clicktally_engine::service::Follow;
+use clicktally_serve::Scope;
+use serde::Deserialize;
 
 use crate::outcome::Error;
 
 const MAX_WORKERS: usize = 256;
 
+/// One file serves every command; each reads the keys that it has flags for.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Config {
     workers: Option<usize>,
     pub(crate) plan: Option<Plan>,
     pub(crate) epoch_size: Option<NonZeroU64>,
-    #[serde(deserialize_with = "duration")]
-    pub(crate) max_future: Option<Duration>,
+    pub(crate) max_future: Option<Span>,
+    pub(crate) data_dir: Option<PathBuf>,
+    pub(crate) listen: Option<String>,
+    pub(crate) watch: Option<PathBuf>,
+    pub(crate) clock: Option<Follow>,
+    pub(crate) clock_idle: Option<Span>,
+    pub(crate) grace: Option<Span>,
+    pub(crate) grace_by_type: BTreeMap<Kind, Span>,
+    pub(crate) allow_origin: Vec<String>,
+    pub(crate) insecure: bool,
+    pub(crate) log_format: Option<LogFormat>,
+    pub(crate) log_level: Option<String>,
+    pub(crate) limits: LimitsConfig,
+    pub(crate) tokens: Vec<TokenConfig>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct LimitsConfig {
+    pub(crate) body: Option<Size>,
+    pub(crate) unpacked_body: Option<Size>,
+    pub(crate) queue: Option<Size>,
+    pub(crate) history: Option<Size>,
+    pub(crate) rows: Option<NonZeroU32>,
+    pub(crate) connections: Option<NonZeroU32>,
+    pub(crate) subscribers: Option<NonZeroU32>,
+    pub(crate) timeout: Option<Span>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct TokenConfig {
+    pub(crate) token: Option<String>,
+    /// The environment variable that holds the token.
+    pub(crate) token_env: Option<String>,
+    pub(crate) scopes: Vec<Scope>,
+    pub(crate) advertiser: Option<String>,
+}
+
+#[derive(Clone, Copy, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
 }
 
 impl Config {
@@ -28,11 +75,13 @@ impl Config {
         let text = std::fs::read_to_string(path).map_err(Error::at(path))?;
         toml::from_str(&text).map_err(|error| {
             // The crate's own message quotes the line, which may hold a token.
-            let line = error
-                .span()
-                .and_then(|span| text.get(..span.start))
-                .map_or(1, |before| before.matches('\n').count() + 1);
-            Error::Usage(format!("{}: line {line}: {}", path.display(), error.message()))
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            Error::Usage(format!(
+                "{}: line {}: {}",
+                path.display(),
+                before.matches('\n').count() + 1,
+                error.message()
+            ))
         })
     }
 
@@ -45,6 +94,55 @@ impl Config {
     }
 }
 
-fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
-    parse_duration(&String::deserialize(deserializer)?).map(Some).map_err(serde::de::Error::custom)
+/// A length of time, such as `"4m"`.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct Span(pub(crate) Duration);
+
+impl TryFrom<String> for Span {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        parse_duration(&text).map(Self)
+    }
+}
+
+/// A number of bytes, such as `"64MiB"`.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct Size(pub(crate) usize);
+
+impl FromStr for Size {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+        let units = [
+            ("B", 1),
+            ("KiB", 1 << 10),
+            ("MiB", 1 << 20),
+            ("GiB", 1 << 30),
+            ("KB", 1000),
+            ("MB", 1_000_000),
+            ("GB", 1_000_000_000),
+        ];
+        let unit = units.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit.trim()));
+        let bytes = number
+            .parse::<usize>()
+            .ok()
+            .zip(unit)
+            .and_then(|(number, (_, bytes))| number.checked_mul(*bytes));
+        bytes
+            .filter(|&bytes| bytes > 0)
+            .map(Self)
+            .ok_or_else(|| format!("{text:?} is not a size, like 512KiB, 64MiB or 2GiB"))
+    }
+}
+
+impl TryFrom<String> for Size {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
 }

@@ -6,6 +6,8 @@ mod experiments;
 mod flags;
 mod outcome;
 mod progress;
+mod send;
+mod serve;
 mod summary;
 
 use std::process::ExitCode;
@@ -21,6 +23,12 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     /// Count the events in files
     Aggregate(Box<aggregate::Aggregate>),
+    /// Serve counts over HTTP, from a durable data folder
+    Serve(Box<serve::Serve>),
+    /// Load files into a server, with retries
+    Send(send::Send),
+    /// Apply a diff file to a server, or list or revert its corrections
+    Correct(send::Correct),
     /// Write a seeded click log as JSON lines
     Generate(experiments::Generate),
     /// Check both plans against a from-scratch computation, at every epoch of seeded scenarios
@@ -32,6 +40,9 @@ enum Command {
 fn main() -> ExitCode {
     outcome::exit_code(match Command::parse() {
         Command::Aggregate(aggregate) => aggregate.run(),
+        Command::Serve(serve) => serve.run(),
+        Command::Send(send) => send.run(),
+        Command::Correct(correct) => correct.run(),
         Command::Generate(generate) => generate.run(),
         Command::Verify(verify) => verify.run(),
         Command::Bench(bench) => experiments::bench(&bench),

@@ -5,10 +5,11 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clicktally_connectors::{BadFlag, BadQuestion, ReadError};
+use clicktally_connectors::{BadFlag, BadQuestion, ClientError, Problem, ReadError};
 use clicktally_dataflow::{Stopped, TooManyRows};
 use clicktally_engine::Refusal;
 use clicktally_experiments::bench::BenchError;
+use clicktally_serve::{BadAccess, ServeError};
 
 pub(crate) const EXIT_CODES: &str =
     "Exit codes: 0 done; 1 failed; 2 wrong usage; 3 finished, but rows were rejected or differences remain.";
@@ -43,6 +44,12 @@ pub(crate) enum Error {
     Stopped(#[from] Stopped),
     #[error("{0}")]
     Bench(#[from] BenchError),
+    #[error("{0}")]
+    Access(#[from] BadAccess),
+    #[error("{0}")]
+    Serve(#[from] ServeError),
+    #[error("{0}")]
+    Client(#[from] ClientError),
 }
 
 impl Error {
@@ -60,7 +67,18 @@ pub(crate) fn exit_code(outcome: Outcome) -> ExitCode {
         Err(Error::Stdout(error)) if error.kind() == io::ErrorKind::BrokenPipe => 0,
         Err(error) => {
             say(format_args!("error: {error}"));
-            if matches!(error, Error::Usage(_) | Error::Flag(_) | Error::Question(_)) { 2 } else { 1 }
+            if matches!(
+                error,
+                Error::Usage(_)
+                    | Error::Flag(_)
+                    | Error::Question(_)
+                    | Error::Access(_)
+                    | Error::Read(ReadError { problem: Problem::NoSourceId, .. })
+            ) {
+                2
+            } else {
+                1
+            }
         }
     })
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use clicktally_connectors::{Cell, Column, Findings, Format, Parsed, Sheet, Source};
+use clicktally_connectors::{Cell, Column, Finding, Format, Parsed, Sheet, Source};
 use clicktally_engine::Rejection;
 
 use crate::outcome::{Error, Finished, say};
@@ -86,20 +86,8 @@ impl Summary {
         Ok(())
     }
 
-    pub(crate) fn add_findings(&mut self, source: &Source, findings: Findings) {
-        if findings.lines_above_header > 0 {
-            self.warn(format!(
-                "{}: passed over {} above the header",
-                source.name(),
-                count(findings.lines_above_header, "line")
-            ));
-        }
-        if findings.has_diff_column {
-            self.warn(format!(
-                "{}: its diff column was ignored and its rows read as events; is it a diff file?",
-                source.name()
-            ));
-        }
+    pub(crate) fn add_findings(&mut self, source: &Source, findings: Vec<Finding>) {
+        self.warnings.extend(findings.iter().map(|finding| format!("{}: {finding}", source.name())));
     }
 
     pub(crate) fn warn(&mut self, warning: String) {

@@ -85,8 +85,7 @@ impl<'a> Truth<'a> {
             }
         }
         for adjustment in &self.adjustments {
-            let mut texts = adjustment.dimensions.texts();
-            let dimensions = std::array::from_fn(|_| texts.next().unwrap_or_default());
+            let dimensions = adjustment.dimensions.each_ref().map(String::as_str);
             let Some(key) = row_of(query, adjustment.minute, dimensions) else { continue };
             let (metrics, _) = rows.entry(key).or_default();
             metrics.clicks += adjustment.clicks;

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Event, Key, Labels, Minute, Money, Note, OwnedRecord, Record, Score};
+use crate::{Event, Key, Minute, Money, Note, OwnedRecord, Record, Score};
 
 /// What a correction says about one id.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -23,7 +23,7 @@ pub struct Adjustment {
     /// The minute it is entered under.
     pub minute: Minute,
     /// The values of all six dimensions.
-    pub dimensions: Labels,
+    pub dimensions: [String; 6],
     /// Added to `clicks`.
     pub clicks: i64,
     /// Added to `cost`.

@@ -6,7 +6,7 @@ use differential_dataflow::difference::Multiply;
 
 use crate::arrangement::Batch;
 use crate::tally::{Entry, Group, Tally};
-use crate::{ALL_TIME, Filter, Labels, Minute};
+use crate::{ALL_TIME, Filter, Labels, Minute, Query};
 
 /// The counts at the end of a step, or the changes to them in one: an immutable value that is cheap to
 /// clone, and to add to or subtract from another. [`Counts::table`] queries it.
@@ -62,6 +62,15 @@ impl Counts {
         self.parts.iter().map(|part| part.entries(&ALL_TIME)).sum()
     }
 
+    /// Roughly how many entries a query would visit, found without visiting them.
+    pub fn effort(&self, query: &Query) -> usize {
+        let seeks = |part: &Part| part.batch.runs(overlap(&part.minutes, &query.minutes)).len();
+        match query.filter.ads() {
+            Some(ads) => self.parts.iter().map(|part| 1 + seeks(part) * ads.len() * 16).sum(),
+            None => self.parts.iter().map(|part| 1 + part.entries(&query.minutes)).sum(),
+        }
+    }
+
     fn include(&mut self, other: &Self, minutes: Range<Minute>, sign: i64) {
         let parts = other.parts.iter().map(|part| (part, overlap(&part.minutes, &minutes)));
         let parts = parts.filter(|(_, minutes)| !minutes.is_empty());
@@ -75,7 +84,7 @@ impl Counts {
 
 impl Part {
     /// How many entries there are in `minutes`.
-    pub(crate) fn entries(&self, minutes: &Range<Minute>) -> usize {
+    fn entries(&self, minutes: &Range<Minute>) -> usize {
         self.batch.runs(overlap(&self.minutes, minutes)).iter().map(|run| run.len).sum()
     }
 

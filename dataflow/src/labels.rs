@@ -76,7 +76,7 @@ impl Labels {
     }
 
     #[inline]
-    pub(crate) fn bytes(&self) -> &[u8] {
+    fn bytes(&self) -> &[u8] {
         self.whole.as_ref().map_or(&self.head[..], |whole| whole)
     }
 

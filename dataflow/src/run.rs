@@ -7,8 +7,9 @@ use differential_dataflow::difference::{IsZero, Semigroup};
 use crate::tally::Entry;
 use crate::{Labels, Minute};
 
-/// 256 KiB. Blocks of one size reuse each other's memory, where whole runs would fragment the heap.
-const BLOCK_ENTRIES: usize = 4096;
+/// Blocks of one size reuse each other's memory, where whole runs would fragment the heap. Just under
+/// 256 KiB, which leaves room for the allocator's header.
+const BLOCK_ENTRIES: usize = 4000;
 
 /// At most one entry for each group, none zero, and all of one minute. Cheap to clone.
 #[derive(Clone)]

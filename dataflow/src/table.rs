@@ -38,8 +38,7 @@ impl Counts {
     pub fn table(&self, query: &Query, max_rows: usize) -> Result<Table, TooManyRows> {
         let workers = self.parts.iter().map(|part| part.worker + 1).max().unwrap_or(0);
         let run = |worker| sum(self.parts.iter().filter(|part| part.worker == worker), query, max_rows);
-        let entries = || self.parts.iter().map(|part| part.entries(&query.minutes)).sum::<usize>();
-        let runs: Result<Vec<_>, _> = if query.filter.ads().is_some() || entries() < PARALLEL_ENTRIES {
+        let runs: Result<Vec<_>, _> = if self.effort(query) < PARALLEL_ENTRIES {
             (0..workers).map(run).collect()
         } else {
             std::thread::scope(|scope| {

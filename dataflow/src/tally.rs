@@ -140,7 +140,7 @@ impl Grouper {
     }
 
     pub(crate) fn adjustment(&mut self, adjustment: &Adjustment) -> (Group, Tally) {
-        let labels = self.blank(adjustment.dimensions.bytes());
+        let labels = self.blank(adjustment.dimensions.join("\0").as_bytes());
         let group = Group { minute: adjustment.minute, labels, kind: Kind::Click, invalid: None };
         (group, Tally { count: adjustment.clicks, cost: adjustment.cost })
     }

@@ -118,6 +118,21 @@ impl Engine {
         Ok(&self.latest)
     }
 
+    /// What a correction would leave, without it leaving anything. It runs through the dataflow and is
+    /// taken back, so the preview is exact by the same code.
+    pub(crate) fn preview(
+        &mut self,
+        number: u64,
+        correction: Arc<Correction>,
+    ) -> Result<Arc<Snapshot>, Stopped> {
+        let before = Arc::clone(&self.latest);
+        let preview =
+            Arc::clone(self.advance(before.epoch, vec![Command::Apply(number, Arc::clone(&correction))])?);
+        self.advance(before.epoch, vec![Command::Revert(number, correction)])?;
+        self.latest = before;
+        Ok(preview)
+    }
+
     /// Moves the operator state of the chosen minutes to the store. No answer changes.
     pub fn evict(&mut self, chosen: impl Fn(Minute) -> bool + Send + Sync + 'static) -> Result<(), Stopped> {
         self.dataflow.evict(chosen)

@@ -23,7 +23,7 @@ fn digest(correction: &Correction) -> blake3::Hash {
 
 /// Where a correction stands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Standing {
+pub(crate) enum Standing {
     /// Its id is unused.
     New,
     /// It is in force.
@@ -60,10 +60,10 @@ struct Entry {
 
 impl Ledger {
     /// Where a correction stands, or why it could not be applied.
-    pub fn standing(&self, id: &str, correction: &Correction) -> Result<Standing, Refusal> {
+    pub(crate) fn standing(&self, id: &str, correction: &Correction) -> Result<Standing, Refusal> {
         match self.entries.get(id) {
             Some(entry) if entry.digest != digest(correction) => Err(Refusal::Conflict(id.to_owned())),
-            Some(entry) => Ok(if entry.rows.is_some() { Standing::Applied } else { Standing::Reverted }),
+            Some(_) => Ok(self.standing_of(id)),
             None if self.adjusted_clicks + adjusted_clicks(correction) > MAX_ADJUSTED_CLICKS => {
                 Err(Refusal::TooLarge)
             }
@@ -93,6 +93,13 @@ impl Ledger {
         Some(Command::Revert(entry.number, correction))
     }
 
+    /// Where the correction with this id stands.
+    pub(crate) fn standing_of(&self, id: &str) -> Standing {
+        self.entries.get(id).map_or(Standing::New, |entry| {
+            if entry.rows.is_some() { Standing::Applied } else { Standing::Reverted }
+        })
+    }
+
     pub(crate) fn next_number(&self) -> u64 {
         self.entries.len() as u64
     }
@@ -104,13 +111,13 @@ fn adjusted_clicks(correction: &Correction) -> u128 {
 
 #[cfg(test)]
 mod tests {
-    use clicktally_dataflow::{Adjustment, Labels, Money};
+    use clicktally_dataflow::{Adjustment, Money};
 
     use super::*;
 
     fn adjusting(clicks: i64) -> Arc<Correction> {
         let adjustment =
-            Adjustment { minute: 1, dimensions: Labels::new(["a"]), clicks, cost: Money::default() };
+            Adjustment { minute: 1, dimensions: Default::default(), clicks, cost: Money::default() };
         Arc::new(Correction { actions: Vec::new(), adjustments: vec![adjustment] })
     }
 

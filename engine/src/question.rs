@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use clicktally_dataflow::{
-    ALL_TIME, Buckets, By, Filter, Labels, Leaders, Metric, Metrics, Minute, Query, Row, Table, Window,
-    leaders,
+    ALL_TIME, Buckets, By, Dimension, Filter, Labels, Leaders, Metric, Metrics, Minute, Query, Ranking, Row,
+    Table, Window, leaders,
 };
 
 /// What a user asks: a [`Query`] whose range may move with the clock, and what to show of its rows.
@@ -71,6 +71,12 @@ impl Question {
             let row = rows.next_if(|row| row.labels == labels && row.time == time);
             Some(row.unwrap_or(Row { labels, time, metrics: Metrics::default() }))
         }))
+    }
+
+    /// The list that the dataflow can keep of this question's top, if it ranks ads by clicks.
+    pub fn ranking(&self, depth: usize) -> Option<Ranking> {
+        let is_kept = self.by == [By::Dimension(Dimension::AdId)] && self.metrics == [Metric::Clicks];
+        is_kept.then(|| Ranking { window: self.window.clone(), filter: self.filter.clone(), depth })
     }
 
     /// The `depth` rows that are highest in the first metric.

@@ -23,6 +23,17 @@ pub enum Rejection {
 }
 
 impl Rejection {
+    /// Every reason.
+    pub const ALL: [Self; 7] = [
+        Self::Malformed,
+        Self::MissingField,
+        Self::BadField,
+        Self::BadTimestamp,
+        Self::FutureTimestamp,
+        Self::Expired,
+        Self::TooLarge,
+    ];
+
     /// The reason as users see it.
     pub fn word(self) -> &'static str {
         match self {

@@ -57,14 +57,40 @@ impl View {
         if self.rows.len() > self.max_rows { Err(TooManyRows(self.max_rows)) } else { Ok(diffs) }
     }
 
-    /// The `depth` rows that are highest in the question's first metric.
-    pub fn top(&self, depth: usize) -> Leaders {
-        let rows = self.rows.iter().map(|((labels, time), metrics)| Row {
+    /// Whether the question's range is another at `now`. Only then does [`Self::advance`] read `counts`.
+    pub fn moves(&self, now: Minute) -> bool {
+        self.minutes != self.question.window.at(now)
+    }
+
+    /// The rows, in no order.
+    pub fn rows(&self) -> impl Iterator<Item = Row> {
+        self.rows.iter().map(|((labels, time), metrics)| Row {
             labels: labels.clone(),
             time: *time,
             metrics: *metrics,
-        });
-        self.question.top(rows, depth)
+        })
+    }
+
+    /// The `depth` rows that are highest in the question's first metric.
+    pub fn top(&self, depth: usize) -> Leaders {
+        self.question.top(self.rows(), depth)
+    }
+
+    /// [`Self::top`], given what it was before `diffs`. Only if a leader fell does it look at all rows.
+    pub fn top_after(&self, before: &Leaders, diffs: &[Change<Row>], depth: usize) -> Leaders {
+        let mut candidates: HashMap<&Labels, i128> =
+            before.iter().map(|(labels, value)| (labels, *value)).collect();
+        for (row, diff) in diffs {
+            candidates
+                .insert(&row.labels, if *diff > 0 { row.metrics.get(self.question.metrics[0]) } else { 0 });
+        }
+        if before.iter().any(|(labels, value)| candidates[labels] < *value) {
+            return self.top(depth);
+        }
+        clicktally_dataflow::leaders(
+            candidates.into_iter().map(|(labels, value)| (labels.clone(), value)),
+            depth,
+        )
     }
 }
 

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use clicktally_dataflow::{
-    Action, Adjustment, Correction, Event, Id, Key, Kind, Labels, Minute, Money, OwnedRecord, Pricing,
-    Records, Score,
+    Action, Adjustment, Correction, Event, Id, Key, Kind, Minute, Money, OwnedRecord, Pricing, Records, Score,
 };
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
@@ -178,13 +177,13 @@ impl Writer {
 
     fn version(&mut self, number: u32) -> OwnedRecord {
         let (key, dimensions) = (key(number), self.dimensions());
-        let mut texts = dimensions.texts();
+
         let random = &mut self.random;
         let second = random.random_range(0..i64::from(self.knobs.minutes) * 60);
         let user = format!("u{}", random.random_range(0..6));
         pack(&Event {
             kind: key.kind(),
-            dimensions: std::array::from_fn(|_| texts.next().unwrap_or_default()),
+            dimensions: dimensions.each_ref().map(String::as_str),
             price_micros: *[None, Some(0), Some(1), Some(1_250_000), Some(Money::MAX_PRICE_MICROS)]
                 .choose(random)
                 .unwrap_or(&None),
@@ -194,7 +193,7 @@ impl Writer {
         })
     }
 
-    fn dimensions(&mut self) -> Labels {
+    fn dimensions(&mut self) -> [String; 6] {
         let random = &mut self.random;
         let ad = if random.random_bool(self.knobs.hot) { 1 } else { random.random_range(0..self.knobs.ads) };
         // Some ads' names are prefixes of others', and some differ only past what a label holds inline.
@@ -204,14 +203,8 @@ impl Writer {
             format!("a{ad}")
         };
         let mut pick = |values: &[&'static str]| *values.choose(random).unwrap_or(&"");
-        Labels::new([
-            &ad,
-            pick(&["", "c1"]),
-            pick(&["v1", "v2"]),
-            "",
-            pick(&["", "DE", "US"]),
-            pick(&["mobile", "tv"]),
-        ])
+        [&*ad, pick(&["", "c1"]), pick(&["v1", "v2"]), "", pick(&["", "DE", "US"]), pick(&["mobile", "tv"])]
+            .map(String::from)
     }
 
     fn correction(&mut self) -> Correction {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use clicktally_batch::Truth;
 use clicktally_connectors::QuestionWords;
 use clicktally_dataflow::{
-    By, Correction, Dimension, Labels, Metric, Metrics, Minute, Options, Plan, Ranking, Records, Row, Stopped,
+    By, Correction, Dimension, Labels, Leaders, Metric, Metrics, Minute, Options, Plan, Records, Row, Stopped,
 };
 use clicktally_engine::{Command, Engine, Ledger, Question, View};
 
@@ -98,17 +98,12 @@ type Rows = BTreeMap<(Labels, Minute), Metrics>;
 struct Subject {
     engine: Engine,
     ledger: Ledger,
-    clients: Vec<(View, Rows)>,
+    clients: Vec<(View, Rows, Leaders)>,
 }
 
 impl Subject {
     fn start(plan: Plan, script: &Script, questions: &[Question]) -> Result<Self, Stopped> {
-        let ranking = |(question, depth): (&Question, usize)| Ranking {
-            window: question.window.clone(),
-            filter: question.filter.clone(),
-            depth,
-        };
-        let rankings = ranked(questions).map(ranking).collect();
+        let rankings = ranked(questions).filter_map(|(question, depth)| question.ranking(depth)).collect();
         let options = Options {
             plan,
             workers: script.workers,
@@ -118,7 +113,7 @@ impl Subject {
         };
         let clients = questions
             .iter()
-            .map(|question| (View::new(question.clone(), usize::MAX), BTreeMap::new()))
+            .map(|question| (View::new(question.clone(), usize::MAX), BTreeMap::new(), Leaders::new()))
             .collect();
         Ok(Self { engine: Engine::start(options)?, ledger: Ledger::default(), clients })
     }
@@ -139,7 +134,7 @@ impl Subject {
         let snapshot = Arc::clone(self.engine.latest());
         let totals = [snapshot.totals.counted, snapshot.totals.duplicates].map(|total| total as usize);
         same("counted and duplicates", &totals, &[truth.distinct(), received - truth.distinct()])?;
-        for (question, (view, client)) in questions.iter().zip(&mut self.clients) {
+        for (question, (view, client, listed)) in questions.iter().zip(&mut self.clients) {
             let query = question.at(snapshot.now);
             let mut expected = truth.rows(&query);
             expected.iter_mut().for_each(|row| row.metrics.unique_users = 0);
@@ -151,6 +146,10 @@ impl Subject {
             let diffs = view
                 .advance(&snapshot.counts, &snapshot.changes, snapshot.now)
                 .map_err(|error| error.to_string())?;
+            if question.ranking(1).is_some() {
+                *listed = view.top_after(listed, &diffs, 3);
+                same("a top list that follows diffs", listed, &truth.top(&query, Metric::Clicks, 3))?;
+            }
             for (Row { labels, time, metrics }, diff) in diffs {
                 let held = if diff > 0 {
                     client.insert((labels, time), metrics)

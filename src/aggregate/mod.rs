@@ -83,6 +83,9 @@ impl Aggregate {
         if self.files.iter().chain(&self.diff).filter(|path| *path == Path::new("-")).count() > 1 {
             return Err(Error::Usage("stdin can be read only once; give - once".into()));
         }
+        if self.stats.is_some() && self.stats == self.rejects {
+            return Err(Error::Usage("give --stats and --rejects a file each".into()));
+        }
         let mut words = QuestionWords::from(self.query);
         let (by, step) = if self.top.is_some() { ("ad_id", "all") } else { ("ad_id,country", "1m") };
         words.by.get_or_insert_with(|| by.into());
@@ -92,7 +95,7 @@ impl Aggregate {
         let flags = ReadingFlags::from(self.reading);
         let reading = ReadingFlags {
             epoch_from: self.epoch_from,
-            max_future: flags.max_future.or(config.max_future),
+            max_future: flags.max_future.or(config.max_future.map(|span| span.0)),
             ..flags
         }
         .parse()?;
@@ -127,7 +130,7 @@ impl Aggregate {
         let rows = self.epoch_size.or(config.epoch_size).unwrap_or(EPOCH_ROWS);
         let mut progress = Progress::new(&files, !(self.changes && std::io::stdout().is_terminal()));
         for source in &files {
-            let epochs = Epochs { rows, rows_before: summary.read };
+            let epochs = Epochs { rows, rows_before: summary.read, rows_done: 0 };
             let findings = read_events(source, &reading, epochs, workers, |parsed| {
                 summary.add(source, &parsed)?;
                 progress.show(source, summary.read);

@@ -2,8 +2,8 @@
 
 use std::io::{self, Stdout};
 
-use clicktally_connectors::{Cell, Column, Format, Sheet, question_cells, question_columns};
-use clicktally_dataflow::{Buckets, By, Dimension, Labels, Leaders, Metric, Ranking};
+use clicktally_connectors::{Cell, Column, Format, Sheet, leader_cells, question_cells, question_columns};
+use clicktally_dataflow::{Buckets, Leaders, Ranking};
 use clicktally_engine::{Question, Snapshot, View, changes_between};
 
 use crate::outcome::Error;
@@ -44,10 +44,7 @@ impl Results {
 
     /// The list that the dataflow should keep, if it can keep the one that is asked for.
     pub(super) fn ranking(&self) -> Option<Ranking> {
-        let Question { window, filter, by, metrics, .. } = &self.question;
-        let depth =
-            self.top.filter(|_| by == &[By::Dimension(Dimension::AdId)] && metrics == &[Metric::Clicks])?;
-        Some(Ranking { window: window.clone(), filter: filter.clone(), depth })
+        self.question.ranking(self.top?)
     }
 
     pub(super) fn epoch(&mut self, snapshot: &Snapshot) -> Result<(), Error> {
@@ -57,7 +54,7 @@ impl Results {
         if let Some(depth) = self.top {
             let leaders = match snapshot.leaders.first() {
                 Some(leaders) => leaders.clone(),
-                None => advance().map(|_| view.top(depth))?,
+                None => advance().map(|diffs| view.top_after(listed, &diffs, depth))?,
             };
             for (leader, diff) in changes_between(&std::mem::replace(listed, leaders), listed) {
                 self.sheet.row(
@@ -109,11 +106,4 @@ impl Results {
         };
         Ok(leaders.iter().try_for_each(|leader| self.sheet.row(leader_cells(&self.question, leader)))?)
     }
-}
-
-fn leader_cells<'a>(
-    question: &Question,
-    (labels, value): &'a (Labels, i128),
-) -> impl Iterator<Item = Cell<'a>> {
-    labels.parts().take(question.by.len()).map(Cell::Text).chain([Cell::of(question.metrics[0], *value)])
 }

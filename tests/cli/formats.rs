@@ -136,8 +136,27 @@ fn ids_from_rows_make_a_file_idempotent() {
         .write("same.gz", gzip(rows.as_bytes()))
         .write("other", format!("{rows}a,1780000000"));
     scratch.run("aggregate one same.gz other --id-from row --top 1").prints(0, &["ad_id,clicks", "a,5"]);
-    scratch.pipe("aggregate - --id-from row", rows.as_bytes()).fails(1, "--source-id");
+    scratch.pipe("aggregate - --id-from row", rows.as_bytes()).fails(2, "--source-id");
     scratch
         .pipe("aggregate - --id-from row --source-id s --top 1", rows.as_bytes())
         .prints(0, &["ad_id,clicks", "a,2"]);
+}
+
+#[test]
+fn partition_folders_are_columns() {
+    let scratch = Scratch::new();
+    scratch.write("logs/country=us/ad_id=a%2Fb/0.csv", "click_id,ts\n1,1780000000\n");
+    scratch
+        .write("logs/country=__HIVE_DEFAULT_PARTITION__/ad_id=c/0.json", r#"{"click_id":2,"ts":1780000000}"#);
+    scratch.run("aggregate logs --step all").prints(0, &["ad_id,country,clicks", "a/b,US,1", "c,,1"]);
+}
+
+#[test]
+fn what_looks_like_a_mistake_is_said() {
+    aggregate(JSON, "--id-from clik_id,ts").fails(1, "no row has \"clik_id\", which --id-from names");
+    aggregate(JSON, "--map device=divice")
+        .prints(0, &COUNTS)
+        .says("no row has \"divice\", which --map names");
+    aggregate(CSV.replace("c1", "1.23457E+18"), "").prints(0, &COUNTS).says("1 id(s) look like 1.23457E+18");
+    aggregate(format!("Title\n{CSV}"), "").says("passed over 1 line(s) above the header");
 }

@@ -6,3 +6,4 @@ mod experiments;
 mod formats;
 mod harness;
 mod rejects;
+mod serve;

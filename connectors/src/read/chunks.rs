@@ -81,7 +81,7 @@ impl<'a> Chunks<'a> {
     pub(super) fn open(source: &'a Source, layout: &Layout<'_>) -> Result<Self, Problem> {
         let (reader, header) = match source.open()? {
             Content::Parquet(file) => {
-                let (reader, header) = parquet::Reader::open(file, layout)?;
+                let (reader, header) = parquet::Reader::open(file, source.max_bytes, layout)?;
                 (Reader::Parquet(Box::new(reader)), Some(header))
             }
             Content::Text(stream) => {
@@ -124,6 +124,16 @@ impl Chunk {
 
     /// Visits each row, and returns the slots that JSON rows had.
     pub(super) fn parse(&self, layout: &Layout<'_>, mut visit: impl FnMut(Row<'_>)) -> Slots {
+        let mut visit = |row: Row<'_>| match row.cells {
+            Ok(cells) if !layout.constants.is_empty() => {
+                let mut cells = cells.to_vec();
+                for &(slot, value) in &layout.constants {
+                    cells[slot] = if cells[slot].is_empty() { value } else { cells[slot] };
+                }
+                visit(Row { cells: Ok(&cells), ..row });
+            }
+            _ => visit(row),
+        };
         let (bytes, rows, syntax) = match &self.body {
             Body::Text { bytes, rows, syntax } => (bytes, rows, syntax),
             Body::Parquet(batch) => {

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use clicktally_dataflow::{
-    Action, Adjustment, Correction, Dimension, InvalidEvent, Key, Kind, Labels, Money, OwnedRecord, Score,
-    minute_of,
+    Action, Adjustment, Correction, Dimension, InvalidEvent, Key, Kind, Money, OwnedRecord, Score, minute_of,
 };
 use clicktally_engine::Rejection;
 
@@ -25,6 +24,8 @@ pub struct Diff {
     pub corrections: BTreeMap<u64, Correction>,
     /// How many rows `--where` skipped.
     pub skipped: u64,
+    /// With [`Reading::respelled`], the rows as JSON lines.
+    pub respelled: Vec<u8>,
 }
 
 /// Reads `source`, and fails at the first row that is at fault.
@@ -36,22 +37,29 @@ fn read(source: &Source, reading: &Reading) -> Result<Diff, Problem> {
     let (context, mut chunks) = events::open(source, reading, true)?;
     let mut drafts: BTreeMap<u64, Draft> = BTreeMap::new();
     let (mut skipped, mut scratch) = (0, String::new());
+    let mut respelled = Vec::new();
     while let Some(chunk) = chunks.next()? {
         let mut refusal = None;
         let present = chunk.parse(&context.layout, |row| {
             let outcome = row.cells.and_then(|cells| match Fields::new(&context, cells) {
-                Some(fields) => drafts.entry(fields.epoch()?.unwrap_or(0)).or_default().add(
-                    &fields,
-                    row.line,
-                    &mut scratch,
-                ),
+                Some(fields) => {
+                    drafts.entry(fields.epoch()?.unwrap_or(0)).or_default().add(
+                        &fields,
+                        row.line,
+                        &mut scratch,
+                    )?;
+                    fields.respell(0, &mut scratch, &mut respelled)
+                }
                 None => {
                     skipped += 1;
                     Ok(())
                 }
             });
             if let Err(fault) = outcome {
-                refusal.get_or_insert(Problem::Refused { line: row.line, message: fault.message });
+                let is_time = matches!(fault.reason, Rejection::BadTimestamp | Rejection::FutureTimestamp);
+                let message =
+                    fault.message + if is_time { " (other spellings take --ts-format)" } else { "" };
+                refusal.get_or_insert(Problem::Refused { line: row.line, message });
             }
         });
         if let Some(refusal) = refusal {
@@ -68,7 +76,7 @@ fn read(source: &Source, reading: &Reading) -> Result<Diff, Problem> {
     if reading.epoch_column.is_none() {
         corrections.entry(0).or_default();
     }
-    Ok(Diff { corrections, skipped })
+    Ok(Diff { corrections, skipped, respelled })
 }
 
 #[derive(Default)]
@@ -147,7 +155,9 @@ fn say<T: PartialEq>(said: &mut Option<(T, u64)>, value: T, line: u64, what: &st
 
 fn adjustment(fields: &Fields<'_>, kind: Kind, clicks: i64) -> Result<Adjustment, Fault> {
     if fields[Field::AdId].is_empty() || fields[Field::Time].is_empty() {
-        return Err(refuse("the row has no id; to adjust a total it needs ad_id and time (or minute)"));
+        return Err(refuse(
+            "the row has no id; to adjust a total it needs ad_id and a column named time or minute, not ts",
+        ));
     }
     if kind != Kind::Click {
         return Err(refuse("only clicks can be adjusted; other events are corrected by id"));
@@ -156,11 +166,12 @@ fn adjustment(fields: &Fields<'_>, kind: Kind, clicks: i64) -> Result<Adjustment
     if nanos.abs() > i128::from(MAX_ADJUSTMENT) * 1_000_000_000 {
         return Err(Fault::value(Rejection::BadField, "cost", &fields[Field::Cost], "is not within ±10^12"));
     }
-    let dimensions: Vec<_> = Dimension::ALL.iter().map(|&dimension| fields.dimension(dimension)).collect();
+    let dimensions: [String; 6] =
+        std::array::from_fn(|index| fields.dimension(Dimension::ALL[index]).into_owned());
     if dimensions.iter().any(|value| value.contains('\0')) {
         return Err(InvalidEvent::Nul.into());
     }
-    let dimensions = Labels::new(dimensions.iter().map(|value| &**value));
+
     Ok(Adjustment {
         minute: minute_of(fields.time(Field::Time)?),
         dimensions,

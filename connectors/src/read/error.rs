@@ -1,7 +1,7 @@
 //! What goes wrong in reading: with one row, or with a whole file.
 
 use clicktally_engine::Rejection;
-use serde::Serialize;
+use clicktally_engine::service::DeadLetter;
 
 /// How much of a rejected row is kept.
 const KEPT_ROW_BYTES: usize = 4096;
@@ -51,19 +51,6 @@ pub enum Problem {
     },
 }
 
-/// A row that was not counted.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Reject {
-    /// The line it starts on, from 1; in Parquet, the row's number.
-    pub line: u64,
-    /// The counter it goes under.
-    pub reason: Rejection,
-    /// What is wrong with it.
-    pub message: String,
-    /// Its text, up to 4 KiB.
-    pub row: String,
-}
-
 /// What is wrong with a row.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Fault {
@@ -83,8 +70,8 @@ impl Fault {
         Self::new(reason, format!("{field} {:?} {cause}", &value[..value.floor_char_boundary(60)]))
     }
 
-    pub(super) fn reject(self, line: u64, row: &str) -> Reject {
+    pub(super) fn reject(self, line: u64, row: &str) -> DeadLetter {
         let row = row[..row.floor_char_boundary(KEPT_ROW_BYTES)].to_owned();
-        Reject { line, reason: self.reason, message: self.message, row }
+        DeadLetter { line, reason: self.reason, message: self.message, row }
     }
 }

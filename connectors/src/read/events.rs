@@ -2,13 +2,14 @@
 
 use std::num::NonZeroU64;
 
-use clicktally_dataflow::Records;
+use clicktally_dataflow::{Id, Records};
+use clicktally_engine::service::{Batch, DeadLetter};
 use crossbeam_channel::bounded;
 
 use super::chunks::{Chunk, Chunks, Header};
 use super::fields::{Context, Fields};
 use super::layout::{Field, Layout, Slots};
-use super::{Problem, ReadError, Reading, Reject, Source};
+use super::{Problem, ReadError, Reading, Source};
 
 /// How many chunks may be parsed ahead of the consumer: about two epochs of the default size.
 const CHUNKS_AHEAD: usize = 64;
@@ -20,11 +21,13 @@ pub struct Epochs {
     pub rows: NonZeroU64,
     /// How many rows earlier files had.
     pub rows_before: u64,
+    /// How many rows at the start of this file are passed over uncounted, having been read before.
+    pub rows_done: u64,
 }
 
 impl Epochs {
     /// Every row is in epoch 1.
-    pub const ONE: Self = Self { rows: NonZeroU64::MAX, rows_before: 0 };
+    pub const ONE: Self = Self { rows: NonZeroU64::MAX, rows_before: 0, rows_done: 0 };
 }
 
 /// What became of some rows of a file.
@@ -37,18 +40,47 @@ pub struct Parsed {
     /// How many of them `--where` skipped.
     pub skipped: u64,
     /// Those that were rejected.
-    pub rejects: Vec<Reject>,
+    pub rejects: Vec<DeadLetter>,
+    /// With [`Reading::respelled`], the events as JSON lines.
+    pub respelled: Vec<u8>,
+    /// Whether the file, as far as it is read, has a `diff` column, which an event file ignores.
+    pub has_diff_column: bool,
+    pub(crate) ends_in_reject: bool,
+    rounded_ids: u64,
     present: Slots,
     columns: Vec<String>,
 }
 
+impl Parsed {
+    /// Adds the events and rejected rows to a batch for a service.
+    pub fn add_to(self, batch: &mut Batch) {
+        batch.events.extend(self.events.into_iter().map(|(_, records)| records));
+        self.rejects.into_iter().for_each(|letter| batch.reject(letter));
+    }
+}
+
 /// What a user should know about a file that was read.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Findings {
-    /// How many lines above the header were passed over.
-    pub lines_above_header: u64,
-    /// Whether it has a `diff` column, which an event file ignores.
-    pub has_diff_column: bool,
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Finding {
+    /// A title, usually.
+    #[error("passed over {0} line(s) above the header")]
+    LinesAboveHeader(u64),
+    /// See [`Parsed::has_diff_column`].
+    #[error("its diff column was ignored and its rows read as events; is it a diff file?")]
+    DiffColumn,
+    /// A flag names a column that no JSON row has.
+    #[error("no row has {column:?}, which --{flag} names")]
+    AbsentColumn {
+        /// The flag.
+        flag: &'static str,
+        /// The column.
+        column: String,
+    },
+    /// Different ids may have become one.
+    #[error(
+        "{0} id(s) look like 1.23457E+18, as a spreadsheet rounds a long number; different events may share one"
+    )]
+    RoundedIds(u64),
 }
 
 /// Reads `source` to its end, or until `consume` fails. With `threads` at 0 it uses only the caller's.
@@ -58,13 +90,16 @@ pub fn read_events<E: From<ReadError>>(
     epochs: Epochs,
     threads: usize,
     mut consume: impl FnMut(Parsed) -> Result<(), E>,
-) -> Result<Findings, E> {
+) -> Result<Vec<Finding>, E> {
     let (context, mut chunks) = open(source, reading, false).map_err(|problem| source.error(problem))?;
     let Header { mut columns, mut present, lines_above, .. } = chunks.header.clone().unwrap_or_default();
-    let mut accepted = false;
+    let has_diff = |present: Slots| present & 1 << Field::Diff as usize != 0;
+    let (mut accepted, mut rounded_ids) = (epochs.rows_done > 0, 0);
     let mut deliver = |parsed: Result<Parsed, Problem>| {
         let mut parsed = parsed.map_err(|problem| source.error(problem))?;
         present |= parsed.present;
+        rounded_ids += parsed.rounded_ids;
+        parsed.has_diff_column = has_diff(present);
         accepted |= !parsed.events.is_empty();
         if columns.is_empty() {
             columns = std::mem::take(&mut parsed.columns);
@@ -82,10 +117,36 @@ pub fn read_events<E: From<ReadError>>(
         let untyped = present & !(1 << Field::Type as usize);
         context.layout.require(untyped, &columns).map_err(|problem| source.error(problem))?;
     }
-    Ok(Findings {
-        lines_above_header: lines_above,
-        has_diff_column: present & 1 << Field::Diff as usize != 0,
-    })
+    let mut findings = Vec::new();
+    for (flag, column) in context.layout.absent(present).filter(|_| accepted && epochs.rows_done == 0) {
+        // Without a part of their id, different events have been taken for copies.
+        if flag == "id-from" {
+            return Err(source
+                .error(Problem::Format(format!("no row has {column:?}, which --id-from names")))
+                .into());
+        }
+        findings.push(Finding::AbsentColumn { flag, column: column.clone() });
+    }
+    findings.extend((lines_above > 0).then_some(Finding::LinesAboveHeader(lines_above)));
+    findings.extend(has_diff(present).then_some(Finding::DiffColumn));
+    findings.extend((rounded_ids > 0).then_some(Finding::RoundedIds(rounded_ids)));
+    Ok(findings)
+}
+
+/// Whether a file is a diff file: whether its header, or one of its first JSON rows, has `diff`.
+pub fn is_diff_file(source: &Source, reading: &Reading) -> Result<bool, ReadError> {
+    let sniff = || {
+        let (context, mut chunks) = open(source, reading, true)?;
+        let present = match &chunks.header {
+            Some(header) => header.present,
+            None => chunks.next()?.map_or(0, |chunk| chunk.parse(&context.layout, |_| {})),
+        };
+        Ok(context.layout.gives(present, Field::Diff))
+    };
+    match sniff() {
+        Err(Problem::MissingColumn { .. }) => Ok(false),
+        outcome => outcome.map_err(|problem| source.error(problem)),
+    }
 }
 
 pub(super) fn open<'a>(
@@ -97,7 +158,7 @@ pub(super) fn open<'a>(
         true => Some(source.hash()?.or_else(|| reading.source_id.clone()).ok_or(Problem::NoSourceId)?),
         false => None,
     };
-    let layout = Layout::new(reading, is_diff);
+    let layout = Layout::new(reading, is_diff).with_constants(&source.partition);
     let chunks = Chunks::open(source, &layout)?;
     let mark = chunks.header.as_ref().map(|header| header.mark).unwrap_or_default();
     let max_ts_ms = jiff::Timestamp::now()
@@ -107,11 +168,17 @@ pub(super) fn open<'a>(
 }
 
 fn parse(chunk: &Chunk, context: &Context<'_>, epochs: Epochs) -> Parsed {
-    let mut parsed = Parsed { rows: chunk.rows() as u64, ..Parsed::default() };
+    let mut parsed = Parsed {
+        rows: (chunk.rows() as u64).saturating_sub(epochs.rows_done.saturating_sub(chunk.rows_before)),
+        ..Parsed::default()
+    };
     let (mut number, mut scratch) = (chunk.rows_before, String::new());
     let mut capacity = if epochs.rows.get() >= parsed.rows { chunk.rows() * 80 } else { 0 };
     let present = chunk.parse(&context.layout, |row| {
         number += 1;
+        if number <= epochs.rows_done {
+            return;
+        }
         let outcome = row.cells.clone().and_then(|cells| {
             let Some(fields) = Fields::new(context, cells) else {
                 parsed.skipped += 1;
@@ -120,12 +187,15 @@ fn parse(chunk: &Chunk, context: &Context<'_>, epochs: Epochs) -> Parsed {
             let epoch =
                 fields.epoch()?.unwrap_or_else(|| (epochs.rows_before + number - 1) / epochs.rows + 1);
             fields.event(number, &mut scratch, |event| {
-                if parsed.events.last().is_none_or(|(last, _)| *last != epoch) {
+                parsed.rounded_ids += u64::from(matches!(event.id, Id::Text(id) if matches!(id.as_bytes(), [_, b'.' | b',', .., b'E', b'+', _, _])));
+if parsed.events.last().is_none_or(|(last, _)| *last != epoch) {
                     parsed.events.push((epoch, Records::with_capacity(std::mem::take(&mut capacity))));
                 }
                 parsed.events.last_mut().map_or(Ok(()), |(_, records)| records.push(event))
-            })
+            })?;
+            fields.respell(number, &mut scratch, &mut parsed.respelled)
         });
+        parsed.ends_in_reject = outcome.is_err();
         if let Err(fault) = outcome {
             let spelled =
                 row.cells.ok().filter(|_| row.text.is_empty()).map(|cells| spell(cells, &context.layout));

@@ -122,8 +122,11 @@ impl<'a> Fields<'a> {
         }
         let parts = || layout.id.iter().map(|&slot| self.cells[slot]);
         // In a diff file, a row with only some of the columns may be an adjustment, or name its id itself.
-        let is_other =
-            || [Field::Time, Field::ClickId, Field::EventId].iter().any(|&field| !self[field].is_empty());
+        let is_other = || {
+            [Field::Time, Field::ClickId, Field::EventId, Field::IdParts]
+                .iter()
+                .any(|&field| !self[field].is_empty())
+        };
         if parts().any(|part| !part.is_empty())
             && !(layout.is_diff && parts().any(str::is_empty) && is_other())
         {
@@ -136,6 +139,9 @@ impl<'a> Fields<'a> {
         if !layout.id.is_empty() && !layout.is_diff {
             return Err(Fault::new(MissingField, "no id: the --id-from columns are empty"));
         }
+        if let Some(parts) = self.given(Field::IdParts) {
+            return Ok(Some(if parts.contains('\0') { Id::Tuple(parts) } else { Id::new(parts) }));
+        }
         match (kind, self.given(Field::ClickId), self.given(Field::EventId)) {
             (Kind::Click, Some(id), _) | (_, _, Some(id)) => Ok(Some(Id::new(id))),
             (Kind::Conversion, None, _) => Ok(None),
@@ -147,6 +153,45 @@ impl<'a> Fields<'a> {
             }
             (_, click, None) => self.auction().map_or(Ok(click.map(Id::new)), |key| tuple(key, scratch)),
         }
+    }
+
+    /// If the reading asks for it, appends an accepted row as a JSON line that needs no reading flags.
+    #[inline]
+    pub(super) fn respell(&self, row: u64, scratch: &mut String, out: &mut Vec<u8>) -> Result<(), Fault> {
+        let reading = self.context.layout.reading;
+        if !reading.respells {
+            return Ok(());
+        }
+        let mut members: Vec<(Field, serde_json::Value)> = Vec::new();
+        let own_id = if reading.id_from_row || !reading.id_columns.is_empty() {
+            self.id(self.kind()?, row, scratch)?
+        } else {
+            None
+        };
+        for (field, _) in FIELDS {
+            let text = &self[field];
+            // What does not parse here was not needed to accept the row.
+            let value = match (field, own_id) {
+                (Field::IdParts, Some(Id::Tuple(parts))) => Some(parts.split('\0').collect()),
+                (Field::IdParts, Some(id)) => Some(id.to_string().into()),
+                _ if text.is_empty() => None,
+                (Field::IdParts, None) => Some(text.split('\0').collect()),
+                (Field::Ts | Field::Time, _) => self.time(field).ok().map(Into::into),
+                (Field::Price | Field::Cost, _) => {
+                    self.decimal(field, 9).ok().flatten().map(|it| Money::from_nanos(it).to_string().into())
+                }
+                _ => Some(text.into()),
+            };
+            members.extend(value.map(|value| (field, value)));
+        }
+        for (index, (field, value)) in members.iter().enumerate() {
+            [if index == 0 { "{\"" } else { ",\"" }, field.word(), "\":"]
+                .iter()
+                .for_each(|part| out.extend(part.as_bytes()));
+            serde_json::to_writer(&mut *out, value).expect("a Vec takes any bytes");
+        }
+        out.extend(b"}\n");
+        Ok(())
     }
 
     #[inline]

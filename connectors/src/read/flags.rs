@@ -19,7 +19,7 @@ pub struct BadFlag {
 }
 
 /// The reading flags as the user spelled them.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct ReadingFlags {
     /// Each is `field=column`.
     pub map: Vec<String>,
@@ -58,6 +58,7 @@ pub struct Reading {
     pub(super) epoch_column: Option<String>,
     pub(super) max_future: Duration,
     pub(super) keeps_visitors: bool,
+    pub(super) respells: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -85,6 +86,7 @@ impl ReadingFlags {
             epoch_column: self.epoch_from,
             max_future: self.max_future.unwrap_or(Duration::from_secs(600)),
             keeps_visitors: true,
+            respells: false,
         };
         if let Some(format) = &reading.ts_format {
             super::time::check_format(format).map_err(|cause| BadFlag { flag: "ts-format", cause })?;
@@ -108,6 +110,15 @@ impl Reading {
     /// They break only ties between versions that are alike in every count and cost.
     pub fn without_visitors(self) -> Self {
         Self { keeps_visitors: false, ..self }
+    }
+
+    /// Also gives each accepted row as a JSON line that reads the same without any flags, to send on.
+    pub fn respelled(self) -> Self {
+        Self { respells: true, ..self }
+    }
+
+    pub(crate) fn makes_ids_from_rows(&self) -> bool {
+        self.id_from_row
     }
 
     /// Each column that a flag names, behind the flag.

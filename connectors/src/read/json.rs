@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 use super::MAX_DEPTH;
 use super::error::Fault;
 use super::json_rows::Nesting;
-use super::layout::{Layout, Slots, clean};
+use super::layout::{Field, Layout, Slots, clean};
 
 /// How many different keys are remembered.
 const MAX_KEYS: usize = 256;
@@ -180,6 +180,18 @@ fn gather<'t>(
         let Some(slot) = layout.slot(&path) else { continue };
         keys.present |= 1 << slot;
         let cell = match value.as_bytes()[0] {
+            b'[' if slot == Field::IdParts as usize => {
+                let parts = serde_json::from_str::<Vec<String>>(value)
+                    .ok()
+                    .filter(|parts| !parts.concat().contains('\0'));
+                Cow::Owned(
+                    parts
+                        .ok_or_else(|| {
+                            Fault::value(Rejection::BadField, &path, value, "is not a list of texts")
+                        })?
+                        .join("\0"),
+                )
+            }
             b'{' | b'[' => {
                 let cause = format!(
                     "is not a text or a number; name a part of it, as in --map {0}={0}.id",

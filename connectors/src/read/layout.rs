@@ -26,13 +26,14 @@ pub(super) enum Field {
     ImpId,
     Ts,
     UserAgent,
+    IdParts,
     Diff,
     Time,
     Cost,
 }
 
 /// The fields in order, dimensions first.
-pub(super) const FIELDS: [(Field, &str); 22] = [
+pub(super) const FIELDS: [(Field, &str); 23] = [
     (Field::AdId, "ad_id"),
     (Field::CampaignId, "campaign_id"),
     (Field::AdvertiserId, "advertiser_id"),
@@ -52,6 +53,7 @@ pub(super) const FIELDS: [(Field, &str); 22] = [
     (Field::ImpId, "imp_id"),
     (Field::Ts, "ts"),
     (Field::UserAgent, "user_agent"),
+    (Field::IdParts, "id_parts"),
     (Field::Diff, "diff"),
     (Field::Time, "time"),
     (Field::Cost, "cost"),
@@ -115,6 +117,8 @@ pub(super) struct Layout<'a> {
     pub(super) id: Vec<usize>,
     pub(super) conditions: Vec<usize>,
     pub(super) epoch: Option<usize>,
+    /// Cells that every row has unless it says otherwise, each behind its slot.
+    pub(super) constants: Vec<(usize, &'a str)>,
 }
 
 impl<'a> Layout<'a> {
@@ -147,9 +151,17 @@ impl<'a> Layout<'a> {
             id: reading.id_columns.iter().map(&mut slot).collect(),
             conditions: reading.conditions.iter().map(|condition| slot(&condition.column)).collect(),
             epoch: reading.epoch_column.as_ref().map(slot),
+            constants: Vec::new(),
             names,
             used,
         }
+    }
+
+    /// Gives every row these values of these columns.
+    pub(super) fn with_constants(self, columns: &'a [(String, String)]) -> Self {
+        let constants =
+            columns.iter().filter_map(|(column, value)| Some((self.slot(column)?, clean(value)))).collect();
+        Self { constants, ..self }
     }
 
     pub(super) fn slots(&self) -> usize {
@@ -207,22 +219,35 @@ impl<'a> Layout<'a> {
             || self.reading.set.iter().any(|(of, _)| *of == field)
     }
 
+    /// The columns that flags name and a file with only these slots lacks, each behind its flag.
+    pub(super) fn absent(&self, present: Slots) -> impl Iterator<Item = (&'static str, &String)> {
+        let present = present | self.constant_slots();
+        self.reading
+            .named_columns()
+            .filter(move |(_, column)| self.slot(column).is_none_or(|slot| present & 1 << slot == 0))
+    }
+
+    fn constant_slots(&self) -> Slots {
+        self.constants.iter().fold(0, |slots, (slot, _)| slots | 1 << slot)
+    }
+
     /// What is missing, and how to mend it.
     pub(super) fn lacks(&self, present: Slots) -> Option<(String, String)> {
-        let gives = |field| self.gives(present, field);
-        let is_absent = |column: &str| self.slot(column).is_none_or(|slot| present & 1 << slot == 0);
-        let mut named =
-            self.reading.named_columns().filter(|(flag, _)| !self.is_diff || *flag == "epoch-from");
-        if let Some((flag, column)) = named.find(|(_, column)| is_absent(column)) {
+        let present = present | self.constant_slots();
+        if let Some((flag, column)) =
+            self.absent(present).find(|(flag, _)| !self.is_diff || *flag == "epoch-from")
+        {
             return Some((
                 format!("no column {column:?}, which --{flag} names"),
                 format!("Give --{flag} one of them"),
             ));
         }
+        let gives = |field| self.gives(present, field);
         let has_id = self.reading.id_from_row
             || !self.id.is_empty()
             || gives(Field::ClickId)
             || gives(Field::EventId)
+            || gives(Field::IdParts)
             || [Field::Exchange, Field::AuctionId, Field::ImpId].into_iter().all(gives);
         let needs = match self.is_diff {
             true => vec![(

@@ -22,11 +22,12 @@ mod source;
 mod time;
 
 pub use diff::{Diff, read_diff};
-pub use error::{Problem, ReadError, Reject};
-pub use events::{Epochs, Findings, Parsed, read_events};
+pub use error::{Problem, ReadError};
+pub use events::{Epochs, Finding, Parsed, is_diff_file, read_events};
 pub(crate) use fields::normalize_dimension;
 pub use flags::{BadFlag, Reading, ReadingFlags};
 pub use source::Source;
+pub(crate) use source::files_in;
 pub use time::parse_time;
 
 /// The most bytes in one row.

@@ -43,7 +43,7 @@ pub(super) fn decimal(text: &str, mark: Mark, places: u32) -> Result<i128, &'sta
     let value = match (value, scale) {
         (Some(0), _) => 0,
         (Some(value), Some(scale)) if shift < 0 && value % scale == 0 => value / scale,
-        _ if shift < 0 => return Err("has too many decimal places"),
+        _ if shift < 0 => return Err("has too many decimal places; round a price to 6, and a cost to 9"),
         _ => value.zip(scale).and_then(|(value, scale)| value.checked_mul(scale)).ok_or("is too large")?,
     };
     Ok(if text.starts_with('-') { -value } else { value })
@@ -52,7 +52,7 @@ pub(super) fn decimal(text: &str, mark: Mark, places: u32) -> Result<i128, &'sta
 /// A whole number. `1.000` is refused, since it is a thousand in much of the world.
 pub(super) fn whole(text: &str) -> Option<i64> {
     let digits = [".0", ".00", ",0", ",00"].iter().find_map(|zeros| text.strip_suffix(zeros));
-    digits.unwrap_or(text).parse().ok()
+    digits.unwrap_or(text).replace('\u{2212}', "-").parse().ok()
 }
 
 #[cfg(test)]

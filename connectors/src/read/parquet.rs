@@ -59,15 +59,35 @@ pub(super) struct Batch {
 }
 
 impl Reader {
-    pub(super) fn open(file: File, layout: &Layout<'_>) -> Result<(Self, Header), Problem> {
+    pub(super) fn open(file: File, max_bytes: u64, layout: &Layout<'_>) -> Result<(Self, Header), Problem> {
         let file = guarded(|| SerializedFileReader::new(file))?;
+        // A dictionary makes a row nearly free on disk, so each is charged what a short line takes.
+        let sizes = file
+            .metadata()
+            .row_groups()
+            .iter()
+            .map(|it| it.total_byte_size().max(it.num_rows().saturating_mul(64)));
+        if sizes.fold(0, |sum: u64, size| sum.saturating_add(size.unsigned_abs())) > max_bytes {
+            return Err(super::source::too_large().into());
+        }
         let leaves = file.metadata().file_metadata().schema_descr().columns();
         let names: Vec<_> = leaves.iter().map(|leaf| leaf.path().string()).collect();
         let (slots, present) = layout.assign(&names)?;
         layout.require(present, &names)?;
         let mut columns = Vec::new();
         for (index, leaf) in leaves.iter().enumerate() {
-            let Some(slot) = slots[index] else { continue };
+            let Some(slot) = slots[index] else {
+                if let [outer, _, ..] = leaf.path().parts()
+                    && layout.slot(outer).is_some()
+                    && !layout.reaches_into(outer)
+                {
+                    let cure = format!("name a part of it with --map, or pass over it with --set {outer}=");
+                    return Err(Problem::Format(format!(
+                        "column {outer} is a list or a struct, and a field takes one value; {cure}"
+                    )));
+                }
+                continue;
+            };
             if leaf.max_rep_level() > 0 {
                 return Err(Problem::Format(format!(
                     "column {} is a list; a field takes one value",

@@ -21,6 +21,10 @@ pub struct Source {
     name: String,
     origin: Origin,
     read_bytes: Arc<AtomicU64>,
+    /// The columns that its folders give it, as in `country=US/`.
+    pub(super) partition: Vec<(String, String)>,
+    /// The most that it may unpack to.
+    pub(super) max_bytes: u64,
 }
 
 #[derive(Debug, Clone)]
@@ -44,8 +48,7 @@ impl Source {
         if path == Path::new("-") {
             return Ok(vec![Self::new("stdin".into(), Origin::Stdin)]);
         }
-        let mut sources = Vec::new();
-        walk(path, 0, &mut sources)?;
+        let sources: Vec<_> = files_in(path)?.iter().map(|path| Self::file(path)).collect();
         if sources.is_empty() {
             return Err(Self::file(path).error(Problem::Format("the folder holds no files".into())));
         }
@@ -54,12 +57,20 @@ impl Source {
 
     /// One file.
     pub fn file(path: &Path) -> Self {
-        Self::new(path.display().to_string(), Origin::Path(path.to_owned()))
+        let folders =
+            path.parent().into_iter().flatten().filter_map(|folder| folder.to_str()?.split_once('='));
+        let value = |text| match text {
+            "__HIVE_DEFAULT_PARTITION__" => String::new(),
+            text => percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned(),
+        };
+        let partition = folders.rev().map(|(column, text)| (column.to_owned(), value(text))).collect();
+        Self { partition, ..Self::new(path.display().to_string(), Origin::Path(path.to_owned())) }
     }
 
-    /// Bytes in memory, under a name for messages.
-    pub fn memory(name: &str, bytes: Bytes) -> Self {
-        Self::new(name.to_owned(), Origin::Memory(bytes))
+    /// Bytes in memory, under a name for messages. Reading fails with [`io::ErrorKind::FileTooLarge`] if
+    /// they unpack to more than `max_bytes`.
+    pub fn memory(name: &str, bytes: Bytes, max_bytes: u64) -> Self {
+        Self { max_bytes, ..Self::new(name.to_owned(), Origin::Memory(bytes)) }
     }
 
     /// Its name in messages.
@@ -128,7 +139,7 @@ impl Source {
     }
 
     fn new(name: String, origin: Origin) -> Self {
-        Self { name, origin, read_bytes: Arc::default() }
+        Self { name, origin, read_bytes: Arc::default(), partition: Vec::new(), max_bytes: u64::MAX }
     }
 
     fn decompressed(&self) -> io::Result<(Stream, bool)> {
@@ -141,10 +152,12 @@ impl Source {
         let (magic, stream) = peek(Box::new(Counted(stream, Arc::clone(&self.read_bytes))))?;
         let is_cut = |suffix| magic.len() < 4 && self.name.ends_with(suffix);
         Ok(match magic[..] {
-            [0x1f, 0x8b, ..] => (Box::new(Unpacked(flate2::read::MultiGzDecoder::new(stream))), true),
+            [0x1f, 0x8b, ..] => {
+                (Box::new(Unpacked(flate2::read::MultiGzDecoder::new(stream), self.max_bytes)), true)
+            }
             // A frame, or a skippable frame, which pzstd writes first.
             [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
-                (Box::new(Unpacked(zstd::Decoder::new(stream)?)), true)
+                (Box::new(Unpacked(zstd::Decoder::new(stream)?, self.max_bytes)), true)
             }
             _ if [".gz", ".zst", ".parquet"].into_iter().any(is_cut) => {
                 return Err(damaged("it has no header"));
@@ -154,10 +167,21 @@ impl Source {
     }
 }
 
-fn walk(path: &Path, depth: usize, sources: &mut Vec<Source>) -> Result<(), ReadError> {
+/// The file at `path`, or the files under it.
+pub(crate) fn files_in(path: &Path) -> Result<Vec<PathBuf>, ReadError> {
+    let mut files = Vec::new();
+    walk(path, 0, &mut files)?;
+    Ok(files)
+}
+
+fn walk(path: &Path, depth: usize, files: &mut Vec<PathBuf>) -> Result<(), ReadError> {
     let source = Source::file(path);
-    if !path.metadata().map_err(|error| source.error(error.into()))?.is_dir() {
-        sources.push(source);
+    // What is wrong with one file, such as a broken link, is found when that file is read.
+    if depth == 0 {
+        path.metadata().map_err(|error| source.error(error.into()))?;
+    }
+    if !path.is_dir() {
+        files.push(path.to_owned());
         return Ok(());
     }
     if depth == MAX_FOLDER_DEPTH {
@@ -169,7 +193,7 @@ fn walk(path: &Path, depth: usize, sources: &mut Vec<Source>) -> Result<(), Read
     let mut names: Vec<_> = names.map_err(|error| source.error(error.into()))?;
     names.retain(|name| !matches!(name.as_encoded_bytes(), [b'.' | b'_', ..]));
     names.sort();
-    names.iter().try_for_each(|name| walk(&path.join(name), depth + 1, sources))
+    names.iter().try_for_each(|name| walk(&path.join(name), depth + 1, files))
 }
 
 /// The first four bytes, and the whole stream again.
@@ -193,13 +217,20 @@ impl Read for Counted {
     }
 }
 
-/// A decompressor, whose errors say what they mean for the user.
-struct Unpacked<R>(R);
+pub(super) fn too_large() -> io::Error {
+    io::Error::new(io::ErrorKind::FileTooLarge, "it unpacks to more than the limit; send it in smaller parts")
+}
+
+/// A decompressor, whose errors say what they mean for the user, and how much more it may give.
+struct Unpacked<R>(R, u64);
 
 impl<R: Read> Read for Unpacked<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0
+        let bytes = self
+            .0
             .read(buffer)
-            .map_err(|error| if error.raw_os_error().is_some() { error } else { damaged(error) })
+            .map_err(|error| if error.raw_os_error().is_some() { error } else { damaged(error) })?;
+        self.1 = self.1.checked_sub(bytes as u64).ok_or_else(too_large)?;
+        Ok(bytes)
     }
 }

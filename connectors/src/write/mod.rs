@@ -5,7 +5,7 @@ mod text;
 
 use std::io::{self, Write};
 
-use clicktally_dataflow::{Buckets, Metric, Minute, Money, Row};
+use clicktally_dataflow::{Buckets, Labels, Metric, Minute, Money, Row};
 use clicktally_engine::Question;
 
 pub use text::spell_minute;
@@ -34,6 +34,8 @@ pub enum Column {
     Number(&'static str),
     /// Holds [`Cell::Money`].
     Money(&'static str),
+    /// Holds [`Cell::Flag`].
+    Flag(&'static str),
 }
 
 impl Column {
@@ -44,7 +46,8 @@ impl Column {
 
     /// Its name.
     pub fn name(self) -> &'static str {
-        let (Self::Text(name) | Self::Time(name) | Self::Number(name) | Self::Money(name)) = self;
+        let (Self::Text(name) | Self::Time(name) | Self::Number(name) | Self::Money(name) | Self::Flag(name)) =
+            self;
         name
     }
 }
@@ -60,6 +63,8 @@ pub enum Cell<'a> {
     Number(i64),
     /// An amount.
     Money(Money),
+    /// True or false.
+    Flag(bool),
 }
 
 impl Cell<'_> {
@@ -86,6 +91,15 @@ pub fn question_cells<'a>(question: &'a Question, row: &'a Row) -> impl Iterator
     let time = matches!(question.buckets, Buckets::Every(..)).then_some(Cell::Time(row.time));
     let metrics = question.metrics.iter().map(|&metric| Cell::of(metric, row.metrics.get(metric)));
     row.labels.parts().take(question.by.len()).map(Cell::Text).chain(time).chain(metrics)
+}
+
+/// The cells of a row of a top list, under [`question_columns`].
+pub fn leader_cells<'a>(
+    question: &Question,
+    (labels, value): &'a (Labels, i128),
+) -> impl Iterator<Item = Cell<'a>> {
+    let value = question.metrics.first().map(|&metric| Cell::of(metric, *value));
+    labels.parts().take(question.by.len()).map(Cell::Text).chain(value)
 }
 
 /// A file of results that is being written.

@@ -4,7 +4,9 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use parquet::basic::Compression;
-use parquet::data_type::{ByteArray, ByteArrayType, FixedLenByteArray, FixedLenByteArrayType, Int64Type};
+use parquet::data_type::{
+    BoolType, ByteArray, ByteArrayType, FixedLenByteArray, FixedLenByteArrayType, Int64Type,
+};
 use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
@@ -23,6 +25,7 @@ pub(super) struct Writer<W: Write + Send> {
 enum Values {
     Texts(Vec<ByteArray>),
     Numbers(Vec<i64>),
+    Flags(Vec<bool>),
     Amounts(Vec<FixedLenByteArray>),
 }
 
@@ -36,6 +39,7 @@ impl<W: Write + Send> Writer<W> {
                 Column::Time(name) => {
                     (format!("required int64 {name} (TIMESTAMP(MILLIS, true));"), Values::Numbers(Vec::new()))
                 }
+                Column::Flag(name) => (format!("required boolean {name};"), Values::Flags(Vec::new())),
                 Column::Number(name) => (format!("required int64 {name};"), Values::Numbers(Vec::new())),
                 Column::Money(name) => (
                     format!("required fixed_len_byte_array(16) {name} (DECIMAL(38, 9));"),
@@ -53,6 +57,7 @@ impl<W: Write + Send> Writer<W> {
         for (values, cell) in self.columns.iter_mut().zip(cells) {
             match (values, cell) {
                 (Values::Texts(values), Cell::Text(text)) => values.push(text.to_vec().into()),
+                (Values::Flags(values), Cell::Flag(flag)) => values.push(flag),
                 (Values::Numbers(values), Cell::Time(minute)) => values.push(i64::from(minute) * 60_000),
                 (Values::Numbers(values), Cell::Number(number)) => values.push(number),
                 (Values::Amounts(values), Cell::Money(amount)) => {
@@ -86,6 +91,7 @@ impl<W: Write + Send> Writer<W> {
                 Values::Texts(it) => {
                     column.typed::<ByteArrayType>().write_batch(&std::mem::take(it), None, None)
                 }
+                Values::Flags(it) => column.typed::<BoolType>().write_batch(&std::mem::take(it), None, None),
                 Values::Numbers(it) => {
                     column.typed::<Int64Type>().write_batch(&std::mem::take(it), None, None)
                 }

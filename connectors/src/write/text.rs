@@ -51,6 +51,7 @@ impl<W: Write> Writer<W> {
                 }
                 Cell::Text(text) => self.csv_text(text),
                 Cell::Number(number) => self.buffer.extend(itoa::Buffer::new().format(number).as_bytes()),
+                Cell::Flag(flag) => self.buffer.extend(if flag { "true" } else { "false" }.as_bytes()),
                 Cell::Time(minute) => {
                     self.buffer.extend(quote);
                     self.time(minute);

@@ -9,6 +9,8 @@ use std::ops::Range;
 use crate::{ALL_TIME, Minute, Record, Records};
 
 const PAGE_BITS: u32 = 18;
+/// Leaves room for the allocator's header.
+const PAGE_BYTES: usize = (1 << PAGE_BITS) - 6144;
 /// A slot is the top bits of the key's hash, then the record's page and offset; 0 if it is free.
 const PLACE_BITS: u32 = 36;
 const PLACE_MASK: u64 = (1 << PLACE_BITS) - 1;
@@ -120,14 +122,14 @@ impl Winners {
     #[inline]
     fn append(&mut self, record: Record<'_>) -> u64 {
         let size_bytes = record.0.len() + 2;
-        if self.pages.last().is_none_or(|page| page.records.size_bytes() + size_bytes > 1 << PAGE_BITS) {
+        if self.pages.last().is_none_or(|page| page.records.size_bytes() + size_bytes > PAGE_BYTES) {
             assert!(
                 self.pages.len() < 1 << (PLACE_BITS - PAGE_BITS),
                 "a worker holds at most 64 GiB of events"
             );
             let minutes = Range { start: ALL_TIME.end, end: 0 };
             self.pages.push(Page {
-                records: Records::with_capacity(1 << PAGE_BITS),
+                records: Records::with_capacity(PAGE_BYTES),
                 minutes,
                 beaten: Vec::new(),
             });

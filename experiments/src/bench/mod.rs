@@ -2,7 +2,9 @@
 //! same run, and the contestants take turns.
 
 mod aggregate;
+mod http;
 mod process;
+mod serve;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -34,6 +36,12 @@ pub enum BenchError {
 /// What to measure.
 #[derive(Debug, Clone, clap::Args)]
 pub struct Bench {
+    /// What to measure
+    #[arg(value_enum, default_value_t = Subject::Aggregate)]
+    subject: Subject,
+    /// How long each of `serve`'s two loads lasts
+    #[arg(long, default_value_t = 60, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=600))]
+    seconds: u64,
     /// Rows of the standard workload
     #[arg(long, default_value_t = 5_000_000, value_name = "N", value_parser = clap::value_parser!(u64).range(10..))]
     clicks: u64,
@@ -51,10 +59,21 @@ pub struct Bench {
     scratch: Option<PathBuf>,
 }
 
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+enum Subject {
+    /// Files in and CSV out, beside DuckDB
+    Aggregate,
+    /// Durable ingest and live queries over HTTP on loopback, beside a server that only writes and syncs
+    Serve,
+}
+
 impl Bench {
     /// Measures the binary at `clicktally`, and writes a report in Markdown.
     pub fn run(&self, clicktally: PathBuf, out: &mut dyn Write) -> Result<(), BenchError> {
         let scratch = tempfile::tempdir_in(self.scratch.clone().unwrap_or_else(std::env::temp_dir))?;
-        aggregate::run(self, &clicktally, scratch.path(), out)
+        match self.subject {
+            Subject::Aggregate => aggregate::run(self, &clicktally, scratch.path(), out),
+            Subject::Serve => serve::run(self, &clicktally, scratch.path(), out),
+        }
     }
 }

@@ -1,0 +1,114 @@
+//! What the log holds. These types are the stored format: add variants at the end, and change nothing.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use clicktally_dataflow::{Correction, Kind, Minute, Records, minute_of};
+use serde::{Deserialize, Serialize};
+
+use crate::Rejection;
+
+/// One epoch: everything that decides its answers, so that replay needs no clock and no settings.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub(crate) epoch: u64,
+    /// When it was logged, by the wall clock, in Unix milliseconds.
+    pub(crate) arrival_ms: i64,
+    pub(crate) times: Times,
+    /// None in an epoch that only moves the clock.
+    pub(crate) items: Vec<Item>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Item {
+    Batch(Batch),
+    Correct { id: String, correction: Arc<Correction> },
+    Revert { id: String },
+    File(FileMark),
+}
+
+/// The server's clock and watermarks, in Unix milliseconds. None ever goes back.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Times {
+    /// The time that sliding windows end with.
+    pub clock_ms: i64,
+    pub(crate) watermarks_ms: [i64; 6],
+}
+
+impl Times {
+    /// The watermark of a type of event.
+    pub fn watermark_ms(&self, kind: Kind) -> i64 {
+        self.watermarks_ms[kind as usize]
+    }
+
+    /// The first minute that has not settled for a type of event.
+    pub fn first_open(&self, kind: Kind) -> Minute {
+        minute_of(self.watermark_ms(kind))
+    }
+}
+
+/// Rows from one source that are logged, and acknowledged, together.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Batch {
+    /// Where they came from, such as `http`.
+    pub source: String,
+    /// The accepted rows, copies included.
+    pub events: Vec<Records>,
+    /// How many rows were rejected, for each reason.
+    pub rejected: BTreeMap<Rejection, u64>,
+    /// The first of the rejected rows.
+    pub dead_letters: Vec<DeadLetter>,
+}
+
+impl Batch {
+    /// The most dead letters that a batch carries, and that a service lists.
+    pub const MAX_DEAD_LETTERS: usize = 1000;
+
+    /// How many rows were accepted.
+    pub fn accepted(&self) -> u64 {
+        self.events.iter().map(|records| records.len() as u64).sum()
+    }
+
+    /// Counts a rejected row, and keeps it if there is room.
+    pub fn reject(&mut self, letter: DeadLetter) {
+        *self.rejected.entry(letter.reason).or_default() += 1;
+        if self.dead_letters.len() < Self::MAX_DEAD_LETTERS {
+            self.dead_letters.push(letter);
+        }
+    }
+
+    pub(crate) fn size_bytes(&self) -> usize {
+        let letters = self.dead_letters.iter().map(|letter| letter.row.len() + letter.message.len());
+        self.events.iter().map(Records::size_bytes).chain(letters).sum()
+    }
+}
+
+/// A row that was not counted.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeadLetter {
+    /// The line it starts on, from 1; in Parquet, the row's number.
+    pub line: u64,
+    /// The counter it goes under.
+    pub reason: Rejection,
+    /// What is wrong with it.
+    pub message: String,
+    /// Its text, up to 4 KiB.
+    pub row: String,
+}
+
+/// How far a watched file has been applied. It is logged in the epoch of the rows that it covers.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileMark {
+    /// A BLAKE3 hash of the file's bytes, which is what identifies it.
+    pub hash: [u8; 32],
+    /// Its path within the folder.
+    pub name: String,
+    /// Its size.
+    pub size_bytes: u64,
+    /// When it was last modified, in Unix nanoseconds. With the name and size, this saves hashing it again.
+    pub modified_ns: u128,
+    /// How many of its rows are applied.
+    pub rows: u64,
+    /// Whether that is all of them.
+    pub is_done: bool,
+}

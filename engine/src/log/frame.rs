@@ -1,0 +1,52 @@
+//! The checksummed frames of a log segment, and how a torn end is told from damage.
+
+use std::io::{self, Read};
+
+/// The payload's length, its CRC-32, and a CRC-32 of those eight bytes; all little-endian.
+pub(super) const HEADER_BYTES: usize = 12;
+
+/// Fills in the header at the start of `frame`, for the payload behind it.
+pub(super) fn seal(frame: &mut [u8]) -> io::Result<()> {
+    let (header, payload) = frame.split_at_mut(HEADER_BYTES);
+    let length = u32::try_from(payload.len()).map_err(|_| io::Error::other("an epoch is over 4 GiB"))?;
+    header[..4].copy_from_slice(&length.to_le_bytes());
+    header[4..8].copy_from_slice(&crc32fast::hash(payload).to_le_bytes());
+    let checksum = crc32fast::hash(&header[..8]);
+    header[8..].copy_from_slice(&checksum.to_le_bytes());
+    Ok(())
+}
+
+pub(super) enum Frame {
+    Whole,
+    End,
+    /// Only the last write can be incomplete, so this is one if no frame was written after it.
+    Torn,
+    Damaged,
+}
+
+/// Reads the next frame's payload.
+pub(super) fn read(file: &mut impl Read, payload: &mut Vec<u8>) -> io::Result<Frame> {
+    payload.clear();
+    file.take(HEADER_BYTES as u64).read_to_end(payload)?;
+    if payload.is_empty() {
+        return Ok(Frame::End);
+    }
+    if let Some((length, checksum)) = header(payload) {
+        payload.clear();
+        file.take(length as u64).read_to_end(payload)?;
+        if payload.len() == length && crc32fast::hash(payload) == checksum {
+            return Ok(Frame::Whole);
+        }
+        payload.clear();
+    }
+    file.read_to_end(payload)?;
+    let is_followed = (0..payload.len()).any(|at| header(&payload[at..]).is_some());
+    Ok(if is_followed { Frame::Damaged } else { Frame::Torn })
+}
+
+/// The payload's length and checksum, if the bytes start with a header.
+fn header(bytes: &[u8]) -> Option<(usize, u32)> {
+    let (words, _) = bytes.first_chunk::<HEADER_BYTES>()?.as_chunks::<4>();
+    let [length, checksum, own_checksum] = [words[0], words[1], words[2]].map(u32::from_le_bytes);
+    (crc32fast::hash(&bytes[..8]) == own_checksum).then_some((length as usize, checksum))
+}

@@ -1,0 +1,145 @@
+//! What readers can see. It all changes under one lock, so it is all of one epoch.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
+
+use clicktally_dataflow::{Action, Correction};
+
+use super::{History, Published};
+use crate::log::{Batch, DeadLetter, Entry, FileMark, Item};
+use crate::{Rejection, Snapshot};
+
+/// Everything that the log adds up to.
+pub struct Books {
+    /// The counts, now and of late.
+    pub history: History,
+    /// How many rows were rejected, for each reason.
+    pub rejected: BTreeMap<Rejection, u64>,
+    /// What each source has sent.
+    pub sources: BTreeMap<String, SourceTotals>,
+    /// The latest dead letters, oldest first.
+    pub dead_letters: VecDeque<Kept>,
+    /// Every correction, in the order they were applied.
+    pub corrections: Vec<Listed>,
+    /// The watched files that have been taken, by their hash.
+    pub files: HashMap<[u8; 32], FileMark>,
+}
+
+/// What one source has sent.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct SourceTotals {
+    /// Rows, rejected ones included.
+    pub received: u64,
+    /// Rejected rows.
+    pub rejected: u64,
+    /// When the last came, in Unix milliseconds.
+    pub arrival_ms: i64,
+}
+
+/// A dead letter, and how it came.
+#[derive(Debug, Clone)]
+pub struct Kept {
+    /// The row.
+    pub letter: DeadLetter,
+    /// Its source.
+    pub source: String,
+    /// Its file, if it had one.
+    pub file: Option<String>,
+    /// Its epoch.
+    pub epoch: u64,
+    /// When it came, in Unix milliseconds.
+    pub arrival_ms: i64,
+}
+
+/// A correction that was applied.
+#[derive(Debug, Clone)]
+pub struct Listed {
+    /// Its id.
+    pub id: String,
+    /// Its epoch.
+    pub epoch: u64,
+    /// When it came, in Unix milliseconds.
+    pub arrival_ms: i64,
+    /// The epoch that reverted it.
+    pub reverted_epoch: Option<u64>,
+    /// What it holds.
+    pub contents: Contents,
+}
+
+/// How many rows of each sort a correction has. A replacement is one assert.
+#[derive(Debug, Clone, Copy, Default, serde::Serialize)]
+pub struct Contents {
+    voids: usize,
+    asserts: usize,
+    scores: usize,
+    adjustments: usize,
+}
+
+impl From<&Correction> for Contents {
+    fn from(correction: &Correction) -> Self {
+        let mut contents = Self { adjustments: correction.adjustments.len(), ..Self::default() };
+        for (_, action) in &correction.actions {
+            match action {
+                Action::Void => contents.voids += 1,
+                Action::Assert(_) => contents.asserts += 1,
+                Action::Score(_) => contents.scores += 1,
+            }
+        }
+        contents
+    }
+}
+
+impl Books {
+    pub(super) fn new(history: History) -> Self {
+        let (rejected, sources, dead_letters, corrections, files) = Default::default();
+        Self { history, rejected, sources, dead_letters, corrections, files }
+    }
+
+    /// Enters an epoch whose batches `accepted` so many events each, and returns what was the latest.
+    pub(super) fn enter(&mut self, entry: Entry, accepted: Vec<u64>, snapshot: Arc<Snapshot>) -> Published {
+        let Entry { epoch, arrival_ms, times, items } = entry;
+        let (mut accepted, mut items) = (accepted.into_iter(), items.into_iter().peekable());
+        while let Some(item) = items.next() {
+            match item {
+                Item::Batch(Batch { source, rejected, dead_letters, .. }) => {
+                    let totals = self.sources.entry(source.clone()).or_default();
+                    totals.rejected += rejected.values().sum::<u64>();
+                    totals.received += rejected.values().copied().chain(accepted.next()).sum::<u64>();
+                    totals.arrival_ms = arrival_ms;
+                    rejected
+                        .into_iter()
+                        .for_each(|(reason, rows)| *self.rejected.entry(reason).or_default() += rows);
+                    let file =
+                        if let Some(Item::File(mark)) = items.peek() { Some(&mark.name) } else { None };
+                    let keep = |letter| Kept {
+                        letter,
+                        source: source.clone(),
+                        file: file.cloned(),
+                        epoch,
+                        arrival_ms,
+                    };
+                    self.dead_letters.extend(dead_letters.into_iter().map(keep));
+                    self.dead_letters
+                        .drain(..self.dead_letters.len().saturating_sub(Batch::MAX_DEAD_LETTERS));
+                }
+                Item::Correct { id, correction } => {
+                    self.corrections.push(Listed {
+                        id,
+                        epoch,
+                        arrival_ms,
+                        reverted_epoch: None,
+                        contents: (&*correction).into(),
+                    });
+                }
+                Item::Revert { id } => {
+                    self.corrections
+                        .iter_mut()
+                        .filter(|listed| listed.id == id)
+                        .for_each(|it| it.reverted_epoch = Some(epoch));
+                }
+                Item::File(mark) => drop(self.files.insert(mark.hash, mark)),
+            }
+        }
+        self.history.push(Published { snapshot, times })
+    }
+}

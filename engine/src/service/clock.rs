@@ -1,0 +1,169 @@
+//! The server's clock and watermarks. They label minutes and slide windows; they never drop an event.
+
+use std::cmp::Reverse;
+use std::hash::BuildHasher;
+use std::time::{Duration, Instant};
+
+use clicktally_dataflow::{Kind, Records, minute_of};
+
+use crate::log::Times;
+
+/// How many of the latest events the event clock is read from.
+const RECENT_EVENTS: usize = 1000;
+
+/// What the clock follows.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Follow {
+    /// The wall clock.
+    #[default]
+    Wall,
+    /// The events, for replays: the newest time among the last 1,000, after leaving out the newest 1%
+    /// and at least one. While no events come, it runs on at the wall clock's pace.
+    Event,
+}
+
+/// How time passes.
+#[derive(Debug, Clone, Copy)]
+pub struct ClockSettings {
+    /// What the clock follows.
+    pub follow: Follow,
+    /// How far each type's watermark is behind the clock, in the order of [`Kind::ALL`].
+    pub grace: [Duration; 6],
+    /// How long the event clock waits for events before it runs on.
+    pub idle: Duration,
+}
+
+impl Default for ClockSettings {
+    fn default() -> Self {
+        Self { follow: Follow::Wall, grace: [Duration::from_secs(240); 6], idle: Duration::from_secs(60) }
+    }
+}
+
+impl ClockSettings {
+    /// The watermark of clicks at this instant. It runs on from `times`, but not so far as to settle a
+    /// minute: that takes an epoch.
+    pub(super) fn live_watermark_ms(&self, times: &Times, wall_ms: i64) -> i64 {
+        let logged_ms = times.watermark_ms(Kind::Click);
+        match self.follow {
+            Follow::Wall => (wall_ms - self.grace[0].as_millis() as i64)
+                .clamp(logged_ms, logged_ms / 60_000 * 60_000 + 59_999),
+            Follow::Event => logged_ms,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Clock {
+    settings: ClockSettings,
+    /// The latest events' times, and hashes of their keys, so that an outlier's retries do not vouch for it.
+    recent: Vec<(i64, u64)>,
+    hasher: hashbrown::DefaultHashBuilder,
+    /// The event clock's time, and when events last came.
+    anchor: (i64, Instant),
+}
+
+impl Clock {
+    pub(super) fn new(settings: ClockSettings, logged: &Times, now: Instant) -> Self {
+        Self { settings, recent: Vec::new(), hasher: Default::default(), anchor: (logged.clock_ms, now) }
+    }
+
+    /// The times at this instant, which are never before `logged`.
+    pub(super) fn read(&self, logged: &Times, wall_ms: i64, now: Instant) -> Times {
+        let clock_ms = match self.settings.follow {
+            Follow::Wall => wall_ms,
+            Follow::Event => self.event_ms(now).min(wall_ms),
+        };
+        let clock_ms = clock_ms.max(logged.clock_ms);
+        let watermark = |kind: usize| {
+            (clock_ms - self.settings.grace[kind].as_millis() as i64).max(logged.watermarks_ms[kind])
+        };
+        Times { clock_ms, watermarks_ms: std::array::from_fn(watermark) }
+    }
+
+    pub(super) fn observe(&mut self, records: &Records, now: Instant) {
+        if self.settings.follow == Follow::Wall {
+            return;
+        }
+        self.anchor = (self.event_ms(now), now);
+        let mut records = records.iter().peekable();
+        while records.peek().is_some() {
+            self.recent.extend(
+                records.by_ref().take(RECENT_EVENTS).map(|it| (it.ts_ms(), self.hasher.hash_one(it.key()))),
+            );
+            self.recent.drain(..self.recent.len().saturating_sub(RECENT_EVENTS));
+            let mut newest = self.recent.clone();
+            newest.sort_unstable_by_key(|(ts_ms, _)| Reverse(*ts_ms));
+            let mut seen = hashbrown::HashSet::new();
+            let vouched = newest.iter().filter(|(_, key)| seen.insert(*key)).nth((newest.len() / 100).max(1));
+            self.anchor.0 = self.anchor.0.max(vouched.map_or(0, |(ts_ms, _)| *ts_ms));
+        }
+    }
+
+    fn event_ms(&self, now: Instant) -> i64 {
+        let (anchor_ms, since) = self.anchor;
+        // Before the first events there is no time to run on from.
+        if anchor_ms == 0 {
+            0
+        } else {
+            anchor_ms + (now - since).saturating_sub(self.settings.idle).as_millis() as i64
+        }
+    }
+}
+
+/// Whether any answer could differ between two times, which then takes an epoch.
+pub(super) fn is_a_tick(before: &Times, after: &Times) -> bool {
+    minute_of(before.clock_ms) != minute_of(after.clock_ms)
+        || Kind::ALL.iter().any(|&kind| before.first_open(kind) != after.first_open(kind))
+}
+
+pub(super) fn wall_ms() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
+}
+
+#[cfg(test)]
+mod tests {
+    use clicktally_dataflow::{Event, Id};
+
+    use super::*;
+
+    const WALL_MS: i64 = 1_800_000_000_000;
+    const REPLAY_MS: i64 = 1_500_000_000_000;
+
+    fn observe(clock: &mut Clock, events: impl IntoIterator<Item = (i64, i64)>, now: Instant) -> i64 {
+        let mut records = Records::default();
+        events.into_iter().for_each(|(id, ts_ms)| {
+            records.push(&Event::click(Id::Text(&id.to_string()), "a", ts_ms)).unwrap()
+        });
+        clock.observe(&records, now);
+        clock.read(&Times::default(), WALL_MS, now).clock_ms
+    }
+
+    #[test]
+    fn an_outlier_and_its_retries_do_not_move_the_event_clock() {
+        let now = Instant::now();
+        let mut clock =
+            Clock::new(ClockSettings { follow: Follow::Event, ..Default::default() }, &Times::default(), now);
+        assert_eq!(observe(&mut clock, [(0, WALL_MS), (0, WALL_MS - 1)], now), 0);
+        assert_eq!(observe(&mut clock, [(1, REPLAY_MS)], now), REPLAY_MS);
+        assert_eq!(observe(&mut clock, (2..=3001).map(|id| (id, REPLAY_MS + id)), now), REPLAY_MS + 2991);
+        assert_eq!(observe(&mut clock, (-5..0).map(|id| (id, WALL_MS)), now), REPLAY_MS + 2996);
+        // The stream stops, and after a minute the clock runs on; but never past the wall clock.
+        let later =
+            |seconds| clock.read(&Times::default(), WALL_MS, now + Duration::from_secs(seconds)).clock_ms;
+        assert_eq!([later(60), later(70), later(1 << 30)], [REPLAY_MS + 2996, REPLAY_MS + 12_996, WALL_MS]);
+    }
+
+    #[test]
+    fn watermarks_never_go_back_with_the_wall_clock_or_a_longer_grace() {
+        let (now, mut settings) = (Instant::now(), ClockSettings::default());
+        settings.grace[Kind::Conversion as usize] = Duration::from_secs(3600);
+        let logged = Clock::new(settings, &Times::default(), now).read(&Times::default(), WALL_MS, now);
+        assert_eq!(
+            [Kind::Click, Kind::Conversion].map(|kind| WALL_MS - logged.watermark_ms(kind)),
+            [240_000, 3_600_000]
+        );
+        settings.grace = [Duration::from_secs(9000); 6];
+        assert_eq!(Clock::new(settings, &logged, now).read(&logged, WALL_MS - 99_000, now), logged);
+    }
+}

@@ -1,0 +1,184 @@
+//! Decides the order of things: gathers requests into epochs, and makes each durable before it is applied.
+//!
+//! Whatever queues up during one fsync shares the next, so a busy server syncs no more often than an idle one.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use clicktally_dataflow::{Correction, minute_of};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+
+use super::applier::{Job, Waiter};
+use super::clock::{Clock, is_a_tick, wall_ms};
+use super::{Meters, Status, Unavailable, fatal};
+use crate::ledger::Standing;
+use crate::log::{AppendError, Batch, Entry, FileMark, Item, Log, Times};
+use crate::{Command, Ledger};
+
+/// An epoch takes no further batch once it has so many events.
+const EPOCH_EVENTS: u64 = 100_000;
+/// How often the clock is looked at when nothing comes.
+const TICK: Duration = Duration::from_millis(200);
+
+pub(super) enum Work {
+    Ingest(Batch, Option<FileMark>),
+    Correct { id: String, correction: Arc<Correction>, dry_run: bool, file: Option<FileMark> },
+    Revert { id: String },
+}
+
+#[expect(clippy::large_enum_variant, reason = "all requests but the last are work")]
+pub(super) enum Request {
+    Work(Work, Waiter),
+    Close,
+}
+
+pub(super) struct Sequencer {
+    pub(super) log: Log,
+    pub(super) ledger: Ledger,
+    pub(super) clock: Clock,
+    /// The last that were logged.
+    pub(super) epoch: u64,
+    pub(super) times: Times,
+    pub(super) jobs: Sender<Job>,
+    pub(super) meters: Meters,
+}
+
+impl Sequencer {
+    pub(super) fn run(mut self, requests: &Receiver<Request>) {
+        let mut next = None;
+        loop {
+            match next.take().map_or_else(|| requests.recv_timeout(TICK), Ok) {
+                Ok(Request::Work(Work::Ingest(batch, file), waiter)) => {
+                    next = self.ingest((batch, file, waiter), requests)
+                }
+                Ok(Request::Work(Work::Correct { id, correction, dry_run, file }, waiter)) => {
+                    self.correct(id, correction, dry_run, file, waiter);
+                }
+                Ok(Request::Work(Work::Revert { id }, waiter)) => self.revert(id, waiter),
+                Ok(Request::Close) | Err(RecvTimeoutError::Disconnected) => break,
+                Err(RecvTimeoutError::Timeout) => {}
+            }
+            self.tick();
+        }
+        if let Err(AppendError::Fatal(error)) = self.log.close() {
+            fatal(&error);
+        }
+    }
+
+    /// Logs an epoch of its own if the clock has changed an answer.
+    pub(super) fn tick(&mut self) {
+        if is_a_tick(&self.times, &self.read_clock()) {
+            self.commit(Vec::new(), Vec::new());
+        }
+    }
+
+    /// Logs this batch and those that wait behind it, and returns any other request that it took.
+    fn ingest(
+        &mut self,
+        first: (Batch, Option<FileMark>, Waiter),
+        requests: &Receiver<Request>,
+    ) -> Option<Request> {
+        // Events are late by the watermark that they found, not by the one that they leave.
+        let (found, clock) = (self.read_clock(), self.clock.clone());
+        let (mut items, mut waiters, mut events, mut other) = (Vec::new(), Vec::new(), 0, None);
+        let mut next = Some(first);
+        while let Some((mut batch, file, waiter)) = next.take() {
+            for records in &mut batch.events {
+                records.mark_late(|record| record.minute() < found.first_open(record.kind()));
+                self.clock.observe(records, Instant::now());
+            }
+            events += batch.accepted();
+            items.extend([Item::Batch(batch)].into_iter().chain(file.map(Item::File)));
+            waiters.push(waiter);
+            match (events < EPOCH_EVENTS).then(|| requests.try_recv().ok()).flatten() {
+                Some(Request::Work(Work::Ingest(batch, file), waiter)) => next = Some((batch, file, waiter)),
+                request => other = request,
+            }
+        }
+        if !self.commit(items, waiters) {
+            self.clock = clock;
+        }
+        other
+    }
+
+    fn correct(
+        &mut self,
+        id: String,
+        correction: Arc<Correction>,
+        dry_run: bool,
+        file: Option<FileMark>,
+        waiter: Waiter,
+    ) {
+        let status = match self.ledger.standing(&id, &correction) {
+            Err(refusal) => return waiter.fail(refusal.into()),
+            Ok(Standing::New) if dry_run => {
+                return self.send(Job::Preview(self.ledger.next_number(), correction, waiter));
+            }
+            Ok(Standing::New) => {
+                let items = [Item::Correct { id, correction }].into_iter().chain(file.map(Item::File));
+                self.commit(items.collect(), vec![waiter]);
+                return;
+            }
+            Ok(Standing::Applied) => Status::AlreadyApplied,
+            Ok(Standing::Reverted) => Status::Reverted,
+        };
+        match file {
+            Some(file) => _ = self.commit(vec![Item::File(file)], vec![waiter.with(status)]),
+            // Through the applier all the same, so that the answer comes only once the first is visible.
+            None => self.send(Job::Answer(waiter.with(status))),
+        }
+    }
+
+    fn revert(&mut self, id: String, waiter: Waiter) {
+        match self.ledger.standing_of(&id) {
+            Standing::New => waiter.fail(Unavailable::NoSuchCorrection(id)),
+            Standing::Applied => {
+                _ = self.commit(vec![Item::Revert { id }], vec![waiter.with(Status::Reverted)]);
+            }
+            Standing::Reverted => self.send(Job::Answer(waiter.with(Status::Reverted))),
+        }
+    }
+
+    /// Logs the items as the next epoch, and passes it on. Nothing here changes unless the log took it.
+    fn commit(&mut self, items: Vec<Item>, waiters: Vec<Waiter>) -> bool {
+        let entry = Entry { epoch: self.epoch + 1, arrival_ms: wall_ms(), times: self.read_clock(), items };
+        let start = Instant::now();
+        match self.log.append(&entry) {
+            Ok(()) => self.meters.log_seconds.observe(start.elapsed().as_secs_f64()),
+            Err(AppendError::Fatal(error)) => fatal(&format_args!("the log could not be synced: {error}")),
+            Err(AppendError::Refused(error)) => {
+                if self.meters.log_failing.set(1) == 0 {
+                    tracing::error!(%error, "the log cannot be written; nothing is accepted until it can");
+                }
+                waiters.into_iter().for_each(|waiter| waiter.fail(Unavailable::Disk(error.to_string())));
+                return false;
+            }
+        }
+        self.meters.log_failing.set(0);
+        (self.epoch, self.times) = (entry.epoch, entry.times);
+        let commands = commands(&mut self.ledger, &entry);
+        self.send(Job::Epoch(entry, commands, waiters));
+        true
+    }
+
+    fn read_clock(&self) -> Times {
+        self.clock.read(&self.times, wall_ms(), Instant::now())
+    }
+
+    fn send(&self, job: Job) {
+        if self.jobs.send(job).is_err() {
+            fatal(&"the thread that applies epochs is gone");
+        }
+    }
+}
+
+/// Enters a logged epoch's corrections in the ledger, and gives all its commands but the events.
+pub(super) fn commands(ledger: &mut Ledger, entry: &Entry) -> Vec<Command> {
+    let commands = entry.items.iter().filter_map(|item| match item {
+        // Only what the ledger would take was logged.
+        Item::Correct { id, correction } => ledger.apply(id, Arc::clone(correction)).ok().flatten(),
+        Item::Revert { id } => ledger.revert(id),
+        Item::Batch(_) | Item::File(_) => None,
+    });
+    commands.chain([Command::Clock(minute_of(entry.times.clock_ms))]).collect()
+}

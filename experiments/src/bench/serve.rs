@@ -1,0 +1,285 @@
+//! `serve` under load on loopback: the most it ingests, and its latencies at a steady rate.
+
+use std::collections::HashSet;
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::SocketAddr;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use super::http::{Connection, bare_server};
+use super::{Bench, BenchError};
+use crate::Workload;
+
+/// The rows that are generated. They are sent round and round, with new ids and times.
+const TEMPLATE_ROWS: u64 = 2_000_000;
+const FLOOD: Load = Load { connections: 16, per_second: None };
+const FLOOD_ROWS: u64 = 5000;
+const STEADY: Load = Load { connections: 16, per_second: Some(100) };
+const STEADY_ROWS: u64 = 500;
+const QUERIES: Load = Load { connections: 32, per_second: Some(5000) };
+
+pub(super) fn run(
+    bench: &Bench,
+    clicktally: &Path,
+    scratch: &Path,
+    out: &mut dyn Write,
+) -> Result<(), BenchError> {
+    let (clicks, time) = (Clicks::generate()?, Duration::from_secs(bench.seconds));
+    let short = time.min(Duration::from_secs(5));
+    let post = |rows| {
+        let clicks = &clicks;
+        move |connection: &mut Connection, _| connection.call("/v1/clicks", &clicks.take(rows, 0))
+    };
+    let bare = bare_server(&scratch.join("bare"), FLOOD.connections + STEADY.connections)?;
+    let (bare_flood, bare_steady) =
+        (FLOOD.run(bare, short, post(FLOOD_ROWS))?, STEADY.run(bare, short, post(STEADY_ROWS))?);
+
+    let server = Server::start(bench, clicktally, &scratch.join("flood"))?;
+    clicks.sent.store(0, Ordering::Relaxed);
+    let flood = FLOOD.run(server.address, time, post(FLOOD_ROWS))?;
+    server.check(&clicks)?;
+    drop(server);
+
+    let server = Server::start(bench, clicktally, &scratch.join("steady"))?;
+    clicks.sent.store(0, Ordering::Relaxed);
+    let (mut connection, batches) = (Connection::open(server.address)?, bench.clicks / FLOOD_ROWS);
+    for batch in 0..batches {
+        connection
+            .call("/v1/clicks", &clicks.take(FLOOD_ROWS, (3_600_000 * (batches - batch) / batches) as i64))?;
+    }
+    let query = |connection: &mut Connection, turn: u64| match turn % 2 {
+        0 => connection.call(&format!("/v1/counts?last=1h&ad_id={}", clicks.ad(turn)), b""),
+        _ => connection.call("/v1/top?n=100&last=1h", b""),
+    };
+    let (steady, queries) = std::thread::scope(|scope| {
+        let queries = scope.spawn(|| QUERIES.run(server.address, time, query));
+        (STEADY.run(server.address, time, post(STEADY_ROWS)), joined(queries))
+    });
+    let (steady, queries) = (steady?, queries?);
+    server.check(&clicks)?;
+    let idle = server
+        .idle_share(short * 2)
+        .map_or("not measured on this system".into(), |share| format!("{:.2}% of a core", share * 100.0));
+
+    let (rate, bare_rate) = (flood.per_second * FLOOD_ROWS as f64, bare_flood.per_second * FLOOD_ROWS as f64);
+    writeln!(
+        out,
+        "{} workers, {} s for each load. The server's totals equal what was sent.\n",
+        bench.workers, bench.seconds
+    )?;
+    writeln!(out, "| load | clicktally | only writing and syncing |\n|---|---|---|")?;
+    writeln!(
+        out,
+        "| as fast as it goes | {rate:.0} clicks/s | {bare_rate:.0} clicks/s ({:.2}×) |",
+        bare_rate / rate
+    )?;
+    writeln!(
+        out,
+        "| {:.0} clicks/s: click to visible | {steady} | {bare_steady} |",
+        steady.per_second * STEADY_ROWS as f64
+    )?;
+    writeln!(out, "| beside that, {:.0} queries/s | {queries} | |\n| idle | {idle} | |", queries.per_second)?;
+    Ok(())
+}
+
+/// The standard workload as a template: each row's start, the place of its time, and how late it is.
+struct Clicks {
+    text: Vec<u8>,
+    rows: Vec<(usize, usize, i64)>,
+    sent: AtomicU64,
+}
+
+impl Clicks {
+    const ID: std::ops::Range<usize> = 13..49;
+    const TS_DIGITS: usize = 13;
+
+    fn generate() -> io::Result<Self> {
+        let workload = Workload { clicks: TEMPLATE_ROWS, span: Some(Duration::ZERO), ..Workload::default() };
+        let (mut text, mut rows, mut start) = (Vec::new(), Vec::new(), 0);
+        workload.write(&mut text)?;
+        for line in String::from_utf8_lossy(&text).split_inclusive('\n') {
+            let at = line.find("\"ts\":").map_or(0, |at| at + 5);
+            rows.push((
+                start,
+                start + at,
+                workload.start - line[at..at + Self::TS_DIGITS].parse::<i64>().map_err(io::Error::other)?,
+            ));
+            start += line.len();
+        }
+        rows.push((start, start, 0));
+        Ok(Self { text, rows, sent: AtomicU64::new(0) })
+    }
+
+    /// The next rows, stamped `age_ms` before the wall clock. `count` divides the template.
+    fn take(&self, count: u64, age_ms: i64) -> Vec<u8> {
+        let first = self.sent.fetch_add(count, Ordering::Relaxed);
+        let rows = &self.rows[(first % TEMPLATE_ROWS) as usize..][..=count as usize];
+        let (base, now_ms) = (rows[0].0, jiff::Timestamp::now().as_millisecond() - age_ms);
+        let (round, on_time) = (format!("{:04x}", first / TEMPLATE_ROWS), now_ms.to_string());
+        let mut body = self.text[base..rows[count as usize].0].to_vec();
+        for &(start, ts, late_ms) in &rows[..count as usize] {
+            body[start - base + Self::ID.start..][..4].copy_from_slice(round.as_bytes());
+            let late = (late_ms > 0).then(|| (now_ms - late_ms).to_string());
+            body[ts - base..][..Self::TS_DIGITS]
+                .copy_from_slice(late.as_ref().unwrap_or(&on_time).as_bytes());
+        }
+        body
+    }
+
+    /// The ad of some row, so that ads are asked for as often as they are clicked.
+    fn ad(&self, turn: u64) -> String {
+        let (start, ts, _) = self.rows[(turn % TEMPLATE_ROWS) as usize];
+        String::from_utf8_lossy(&self.text[start..ts]).split('"').nth(7).unwrap_or_default().to_owned()
+    }
+
+    /// How many different ids have been sent.
+    fn distinct(&self, sent: u64) -> u64 {
+        let among = |rows: u64| {
+            self.rows[..rows as usize]
+                .iter()
+                .map(|row| &self.text[row.0..][Self::ID])
+                .collect::<HashSet<_>>()
+                .len()
+        };
+        sent / TEMPLATE_ROWS * among(TEMPLATE_ROWS) as u64 + among(sent % TEMPLATE_ROWS) as u64
+    }
+}
+
+/// Requests over some connections, at a set rate or each after the last.
+struct Load {
+    connections: usize,
+    per_second: Option<u32>,
+}
+
+struct Latencies {
+    per_second: f64,
+    sorted: Vec<Duration>,
+}
+
+impl Load {
+    /// At a set rate, a request's time counts from when it was due, so a stall is charged in full.
+    fn run(
+        &self,
+        address: SocketAddr,
+        time: Duration,
+        request: impl Fn(&mut Connection, u64) -> io::Result<()> + Sync,
+    ) -> io::Result<Latencies> {
+        let (start, turns) = (Instant::now(), AtomicU64::new(0));
+        let client = || {
+            let (mut connection, mut latencies) = (Connection::open(address)?, Vec::new());
+            loop {
+                let turn = turns.fetch_add(1, Ordering::Relaxed);
+                let due =
+                    self.per_second.map_or_else(|| start.elapsed(), |rate| Duration::from_secs(turn) / rate);
+                if due >= time || start.elapsed() >= time * 2 {
+                    return Ok(latencies);
+                }
+                std::thread::sleep(due.saturating_sub(start.elapsed()));
+                request(&mut connection, turn)?;
+                latencies.push(start.elapsed().saturating_sub(due));
+            }
+        };
+        let all: io::Result<Vec<_>> = std::thread::scope(|scope| {
+            (0..self.connections)
+                .map(|_| scope.spawn(client))
+                .collect::<Vec<_>>()
+                .into_iter()
+                .map(joined)
+                .collect()
+        });
+        let mut sorted = all?.concat();
+        sorted.sort();
+        Ok(Latencies { per_second: sorted.len() as f64 / start.elapsed().as_secs_f64(), sorted })
+    }
+}
+
+fn joined<T>(thread: std::thread::ScopedJoinHandle<'_, T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+impl std::fmt::Display for Latencies {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let ms = |time: Option<&Duration>| time.map_or(f64::NAN, |time| time.as_secs_f64() * 1000.0);
+        let mean = ms(Some(&self.sorted.iter().sum())) / self.sorted.len() as f64;
+        let (p99, max) = (ms(self.sorted.get(self.sorted.len() * 99 / 100)), ms(self.sorted.last()));
+        write!(f, "mean {mean:.1} ms, p99 {p99:.1} ms, max {max:.0} ms")
+    }
+}
+
+struct Server {
+    child: Child,
+    address: SocketAddr,
+}
+
+impl Server {
+    fn start(bench: &Bench, clicktally: &Path, data_dir: &Path) -> Result<Self, BenchError> {
+        let mut command = Command::new(clicktally);
+        command.args([
+            "serve",
+            "--listen",
+            "127.0.0.1:0",
+            "--workers",
+            &bench.workers.to_string(),
+            "--data-dir",
+        ]);
+        let mut child = command.arg(data_dir).env_clear().stderr(Stdio::piped()).spawn()?;
+        let mut stderr = String::new();
+        for line in child
+            .stderr
+            .take()
+            .into_iter()
+            .flat_map(|pipe| BufReader::new(pipe).lines())
+            .map_while(Result::ok)
+        {
+            match line.split_once("http://").and_then(|(_, address)| address.parse().ok()) {
+                Some(address) => return Ok(Self { child, address }),
+                None => stderr += &line,
+            }
+        }
+        child.wait()?;
+        Err(BenchError::Failed { name: "the server".into(), stderr })
+    }
+
+    fn check(&self, clicks: &Clicks) -> Result<(), BenchError> {
+        let mut connection = Connection::open(self.address)?;
+        let mut ask = |path, pointer| -> io::Result<Option<u64>> {
+            connection.call(path, b"")?;
+            Ok(serde_json::from_slice::<serde_json::Value>(&connection.body)?
+                .pointer(pointer)
+                .and_then(|it| it.as_u64()))
+        };
+        let got = (ask("/v1/status", "/received")?, ask("/v1/counts?last=1d", "/total/clicks")?);
+        let sent = clicks.sent.load(Ordering::Relaxed);
+        let expected = (Some(sent), Some(clicks.distinct(sent)));
+        if got == expected {
+            Ok(())
+        } else {
+            Err(BenchError::Differ(format!("rows and clicks are {got:?}, not {expected:?}")))
+        }
+    }
+
+    /// The share of a core that it takes over `time`, from Linux's count of hundredths of a second.
+    fn idle_share(&self, time: Duration) -> Option<f64> {
+        let busy = || {
+            let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.child.id())).ok()?;
+            stat.rsplit_once(')')?
+                .1
+                .split_whitespace()
+                .skip(11)
+                .take(2)
+                .map(|ticks| ticks.parse::<f64>().ok())
+                .sum::<Option<f64>>()
+        };
+        let before = busy()?;
+        std::thread::sleep(time);
+        Some((busy()? - before) / 100.0 / time.as_secs_f64())
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+}

@@ -1,0 +1,140 @@
+//! What all requests share.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use clicktally_connectors::{Reading, Watcher};
+use clicktally_dataflow::{Filter, Ranking, Window};
+use clicktally_engine::service::{self, Service};
+use tokio::sync::{Semaphore, watch};
+
+use crate::Access;
+use crate::error::{ApiError, Code};
+use crate::metrics::Metrics;
+
+/// How many large reads may wait for their turn.
+const WAITING_READS: usize = 256;
+
+/// The top lists that a server's dataflow keeps: the last minute, five minutes and hour, 100 deep.
+pub fn standing_rankings() -> Vec<Ranking> {
+    [1, 5, 60]
+        .map(|minutes| Ranking { window: Window::Last(minutes), filter: Filter::default(), depth: 100 })
+        .into()
+}
+
+/// How a server runs.
+#[derive(Debug)]
+pub struct Settings {
+    /// The data folder.
+    pub data_dir: PathBuf,
+    /// Where to listen.
+    pub listen: SocketAddr,
+    /// The engine behind it.
+    pub service: service::Settings,
+    /// How bodies are read.
+    pub reading: Reading,
+    /// A folder to watch, and how its files are read.
+    pub watch: Option<(PathBuf, Reading)>,
+    /// Who may do what.
+    pub access: Access,
+    /// How much of it.
+    pub limits: Limits,
+}
+
+/// The limits on requests.
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    /// The size of a body as it is sent.
+    pub body_bytes: usize,
+    /// Its size once it is decompressed.
+    pub unpacked_bytes: usize,
+    /// The rows of an answer.
+    pub rows: usize,
+    /// Open connections.
+    pub connections: usize,
+    /// Open streams of changes.
+    pub subscribers: usize,
+    /// How long a client may take over its headers, over its body, or before it reads on.
+    pub timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let timeout = Duration::from_secs(30);
+        Self {
+            body_bytes: 32 << 20,
+            unpacked_bytes: 128 << 20,
+            rows: 100_000,
+            connections: 1000,
+            subscribers: 256,
+            timeout,
+        }
+    }
+}
+
+pub(crate) struct App {
+    pub(crate) settings: Settings,
+    /// Set once the log is replayed.
+    pub(crate) service: OnceLock<Arc<Service>>,
+    pub(crate) watcher: OnceLock<Watcher>,
+    pub(crate) metrics: Metrics,
+    /// Bytes of the bodies that are being received or parsed.
+    pub(crate) body_room: Arc<Semaphore>,
+    pub(crate) subscribers: Arc<Semaphore>,
+    pub(crate) parsers: Arc<Semaphore>,
+    pub(crate) followers: Arc<Semaphore>,
+    readers: Arc<Semaphore>,
+    waiting_reads: Semaphore,
+    pub(crate) stopping: watch::Sender<bool>,
+}
+
+impl App {
+    pub(crate) fn new(settings: Settings) -> Self {
+        let semaphore = |permits: usize| Arc::new(Semaphore::new(permits.min(Semaphore::MAX_PERMITS)));
+        let workers = settings.service.options.workers;
+        Self {
+            service: OnceLock::new(),
+            watcher: OnceLock::new(),
+            metrics: Metrics::default(),
+            body_room: semaphore(settings.limits.body_bytes.saturating_mul(8).max(64 << 20)),
+            subscribers: semaphore(settings.limits.subscribers),
+            parsers: semaphore(workers * 2),
+            followers: semaphore(workers),
+            readers: semaphore(workers),
+            waiting_reads: Semaphore::new(WAITING_READS),
+            stopping: watch::Sender::new(false),
+            settings,
+        }
+    }
+
+    pub(crate) fn service(&self) -> Result<&Arc<Service>, ApiError> {
+        self.service
+            .get()
+            .ok_or_else(|| Code::Recovering.because("the server is replaying its log; retry shortly"))
+    }
+
+    /// Runs a large read off the threads that serve requests, a few at a time, so that small ones go by.
+    pub(crate) async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let _place = self
+            .waiting_reads
+            .try_acquire()
+            .map_err(|_| Code::ReadsFull.because("too many large reads are waiting; retry shortly"))?;
+        in_turn(&self.readers, read).await
+    }
+}
+
+/// Runs blocking work once one of the turns is free. The turn lasts even if the client leaves.
+pub(crate) async fn in_turn<T: Send + 'static>(
+    turns: &Arc<Semaphore>,
+    work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
+) -> Result<T, ApiError> {
+    let turn = Arc::clone(turns).acquire_owned().await;
+    let outcome = tokio::task::spawn_blocking(move || (work(), turn).0).await;
+    outcome
+        .unwrap_or_else(|_| Err(Code::Internal.because("the request failed; the server's log has the cause")))
+}

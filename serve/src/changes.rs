@@ -1,0 +1,266 @@
+//! `GET /v1/changes`: a query's rows, then each epoch's diffs, as server-sent events.
+//!
+//! A subscriber pulls from the history at its own pace, so a slow one holds up nobody and takes no memory.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clicktally_connectors::{Cell, Column, Format, leader_cells, question_columns};
+use clicktally_dataflow::{Counts, Leaders, Minute, Row};
+use clicktally_engine::service::{Published, Service, Times, Trail};
+use clicktally_engine::{Change, Question, View, changes_between};
+use serde_json::json;
+use tokio::sync::mpsc;
+use warp::Reply;
+use warp::http::header::CONTENT_TYPE;
+use warp::http::{HeaderMap, HeaderValue};
+use warp::reply::Response;
+
+use crate::app::App;
+use crate::error::{ApiError, Code};
+use crate::params::Params;
+use crate::reads::MAX_SCANNED_ROWS;
+use crate::render::{self, Settling};
+
+/// How many writes may wait for the client, and about how large each is.
+const QUEUED_WRITES: usize = 4;
+const WRITE_BYTES: usize = 1 << 18;
+const KEEP_ALIVE: Duration = Duration::from_secs(15);
+
+pub(crate) async fn subscribe(
+    app: &Arc<App>,
+    params: Params,
+    headers: &HeaderMap,
+) -> Result<Response, ApiError> {
+    let service = Arc::clone(app.service()?);
+    let seat = app.subscribers.clone().try_acquire_owned();
+    let seat = seat.map_err(|_| {
+        Code::SubscribersFull.because("too many streams are open; close one, or retry shortly")
+    })?;
+    let latest = service.books().history.latest().clone();
+    let (question, step, depth) = match params.get("top") {
+        Some(_) => {
+            params.ranking("top").map(|(question, depth)| (question, "all".to_owned(), Some(depth)))?
+        }
+        None if params.get("metric").is_some() => {
+            return Err(Code::BadParameter.because("metric goes with top; use metrics"));
+        }
+        None => params.series(latest.snapshot.now).map(|(question, step)| (question, step, None))?,
+    };
+    // A cursor that cannot be resumed from gets a snapshot, which replaces all that the client holds.
+    let cursor = headers.get("last-event-id").and_then(|id| id.to_str().ok()?.parse().ok());
+    let resumed = cursor.and_then(|epoch| service.books().history.since(epoch).ok());
+    let max_rows = if depth.is_some() { MAX_SCANNED_ROWS } else { app.settings.limits.rows };
+    let (follower, first) = app
+        .read(move || {
+            let start = resumed.as_ref().map_or(latest, Trail::first);
+            let (follower, snapshot) = Follower::start(question, step, depth, max_rows, &start)?;
+            Ok((follower, if resumed.is_some() { b": resumed\n\n".to_vec() } else { snapshot }))
+        })
+        .await?;
+
+    let (writes, mut queue) = mpsc::channel(QUEUED_WRITES + 1);
+    let app = Arc::clone(app);
+    tokio::spawn(async move {
+        // The last word has its place from the start, since it is needed most when the queue is full.
+        let Ok(last_word) = writes.reserve().await else { return };
+        let mut sent = follower.epoch;
+        let mut stopping = app.stopping.subscribe();
+        let error = tokio::select! {
+            error = follow(&app, &service, follower, first, &writes, &mut sent) => error,
+            _ = stopping.wait_for(|&stopping| stopping) => Code::ShuttingDown.because("the server is shutting down"),
+            () = writes.closed() => return,
+        };
+        app.metrics.refuse(error.code);
+        let mut data = error.to_json();
+        data["resume_from"] = sent.into();
+        last_word.send(format!("event: cutoff\ndata: {data}\n\n").into_bytes());
+        drop(seat);
+    });
+    let stream = futures_util::stream::poll_fn(move |context| {
+        queue.poll_recv(context).map(|write| write.map(Ok::<_, Infallible>))
+    });
+    let mut response = warp::reply::stream(stream).into_response();
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
+    response.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
+    Ok(response)
+}
+
+/// Sends until it cannot, and says why. `sent` is the last epoch that the client was sent in full.
+async fn follow(
+    app: &App,
+    service: &Service,
+    mut follower: Follower,
+    mut write: Vec<u8>,
+    writes: &mpsc::Sender<Vec<u8>>,
+    sent: &mut u64,
+) -> ApiError {
+    let too_slow = || Code::TooSlow.because("the client reads too slowly; connect again with Last-Event-ID");
+    let mut epochs = service.epochs();
+    let mut keep_alive = tokio::time::Instant::now() + KEEP_ALIVE;
+    loop {
+        if write.is_empty() && keep_alive.elapsed() > Duration::ZERO {
+            // The id moves the client's cursor past epochs that changed none of its rows.
+            write = format!(": still here\nid: {}\n\n", follower.epoch).into_bytes();
+        }
+        if !write.is_empty() {
+            // Half the connection's own limit, so that a client that reads on gets to see the cutoff.
+            if writes.send_timeout(std::mem::take(&mut write), app.settings.limits.timeout / 2).await.is_err()
+            {
+                return too_slow();
+            }
+            keep_alive = tokio::time::Instant::now() + KEEP_ALIVE;
+        }
+        *sent = follower.epoch;
+        match tokio::time::timeout_at(keep_alive, epochs.wait_for(|&epoch| epoch > follower.epoch))
+            .await
+            .map(|it| it.is_ok())
+        {
+            Ok(true) => {}
+            Ok(false) => return Code::ShuttingDown.because("the server is shutting down"),
+            Err(_) => continue,
+        }
+        let Ok(trail) = service.books().history.since(follower.epoch) else { return too_slow() };
+        match crate::app::in_turn(&app.followers, move || {
+            follower.advance(&trail).map(|write| (follower, write))
+        })
+        .await
+        {
+            Ok(advanced) => (follower, write) = advanced,
+            Err(error) => return error,
+        }
+    }
+}
+
+/// What one client holds.
+struct Follower {
+    question: Question,
+    step: String,
+    /// For a top list: its depth, and the list.
+    top: Option<(usize, Leaders)>,
+    view: View,
+    settling: Settling,
+    epoch: u64,
+}
+
+impl Follower {
+    /// Also gives the snapshot event.
+    fn start(
+        question: Question,
+        step: String,
+        depth: Option<usize>,
+        max_rows: usize,
+        at: &Published,
+    ) -> Result<(Self, Vec<u8>), ApiError> {
+        let Published { snapshot, times } = at;
+        let mut view = View::new(question.clone(), max_rows);
+        let rows = view.advance(&snapshot.counts, &Counts::default(), snapshot.now)?;
+        let (top, settling) =
+            (depth.map(|depth| (depth, view.top(depth))), Settling::new(&question, snapshot.now, times));
+        let lines = match &top {
+            Some((_, leaders)) => render::sheet(Format::JsonLines, question_columns(&question), |sheet| {
+                Ok(leaders.iter().try_for_each(|leader| sheet.row(leader_cells(&question, leader)))?)
+            }),
+            None => render::sheet(Format::JsonLines, render::series_columns(&question), |sheet| {
+                Ok(rows
+                    .iter()
+                    .try_for_each(|(row, _)| sheet.row(render::series_cells(&question, row, settling)))?)
+            }),
+        }?;
+        let follower = Self { question, step, top, view, settling, epoch: snapshot.epoch };
+        let event = follower.event("snapshot", snapshot.now, &lines);
+        Ok((follower, event))
+    }
+
+    /// Follows the trail for about one write's worth of events.
+    fn advance(&mut self, trail: &Trail) -> Result<Vec<u8>, ApiError> {
+        let mut write = Vec::new();
+        for (index, step) in trail.steps().iter().enumerate() {
+            let counts = if self.view.moves(step.now) {
+                trail.after(index + 1).snapshot.counts.clone()
+            } else {
+                Counts::default()
+            };
+            let diffs = self.view.advance(&counts, &step.changes, step.now)?;
+            self.epoch = step.epoch;
+            let lines = if self.top.is_some() {
+                self.top_diffs(&diffs)?
+            } else {
+                self.series_diffs(diffs, step.now, &step.times)?
+            };
+            if !lines.is_empty() {
+                write.extend(self.event("diff", step.now, &lines));
+            }
+            if write.len() >= WRITE_BYTES {
+                break;
+            }
+        }
+        Ok(write)
+    }
+
+    fn top_diffs(&mut self, diffs: &[Change<Row>]) -> Result<Vec<u8>, ApiError> {
+        let Some((depth, listed)) = self.top.as_mut().filter(|_| !diffs.is_empty()) else {
+            return Ok(Vec::new());
+        };
+        let changes =
+            changes_between(&std::mem::replace(listed, self.view.top_after(listed, diffs, *depth)), listed);
+        render::sheet(
+            Format::JsonLines,
+            question_columns(&self.question).chain([Column::Number("diff")]),
+            |sheet| {
+                Ok(changes.iter().try_for_each(|(it, diff)| {
+                    sheet.row(leader_cells(&self.question, it).chain([Cell::Number((*diff).into())]))
+                })?)
+            },
+        )
+    }
+
+    /// A row also changes when it settles.
+    fn series_diffs(
+        &mut self,
+        mut diffs: Vec<Change<Row>>,
+        now: Minute,
+        times: &Times,
+    ) -> Result<Vec<u8>, ApiError> {
+        let after = Settling::new(&self.question, now, times);
+        let before = std::mem::replace(&mut self.settling, after);
+        if before != after {
+            let is_changed = |row: &Row| {
+                diffs.binary_search_by(|(it, _)| (&it.labels, it.time).cmp(&(&row.labels, row.time))).is_ok()
+            };
+            let settled: Vec<_> = self
+                .view
+                .rows()
+                .filter(|row| before.covers(row) != after.covers(row) && !is_changed(row))
+                .collect();
+            diffs.extend(settled.into_iter().flat_map(|row| [(row.clone(), -1), (row, 1)]));
+            diffs.sort_by(|(a, a_diff), (b, b_diff)| {
+                (&a.labels, a.time, a_diff).cmp(&(&b.labels, b.time, b_diff))
+            });
+        }
+        render::sheet(
+            Format::JsonLines,
+            render::series_columns(&self.question).chain([Column::Number("diff")]),
+            |sheet| {
+                for (row, diff) in &diffs {
+                    let cells =
+                        render::series_cells(&self.question, row, if *diff < 0 { before } else { after });
+                    sheet.row(cells.chain([Cell::Number((*diff).into())]))?;
+                }
+                Ok(())
+            },
+        )
+    }
+
+    fn event(&self, name: &str, now: Minute, lines: &[u8]) -> Vec<u8> {
+        let mut heading = render::heading(self.epoch, &self.question.window.at(now));
+        heading["step"] = json!(self.step);
+        [
+            format!("event: {name}\nid: {}\ndata: ", self.epoch).as_bytes(),
+            &render::with_rows(&heading, lines),
+            b"\n\n",
+        ]
+        .concat()
+    }
+}

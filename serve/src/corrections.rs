@@ -1,0 +1,119 @@
+//! `/v1/corrections`: apply, try, list and revert.
+
+use std::sync::Arc;
+
+use clicktally_connectors::{Format, QuestionWords, question_cells, question_columns, read_diff};
+use clicktally_dataflow::{Dimension, Metrics, Window};
+use clicktally_engine::service::{Contents, Listed, Receipt};
+use clicktally_engine::{Snapshot, correction_id};
+use serde_json::{Value, json};
+use warp::reply::Response;
+
+use crate::app::{App, in_turn};
+use crate::body::Received;
+use crate::error::{ApiError, Code};
+use crate::params::Params;
+use crate::render::{self, json_response, spell_instant};
+
+/// How many of the rows that moved, and of the unknown ids, are listed.
+const LISTED: usize = 1000;
+const MAX_ID_BYTES: usize = 200;
+
+pub(crate) async fn post(app: &Arc<App>, params: Params, body: Received) -> Result<Response, ApiError> {
+    let dry_run = params.flag("dry_run")?;
+    let given = params.get("id").filter(|id| !id.is_empty()).map(str::to_owned);
+    // A client would take `.` or `..` out of the path that reverts it.
+    if given
+        .as_ref()
+        .is_some_and(|id| id.len() > MAX_ID_BYTES || id.contains(char::is_control) || id == "." || id == "..")
+    {
+        return Err(Code::BadParameter
+            .because(format!("id: give a name of up to {MAX_ID_BYTES} bytes, without control characters")));
+    }
+    let shared = Arc::clone(app);
+    let (id, contents, pending) = in_turn(&app.parsers, move || {
+        let body = body;
+        let correction =
+            read_diff(&body.source, &shared.settings.reading)?.corrections.remove(&0).unwrap_or_default();
+        if correction == Default::default() {
+            return Err(Code::BadBody.because("the diff file has no rows"));
+        }
+        let (id, contents) =
+            (given.unwrap_or_else(|| correction_id(&correction)), Contents::from(&correction));
+        Ok((id.clone(), contents, shared.service()?.correct(id, correction, dry_run, None)?))
+    })
+    .await?;
+    report(app, id, Some(contents), pending.receipt().await?).await
+}
+
+pub(crate) async fn revert(app: &App, id: String) -> Result<Response, ApiError> {
+    let receipt = app.service()?.revert(id.clone())?.receipt().await?;
+    report(app, id, None, receipt).await
+}
+
+pub(crate) fn list(app: &App, params: &Params) -> Result<Response, ApiError> {
+    let limit = params.number("limit", 1..=10_000)?.unwrap_or(1000) as usize;
+    let after = params.number("after", 0..=u64::MAX)?.unwrap_or(0);
+    let books = app.service()?.books();
+    let later = &books.corrections[books.corrections.partition_point(|listed| listed.epoch <= after)..];
+    let spell = |Listed { id, epoch, arrival_ms, reverted_epoch, contents }: &Listed| {
+        let status = if reverted_epoch.is_some() { "reverted" } else { "applied" };
+        json!({"id": id, "status": status, "epoch": epoch, "arrived": spell_instant(*arrival_ms), "reverted_epoch": reverted_epoch, "contents": contents})
+    };
+    let corrections: Value = later.iter().take(limit).map(spell).collect();
+    Ok(json_response(
+        &json!({"epoch": books.history.latest().snapshot.epoch, "corrections": corrections, "more": later.len() > limit}),
+    ))
+}
+
+/// Says what moved, in all and by ad and minute. It is done by now, so this waits rather than refuses.
+async fn report(
+    app: &App,
+    id: String,
+    contents: Option<Contents>,
+    receipt: Receipt,
+) -> Result<Response, ApiError> {
+    in_turn(&app.parsers, move || {
+        let Snapshot { epoch, counts, changes, unknown_voids, .. } = &*receipt.snapshot;
+        let metrics = "clicks,invalid_clicks,billable_clicks,impressions,deliveries,conversions,cost";
+        let [by, step, metrics] = ["ad_id", "1m", metrics].map(|word| Some(word.to_owned()));
+        let mut question = QuestionWords { by, step, metrics, ..QuestionWords::default() }.parse()?;
+        let table = changes.table(&question.at(0), usize::MAX)?;
+        let (mut moved, mut lowered, mut rows_moved) = (Metrics::default(), Vec::new(), 0);
+        let lines = render::sheet(Format::JsonLines, question_columns(&question), |sheet| {
+            for row in question.rows(&table, 0) {
+                moved += row.metrics;
+                rows_moved += 1;
+                if rows_moved <= LISTED {
+                    sheet.row(question_cells(&question, &row))?;
+                }
+                lowered.extend((row.metrics.clicks < 0).then_some((row.labels, row.time)));
+            }
+            Ok(())
+        })?;
+
+        let minutes = lowered.iter().map(|(_, time)| *time);
+        question.window = Window::Fixed(minutes.clone().min().unwrap_or(0)..minutes.max().map_or(0, |last| last + 1));
+        question.filter.require(Dimension::AdId, lowered.iter().map(|(ad, _)| ad.first().to_owned()));
+        let after = counts.table(&question.at(0), usize::MAX)?;
+        let negative = after.rows().filter(|row| row.metrics.clicks < 0 && lowered.binary_search(&(row.labels.clone(), row.time)).is_ok());
+        let warnings = [
+            (negative.count(), "the clicks of an ad and minute are below zero"),
+            (unknown_voids.len(), "a voided id is unknown, and subtracts nothing"),
+        ];
+        let warnings = warnings.iter().filter(|(cases, _)| *cases > 0).map(|(cases, what)| format!("{what} ({cases} in all)"));
+        let heading = json!({
+            "id": id,
+            "status": receipt.status,
+            "epoch": epoch,
+            "contents": contents,
+            "moved": render::metrics(&question.metrics, &moved),
+            "unknown": unknown_voids.len(),
+            "unknown_ids": unknown_voids.iter().take(LISTED).map(|key| key.id().to_string()).collect::<Value>(),
+            "warnings": warnings.collect::<Value>(),
+            "rows_moved": rows_moved,
+        });
+        Ok(render::response("application/json", render::with_rows(&heading, &lines)))
+    })
+    .await
+}

@@ -1,0 +1,111 @@
+//! Errors, as `{"error": {"code", "message"}}`.
+
+use std::io::ErrorKind;
+
+use clicktally_connectors::{BadQuestion, Problem, ReadError};
+use clicktally_dataflow::TooManyRows;
+use clicktally_engine::Refusal;
+use clicktally_engine::service::{NoEpoch, Unavailable};
+use serde_json::{Value, json};
+use warp::http::StatusCode;
+
+/// What a program can tell errors apart by.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Code(pub(crate) StatusCode, pub(crate) &'static str);
+
+#[allow(non_upper_case_globals, reason = "they are used as variants")]
+impl Code {
+    pub(crate) const BadParameter: Self = Self(StatusCode::BAD_REQUEST, "bad_parameter");
+    pub(crate) const BadBody: Self = Self(StatusCode::BAD_REQUEST, "bad_body");
+    pub(crate) const AllRejected: Self = Self(StatusCode::BAD_REQUEST, "all_rejected");
+    pub(crate) const TooManyRows: Self = Self(StatusCode::BAD_REQUEST, "too_many_rows");
+    pub(crate) const Unauthorized: Self = Self(StatusCode::UNAUTHORIZED, "unauthorized");
+    pub(crate) const Forbidden: Self = Self(StatusCode::FORBIDDEN, "forbidden");
+    pub(crate) const NotFound: Self = Self(StatusCode::NOT_FOUND, "not_found");
+    pub(crate) const BadMethod: Self = Self(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed");
+    pub(crate) const Timeout: Self = Self(StatusCode::REQUEST_TIMEOUT, "timeout");
+    pub(crate) const TooSlow: Self = Self(StatusCode::REQUEST_TIMEOUT, "too_slow");
+    pub(crate) const Conflict: Self = Self(StatusCode::CONFLICT, "conflict");
+    pub(crate) const Gone: Self = Self(StatusCode::GONE, "gone");
+    pub(crate) const TooLarge: Self = Self(StatusCode::PAYLOAD_TOO_LARGE, "too_large");
+    pub(crate) const BadEncoding: Self = Self(StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported_encoding");
+    pub(crate) const ConnectionsFull: Self = Self(StatusCode::TOO_MANY_REQUESTS, "connections_full");
+    pub(crate) const BodiesFull: Self = Self(StatusCode::TOO_MANY_REQUESTS, "bodies_full");
+    pub(crate) const QueueFull: Self = Self(StatusCode::TOO_MANY_REQUESTS, "queue_full");
+    pub(crate) const DeliveriesShed: Self = Self(StatusCode::TOO_MANY_REQUESTS, "deliveries_shed");
+    pub(crate) const ReadsFull: Self = Self(StatusCode::TOO_MANY_REQUESTS, "reads_full");
+    pub(crate) const SubscribersFull: Self = Self(StatusCode::TOO_MANY_REQUESTS, "subscribers_full");
+    pub(crate) const Internal: Self = Self(StatusCode::INTERNAL_SERVER_ERROR, "internal");
+    pub(crate) const Recovering: Self = Self(StatusCode::SERVICE_UNAVAILABLE, "recovering");
+    pub(crate) const LogUnwritable: Self = Self(StatusCode::SERVICE_UNAVAILABLE, "log_unwritable");
+    pub(crate) const ShuttingDown: Self = Self(StatusCode::SERVICE_UNAVAILABLE, "shutting_down");
+
+    pub(crate) fn because(self, message: impl ToString) -> ApiError {
+        ApiError { code: self, message: message.to_string() }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct ApiError {
+    pub(crate) code: Code,
+    pub(crate) message: String,
+}
+
+impl ApiError {
+    pub(crate) fn to_json(&self) -> Value {
+        json!({"error": {"code": self.code.1, "message": self.message}})
+    }
+}
+
+impl From<BadQuestion> for ApiError {
+    fn from(error: BadQuestion) -> Self {
+        Code::BadParameter.because(error)
+    }
+}
+
+impl From<TooManyRows> for ApiError {
+    fn from(error: TooManyRows) -> Self {
+        Code::TooManyRows.because(error)
+    }
+}
+
+impl From<NoEpoch> for ApiError {
+    fn from(error: NoEpoch) -> Self {
+        if matches!(error, NoEpoch::Gone { .. }) { Code::Gone } else { Code::BadParameter }
+            .because(format!("as_of: {error}"))
+    }
+}
+
+impl From<ReadError> for ApiError {
+    fn from(error: ReadError) -> Self {
+        match error.problem {
+            Problem::Io(cause) if cause.kind() == ErrorKind::FileTooLarge => Code::TooLarge.because(cause),
+            // The cure is a flag, which a request does not have.
+            Problem::MissingColumn { wanted, found, .. } => Code::BadBody.because(format!(
+                "{wanted}; the columns found are: {found}. Rename them, or use the reading flags of `clicktally send` or `correct`"
+            )),
+            problem => Code::BadBody.because(problem),
+        }
+    }
+}
+
+impl From<Unavailable> for ApiError {
+    fn from(error: Unavailable) -> Self {
+        let code = match error {
+            Unavailable::Full => Code::QueueFull,
+            Unavailable::Shed => Code::DeliveriesShed,
+            Unavailable::Disk(_) => Code::LogUnwritable,
+            Unavailable::Closed => Code::ShuttingDown,
+            Unavailable::Refused(Refusal::Conflict(_)) => Code::Conflict,
+            Unavailable::Refused(_) => Code::BadBody,
+            Unavailable::NoSuchCorrection(_) => Code::NotFound,
+        };
+        code.because(error)
+    }
+}
+
+impl From<std::io::Error> for ApiError {
+    fn from(error: std::io::Error) -> Self {
+        Code::Internal.because(error)
+    }
+}

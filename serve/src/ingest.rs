@@ -1,0 +1,61 @@
+//! `POST /v1/clicks` and `/v1/events`.
+
+use std::sync::Arc;
+
+use clicktally_connectors::{Epochs, Problem, ReadError, read_events};
+use clicktally_engine::service::Batch;
+use serde_json::{Value, json};
+use warp::reply::Response;
+
+use crate::app::{App, in_turn};
+use crate::body::Received;
+use crate::error::{ApiError, Code};
+use crate::render::json_response;
+
+pub(crate) async fn post(app: &Arc<App>, body: Received) -> Result<Response, ApiError> {
+    let service = Arc::clone(app.service()?);
+    let shared = Arc::clone(app);
+    let (mut answer, pending) = in_turn(&app.parsers, move || {
+        let body = body;
+        let mut batch = Batch { source: "http".into(), ..Batch::default() };
+        let read =
+            read_events::<ReadError>(&body.source, &shared.settings.reading, Epochs::ONE, 0, |parsed| {
+                parsed.add_to(&mut batch);
+                Ok(())
+            });
+        match read {
+            // JSON has no columns of its own: its rows have been rejected one by one, and that is the answer.
+            Err(ReadError { problem: Problem::MissingColumn { .. }, .. }) if !batch.rejected.is_empty() => {}
+            read => drop(read?),
+        }
+        let errors = batch
+            .dead_letters
+            .iter()
+            .map(|it| json!({"line": it.line, "reason": it.reason, "message": it.message}));
+        let (accepted, rejected) = (batch.accepted(), batch.rejected.values().sum::<u64>());
+        let answer = json!({"accepted": accepted, "rejected": rejected, "errors": errors.collect::<Value>()});
+        if accepted + rejected == 0 {
+            return Ok((answer, None));
+        }
+        let pending = service
+            .ingest(batch, None)
+            .inspect_err(|_| _ = shared.metrics.refused_rows.inc_by(accepted + rejected))?;
+        Ok((answer, Some(pending)))
+    })
+    .await?;
+    answer["epoch"] = match pending {
+        Some(pending) => pending.receipt().await?.snapshot.epoch.into(),
+        None => (*app.service()?.epochs().borrow()).into(),
+    };
+    if answer["accepted"] != 0 || answer["rejected"] == 0 {
+        return Ok(json_response(&answer));
+    }
+    let error = Code::AllRejected.because(format!(
+        "every row was rejected; the first: {}",
+        answer["errors"][0]["message"].as_str().unwrap_or_default()
+    ));
+    answer["error"] = error.to_json()["error"].take();
+    let mut response = json_response(&answer);
+    *response.status_mut() = error.code.0;
+    Ok(response)
+}

@@ -1,0 +1,20 @@
+//! clicktally's HTTP API, on warp and tokio. `docs/http.md` describes it.
+
+mod access;
+mod app;
+mod body;
+mod changes;
+mod corrections;
+mod error;
+mod ingest;
+mod listen;
+mod metrics;
+mod params;
+mod reads;
+mod render;
+mod routes;
+mod status;
+
+pub use access::{Access, BadAccess, Scope, Token};
+pub use app::{Limits, Settings, standing_rankings};
+pub use listen::{ServeError, serve};

@@ -1,0 +1,145 @@
+//! `GET /metrics`, for Prometheus.
+
+use std::time::Duration;
+
+use clicktally_engine::Rejection;
+use clicktally_engine::service::{Meters, Published, Service};
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
+use warp::http::StatusCode;
+use warp::reply::Response;
+
+use crate::app::App;
+use crate::error::{ApiError, Code};
+
+/// Labels are only ever the server's own words, so their number is bounded and none needs escaping.
+type Label = [(&'static str, &'static str); 1];
+type RequestLabels = [(&'static str, String); 2];
+
+/// What is counted since the process started. The rest is read from the books at each scrape.
+pub(crate) struct Metrics {
+    requests: Family<RequestLabels, Counter>,
+    seconds: Family<Label, Histogram>,
+    refused: Family<Label, Counter>,
+    pub(crate) refused_rows: Counter,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let (requests, refused, refused_rows) = Default::default();
+        Self { requests, seconds: Family::new_with_constructor(Meters::latency), refused, refused_rows }
+    }
+}
+
+impl Metrics {
+    pub(crate) fn observe(&self, route: &'static str, status: StatusCode, time: Duration) {
+        self.requests
+            .get_or_create(&[("route", route.to_owned()), ("status", status.as_str().to_owned())])
+            .inc();
+        self.seconds.get_or_create(&[("route", route)]).observe(time.as_secs_f64());
+    }
+
+    pub(crate) fn refuse(&self, code: Code) {
+        self.refused.get_or_create(&[("reason", code.1)]).inc();
+    }
+}
+
+pub(crate) fn scrape(app: &App) -> Result<Response, ApiError> {
+    let mut registry = Registry::with_prefix("clicktally");
+    let Metrics { requests, seconds, refused, refused_rows } = &app.metrics;
+    registry.register("http_requests", "Requests answered", requests.clone());
+    registry.register(
+        "http_request_seconds",
+        "Time to answer; for ingest, until durable and visible",
+        seconds.clone(),
+    );
+    registry.register(
+        "refused",
+        "Requests, connections and streams that ended in an error, by its code",
+        refused.clone(),
+    );
+    registry.register(
+        "refused_rows",
+        "Parsed rows that the ingest queue had no room for",
+        refused_rows.clone(),
+    );
+    let subscribers = app.settings.limits.subscribers.saturating_sub(app.subscribers.available_permits());
+    registry.register("subscribers", "Open streams of changes", ConstGauge::new(subscribers as i64));
+    let unapplied = app.watcher.get().map_or(0, |watcher| watcher.problems().len());
+    registry.register(
+        "unapplied_files",
+        "Watched files that could not be applied",
+        ConstGauge::new(unapplied as i64),
+    );
+    if let Some(service) = app.service.get() {
+        register_service(&mut registry, service);
+    }
+    let mut text = String::new();
+    prometheus_client::encoding::text::encode(&mut text, &registry)
+        .map_err(|error| Code::Internal.because(error))?;
+    Ok(crate::render::response(
+        "application/openmetrics-text; version=1.0.0; charset=utf-8",
+        text.into_bytes(),
+    ))
+}
+
+fn register_service(registry: &mut Registry, service: &Service) {
+    let Meters { log_seconds, dataflow_seconds, log_failing } = service.meters().clone();
+    registry.register("log_write_seconds", "Time to write and sync an epoch", log_seconds);
+    registry.register("dataflow_step_seconds", "Time to apply and publish an epoch", dataflow_seconds);
+    registry.register("log_failing", "1 if the last write to the log failed", log_failing);
+
+    let books = service.books();
+    let Published { snapshot, times } = books.history.latest();
+    let received = books.sources.iter().map(|(name, source)| (name.as_str(), source.received));
+    registry.register("received", "Rows logged, rejected ones included", counters("source", received));
+    let rejected =
+        Rejection::ALL.map(|reason| (reason.word(), books.rejected.get(&reason).copied().unwrap_or(0)));
+    registry.register("rejected", "Rows rejected", counters("reason", rejected));
+    let (totals, letters) = (snapshot.totals, books.dead_letters.len() as u64);
+    for (name, help, value) in [
+        ("counted", "Distinct events", totals.counted),
+        ("duplicates", "Further copies of events", totals.duplicates),
+        ("late", "Distinct events that came after their minute had settled", totals.late),
+        (
+            "dead_letters_dropped",
+            "Rejected rows that are no longer listed",
+            books.rejected.values().sum::<u64>() - letters,
+        ),
+        ("corrections", "Corrections applied, reverted ones included", books.corrections.len() as u64),
+    ] {
+        registry.register(name, help, ConstCounter::new(value));
+    }
+    let delay_ms = jiff::Timestamp::now().as_millisecond() - service.watermark_ms(times);
+    for (name, help, value) in [
+        ("epoch", "The latest epoch", snapshot.epoch as f64),
+        (
+            "watermark_delay_seconds",
+            "How far the watermark of clicks is behind the wall clock",
+            delay_ms as f64 / 1000.0,
+        ),
+        (
+            "dedup_ratio",
+            "The share of accepted rows that were copies",
+            totals.duplicates as f64 / (totals.counted + totals.duplicates).max(1) as f64,
+        ),
+        ("unpriced_events", "Events with a price and no pricing, which cost nothing", totals.unpriced as f64),
+        ("queued_bytes", "Bytes accepted and not yet visible", service.queued_bytes() as f64),
+    ] {
+        registry.register(name, help, ConstGauge::new(value));
+    }
+}
+
+fn counters<'a>(
+    label: &'static str,
+    values: impl IntoIterator<Item = (&'a str, u64)>,
+) -> Family<[(&'static str, String); 1], Counter> {
+    let family = Family::<_, Counter>::default();
+    for (name, value) in values {
+        family.get_or_create(&[(label, name.to_owned())]).inc_by(value);
+    }
+    family
+}

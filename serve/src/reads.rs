@@ -1,0 +1,164 @@
+//! `GET /v1/counts`, `/v1/top` and `/v1/values`. Each reads one snapshot, so it is whole as of one epoch.
+
+use clicktally_connectors::{Format, QuestionWords, leader_cells, question_cells, question_columns};
+use clicktally_dataflow::{Dimension, Leaders, Metrics, TooManyRows};
+use clicktally_engine::service::Published;
+use clicktally_engine::{Question, Snapshot};
+use serde_json::json;
+use warp::http::HeaderValue;
+use warp::http::header::CONTENT_DISPOSITION;
+use warp::reply::Response;
+
+use crate::app::App;
+use crate::error::{ApiError, Code};
+use crate::params::Params;
+use crate::render::{self, Settling};
+
+/// A read of less effort is quicker done on the spot than handed to another thread.
+const SMALL_EFFORT: usize = 20_000;
+/// The most different values that are summed to rank or list them.
+pub(crate) const MAX_SCANNED_ROWS: usize = 20_000_000;
+
+pub(crate) async fn counts(app: &App, params: Params) -> Result<Response, ApiError> {
+    let Published { snapshot, times } = published(app, &params).await?;
+    let (question, step) = params.series(snapshot.now)?;
+    let (format, max_rows) = (format(&params)?, app.settings.limits.rows);
+    let is_small = !question.fill_zero && snapshot.counts.effort(&question.at(snapshot.now)) < SMALL_EFFORT;
+    run(app, is_small, move || {
+        let query = question.at(snapshot.now);
+        let table = snapshot.counts.table(&query, max_rows)?;
+        let settling = Settling::new(&question, snapshot.now, &times);
+        let (mut total, mut negative_rows) = (Metrics::default(), 0);
+        let is_json = format == Format::JsonLines;
+        let columns = render::series_columns(&question)
+            .take(question_columns(&question).count() + usize::from(is_json));
+        let rows = render::sheet(format, columns, |sheet| {
+            for (index, row) in question.rows(&table, snapshot.now).enumerate() {
+                if index == max_rows {
+                    return Err(TooManyRows(max_rows).into());
+                }
+                total += row.metrics;
+                negative_rows += u64::from(row.metrics.clicks < 0);
+                if is_json {
+                    sheet.row(render::series_cells(&question, &row, settling))
+                } else {
+                    sheet.row(question_cells(&question, &row))
+                }?;
+            }
+            Ok(())
+        })?;
+        let mut heading = render::heading(snapshot.epoch, &query.minutes);
+        heading["step"] = step.into();
+        heading["total"] = render::metrics(&question.metrics, &total);
+        if negative_rows > 0 {
+            heading["warnings"] =
+                json!([format!("adjustments take the clicks of {negative_rows} of the rows below zero")]);
+        }
+        Ok(finish(format, snapshot.epoch, &heading, rows))
+    })
+    .await
+}
+
+pub(crate) async fn top(app: &App, params: Params) -> Result<Response, ApiError> {
+    let snapshot = published(app, &params).await?.snapshot;
+    let ((question, depth), format) = (params.ranking("n")?, format(&params)?);
+    let standing = standing(app, &question, depth).filter(|&index| index < snapshot.leaders.len());
+    let is_small = standing.is_some() || snapshot.counts.effort(&question.at(snapshot.now)) < SMALL_EFFORT;
+    run(app, is_small, move || {
+        let scanned;
+        let leaders = match standing {
+            Some(index) => &snapshot.leaders[index],
+            None => {
+                scanned = scan_top(&snapshot, &question, depth)?;
+                &scanned
+            }
+        };
+        let rows = render::sheet(format, question_columns(&question), |sheet| {
+            Ok(leaders
+                .iter()
+                .take(depth)
+                .try_for_each(|leader| sheet.row(leader_cells(&question, leader)))?)
+        })?;
+        Ok(finish(
+            format,
+            snapshot.epoch,
+            &render::heading(snapshot.epoch, &question.window.at(snapshot.now)),
+            rows,
+        ))
+    })
+    .await
+}
+
+pub(crate) async fn values(app: &App, params: Params) -> Result<Response, ApiError> {
+    let snapshot = published(app, &params).await?.snapshot;
+    let field = params.get("field").unwrap_or_default().parse::<Dimension>();
+    let field = field.map_err(|error| Code::BadParameter.because(format!("field: {error}")))?;
+    let query =
+        params.question(&QuestionWords { by: Some(field.word().into()), ..params.words() })?.at(snapshot.now);
+    let limit = params.number("limit", 1..=10_000)?.unwrap_or(100) as usize;
+    let [prefix, after] = ["prefix", "after"].map(|name| params.get(name).unwrap_or_default().to_owned());
+    let prefix = match field {
+        Dimension::Country => prefix.to_uppercase(),
+        Dimension::Device => prefix.to_lowercase(),
+        _ => prefix,
+    };
+    run(app, snapshot.counts.effort(&query) < SMALL_EFFORT, move || {
+        let table = snapshot.counts.table(&query, MAX_SCANNED_ROWS)?;
+        let rows = table.rows().filter(|row| row.labels.first() > after.as_str() && row.labels.first().starts_with(&prefix));
+        let mut values = rows.filter(|row| row.metrics != Metrics::default()).map(|row| row.labels.first().to_owned());
+        let page: Vec<_> = values.by_ref().take(limit).collect();
+        Ok(render::json_response(&json!({"epoch": snapshot.epoch, "field": field, "values": page, "more": values.next().is_some()})))
+    })
+    .await
+}
+
+/// Which of the dataflow's own top lists starts with the answer.
+fn standing(app: &App, question: &Question, depth: usize) -> Option<usize> {
+    let asked = question.ranking(depth)?;
+    let rankings = &app.settings.service.options.rankings;
+    rankings
+        .iter()
+        .position(|kept| kept.window == asked.window && kept.filter == asked.filter && kept.depth >= depth)
+}
+
+fn scan_top(snapshot: &Snapshot, question: &Question, depth: usize) -> Result<Leaders, ApiError> {
+    Ok(question.top(snapshot.counts.table(&question.at(snapshot.now), MAX_SCANNED_ROWS)?.rows(), depth))
+}
+
+/// The epoch that `as_of` names, else the latest.
+async fn published(app: &App, params: &Params) -> Result<Published, ApiError> {
+    let service = app.service()?;
+    let Some(epoch) = params.number("as_of", 0..=u64::MAX)? else {
+        return Ok(service.books().history.latest().clone());
+    };
+    let trail = service.books().history.since(epoch)?;
+    run(app, trail.steps().len() < 1000, move || Ok(trail.first())).await
+}
+
+async fn run<T: Send + 'static>(
+    app: &App,
+    is_small: bool,
+    read: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
+) -> Result<T, ApiError> {
+    if is_small { read() } else { app.read(read).await }
+}
+
+fn format(params: &Params) -> Result<Format, ApiError> {
+    match params.get("format") {
+        None | Some("json") => Ok(Format::JsonLines),
+        Some("csv") => Ok(if params.flag("raw_csv")? { Format::RawCsv } else { Format::Csv }),
+        Some(_) => Err(Code::BadParameter.because("format: give json or csv")),
+    }
+}
+
+fn finish(format: Format, epoch: u64, heading: &serde_json::Value, rows: Vec<u8>) -> Response {
+    if format == Format::JsonLines {
+        return render::response("application/json", render::with_rows(heading, &rows));
+    }
+    let mut response = render::response("text/csv; charset=utf-8", rows);
+    response.headers_mut().insert("clicktally-epoch", epoch.into());
+    response
+        .headers_mut()
+        .insert(CONTENT_DISPOSITION, HeaderValue::from_static("attachment; filename=\"clicktally.csv\""));
+    response
+}

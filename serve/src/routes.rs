@@ -1,0 +1,279 @@
+//! The table of routes, and what every request goes through on its way to one.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Buf;
+use futures_util::{Stream, StreamExt, TryStreamExt};
+use serde_json::json;
+use warp::Filter;
+use warp::http::header::{self, HeaderName};
+use warp::http::{HeaderMap, HeaderValue, Method, StatusCode};
+use warp::path::FullPath;
+use warp::reply::Response;
+
+use crate::access::{Need, Scope};
+use crate::app::App;
+use crate::body::{self, Body};
+use crate::error::{ApiError, Code};
+use crate::params::Params;
+use crate::render::{json_response, response};
+use crate::{changes, corrections, ingest, metrics, reads, status};
+
+const OPENAPI: &str = include_str!("../openapi.json");
+const SELECTION: &[&str] = &[
+    "from",
+    "to",
+    "last",
+    "tz",
+    "ad_id",
+    "campaign_id",
+    "advertiser_id",
+    "publisher_id",
+    "country",
+    "device",
+];
+const EXPORT: &[&str] = &["as_of", "format", "raw_csv"];
+
+#[derive(Clone, Copy)]
+enum Handler {
+    Ingest,
+    Counts,
+    Top,
+    Values,
+    Changes,
+    Correct,
+    Corrections,
+    Revert,
+    Status,
+    Rejects,
+    Health,
+    Ready,
+    Metrics,
+    OpenApi,
+}
+
+/// The method, the path, what the caller needs, the parameters it takes, and what answers it.
+struct Route(&'static str, &'static str, Need, &'static [&'static [&'static str]], Handler);
+
+const READ: Need = Need::All(Scope::Read);
+const ROUTES: &[Route] = &[
+    Route("POST", "/v1/clicks", Need::All(Scope::Ingest), &[], Handler::Ingest),
+    Route("POST", "/v1/events", Need::All(Scope::Ingest), &[], Handler::Ingest),
+    Route(
+        "GET",
+        "/v1/counts",
+        Need::OwnRows,
+        &[SELECTION, &["step", "by", "metrics", "fill"], EXPORT],
+        Handler::Counts,
+    ),
+    Route("GET", "/v1/top", Need::OwnRows, &[SELECTION, &["n", "by", "metric"], EXPORT], Handler::Top),
+    Route(
+        "GET",
+        "/v1/values",
+        Need::OwnRows,
+        &[SELECTION, &["field", "prefix", "after", "limit"]],
+        Handler::Values,
+    ),
+    Route(
+        "GET",
+        "/v1/changes",
+        Need::OwnRows,
+        &[SELECTION, &["step", "by", "metrics", "top", "metric"]],
+        Handler::Changes,
+    ),
+    Route("POST", "/v1/corrections", Need::All(Scope::Admin), &[&["id", "dry_run"]], Handler::Correct),
+    Route("GET", "/v1/corrections", READ, &[&["after", "limit"]], Handler::Corrections),
+    Route("DELETE", "/v1/corrections/{id}", Need::All(Scope::Admin), &[], Handler::Revert),
+    Route("GET", "/v1/status", READ, &[], Handler::Status),
+    Route("GET", "/v1/rejects", READ, &[&["reason", "limit"]], Handler::Rejects),
+    Route("GET", "/healthz", Need::Nothing, &[], Handler::Health),
+    Route("GET", "/readyz", Need::Nothing, &[], Handler::Ready),
+    Route("GET", "/metrics", READ, &[], Handler::Metrics),
+    Route("GET", "/openapi.json", Need::Nothing, &[], Handler::OpenApi),
+];
+
+impl Route {
+    /// `Some` if the path is this route's, with its `{id}` if it has one.
+    fn matches<'a>(&self, path: &'a str) -> Option<&'a str> {
+        match self.1.strip_suffix("{id}") {
+            Some(prefix) => path.strip_prefix(prefix).filter(|id| !id.is_empty()),
+            None => (path == self.1).then_some(""),
+        }
+    }
+}
+
+struct Request {
+    method: Method,
+    path: FullPath,
+    query: String,
+    headers: HeaderMap,
+}
+
+/// One filter takes all requests, so that access, parameters and errors are the same on every route.
+pub(crate) fn filter(app: Arc<App>) -> impl Filter<Extract = (Response,), Error = warp::Rejection> + Clone {
+    fn boxed(body: impl Stream<Item = Result<impl Buf, warp::Error>> + Send + 'static) -> Body {
+        body.map_ok(|mut piece| piece.copy_to_bytes(piece.remaining())).fuse().boxed()
+    }
+    let query = warp::query::raw().or(warp::any().map(String::new)).unify();
+    let request = warp::method().and(warp::path::full()).and(query).and(warp::header::headers_cloned());
+    request.and(warp::body::stream()).then(move |method, path, query, headers, body| {
+        answer(Arc::clone(&app), Request { method, path, query, headers }, boxed(body))
+    })
+}
+
+async fn answer(app: Arc<App>, request: Request, mut body: Body) -> Response {
+    let start = Instant::now();
+    let at_path = || ROUTES.iter().filter(|route| route.matches(request.path.as_str()).is_some());
+    let method = if request.method == Method::HEAD { "GET" } else { request.method.as_str() };
+    let route = at_path().find(|route| route.0 == method);
+    let methods = || at_path().map(|route| route.0).collect::<Vec<_>>().join(", ");
+
+    let (origin, outcome) = match (app.settings.access.check_origin(&request.headers), route) {
+        (Err(error), _) => (None, Err(error)),
+        (Ok(origin), Some(route)) => (origin, dispatch(&app, route, &request, &mut body).await),
+        (Ok(origin), None) if at_path().next().is_none() => {
+            (origin, Err(Code::NotFound.because("no such route; /openapi.json lists them")))
+        }
+        (Ok(origin @ Some(_)), None) if method == "OPTIONS" => (origin, Ok(preflight(&methods()))),
+        (Ok(origin), None) => {
+            (origin, Err(Code::BadMethod.because(format!("this route takes {}", methods()))))
+        }
+    };
+    let mut response = match outcome {
+        Ok(response) => response,
+        Err(error) => {
+            tracing::debug!(
+                method,
+                path = request.path.as_str(),
+                code = error.code.1,
+                message = error.message,
+                "refused a request"
+            );
+            app.metrics.refuse(error.code);
+            body::drain(&app, &request.headers, body).await;
+            refusal(&error, &methods())
+        }
+    };
+    set(&mut response, header::X_CONTENT_TYPE_OPTIONS, "nosniff");
+    set(&mut response, header::CACHE_CONTROL, "no-store");
+    if let Some(origin) = origin {
+        response.headers_mut().insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
+        set(&mut response, header::ACCESS_CONTROL_EXPOSE_HEADERS, "retry-after, clicktally-epoch");
+        set(&mut response, header::VARY, "origin");
+    }
+    app.metrics.observe(route.map_or("other", |route| route.1), response.status(), start.elapsed());
+    response
+}
+
+async fn dispatch(
+    app: &Arc<App>,
+    route: &Route,
+    request: &Request,
+    body: &mut Body,
+) -> Result<Response, ApiError> {
+    let Route(_, _, need, known, handler) = *route;
+    let headers = &request.headers;
+    let params = Params::parse(&request.query, known, app.settings.access.authorize(need, headers)?)?;
+    match handler {
+        Handler::Ingest => ingest::post(app, body::receive(app, headers, body).await?).await,
+        Handler::Counts => reads::counts(app, params).await,
+        Handler::Top => reads::top(app, params).await,
+        Handler::Values => reads::values(app, params).await,
+        Handler::Changes => changes::subscribe(app, params, headers).await,
+        Handler::Correct => corrections::post(app, params, body::receive(app, headers, body).await?).await,
+        Handler::Corrections => corrections::list(app, &params),
+        Handler::Revert => {
+            let id = percent_encoding::percent_decode_str(
+                route.matches(request.path.as_str()).unwrap_or_default(),
+            );
+            corrections::revert(app, id.decode_utf8_lossy().into_owned()).await
+        }
+        Handler::Status => status::status(app),
+        Handler::Rejects => status::rejects(app, &params),
+        Handler::Health => Ok(json_response(&json!({"status": "ok"}))),
+        Handler::Ready => status::ready(app),
+        Handler::Metrics => metrics::scrape(app),
+        Handler::OpenApi => Ok(response("application/json", OPENAPI.into())),
+    }
+}
+
+fn refusal(error: &ApiError, methods: &str) -> Response {
+    let mut response = json_response(&error.to_json());
+    *response.status_mut() = error.code.0;
+    match error.code.0 {
+        StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
+            set(&mut response, header::RETRY_AFTER, "1")
+        }
+        StatusCode::UNAUTHORIZED => set(&mut response, header::WWW_AUTHENTICATE, "Bearer"),
+        StatusCode::METHOD_NOT_ALLOWED => set(&mut response, header::ALLOW, methods),
+        _ => {}
+    }
+    response
+}
+
+fn preflight(methods: &str) -> Response {
+    let mut response = Response::default();
+    *response.status_mut() = StatusCode::NO_CONTENT;
+    set(&mut response, header::ACCESS_CONTROL_ALLOW_METHODS, methods);
+    set(
+        &mut response,
+        header::ACCESS_CONTROL_ALLOW_HEADERS,
+        "authorization, content-type, content-encoding, last-event-id",
+    );
+    set(&mut response, header::ACCESS_CONTROL_MAX_AGE, "600");
+    response
+}
+
+fn set(response: &mut Response, name: HeaderName, value: &str) {
+    response
+        .headers_mut()
+        .insert(name, HeaderValue::from_str(value).expect("our own header values are ASCII"));
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use serde_json::Value;
+
+    use super::*;
+
+    #[test]
+    fn the_openapi_document_has_exactly_the_routes_with_their_parameters_and_scopes() {
+        let document: Value = serde_json::from_str(OPENAPI).unwrap();
+        let resolve = |item: &'_ Value| {
+            item["$ref"].as_str().map_or(item, |path| document.pointer(&path[1..]).unwrap()).clone()
+        };
+        let mut described = BTreeSet::new();
+        for (path, operations) in document["paths"].as_object().unwrap() {
+            for (method, operation) in operations.as_object().unwrap() {
+                let parameters = operation["parameters"].as_array().into_iter().flatten().map(resolve);
+                let names = parameters
+                    .filter(|it| it["in"] == "query")
+                    .map(|it| it["name"].as_str().unwrap().to_owned());
+                let scope = operation["security"][0]["token"][0].as_str().unwrap_or_default().to_owned();
+                described.insert((
+                    method.to_uppercase(),
+                    path.clone(),
+                    scope,
+                    names.collect::<BTreeSet<_>>(),
+                ));
+            }
+        }
+        let routed = ROUTES.iter().map(|Route(method, path, need, known, _)| {
+            let scope = match need {
+                Need::Nothing => String::new(),
+                Need::OwnRows => "read".into(),
+                Need::All(scope) => format!("{scope:?}").to_lowercase(),
+            };
+            (
+                method.to_string(),
+                path.to_string(),
+                scope,
+                known.concat().into_iter().map(String::from).collect(),
+            )
+        });
+        assert_eq!(described, routed.collect());
+    }
+}

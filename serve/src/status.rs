@@ -1,0 +1,77 @@
+//! `GET /v1/status`, `/v1/rejects` and `/readyz`.
+
+use clicktally_engine::Rejection;
+use clicktally_engine::service::{Kept, Published};
+use serde_json::{Value, json};
+use warp::reply::Response;
+
+use crate::app::App;
+use crate::error::{ApiError, Code};
+use crate::params::Params;
+use crate::render::{json_response, spell_instant};
+
+/// How many of the watched files that could not be applied are listed.
+const LISTED_PROBLEMS: usize = 100;
+
+pub(crate) fn status(app: &App) -> Result<Response, ApiError> {
+    let service = app.service()?;
+    let problems = app.watcher.get().map(|watcher| watcher.problems()).unwrap_or_default();
+    let problems = problems
+        .iter()
+        .take(LISTED_PROBLEMS)
+        .map(|(file, problem)| json!({"file": file, "problem": problem}));
+    let books = service.books();
+    let Published { snapshot, times } = books.history.latest();
+    let sources = books.sources.iter().map(|(name, it)| {
+        json!({"name": name, "received": it.received, "rejected": it.rejected, "last_arrived": spell_instant(it.arrival_ms)})
+    });
+    Ok(json_response(&json!({
+        "epoch": snapshot.epoch,
+        "oldest_epoch": books.history.oldest(),
+        "watermark": spell_instant(service.watermark_ms(times)),
+        "received": books.sources.values().map(|source| source.received).sum::<u64>(),
+        "counted": snapshot.totals.counted,
+        "duplicates": snapshot.totals.duplicates,
+        "late": snapshot.totals.late,
+        "rejected": books.rejected,
+        "unpriced": snapshot.totals.unpriced,
+        "sources": sources.collect::<Value>(),
+        "unapplied_files": problems.collect::<Value>(),
+        "clock": app.settings.service.clock.follow,
+        "version": env!("CARGO_PKG_VERSION"),
+    })))
+}
+
+pub(crate) fn rejects(app: &App, params: &Params) -> Result<Response, ApiError> {
+    let limit = params.number("limit", 1..=1000)?.unwrap_or(100) as usize;
+    let reason = params.get("reason");
+    let reasons = Rejection::ALL.map(Rejection::word);
+    if reason.is_some_and(|reason| !reasons.contains(&reason)) {
+        return Err(Code::BadParameter.because(format!("reason: give one of {}", reasons.join(", "))));
+    }
+    let books = app.service()?.books();
+    let wanted = books
+        .dead_letters
+        .iter()
+        .rev()
+        .filter(|kept| reason.is_none_or(|reason| kept.letter.reason.word() == reason));
+    let rejects = wanted.take(limit).map(|Kept { letter, source, file, epoch, arrival_ms }| {
+        json!({
+            "reason": letter.reason, "message": letter.message, "row": letter.row, "line": letter.line,
+            "source": source, "file": file, "epoch": epoch, "arrived": spell_instant(*arrival_ms),
+        })
+    });
+    Ok(json_response(&json!({
+        "epoch": books.history.latest().snapshot.epoch,
+        "total": books.rejected.values().sum::<u64>(),
+        "kept": books.dead_letters.len(),
+        "rejects": rejects.collect::<Value>(),
+    })))
+}
+
+pub(crate) fn ready(app: &App) -> Result<Response, ApiError> {
+    if app.service()?.meters().log_failing.get() != 0 {
+        return Err(Code::LogUnwritable.because("the last write to the log failed; free some disk space"));
+    }
+    Ok(json_response(&json!({"status": "ready"})))
+}

@@ -1,0 +1,184 @@
+//! `send` and `correct`: files are read here, with the reading flags, and posted as plain JSON lines.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clicktally_connectors::{
+    Client, Epochs, Reading, ReadingFlags, Source, parse_duration, read_diff, read_events,
+};
+
+use crate::flags::{ReadingArgs, sources};
+use crate::outcome::{Error, Finished, Outcome, say};
+use crate::progress::Progress;
+use crate::summary::{Summary, count};
+
+/// About the size of each request.
+const BODY_BYTES: usize = 1 << 19;
+
+#[derive(clap::Args)]
+struct ServerArgs {
+    /// The server, such as http://127.0.0.1:8080
+    #[arg(long, env = "CLICKTALLY_URL")]
+    url: String,
+    /// A bearer token; the environment variable keeps it out of the list of processes
+    #[arg(long, env = "CLICKTALLY_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// How long to retry a request while the server is down or busy
+    #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = parse_duration)]
+    retry_for: Duration,
+}
+
+impl ServerArgs {
+    fn client(self) -> Result<Client, Error> {
+        Client::new(&self.url, self.token, self.retry_for).map_err(|error| Error::Usage(error.to_string()))
+    }
+}
+
+fn reading(args: ReadingArgs) -> Result<Reading, Error> {
+    Ok(ReadingFlags::from(args).parse()?.respelled())
+}
+
+fn warn(warning: &str) {
+    say(format_args!("warning: {warning}"));
+}
+
+#[derive(clap::Args)]
+#[command(after_help = crate::outcome::EXIT_CODES)]
+pub(crate) struct Send {
+    /// JSON lines, JSON, CSV, TSV or Parquet, plain, gzip or zstd; a folder; or - for stdin
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    server: ServerArgs,
+    /// Write the rejected rows here: JSON lines, or CSV if the name ends in .csv
+    #[arg(long, value_name = "FILE")]
+    rejects: Option<PathBuf>,
+    #[command(flatten)]
+    reading: ReadingArgs,
+}
+
+impl Send {
+    pub(crate) fn run(self) -> Outcome {
+        let (client, reading, files) = (self.server.client()?, reading(self.reading)?, sources(&self.files)?);
+        let mut summary = Summary::new(self.rejects.as_deref(), &files)?;
+        let mut progress = Progress::new(&files, true);
+        let (mut accepted, mut refused) = (0, 0);
+        for source in &files {
+            let findings = read_events::<Error>(source, &reading, Epochs::ONE, 2, |parsed| {
+                // A void that is posted as an event would be counted, and for good.
+                if parsed.has_diff_column {
+                    return Err(Error::Usage(format!(
+                        "{} has a diff column; apply it with `correct`, or pass over that with --set diff=",
+                        source.name()
+                    )));
+                }
+                summary.add(source, &parsed)?;
+                for body in bodies(&parsed.respelled) {
+                    let answer = client.post("/v1/events", &[], body, warn)?;
+                    accepted += answer["accepted"].as_u64().unwrap_or(0);
+                    refused += answer["rejected"].as_u64().unwrap_or(0);
+                    if let Some(message) = answer["errors"][0]["message"].as_str() {
+                        summary.warn(format!(
+                            "{}: the server rejected rows, which /v1/rejects lists: {message}",
+                            source.name()
+                        ));
+                    }
+                }
+                progress.show(source, summary.read);
+                Ok(())
+            })?;
+            summary.add_findings(source, findings);
+            progress.finish_source(source);
+        }
+        drop(progress);
+        if refused == 0 {
+            return summary.finish(&format!("accepted {accepted}"));
+        }
+        summary
+            .finish(&format!("accepted {accepted} + rejected by the server {refused}"))
+            .map(|_| Finished::WithFindings)
+    }
+}
+
+/// Cuts JSON lines into bodies, at the ends of lines.
+fn bodies(mut lines: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let end = lines
+            .iter()
+            .skip(BODY_BYTES)
+            .position(|&byte| byte == b'\n')
+            .map_or(lines.len(), |at| BODY_BYTES + at + 1);
+        lines.split_off(..end).filter(|body| !body.is_empty())
+    })
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Correct {
+    /// The diff file, in any format, or - for stdin
+    #[arg(value_name = "FILE", required_unless_present_any = ["list", "revert"])]
+    file: Option<PathBuf>,
+    #[command(flatten)]
+    server: ServerArgs,
+    /// The correction's name [default: a hash of its rows]
+    #[arg(long, value_name = "NAME")]
+    id: Option<String>,
+    /// Only say what would move
+    #[arg(long)]
+    dry_run: bool,
+    /// List the corrections instead
+    #[arg(long, conflicts_with_all = ["file", "id", "dry_run", "revert"])]
+    list: bool,
+    /// Revert this correction instead
+    #[arg(long, value_name = "ID", conflicts_with_all = ["file", "id", "dry_run"])]
+    revert: Option<String>,
+    #[command(flatten)]
+    reading: ReadingArgs,
+}
+
+impl Correct {
+    pub(crate) fn run(self) -> Outcome {
+        let client = self.server.client()?;
+        let answer = match (self.file, self.revert) {
+            (Some(path), _) => {
+                let [source]: [Source; 1] = Source::expand(&path)?
+                    .try_into()
+                    .map_err(|_| Error::Usage("give one diff file".into()))?;
+                let diff = read_diff(&source, &reading(self.reading)?)?;
+                if diff.skipped > 0 {
+                    warn(&format!("--where skipped {}", count(diff.skipped, "row")));
+                }
+                let query = [
+                    ("id", self.id.as_deref().unwrap_or_default()),
+                    ("dry_run", if self.dry_run { "true" } else { "false" }),
+                ];
+                client.post("/v1/corrections", &query, &diff.respelled, warn)?
+            }
+            (None, Some(id)) => client.delete("/v1/corrections", &id, warn)?,
+            (None, None) => return list(&client),
+        };
+        writeln!(io::stdout(), "{answer:#}")?;
+        answer["warnings"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|warning| warning.as_str())
+            .for_each(warn);
+        Ok(Finished::Clean)
+    }
+}
+
+/// One JSON line for each correction.
+fn list(client: &Client) -> Outcome {
+    let mut after = "0".to_owned();
+    loop {
+        let page = client.get("/v1/corrections", &[("after", &after)], warn)?;
+        for correction in page["corrections"].as_array().into_iter().flatten() {
+            writeln!(io::stdout(), "{correction}")?;
+            after = correction["epoch"].to_string();
+        }
+        if page["more"] != true {
+            return Ok(Finished::Clean);
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! `serve`: from flags, environment and config file to a server's settings.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
+use clicktally_connectors::{ReadingFlags, parse_duration};
+use clicktally_dataflow::{Kind, Options, Plan};
+use clicktally_engine::service::{self, ClockSettings, Follow};
+use clicktally_serve::{Access, Limits, Settings, Token, standing_rankings};
+
+use crate::config::{Config, LimitsConfig, LogFormat, TokenConfig};
+use crate::flags::ReadingArgs;
+use crate::outcome::{Error, Finished, Outcome};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "The reading flags apply to the files of --watch; --max-future applies to requests too."
+)]
+pub(crate) struct Serve {
+    /// The folder that holds everything durable; it is created if need be
+    #[arg(long, value_name = "DIR", env = "CLICKTALLY_DATA_DIR")]
+    data_dir: Option<PathBuf>,
+    /// The address to serve HTTP on [default: 127.0.0.1:8080]
+    #[arg(long, value_name = "ADDRESS", env = "CLICKTALLY_LISTEN")]
+    listen: Option<String>,
+    /// Dataflow threads; it may differ from one start to the next [default: one for each core]
+    #[arg(long, value_name = "N", env = "CLICKTALLY_WORKERS")]
+    workers: Option<usize>,
+    /// `tuned`, or `reference` for differential's stock operators [default: tuned]
+    #[arg(long, env = "CLICKTALLY_PLAN")]
+    plan: Option<Plan>,
+    /// A TOML file of settings; flags and their environment variables override it
+    #[arg(long, value_name = "FILE", env = "CLICKTALLY_CONFIG")]
+    config: Option<PathBuf>,
+    /// Apply the event files and diff files that are dropped in this folder, each once
+    #[arg(long, value_name = "DIR", env = "CLICKTALLY_WATCH")]
+    watch: Option<PathBuf>,
+    /// What the current minute follows; `event` is for replays [default: wall]
+    #[arg(long, env = "CLICKTALLY_CLOCK")]
+    #[arg(value_parser = PossibleValuesParser::new(["wall", "event"]).map(|it| if it == "wall" { Follow::Wall } else { Follow::Event }))]
+    clock: Option<Follow>,
+    /// How long after its end a minute settles; for one type, as in conversion=1h [default: 4m]
+    #[arg(long, value_name = "[TYPE=]DURATION", value_delimiter = ',', value_parser = grace, env = "CLICKTALLY_GRACE")]
+    grace: Vec<(Option<Kind>, Duration)>,
+    /// Let web pages on this origin call the API; can be repeated
+    #[arg(long, value_name = "ORIGIN", value_delimiter = ',', env = "CLICKTALLY_ALLOW_ORIGIN")]
+    allow_origin: Vec<String>,
+    /// Serve without tokens on an address that is not loopback
+    #[arg(long, env = "CLICKTALLY_INSECURE", value_parser = BoolishValueParser::new())]
+    insecure: bool,
+    /// The format of the log on stderr [default: text]
+    #[arg(long, value_name = "FORMAT", env = "CLICKTALLY_LOG_FORMAT")]
+    log_format: Option<LogFormat>,
+    /// error, warn, info or debug [default: info]
+    #[arg(long, value_name = "LEVEL", env = "CLICKTALLY_LOG_LEVEL")]
+    log_level: Option<String>,
+    #[command(flatten)]
+    reading: ReadingArgs,
+}
+
+impl Serve {
+    pub(crate) fn run(self) -> Outcome {
+        let config = Config::load(self.config.as_deref())?;
+        let clock = self.clock(&config);
+        let options = Options {
+            plan: self.plan.or(config.plan).unwrap_or_default(),
+            workers: config.workers(self.workers)?,
+            rankings: standing_rankings(),
+            ..Options::default()
+        };
+        let queue_bytes = config.limits.queue.map_or(64 << 20, |size| size.0);
+        let history_bytes = config.limits.history.map_or(128 << 20, |size| size.0);
+
+        let listen = address(self.listen.or(config.listen).as_deref().unwrap_or("127.0.0.1:8080"))?;
+        let tokens = config.tokens.into_iter().map(token).collect::<Result<_, _>>()?;
+        let origins = if self.allow_origin.is_empty() { config.allow_origin } else { self.allow_origin };
+        let access = Access::new(listen, tokens, &origins, self.insecure || config.insecure)?;
+
+        let data_dir = self
+            .data_dir
+            .or(config.data_dir)
+            .ok_or_else(|| Error::Usage("give a data folder with --data-dir".into()))?;
+        let flags = ReadingFlags::from(self.reading);
+        let max_future = flags.max_future.or(config.max_future.map(|span| span.0));
+        let watch = match self.watch.or(config.watch) {
+            Some(folder) => {
+                Some((watched(folder, &data_dir)?, ReadingFlags { max_future, ..flags }.parse()?))
+            }
+            None if flags == (ReadingFlags { max_future: flags.max_future, ..ReadingFlags::default() }) => {
+                None
+            }
+            None => {
+                return Err(Error::Usage(
+                    "a server's reading flags apply to --watch; for other files, give them to `send`".into(),
+                ));
+            }
+        };
+        let reading = ReadingFlags { max_future, ..ReadingFlags::default() }.parse()?;
+
+        start_logging(self.log_format.or(config.log_format), self.log_level.or(config.log_level))?;
+        let service = service::Settings { options, clock, queue_bytes, history_bytes };
+        clicktally_serve::serve(Settings {
+            data_dir,
+            listen,
+            service,
+            reading,
+            watch,
+            access,
+            limits: limits(&config.limits),
+        })?;
+        Ok(Finished::Clean)
+    }
+
+    /// What is said of one type prevails over what is said of all, and then a flag over the file.
+    fn clock(&self, config: &Config) -> ClockSettings {
+        let mut clock = ClockSettings {
+            follow: self.clock.or(config.clock).unwrap_or_default(),
+            ..ClockSettings::default()
+        };
+        clock.idle = config.clock_idle.map_or(clock.idle, |span| span.0);
+        let flag = |of| self.grace.iter().rev().find(|(kind, _)| *kind == of).map(|(_, grace)| *grace);
+        for (&kind, grace) in Kind::ALL.iter().zip(&mut clock.grace) {
+            let own = flag(Some(kind)).or(config.grace_by_type.get(&kind).map(|span| span.0));
+            *grace = own.or(flag(None)).or(config.grace.map(|span| span.0)).unwrap_or(*grace);
+        }
+        clock
+    }
+}
+
+fn grace(text: &str) -> Result<(Option<Kind>, Duration), String> {
+    let Some((kind, duration)) = text.split_once('=') else { return Ok((None, parse_duration(text)?)) };
+    Ok((Some(kind.parse::<Kind>().map_err(|error| error.to_string())?), parse_duration(duration)?))
+}
+
+fn address(text: &str) -> Result<SocketAddr, Error> {
+    let address = text.to_socket_addrs().ok().and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
+    address.ok_or_else(|| {
+        Error::Usage(format!("--listen: {text:?} is not a host and port, such as 127.0.0.1:8080"))
+    })
+}
+
+fn token(config: TokenConfig) -> Result<Token, Error> {
+    let secret = match (config.token, config.token_env) {
+        (Some(secret), None) => secret,
+        (None, Some(name)) => std::env::var(&name)
+            .map_err(|_| Error::Usage(format!("token_env names {name}, which is not set")))?,
+        _ => return Err(Error::Usage("each of [[tokens]] needs either token or token_env".into())),
+    };
+    Ok(Token::new(&secret, config.scopes, config.advertiser)?)
+}
+
+/// Creates the folder, and refuses one in which the server would find its own files.
+fn watched(folder: PathBuf, data_dir: &PathBuf) -> Result<PathBuf, Error> {
+    let create = |path: &PathBuf| {
+        std::fs::create_dir_all(path).and_then(|()| path.canonicalize()).map_err(Error::at(path))
+    };
+    if create(data_dir)?.starts_with(create(&folder)?) {
+        return Err(Error::Usage("--watch holds the data folder; watch another folder".into()));
+    }
+    Ok(folder)
+}
+
+fn limits(config: &LimitsConfig) -> Limits {
+    let default = Limits::default();
+    let number = |given: Option<NonZeroU32>, default| given.map_or(default, |number| number.get() as usize);
+    Limits {
+        body_bytes: config.body.map_or(default.body_bytes, |size| size.0),
+        unpacked_bytes: config.unpacked_body.map_or(default.unpacked_bytes, |size| size.0),
+        rows: number(config.rows, default.rows),
+        connections: number(config.connections, default.connections),
+        subscribers: number(config.subscribers, default.subscribers),
+        timeout: config.timeout.map_or(default.timeout, |span| span.0),
+    }
+}
+
+fn start_logging(format: Option<LogFormat>, level: Option<String>) -> Result<(), Error> {
+    let level = level.map_or(Ok(tracing::Level::INFO), |level| level.parse());
+    let level = level.map_err(|_| Error::Usage("--log-level: give error, warn, info or debug".into()))?;
+    // Reporting a failed write would be another write to stderr, and that one panics.
+    let logger = tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_max_level(level)
+        .with_target(false)
+        .log_internal_errors(false);
+    match format {
+        Some(LogFormat::Json) => logger.json().flatten_event(true).init(),
+        Some(LogFormat::Text) | None => logger.init(),
+    }
+    Ok(())
+}

@@ -1,0 +1,181 @@
+//! The server, as a real process on loopback.
+
+mod access;
+mod changes;
+mod corrections;
+mod crash;
+mod durability;
+mod files;
+mod ingest;
+mod reads;
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::process::{Child, Command};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use crate::harness::Scratch;
+
+/// 2026-05-28T20:26:00Z.
+const T0: i64 = 1_779_999_960;
+const ALL: &str = "from=2000-01-01&step=all";
+
+struct Server {
+    child: Child,
+    address: String,
+    log: Arc<Mutex<String>>,
+}
+
+#[derive(Debug)]
+struct Answer {
+    status: u16,
+    headers: ureq::http::HeaderMap,
+    text: String,
+    json: Value,
+}
+
+impl Server {
+    fn start(scratch: &Scratch, flags: &str) -> Self {
+        Self::spawn(scratch.command(&format!("serve --data-dir data --listen 127.0.0.1:0 {flags}")))
+    }
+
+    fn spawn(mut command: Command) -> Self {
+        let mut child = command.spawn().unwrap();
+        let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map_while(Result::ok);
+        let mut log = String::new();
+        let address = lines.find_map(|line| {
+            log += &format!("{line}\n");
+            Some(line.split_once("http://")?.1.trim_end_matches(['"', '}']).to_owned())
+        });
+        let address = address.unwrap_or_else(|| panic!("the server did not start: {log}"));
+        let server = Self { child, address, log: Arc::new(Mutex::new(log)) };
+        let log = Arc::clone(&server.log);
+        std::thread::spawn(move || lines.for_each(|line| *log.lock().unwrap() += &format!("{line}\n")));
+        eventually(|| server.call("GET", "/readyz", &[], b"").status == 200);
+        server
+    }
+
+    fn call(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &[u8]) -> Answer {
+        call(&self.address, method, path, headers, body)
+            .unwrap_or_else(|error| panic!("{path}: {error}: {}", self.log()))
+    }
+
+    #[track_caller]
+    fn get(&self, path: &str) -> Value {
+        self.call("GET", path, &[], b"").is(200).json
+    }
+
+    fn post(&self, path: &str, body: impl AsRef<[u8]>) -> Answer {
+        self.call("POST", path, &[], body.as_ref())
+    }
+
+    /// Posts clicks, each an id, an ad and seconds after `T0`, and returns their epoch.
+    fn clicks(&self, clicks: &[(&str, &str, i64)]) -> u64 {
+        let clicks: Value = clicks
+            .iter()
+            .map(|(id, ad, seconds)| json!({"click_id": id, "ad_id": ad, "ts": T0 + seconds}))
+            .collect();
+        self.post("/v1/clicks", clicks.to_string()).is(200).json["epoch"].as_u64().unwrap()
+    }
+
+    fn total(&self) -> Value {
+        self.get(&format!("/v1/counts?{ALL}"))["total"]["clicks"].take()
+    }
+
+    /// received, counted, duplicates and late; having checked that they add up.
+    fn totals(&self) -> [u64; 4] {
+        let status = self.get("/v1/status");
+        let totals = ["received", "counted", "duplicates", "late"].map(|name| status[name].as_u64().unwrap());
+        let rejected: u64 =
+            status["rejected"].as_object().unwrap().values().map(|rows| rows.as_u64().unwrap()).sum();
+        assert_eq!(totals[0], totals[1] + totals[2] + rejected, "{status}");
+        totals
+    }
+
+    /// Sends bytes as they are.
+    fn raw(&self, request: &[u8]) -> TcpStream {
+        let mut stream = TcpStream::connect(&self.address).unwrap();
+        stream.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+        stream.write_all(request).unwrap();
+        stream
+    }
+
+    fn log(&self) -> String {
+        self.log.lock().unwrap().clone()
+    }
+
+    /// SIGTERM, which must end it cleanly. Dropping it is SIGKILL.
+    fn stop(mut self) {
+        assert!(
+            Command::new("sh").args(["-c", &format!("kill {}", self.child.id())]).status().unwrap().success()
+        );
+        assert_eq!(self.child.wait().unwrap().code(), Some(0), "{}", self.log());
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+        assert!(std::thread::panicking() || !self.log().contains("panicked"), "{}", self.log());
+    }
+}
+
+fn call(
+    address: &str,
+    method: &str,
+    path: &str,
+    headers: &[(&str, &str)],
+    body: &[u8],
+) -> Result<Answer, ureq::Error> {
+    let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
+    let agent = ureq::Agent::from(config.timeout_global(Some(Duration::from_secs(60))).build());
+    let request = ureq::http::Request::builder().method(method).uri(format!("http://{address}{path}"));
+    let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+    let mut response =
+        if method == "POST" { agent.run(request.body(body)?) } else { agent.run(request.body(())?) }?;
+    let text = response.body_mut().read_to_string()?;
+    let json = serde_json::from_str(&text).unwrap_or_default();
+    Ok(Answer { status: response.status().as_u16(), headers: response.headers().clone(), text, json })
+}
+
+impl Answer {
+    #[track_caller]
+    fn is(self, status: u16) -> Self {
+        assert_eq!(self.status, status, "{}", self.text);
+        self
+    }
+
+    #[track_caller]
+    fn fails(self, status: u16, code: &str, message: &str) -> Self {
+        let error = &self.json["error"];
+        assert!(
+            error["code"] == code && error["message"].as_str().unwrap().contains(message),
+            "{}",
+            self.text
+        );
+        self.is(status)
+    }
+}
+
+fn read_all(mut stream: TcpStream) -> String {
+    let mut text = String::new();
+    stream.read_to_string(&mut text).unwrap();
+    text
+}
+
+/// The deadline only ends a test that would hang.
+#[track_caller]
+fn eventually(mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(60), "it never came true");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+fn now_seconds() -> i64 {
+    jiff::Timestamp::now().as_second()
+}
