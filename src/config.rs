@@ -12,6 +12,7 @@ use clicktally_engine::service::Follow;
 use clicktally_serve::Scope;
 use serde::Deserialize;
 
+use crate::fraud::FraudConfig;
 use crate::outcome::Error;
 
 const MAX_WORKERS: usize = 256;
@@ -35,6 +36,7 @@ pub(crate) struct Config {
     pub(crate) insecure: bool,
     pub(crate) log_format: Option<LogFormat>,
     pub(crate) log_level: Option<String>,
+    pub(crate) fraud: Option<FraudConfig>,
     pub(crate) limits: LimitsConfig,
     pub(crate) tokens: Vec<TokenConfig>,
 }
@@ -47,6 +49,7 @@ pub(crate) struct LimitsConfig {
     pub(crate) queue: Option<Size>,
     pub(crate) history: Option<Size>,
     pub(crate) rows: Option<NonZeroU32>,
+    pub(crate) scanned_clicks: Option<NonZeroU32>,
     pub(crate) connections: Option<NonZeroU32>,
     pub(crate) subscribers: Option<NonZeroU32>,
     pub(crate) timeout: Option<Span>,

@@ -62,7 +62,7 @@ impl From<ReadingArgs> for ReadingFlags {
             id_from,
             source_id,
             max_future,
-            epoch_from: None,
+            ..Self::default()
         }
     }
 }

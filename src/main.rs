@@ -4,6 +4,7 @@ mod aggregate;
 mod config;
 mod experiments;
 mod flags;
+mod fraud;
 mod outcome;
 mod progress;
 mod send;

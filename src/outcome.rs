@@ -40,6 +40,12 @@ pub(crate) enum Error {
     Correction(#[from] Refusal),
     #[error("{0}")]
     TooManyRows(#[from] TooManyRows),
+    #[error("unique_users is counted over at most {0} clicks; ask for a shorter range or a filter")]
+    TooManyClicks(usize),
+    #[error(
+        "{0} event(s) have a price and no pricing, so they cost nothing; say what it is paid for with --set pricing=cpc (or cpm, cpa)"
+    )]
+    Unpriced(u64),
     #[error("{0}")]
     Stopped(#[from] Stopped),
     #[error("{0}")]

@@ -13,6 +13,7 @@ use clicktally_serve::{Access, Limits, Settings, Token, standing_rankings};
 
 use crate::config::{Config, LimitsConfig, LogFormat, TokenConfig};
 use crate::flags::ReadingArgs;
+use crate::fraud::Fraud;
 use crate::outcome::{Error, Finished, Outcome};
 
 #[derive(clap::Args)]
@@ -35,6 +36,9 @@ pub(crate) struct Serve {
     /// A TOML file of settings; flags and their environment variables override it
     #[arg(long, value_name = "FILE", env = "CLICKTALLY_CONFIG")]
     config: Option<PathBuf>,
+    /// Judge clicks by the validity rules; a [fraud] table in the config file does so too, and tunes them
+    #[arg(long, env = "CLICKTALLY_FRAUD", value_parser = BoolishValueParser::new())]
+    fraud: bool,
     /// Apply the event files and diff files that are dropped in this folder, each once
     #[arg(long, value_name = "DIR", env = "CLICKTALLY_WATCH")]
     watch: Option<PathBuf>,
@@ -65,6 +69,7 @@ impl Serve {
     pub(crate) fn run(self) -> Outcome {
         let config = Config::load(self.config.as_deref())?;
         let clock = self.clock(&config);
+        let Fraud { rules, from: rules_from, agents } = Fraud::new(self.fraud, config.fraud.as_ref())?;
         let options = Options {
             plan: self.plan.or(config.plan).unwrap_or_default(),
             workers: config.workers(self.workers)?,
@@ -86,9 +91,10 @@ impl Serve {
         let flags = ReadingFlags::from(self.reading);
         let max_future = flags.max_future.or(config.max_future.map(|span| span.0));
         let watch = match self.watch.or(config.watch) {
-            Some(folder) => {
-                Some((watched(folder, &data_dir)?, ReadingFlags { max_future, ..flags }.parse()?))
-            }
+            Some(folder) => Some((
+                watched(folder, &data_dir)?,
+                ReadingFlags { max_future, agents: agents.clone(), ..flags }.parse()?,
+            )),
             None if flags == (ReadingFlags { max_future: flags.max_future, ..ReadingFlags::default() }) => {
                 None
             }
@@ -98,10 +104,10 @@ impl Serve {
                 ));
             }
         };
-        let reading = ReadingFlags { max_future, ..ReadingFlags::default() }.parse()?;
+        let reading = ReadingFlags { max_future, agents, ..ReadingFlags::default() }.parse()?;
 
         start_logging(self.log_format.or(config.log_format), self.log_level.or(config.log_level))?;
-        let service = service::Settings { options, clock, queue_bytes, history_bytes };
+        let service = service::Settings { options, clock, rules, rules_from, queue_bytes, history_bytes };
         clicktally_serve::serve(Settings {
             data_dir,
             listen,
@@ -170,6 +176,7 @@ fn limits(config: &LimitsConfig) -> Limits {
         body_bytes: config.body.map_or(default.body_bytes, |size| size.0),
         unpacked_bytes: config.unpacked_body.map_or(default.unpacked_bytes, |size| size.0),
         rows: number(config.rows, default.rows),
+        scanned_clicks: number(config.scanned_clicks, default.scanned_clicks),
         connections: number(config.connections, default.connections),
         subscribers: number(config.subscribers, default.subscribers),
         timeout: config.timeout.map_or(default.timeout, |span| span.0),

@@ -3,26 +3,30 @@
 //! This is the oracle that the dataflow is held to. It takes only the vocabulary from
 //! `clicktally-dataflow`: it works on unpacked events and shares no code that decides, groups or ranks.
 
+mod validity;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use clicktally_dataflow::{
     Action, Adjustment, By, Correction, Event, Id, Kind, Labels, Leaders, Metric, Metrics, Minute, Money,
-    Pricing, Query, Row,
+    Pricing, Query, Reason, Row, Schedule,
 };
 
-/// What counts, given a set of events and an ordered list of corrections.
+/// What counts, given a set of events, an ordered list of corrections and the rules.
 #[derive(Debug)]
 pub struct Truth<'a> {
     distinct: usize,
-    events: Vec<Event<'a>>,
+    /// Each with the reason that makes it invalid.
+    events: Vec<(Event<'a>, Option<Reason>)>,
     adjustments: Vec<&'a Adjustment>,
 }
 
 impl<'a> Truth<'a> {
-    /// Takes every copy received, in any order, and the corrections in force, oldest first.
+    /// Takes every copy received, in any order, the corrections in force, oldest first, and the rules.
     pub fn new(
         copies: impl IntoIterator<Item = Event<'a>>,
         corrections: impl IntoIterator<Item = &'a Correction>,
+        schedule: &Schedule,
     ) -> Self {
         let mut events: BTreeMap<(Kind, Id<'a>), Event<'a>> = BTreeMap::new();
         for copy in copies {
@@ -32,7 +36,7 @@ impl<'a> Truth<'a> {
         let distinct = events.len();
 
         let mut scores = BTreeMap::new();
-        let mut adjustments = Vec::new();
+        let (mut adjustments, mut blocks) = (Vec::new(), Vec::new());
         for correction in corrections {
             for (key, action) in &correction.actions {
                 let id = (key.kind(), key.id());
@@ -51,11 +55,16 @@ impl<'a> Truth<'a> {
                 }
             }
             adjustments.extend(&correction.adjustments);
+            blocks.extend(&correction.blocks);
         }
         for (id, event) in &mut events {
             event.fraud_score = scores.get(id).copied().or(event.fraud_score);
         }
-        Self { distinct, events: events.into_values().collect(), adjustments }
+        Self {
+            distinct,
+            events: validity::judge(events.into_values().collect(), schedule, &blocks),
+            adjustments,
+        }
     }
 
     /// How many distinct events were received, whatever the corrections say.
@@ -66,12 +75,16 @@ impl<'a> Truth<'a> {
     /// The rows of a query, in order, without those that are zero in every metric.
     pub fn rows(&self, query: &Query) -> Vec<Row> {
         let mut rows: BTreeMap<RowKey<'_>, (Metrics, BTreeSet<&str>)> = BTreeMap::new();
-        for event in &self.events {
-            let Some(key) = row_of(query, (event.ts_ms / 60_000) as Minute, event.dimensions) else {
+        for &(ref event, invalid) in &self.events {
+            let Some(key) = row_of(query, (event.ts_ms / 60_000) as Minute, event.dimensions, invalid) else {
                 continue;
             };
             let (metrics, users) = rows.entry(key).or_default();
-            metrics.cost += cost(event);
+            if invalid.is_some() {
+                metrics.invalid_clicks += 1;
+            } else {
+                metrics.cost += cost(event);
+            }
             match event.kind {
                 Kind::Click => {
                     metrics.clicks += 1;
@@ -86,7 +99,7 @@ impl<'a> Truth<'a> {
         }
         for adjustment in &self.adjustments {
             let dimensions = adjustment.dimensions.each_ref().map(String::as_str);
-            let Some(key) = row_of(query, adjustment.minute, dimensions) else { continue };
+            let Some(key) = row_of(query, adjustment.minute, dimensions, None) else { continue };
             let (metrics, _) = rows.entry(key).or_default();
             metrics.clicks += adjustment.clicks;
             metrics.cost += adjustment.cost;
@@ -111,13 +124,18 @@ impl<'a> Truth<'a> {
 
 type RowKey<'a> = (Vec<&'a str>, Minute);
 
-fn row_of<'a>(query: &Query, minute: Minute, dimensions: [&'a str; 6]) -> Option<RowKey<'a>> {
+fn row_of<'a>(
+    query: &Query,
+    minute: Minute,
+    dimensions: [&'a str; 6],
+    invalid: Option<Reason>,
+) -> Option<RowKey<'a>> {
     if !query.minutes.contains(&minute) || !query.filter.passes(dimensions.map(str::as_bytes)) {
         return None;
     }
     let labels = query.by.iter().map(|by| match by {
         By::Dimension(dimension) => dimensions[*dimension as usize],
-        By::Reason => "",
+        By::Reason => invalid.map_or("", Reason::word),
     });
     Some((labels.collect(), query.buckets.start(minute)))
 }

@@ -10,8 +10,8 @@ mod write;
 pub use client::{Client, ClientError};
 pub use question::{BadQuestion, QuestionWords, parse_duration, parse_zone};
 pub use read::{
-    BadFlag, Diff, Epochs, Finding, Parsed, Problem, ReadError, Reading, ReadingFlags, Source, is_diff_file,
-    parse_time, read_diff, read_events,
+    Agents, BadFlag, Diff, Epochs, Finding, Parsed, Problem, ReadError, Reading, ReadingFlags, Source,
+    is_diff_file, parse_time, read_diff, read_events,
 };
 pub use watch::Watcher;
 pub use write::{Cell, Column, Format, Sheet, leader_cells, question_cells, question_columns, spell_minute};

@@ -54,6 +54,12 @@ impl QuestionWords {
             "zero" | "none" => Ok(fill == "zero"),
             _ => Err(format!("{fill:?} is neither zero nor none")),
         })?;
+        if metrics.contains(&Metric::UniqueUsers) && by.as_ref().is_some_and(|by| by.contains(&By::Reason)) {
+            return Err(BadQuestion {
+                word: "metrics",
+                cause: "unique_users cannot be split by reason; ask for them apart".into(),
+            });
+        }
         let mut filter = Filter::default();
         for &dimension in Dimension::ALL {
             let values = self.filters.iter().filter(|(of, _)| *of == dimension);
@@ -112,7 +118,7 @@ fn list<T: std::str::FromStr<Err: ToString> + PartialEq>(text: &str) -> Result<V
     Ok(items)
 }
 
-fn instant(text: &str, zone: &TimeZone) -> Result<i64, String> {
+pub(crate) fn instant(text: &str, zone: &TimeZone) -> Result<i64, String> {
     if text.len() == 10
         && let Ok(date) = jiff::civil::Date::strptime("%Y-%m-%d", text)
     {

@@ -12,7 +12,6 @@ use std::sync::Arc;
 use differential_dataflow::VecCollection;
 use differential_dataflow::batcher::{Batcher, Extract};
 
-use differential_dataflow::hashable::Hashable;
 use differential_dataflow::operators::arrange::arrangement::arrange_core;
 use differential_dataflow::operators::arrange::{Arranged, TraceAgent};
 use differential_dataflow::trace::TraceReader;
@@ -23,6 +22,7 @@ use timely::progress::frontier::AntichainRef;
 use crate::Minute;
 use crate::run::Run;
 use crate::tally::{Entry, Group, Tally, consolidate};
+use crate::tuned::owner;
 
 /// Two runs of a minute are merged unless one is this many times the other.
 const RUN_RATIO: usize = 4;
@@ -35,7 +35,8 @@ pub(crate) type Tallies<'scope> = VecCollection<'scope, Time, Group, Tally>;
 
 /// Arranges by group. All groups of an ad go to one worker, so an ad's totals need no exchange.
 pub(crate) fn arrange(tallies: Tallies<'_>) -> Arranged<'_, Trace> {
-    let by_ad = Exchange::new(|(group, _, _): &Update| group.labels.first_bytes().hashed());
+    let peers = tallies.scope().peers();
+    let by_ad = Exchange::new(move |(group, _, _): &Update| owner(group.labels.first_bytes(), peers) as u64);
     arrange_core(tallies.inner, by_ad, "Counts", |_, _| Sorter::default())
 }
 

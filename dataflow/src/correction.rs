@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Event, Key, Minute, Money, Note, OwnedRecord, Record, Score};
+use crate::{Block, Event, Key, Minute, Money, Note, OwnedRecord, Record, Score};
 
 /// What a correction says about one id.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -37,6 +37,8 @@ pub struct Correction {
     pub actions: Vec<(Key, Action)>,
     /// The rows without an id.
     pub adjustments: Vec<Adjustment>,
+    /// Entries for the block lists.
+    pub blocks: Vec<Block>,
 }
 
 /// An action in force, behind the number of its correction. Rulings sort in the order they apply.

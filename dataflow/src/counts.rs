@@ -6,7 +6,8 @@ use differential_dataflow::difference::Multiply;
 
 use crate::arrangement::Batch;
 use crate::tally::{Entry, Group, Tally};
-use crate::{ALL_TIME, Filter, Labels, Minute, Query};
+use crate::tuned::owner;
+use crate::{ALL_TIME, Dimension, Filter, Labels, Minute, Query};
 
 /// The counts at the end of a step, or the changes to them in one: an immutable value that is cheap to
 /// clone, and to add to or subtract from another. [`Counts::table`] queries it.
@@ -21,16 +22,17 @@ pub(crate) struct Part {
     batch: Batch,
     /// Parts of different workers share no ad.
     pub(crate) worker: usize,
+    peers: usize,
     minutes: Range<Minute>,
     sign: i64,
 }
 
 impl Counts {
-    pub(crate) fn new(worker: usize, batches: Vec<Batch>) -> Self {
+    pub(crate) fn new(worker: usize, peers: usize, batches: Vec<Batch>) -> Self {
         Self {
             parts: batches
                 .into_iter()
-                .map(|batch| Part { batch, worker, minutes: ALL_TIME, sign: 1 })
+                .map(|batch| Part { batch, worker, peers, minutes: ALL_TIME, sign: 1 })
                 .collect(),
         }
     }
@@ -62,11 +64,22 @@ impl Counts {
         self.parts.iter().map(|part| part.entries(&ALL_TIME)).sum()
     }
 
+    /// The latest minute that has an entry, even one that others cancel.
+    pub fn last_minute(&self) -> Option<Minute> {
+        self.parts
+            .iter()
+            .filter_map(|part| part.batch.runs(part.minutes.clone()).last())
+            .map(|run| run.minute)
+            .max()
+    }
+
     /// Roughly how many entries a query would visit, found without visiting them.
     pub fn effort(&self, query: &Query) -> usize {
         let seeks = |part: &Part| part.batch.runs(overlap(&part.minutes, &query.minutes)).len();
         match query.filter.ads() {
-            Some(ads) => self.parts.iter().map(|part| 1 + seeks(part) * ads.len() * 16).sum(),
+            Some(ads) => {
+                self.parts.iter().map(|part| 1 + seeks(part) * ads.len().div_ceil(part.peers) * 8).sum()
+            }
             None => self.parts.iter().map(|part| 1 + part.entries(&query.minutes)).sum(),
         }
     }
@@ -95,20 +108,21 @@ impl Part {
         filter: &Filter,
         mut visit: impl FnMut(&Group, Tally),
     ) {
+        let passes_all = filter.dimensions().all(|dimension| dimension == Dimension::AdId);
         let mut visit = |(group, tally): &Entry| {
-            if filter.passes(group.labels.parts()) {
+            if passes_all || filter.passes(group.labels.parts()) {
                 visit(group, tally.multiply(&self.sign));
             }
         };
-        let runs = self.batch.runs(overlap(&self.minutes, minutes));
+        let runs = || self.batch.runs(overlap(&self.minutes, minutes));
         let Some(ads) = filter.ads() else {
-            return runs.iter().flat_map(|run| run.entries()).for_each(visit);
+            return runs().iter().flat_map(|run| run.entries()).for_each(visit);
         };
-        for ad in ads {
+        for ad in ads.iter().filter(|ad| owner(ad, self.peers) == self.worker) {
             let least = Labels::from_joined(ad);
-            for run in runs {
+            for run in runs() {
                 run.entries_from(&least)
-                    .take_while(|(group, _)| group.labels.first_bytes() == ad)
+                    .take_while(|(group, _)| group.labels.has_first(&least))
                     .for_each(&mut visit);
             }
         }

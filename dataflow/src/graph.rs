@@ -17,11 +17,12 @@ use timely::worker::Worker;
 
 use crate::arrangement::{Batch, Tallies, Time, Trace, batches_through};
 use crate::correction::Ruling;
+use crate::policy::{Policy, Revision};
 use crate::tally::{Group, Grouper, Tally};
 use crate::words::words;
 use crate::{
-    Correction, Counts, Dimension, Key, Leaders, Minute, Note, Ranking, Record, Records, Store, reference,
-    tuned,
+    Correction, Counts, Dimension, Key, Leaders, Minute, Note, Ranking, Record, Records, Rules, Store,
+    reference, tuned,
 };
 
 words! {
@@ -67,6 +68,8 @@ pub struct Input {
     pub reverted: Vec<(u64, Arc<Correction>)>,
     /// The current minute, which sliding windows end with, if it changes. It starts at 0.
     pub clock: Option<Minute>,
+    /// Changes of the validity rules, in order, each behind the minute that it applies from.
+    pub rules: Vec<(Minute, Rules)>,
 }
 
 /// What a step left behind.
@@ -91,6 +94,8 @@ pub(crate) struct Sources<'scope> {
     pub(crate) adjustments: Tallies<'scope>,
     /// One element: the current minute.
     pub(crate) clock: Collection<'scope, Minute>,
+    /// Every worker gets each.
+    pub(crate) revisions: StreamVec<'scope, Time, Revision>,
 }
 
 /// What a plan builds.
@@ -104,6 +109,9 @@ pub(crate) struct Products<'scope> {
 
 /// A plan's operator state, as the worker sees it between steps.
 pub(crate) trait State {
+    /// Called before a step that changes the policy, ahead of any of its messages.
+    fn begin(&mut self, _: &Arc<Policy>) {}
+
     /// Visits this worker's events in `minutes` that are left after dedup and corrections.
     fn scan(&mut self, minutes: &Range<Minute>, visit: &mut dyn FnMut(Record<'_>)) -> io::Result<()>;
 
@@ -124,9 +132,11 @@ struct Outbox {
 
 pub(crate) struct Graph {
     index: usize,
+    peers: usize,
     time: Time,
     now: Minute,
     events: InputHandleVec<Time, Records>,
+    revisions: InputHandleVec<Time, Revision>,
     rulings: InputSession<Time, (Key, Ruling), i64>,
     adjustments: InputSession<Time, Group, Tally>,
     clock: InputSession<Time, Minute, i64>,
@@ -139,14 +149,15 @@ pub(crate) struct Graph {
 
 impl Graph {
     pub(crate) fn build(worker: &mut Worker, options: &Options, store: Box<dyn Store>) -> Self {
-        let index = worker.index();
-        let mut events = InputHandleVec::new();
+        let (index, peers) = (worker.index(), worker.peers());
+        let (mut events, mut revisions) = (InputHandleVec::new(), InputHandleVec::new());
         let (mut rulings, mut adjustments, mut clock) =
             (InputSession::new(), InputSession::new(), InputSession::new());
         let (probe, outbox) = (ProbeHandle::new(), Rc::default());
         let (trace, state) = worker.dataflow(|scope| {
             let sources = Sources {
                 events: events.to_stream(scope),
+                revisions: revisions.to_stream(scope),
                 rulings: rulings.to_collection(scope),
                 adjustments: adjustments.to_collection(scope),
                 clock: clock.to_collection(scope),
@@ -163,9 +174,11 @@ impl Graph {
         let grouper = Grouper::new(&options.dimensions);
         Self {
             index,
+            peers,
             time: 0,
             now: 0,
             events,
+            revisions,
             rulings,
             adjustments,
             clock,
@@ -178,7 +191,11 @@ impl Graph {
     }
 
     /// Feeds this worker's share of a step and closes the step's time. Only worker 0's may hold a clock.
-    pub(crate) fn feed(&mut self, input: Input) {
+    pub(crate) fn feed(&mut self, input: Input, revision: Option<Revision>) {
+        if let Some(revision) = revision {
+            self.state.borrow_mut().begin(&revision.policy);
+            self.revisions.send(revision);
+        }
         for records in input.events {
             self.events.send(records);
         }
@@ -199,6 +216,7 @@ impl Graph {
         }
         let next = self.time + 1;
         self.events.advance_to(next);
+        self.revisions.advance_to(next);
         self.rulings.advance_to(next);
         self.rulings.flush();
         self.adjustments.advance_to(next);
@@ -215,10 +233,10 @@ impl Graph {
     /// This worker's share of the step's output.
     pub(crate) fn finish(&mut self) -> io::Result<Output> {
         self.state.borrow_mut().complete(self.time)?;
-        let counts = Counts::new(self.index, batches_through(&mut self.trace, self.time));
+        let counts = Counts::new(self.index, self.peers, batches_through(&mut self.trace, self.time));
         self.time += 1;
         let outbox = &mut *self.outbox.borrow_mut();
-        let changes = Counts::new(self.index, std::mem::take(&mut outbox.changes));
+        let changes = Counts::new(self.index, self.peers, std::mem::take(&mut outbox.changes));
         Ok(Output {
             counts,
             changes,

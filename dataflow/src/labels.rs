@@ -80,6 +80,16 @@ impl Labels {
         self.whole.as_ref().map_or(&self.head[..], |whole| whole)
     }
 
+    /// Whether the first text is that of `other`, which has no more.
+    #[inline]
+    pub(crate) fn has_first(&self, other: &Self) -> bool {
+        // The bits of the text and its NUL, if the prefix holds them.
+        match 128 - other.prefix().trailing_zeros() / 8 * 8 + 8 {
+            bits @ ..=128 => (self.prefix() ^ other.prefix()).leading_zeros() >= bits,
+            _ => self.first_bytes() == other.first_bytes(),
+        }
+    }
+
     /// The first 16 bytes, which sort as the labels do where they differ.
     #[inline]
     pub(crate) fn prefix(&self) -> u128 {
@@ -139,11 +149,24 @@ mod tests {
     #[test]
     fn labels_sort_as_tuples_whether_inline_or_not() {
         let long = "a".repeat(25);
-        let texts = ["", "a", "a\u{1}", "b", "é", &long[..22], &long[..23], &long[..24], &long];
+        let texts = [
+            "",
+            "a",
+            "a\u{1}",
+            "b",
+            "é",
+            &long[..15],
+            &long[..16],
+            &long[..22],
+            &long[..23],
+            &long[..24],
+            &long,
+        ];
         let tuples: Vec<[&str; 2]> = texts.iter().flat_map(|&a| texts.map(|b| [a, b])).collect();
         for tuple in &tuples {
             assert_eq!(Labels::new(*tuple).texts().take(2).collect::<Vec<_>>(), tuple);
             for other in &tuples {
+                assert_eq!(Labels::new(*tuple).has_first(&Labels::new([other[0]])), tuple[0] == other[0]);
                 assert_eq!(Labels::new(*tuple).cmp(&Labels::new(*other)), tuple.cmp(other));
             }
         }

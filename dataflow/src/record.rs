@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::packing::{Reader, TS_BYTES, put_event, put_key};
-use crate::{Event, Id, Kind, Minute, Pricing, Score, minute_of};
+use crate::{Event, Id, Ip, Kind, Minute, Pricing, Score, minute_of};
 
 /// The late mark and the length of the dimensions close every record.
 const TRAILER_BYTES: usize = 3;
@@ -121,6 +121,35 @@ impl<'a> Record<'a> {
         Reader(self.dimensions_and_rest().1).price()
     }
 
+    #[inline]
+    pub(crate) fn ad(self) -> &'a [u8] {
+        Reader(self.dimensions_and_rest().0).text_bytes()
+    }
+
+    /// The values of the dimensions.
+    #[inline]
+    pub fn dimensions(self) -> impl Iterator<Item = &'a [u8]> {
+        self.dimensions_and_rest().0.split(|&byte| byte == 0).take(6)
+    }
+
+    #[inline]
+    pub(crate) fn visitor(self) -> Visitor<'a> {
+        let mut reader = Reader(self.dimensions_and_rest().1);
+        reader.price();
+        Visitor {
+            user: reader.text_bytes(),
+            ip: reader.ip(),
+            bot: reader.flag(),
+            fraud_score: reader.number().map(Score),
+        }
+    }
+
+    /// Bytes that sort as the [`Id`] does, which the key's do not: it has the length first.
+    pub(crate) fn id_order(self) -> Box<[u8]> {
+        let key = self.key();
+        [&key[1..2], &key[if key[1] == 0 { 2 } else { 4 }..]].concat().into()
+    }
+
     /// Unpacks every field.
     pub fn event(self) -> Event<'a> {
         let mut reader = Reader(self.0);
@@ -153,6 +182,14 @@ impl<'a> Record<'a> {
     pub fn to_owned(self) -> OwnedRecord {
         OwnedRecord(self.0.into())
     }
+}
+
+/// The fields that validity rules read.
+pub(crate) struct Visitor<'a> {
+    pub(crate) user: &'a [u8],
+    pub(crate) ip: Option<Ip<'a>>,
+    pub(crate) bot: bool,
+    pub(crate) fraud_score: Option<Score>,
 }
 
 /// A [`Record`] that owns its bytes.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 
-use crate::{Key, Minute, OwnedRecord, Record, Records};
+use crate::{Key, Labels, Minute, OwnedRecord, Reason, Record, Records};
 
 /// One worker's evicted state. What operators hold is a cache in front of it, so whether a thing is here
 /// or there never changes an answer. Calls are batched because every new id has to be looked for.
@@ -17,12 +17,32 @@ pub trait Store: Send {
 
     /// Visits each winner in `minutes` once.
     fn scan_winners(&mut self, minutes: &Range<Minute>, visit: &mut dyn FnMut(Record<'_>)) -> io::Result<()>;
+
+    /// Keeps cells, each in the place of any kept before for its minute and ad.
+    fn save_cells(&mut self, cells: Vec<SavedCell>) -> io::Result<()>;
+
+    /// The cells kept for any of these minutes and ads, which are sorted and distinct.
+    fn load_cells(&mut self, wanted: &[(Minute, Labels)]) -> io::Result<Vec<SavedCell>>;
+}
+
+/// The clicks of one ad in one minute, as the validity rules left them.
+#[derive(Debug, Clone)]
+pub struct SavedCell {
+    /// The minute.
+    pub minute: Minute,
+    /// The ad.
+    pub ad: Labels,
+    /// The clicks that are left after dedup and corrections.
+    pub clicks: Records,
+    /// For each, why it is invalid, and whether it is a repeat, whatever else it is.
+    pub verdicts: Vec<(Option<Reason>, bool)>,
 }
 
 /// A [`Store`] in memory.
 #[derive(Debug, Default)]
 pub struct MemoryStore {
     winners: BTreeMap<Key, OwnedRecord>,
+    cells: BTreeMap<(Minute, Labels), SavedCell>,
 }
 
 impl Store for MemoryStore {
@@ -40,5 +60,14 @@ impl Store for MemoryStore {
         let winners = self.winners.values().map(OwnedRecord::record);
         winners.filter(|winner| minutes.contains(&winner.minute())).for_each(visit);
         Ok(())
+    }
+
+    fn save_cells(&mut self, cells: Vec<SavedCell>) -> io::Result<()> {
+        self.cells.extend(cells.into_iter().map(|cell| ((cell.minute, cell.ad.clone()), cell)));
+        Ok(())
+    }
+
+    fn load_cells(&mut self, wanted: &[(Minute, Labels)]) -> io::Result<Vec<SavedCell>> {
+        Ok(wanted.iter().filter_map(|key| self.cells.get(key).cloned()).collect())
     }
 }

@@ -1,10 +1,11 @@
 //! Answers a [`Query`]: sums the counts into sorted rows.
 
 use differential_dataflow::difference::Semigroup;
+use hashbrown::{HashMap, HashSet};
 
 use crate::counts::Part;
-use crate::tally::{Entry, Group, consolidate};
-use crate::{By, Counts, Kind, Labels, Metrics, Minute, Query, Reason};
+use crate::tally::{Entry, Group, Tally, consolidate};
+use crate::{By, Counts, Kind, Labels, Metrics, Minute, Query, Reason, Records};
 
 /// A read of more entries than this is worth a thread for each worker's share.
 const PARALLEL_ENTRIES: usize = 500_000;
@@ -31,6 +32,8 @@ pub struct TooManyRows(pub usize);
 pub struct Table {
     /// One for each worker, sorted and summed. An entry's group holds its row's labels and time.
     runs: Vec<Vec<Entry>>,
+    /// Likewise, but counting users.
+    users: Vec<Entry>,
 }
 
 impl Counts {
@@ -49,7 +52,7 @@ impl Counts {
                     .collect()
             })
         };
-        let table = Table { runs: runs? };
+        let table = Table { runs: runs?, users: Vec::new() };
         if table.runs.iter().map(Vec::len).sum::<usize>() > max_rows && table.rows().nth(max_rows).is_some() {
             return Err(TooManyRows(max_rows));
         }
@@ -58,17 +61,43 @@ impl Counts {
 }
 
 impl Table {
+    /// Fills in `unique_users` from [`Dataflow::clicks`](crate::Dataflow::clicks) of the same query and
+    /// step. Returns how many there are in all rows together, which is not their sum.
+    pub fn count_users(&mut self, query: &Query, clicks: &[Records]) -> i64 {
+        let (mut labeller, mut rows) = (Labeller::new(query), HashMap::new());
+        let (mut everybody, mut seen) = (HashSet::new(), HashSet::new());
+        for click in clicks.iter().flat_map(Records::iter) {
+            let (next, user) = (rows.len() as u32, click.visitor().user);
+            let (number, users) =
+                rows.entry(labeller.row(click.minute(), click.dimensions(), None)).or_insert((next, 0));
+            *users += i64::from(seen.insert((*number, user)));
+            everybody.insert(user);
+        }
+        let group = |(labels, minute)| Group { minute, labels, kind: Kind::Click, invalid: None };
+        self.users = rows
+            .into_iter()
+            .map(|(row, (_, count))| (group(row), Tally { count, ..Tally::default() }))
+            .collect();
+        sort_by_row(&mut self.users);
+        everybody.len() as i64
+    }
+
     /// The rows, by labels and then by time. Some may be zero in the metrics that the caller wants.
     pub fn rows(&self) -> impl Iterator<Item = Row> {
-        let mut runs: Vec<&[Entry]> = self.runs.iter().map(Vec::as_slice).collect();
+        let mut runs: Vec<&[Entry]> =
+            [&self.users].into_iter().chain(&self.runs).map(Vec::as_slice).collect();
         std::iter::from_fn(move || {
             let (labels, time) = runs.iter().filter_map(|run| run.first()).map(row_key).min()?;
             let mut metrics = Metrics::default();
-            for run in &mut runs {
+            for (index, run) in runs.iter_mut().enumerate() {
                 while let [entry, rest @ ..] = run
                     && row_key(entry) == (labels, time)
                 {
-                    add(&mut metrics, entry);
+                    if index == 0 {
+                        metrics.unique_users = entry.1.count;
+                    } else {
+                        add(&mut metrics, entry);
+                    }
                     *run = rest;
                 }
             }
@@ -136,7 +165,7 @@ fn sort_by_row(entries: &mut Vec<Entry>) {
 }
 
 /// Says which row of a query something belongs to.
-pub(crate) struct Labeller<'a> {
+struct Labeller<'a> {
     query: &'a Query,
     /// The last minute asked for, and its bucket: finding one takes time zone look-ups.
     bucket: (Minute, Minute),
@@ -146,14 +175,14 @@ pub(crate) struct Labeller<'a> {
 }
 
 impl<'a> Labeller<'a> {
-    pub(crate) fn new(query: &'a Query) -> Self {
+    fn new(query: &'a Query) -> Self {
         let needed =
             query.by.iter().map(|by| if let By::Dimension(it) = by { *it as usize + 1 } else { 0 }).max();
         Self { query, needed: needed.unwrap_or(0), bucket: (0, 0), scratch: Vec::new() }
     }
 
     #[inline]
-    pub(crate) fn row<'d>(
+    fn row<'d>(
         &mut self,
         minute: Minute,
         dimensions: impl Iterator<Item = &'d [u8]>,

@@ -4,7 +4,7 @@
 //! lacks, and it lets operators act on what arrives at once, since all of it belongs to one time.
 
 use std::io;
-use std::ops::Range;
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
@@ -15,7 +15,10 @@ use timely::worker::Worker;
 use timely::{CommunicationConfig, WorkerConfig};
 
 use crate::graph::Graph;
-use crate::{ALL_TIME, Input, Leaders, MemoryStore, Minute, Options, Output, Record, Store, leaders};
+use crate::policy::Policy;
+use crate::{
+    ALL_TIME, Input, Kind, Leaders, MemoryStore, Minute, Options, Output, Query, Records, Store, leaders,
+};
 
 /// How long a worker that waits for a peer sleeps before it checks that the peer is alive.
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -42,6 +45,7 @@ pub struct Dataflow {
     queues: Vec<mpsc::Sender<Job>>,
     failed: Arc<AtomicBool>,
     depths: Vec<usize>,
+    policy: Arc<Policy>,
     _guards: WorkerGuards<()>,
 }
 
@@ -84,12 +88,14 @@ impl Dataflow {
             // Timely would otherwise run the graph to its end, and wait for ever if a peer is gone.
             worker.installed_dataflows().into_iter().for_each(|dataflow| worker.drop_dataflow(dataflow));
         });
-        Ok(Self { queues, failed, depths, _guards: guards.map_err(Stopped::Start)? })
+        Ok(Self { queues, failed, depths, policy: Arc::default(), _guards: guards.map_err(Stopped::Start)? })
     }
 
     /// Feeds `input` and waits until every output reflects it.
     pub fn step(&mut self, mut input: Input) -> Result<Output, Stopped> {
         input.clock = input.clock.map(|now| now.min(ALL_TIME.end));
+        let revision = self.policy.revised(&input);
+        self.policy = Arc::clone(revision.as_ref().map_or(&self.policy, |revision| &revision.policy));
         let events = std::mem::take(&mut input.events);
         let mut shares = vec![input];
         shares.resize_with(self.queues.len(), Input::default);
@@ -98,7 +104,7 @@ impl Dataflow {
         }
         let failed = Arc::clone(&self.failed);
         let outputs = self.run(shares, move |share, worker, graph| {
-            graph.feed(share);
+            graph.feed(share, revision.clone());
             worker
                 .step_or_park_while(Some(PATIENCE), || graph.is_behind() && !failed.load(Ordering::Relaxed));
             if graph.is_behind() { Err(Stopped::Panic) } else { Ok(graph.finish()?) }
@@ -116,17 +122,25 @@ impl Dataflow {
         Ok(whole)
     }
 
-    /// Folds the events in `minutes` that are left after dedup and corrections, each worker its own.
-    pub fn scan<T: Default + Send + 'static>(
-        &mut self,
-        minutes: Range<Minute>,
-        fold: impl Fn(&mut T, Record<'_>) + Send + Sync + 'static,
-    ) -> Result<Vec<T>, Stopped> {
-        self.run(std::iter::repeat(()), move |(), _, graph| {
-            let mut folded = T::default();
-            graph.state.borrow_mut().scan(&minutes, &mut |record| fold(&mut folded, record))?;
-            Ok(folded)
-        })
+    /// The clicks with a user that `query` selects, for [`Table::count_users`](crate::Table::count_users).
+    /// `None` if there are over `max_clicks`. Steps wait while the workers scan the query's range.
+    pub fn clicks(&mut self, query: &Query, max_clicks: usize) -> Result<Option<Vec<Records>>, Stopped> {
+        let Query { minutes, filter, .. } = query.clone();
+        let shares = self.run(std::iter::repeat(()), move |(), _, graph| {
+            let mut clicks = Records::default();
+            graph.state.borrow_mut().scan(&minutes, &mut |event| {
+                let is_wanted = || {
+                    event.kind() == Kind::Click
+                        && filter.passes(event.dimensions())
+                        && !event.visitor().user.is_empty()
+                };
+                if clicks.len() <= max_clicks && is_wanted() {
+                    clicks.push_record(event);
+                }
+            })?;
+            Ok(clicks)
+        })?;
+        Ok(Some(shares).filter(|shares| shares.iter().map(Records::len).sum::<usize>() <= max_clicks))
     }
 
     /// Moves the operator state of the chosen minutes to the stores. The reference plan keeps its own.

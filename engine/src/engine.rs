@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use clicktally_dataflow::{
-    Correction, Counts, Dataflow, Input, Key, Leaders, Minute, Note, Options, Records, Stopped,
+    Correction, Counts, Dataflow, Input, Key, Leaders, Minute, Note, Options, Query, Records, Rules, Stopped,
 };
 
 /// Something that changes an answer.
@@ -17,6 +17,8 @@ pub enum Command {
     Revert(u64, Arc<Correction>),
     /// Sets the current minute.
     Clock(Minute),
+    /// Puts validity rules in force from a minute on.
+    Rules(Minute, Rules),
 }
 
 /// What became of the events so far. Corrections change only `unpriced`.
@@ -81,6 +83,7 @@ impl Engine {
                 Command::Apply(number, correction) => input.applied.push((number, correction)),
                 Command::Revert(number, correction) => input.reverted.push((number, correction)),
                 Command::Clock(now) => input.clock = Some(now),
+                Command::Rules(from, rules) => input.rules.push((from, rules)),
             }
         }
         // A plan may take a step's corrections in any order, so none may both come and go in one.
@@ -131,6 +134,11 @@ impl Engine {
         self.advance(before.epoch, vec![Command::Revert(number, correction)])?;
         self.latest = before;
         Ok(preview)
+    }
+
+    /// The latest epoch's clicks that `query` selects, to count their users; `None` if over `max_clicks`.
+    pub fn clicks(&mut self, query: &Query, max_clicks: usize) -> Result<Option<Vec<Records>>, Stopped> {
+        self.dataflow.clicks(query, max_clicks)
     }
 
     /// Moves the operator state of the chosen minutes to the store. No answer changes.

@@ -118,7 +118,7 @@ mod tests {
     fn adjusting(clicks: i64) -> Arc<Correction> {
         let adjustment =
             Adjustment { minute: 1, dimensions: Default::default(), clicks, cost: Money::default() };
-        Arc::new(Correction { actions: Vec::new(), adjustments: vec![adjustment] })
+        Arc::new(Correction { adjustments: vec![adjustment], ..Correction::default() })
     }
 
     #[test]

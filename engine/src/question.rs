@@ -35,6 +35,11 @@ impl Question {
         }
     }
 
+    /// Whether it asks for `unique_users`, which takes a scan of the clicks beside the counts.
+    pub fn counts_users(&self) -> bool {
+        self.metrics.contains(&Metric::UniqueUsers)
+    }
+
     /// The rows to show of a table for [`Self::at`] `now`. With `fill_zero` there may be very many.
     pub fn rows<'a>(&'a self, table: &'a Table, now: Minute) -> Box<dyn Iterator<Item = Row> + 'a> {
         let shown = || table.rows().filter(|row| !row.metrics.is_zero(&self.metrics));

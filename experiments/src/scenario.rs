@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use clicktally_dataflow::{
-    Action, Adjustment, Correction, Event, Id, Key, Kind, Minute, Money, OwnedRecord, Pricing, Records, Score,
+    Action, Adjustment, Block, Correction, Event, Id, Ip, Key, Kind, Minute, Money, OwnedRecord, Pricing,
+    Records, Rules, Score, Target,
 };
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
@@ -13,6 +14,18 @@ use crate::Random;
 
 /// 2026-03-08T06:55Z, five minutes before New York's clocks go forward.
 pub(crate) const FIRST_MINUTE: Minute = 29_549_215;
+
+const IPS: [&str; 9] = [
+    "10.0.0.1",
+    "::ffff:10.0.0.1",
+    "10.0.0.200",
+    "10.0.0.*",
+    "10.0.1.1",
+    "2001:db8::1",
+    "2001:db8:0:ff::1",
+    "2001:db8:1::1",
+    "hashed",
+];
 
 /// A kind of trouble. With a seed, it gives one input.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -29,6 +42,8 @@ pub enum Scenario {
     CorrectionStorm,
     /// Many ads tie for the top while the window slides and leaders are voided
     TopNChurn,
+    /// Few addresses and users under every validity rule, while the rules and block lists change
+    InvalidTraffic,
     /// All of these at once
     Mixed,
 }
@@ -51,6 +66,7 @@ pub(crate) struct Epoch {
     pub(crate) events: Vec<Records>,
     pub(crate) applied: Option<(String, Arc<Correction>)>,
     pub(crate) reverted: Option<String>,
+    pub(crate) rules: Option<(Minute, Rules)>,
     pub(crate) now: Minute,
     /// A bit for each minute, modulo 64, that is evicted afterwards.
     pub(crate) evicted: u64,
@@ -67,6 +83,8 @@ struct Knobs {
     late: f64,
     hot: f64,
     corrections: f64,
+    /// That the rules change in an epoch. If so, they are on from the first.
+    rules: f64,
 }
 
 impl Scenario {
@@ -80,6 +98,7 @@ impl Scenario {
             late: 0.05,
             hot: 0.0,
             corrections: 0.0,
+            rules: 0.0,
         };
         match self {
             Self::RetryStorm => Knobs { ids: 100, max_copies: 12, ..calm },
@@ -90,6 +109,16 @@ impl Scenario {
                 Knobs { ids: 60, max_copies: 4, conflicts: 0.3, corrections: 0.9, ..calm }
             }
             Self::TopNChurn => Knobs { ads: 60, corrections: 0.5, ..calm },
+            Self::InvalidTraffic => Knobs {
+                ads: 3,
+                minutes: 3,
+                conflicts: 0.3,
+                late: 0.4,
+                hot: 0.5,
+                corrections: 0.5,
+                rules: 0.15,
+                ..calm
+            },
             Self::Mixed => Knobs {
                 ads: 25,
                 max_copies: 3,
@@ -97,6 +126,7 @@ impl Scenario {
                 late: 0.3,
                 hot: 0.3,
                 corrections: 0.5,
+                rules: 0.1,
                 ..calm
             },
         }
@@ -127,7 +157,10 @@ impl Scenario {
             let is_corrected = random.random_bool(writer.knobs.corrections);
             let applied =
                 is_corrected.then(|| (format!("fix-{}", epochs.len()), Arc::new(writer.correction())));
-            epochs.push(Epoch { events, applied, reverted, now, evicted });
+            let is_revised = writer.knobs.rules > 0.0
+                && (epochs.is_empty() || writer.random.random_bool(writer.knobs.rules));
+            let rules = is_revised.then(|| writer.rules(epochs.is_empty()));
+            epochs.push(Epoch { events, applied, reverted, rules, now, evicted });
         }
         // The windows slide on after the traffic stops.
         epochs.extend([1, 3, 200].map(|later| Epoch { now: now + later, ..Epoch::default() }));
@@ -180,7 +213,7 @@ impl Writer {
 
         let random = &mut self.random;
         let second = random.random_range(0..i64::from(self.knobs.minutes) * 60);
-        let user = format!("u{}", random.random_range(0..6));
+        let user = format!("u{}", random.random_range(0..12));
         pack(&Event {
             kind: key.kind(),
             dimensions: dimensions.each_ref().map(String::as_str),
@@ -189,6 +222,9 @@ impl Writer {
                 .unwrap_or(&None),
             pricing: Pricing::ALL.get(random.random_range(0..4)).copied(),
             user_id: if random.random_bool(0.9) { &user } else { "" },
+            ip: IPS.get(random.random_range(0..=IPS.len())).map(|ip| Ip::new(ip)),
+            bot: random.random_bool(0.05),
+            fraud_score: [0.5, 0.899, 0.9].get(random.random_range(0..30)).copied().and_then(Score::new),
             ..Event::click(key.id(), "", (i64::from(FIRST_MINUTE) * 60 + second) * 1000)
         })
     }
@@ -207,6 +243,39 @@ impl Writer {
             .map(String::from)
     }
 
+    /// Limits as low as 2, and too high to fire, so that cells are met both with and without an index.
+    fn rules(&mut self, is_first: bool) -> (Minute, Rules) {
+        let random = &mut self.random;
+        let rules = Rules {
+            blocked: random.random_bool(0.8),
+            bot: random.random_bool(0.8),
+            score: [0.9, 0.9, 0.5].get(random.random_range(0..4)).copied().and_then(Score::new),
+            ip_rate: [2, 4, 7, 100].get(random.random_range(0..5)).copied(),
+            subnet_rate: [3, 9, 16, 500].get(random.random_range(0..5)).copied(),
+            repeat_ms: [0, 10_000, 10_000, 60_000].get(random.random_range(0..5)).copied(),
+        };
+        let from = if is_first && random.random_bool(0.7) {
+            0
+        } else {
+            FIRST_MINUTE + random.random_range(0..self.knobs.minutes)
+        };
+        (from, if !is_first && random.random_bool(0.2) { Rules::default() } else { rules })
+    }
+
+    fn block(&mut self) -> Option<Block> {
+        let random = &mut self.random;
+        let target =
+            match *["10.0.0.1", "10.0.0.0/25", "10.0.0.0/24", "10.0.0.0/8", "2001:db8::/40", "hashed", "u1"]
+                .choose(random)?
+            {
+                "u1" => Target::User("u1".into()),
+                ip => Target::of_ip(ip)?,
+            };
+        let from_ms = i64::from(FIRST_MINUTE) * 60_000
+            + random.random_range(0..i64::from(self.knobs.minutes) * 60) * 1000;
+        Some(Block { target, from_ms, to_ms: *[from_ms + 1000, from_ms + 40_000, i64::MAX].choose(random)? })
+    }
+
     fn correction(&mut self) -> Correction {
         let mut actions = BTreeMap::new();
         for _ in 0..self.random.random_range(1..=self.knobs.ids / 10) {
@@ -221,6 +290,7 @@ impl Writer {
             };
             actions.insert((key(number), matches!(action, Action::Score(_))), action);
         }
+        let blocks = (0..self.random.random_range(0..4) / 2).filter_map(|_| self.block()).collect();
         let adjustments = (0..self.random.random_range(0..3)).map(|_| Adjustment {
             minute: FIRST_MINUTE + self.random.random_range(0..self.knobs.minutes),
             dimensions: self.dimensions(),
@@ -228,6 +298,7 @@ impl Writer {
             cost: Money::from_nanos(self.random.random_range(-2..3)),
         });
         Correction {
+            blocks,
             adjustments: adjustments.collect(),
             actions: actions.into_iter().map(|((key, _), action)| (key, action)).collect(),
         }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use clicktally_batch::Truth;
 use clicktally_connectors::QuestionWords;
 use clicktally_dataflow::{
-    By, Correction, Dimension, Labels, Leaders, Metric, Metrics, Minute, Options, Plan, Records, Row, Stopped,
+    Buckets, By, Correction, Dimension, Labels, Leaders, Metric, Metrics, Minute, Options, Plan, Query,
+    Records, Row, Schedule, Stopped,
 };
 use clicktally_engine::{Command, Engine, Ledger, Question, View};
 
@@ -41,14 +42,16 @@ fn check(fed: &Script, known: &Script) -> Result<(), String> {
     for &plan in Plan::ALL {
         subjects.push((plan, Subject::start(plan, fed, &questions).map_err(|error| error.to_string())?));
     }
+    let mut schedule = Schedule::default();
     let mut copies: Vec<&Records> = Vec::new();
     let mut corrections: Vec<&(String, Arc<Correction>)> = Vec::new();
     for ((number, epoch), known) in (1..).zip(&fed.epochs).zip(&known.epochs) {
         copies.extend(&known.events);
         corrections.extend(&known.applied);
+        known.rules.inspect(|(from, rules)| schedule.set(*from, *rules));
         corrections.retain(|(id, _)| known.reverted.as_ref() != Some(id));
         let events = copies.iter().flat_map(|records| records.iter()).map(|record| record.event());
-        let truth = Truth::new(events, corrections.iter().map(|(_, correction)| &**correction));
+        let truth = Truth::new(events, corrections.iter().map(|(_, correction)| &**correction), &schedule);
         let received = copies.iter().map(|records| records.len()).sum();
         for (plan, subject) in &mut subjects {
             let outcome = subject.advance(number, epoch).map_err(|error| error.to_string());
@@ -124,6 +127,7 @@ impl Subject {
             commands.extend(self.ledger.apply(id, Arc::clone(correction))?);
         }
         commands.extend(epoch.reverted.as_ref().and_then(|id| self.ledger.revert(id)));
+        commands.extend(epoch.rules.map(|(from, rules)| Command::Rules(from, rules)));
         commands.push(Command::Clock(epoch.now));
         self.engine.advance(number, commands)?;
         let evicted = epoch.evicted;
@@ -137,6 +141,22 @@ impl Subject {
         for (question, (view, client, listed)) in questions.iter().zip(&mut self.clients) {
             let query = question.at(snapshot.now);
             let mut expected = truth.rows(&query);
+            let mut table = snapshot.counts.table(&query, usize::MAX).map_err(|error| error.to_string())?;
+            if !question.by.contains(&By::Reason) {
+                let clicks = self.engine.clicks(&query, usize::MAX).map_err(|error| error.to_string())?;
+                let users = table.count_users(&query, &clicks.unwrap_or_default());
+                same(
+                    "a query's rows with users",
+                    &table.rows().filter(|row| row.metrics != Metrics::default()).collect::<Vec<_>>(),
+                    &expected,
+                )?;
+                let whole = truth.rows(&Query { by: Vec::new(), buckets: Buckets::All, ..query.clone() });
+                same(
+                    "the users of all rows",
+                    &[users],
+                    &[whole.first().map_or(0, |row| row.metrics.unique_users)],
+                )?;
+            }
             expected.iter_mut().for_each(|row| row.metrics.unique_users = 0);
             expected.retain(|row| !row.metrics.is_zero(&question.metrics));
 
@@ -195,6 +215,41 @@ mod tests {
                 verify(scenario, seed).unwrap_or_else(|failure| panic!("{failure}"));
             }
         }
+    }
+
+    #[test]
+    fn the_scenario_of_invalid_traffic_meets_every_reason_and_can_fail() {
+        let (mut reasons, mut caught) = (std::collections::BTreeSet::new(), 0);
+        for seed in 0..8 {
+            let script = Scenario::InvalidTraffic.script(seed);
+            let mut schedule = Schedule::default();
+            script
+                .epochs
+                .iter()
+                .filter_map(|epoch| epoch.rules)
+                .for_each(|(from, rules)| schedule.set(from, rules));
+            let copies = script
+                .epochs
+                .iter()
+                .flat_map(|epoch| &epoch.events)
+                .flat_map(Records::iter)
+                .map(|it| it.event());
+            let truth = Truth::new(
+                copies,
+                script.epochs.iter().filter_map(|it| it.applied.as_ref()).map(|(_, it)| &**it),
+                &schedule,
+            );
+            reasons.extend(
+                truth
+                    .rows(&Query { by: vec![By::Reason], ..Query::default() })
+                    .into_iter()
+                    .map(|row| row.labels),
+            );
+            let mut fed = Scenario::InvalidTraffic.script(seed);
+            fed.epochs.iter_mut().for_each(|epoch| epoch.rules = None);
+            caught += usize::from(check(&fed, &script).is_err());
+        }
+        assert_eq!((reasons.len(), caught), (7, 8));
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use clicktally_connectors::{parse_duration, parse_time};
-use clicktally_dataflow::Id;
+use clicktally_dataflow::{Id, Kind};
 use rand::{RngExt, SeedableRng};
 use rand_distr::Zipf;
 
@@ -18,6 +18,14 @@ const COUNTRIES: [&str; 20] = [
 const DEVICES: [&str; 3] = ["mobile", "desktop", "tablet"];
 /// A copy repeats one of so many clicks before it.
 const COPY_REACH: u64 = 50_000;
+const FARM_CLICKS: u64 = 250;
+const PLATFORMS: [&str; 4] = [
+    "Windows NT 10.0; Win64; x64",
+    "Macintosh; Intel Mac OS X 10_15_7",
+    "Linux; Android 14; K",
+    "X11; Linux x86_64",
+];
+const BOTS: [&str; 3] = ["Mozilla/5.0 (compatible; Googlebot/2.1)", "curl/8.5.0", "python-requests/2.31.0"];
 
 /// A stream of clicks. The default is the standard workload.
 #[derive(Debug, Clone, clap::Args)]
@@ -55,6 +63,27 @@ pub struct Workload {
     /// How late they are at most
     #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = parse_duration)]
     pub lateness: Duration,
+    /// Give each row a price and a pricing
+    #[arg(long)]
+    pub prices: bool,
+    /// Give each row a browser's user agent
+    #[arg(long)]
+    pub agents: bool,
+    /// Share of the clicks that come from click farms: 250 in a row, on one ad from one address
+    #[arg(long, default_value_t = 0.0, value_name = "SHARE", value_parser = share)]
+    pub farms: f64,
+    /// Share of the clicks that have a declared bot's user agent
+    #[arg(long, default_value_t = 0.0, value_name = "SHARE", value_parser = share)]
+    pub bots: f64,
+    /// Share of the clicks that are a user's second on an ad within two seconds
+    #[arg(long, default_value_t = 0.0, value_name = "SHARE", value_parser = share)]
+    pub doubles: f64,
+    /// Share of the clicks that come from one address and user on one ad
+    #[arg(long, default_value_t = 0.0, value_name = "SHARE", value_parser = share)]
+    pub flood: f64,
+    /// Share of the rows that are impressions, deliveries, conversions, wins and win notices
+    #[arg(long, default_value_t = 0.0, value_name = "SHARE", value_parser = share)]
+    pub others: f64,
 }
 
 impl Default for Workload {
@@ -84,7 +113,13 @@ fn start(text: &str) -> Result<i64, String> {
         .ok_or_else(|| "give a time such as 2026-01-01T00:00:00Z".into())
 }
 
+#[derive(Clone, Copy)]
 struct Click {
+    kind: Kind,
+    /// For a conversion, the click that it follows.
+    cause: Option<[u8; 16]>,
+    price_cents: Option<u32>,
+    agent: Option<Agent>,
     id: [u8; 16],
     ad: u32,
     ts_ms: i64,
@@ -92,6 +127,12 @@ struct Click {
     device: usize,
     user: u32,
     ip: Ipv4Addr,
+}
+
+#[derive(Clone, Copy)]
+enum Agent {
+    Browser { platform: usize, version: u32 },
+    Bot(usize),
 }
 
 impl Workload {
@@ -121,7 +162,13 @@ impl Workload {
                 )?;
                 continue;
             }
-            writeln!(out, r#"{{"click_id":"{}","diff":-1}}"#, Id::Uuid(click.id))?;
+            writeln!(
+                out,
+                r#"{{"{}":"{}","type":"{}","diff":-1}}"#,
+                click.id_field(),
+                Id::Uuid(click.id),
+                click.kind
+            )?;
             if turn % 3 == 1 && replaced.insert(click.id) {
                 Click { ad: random.random_range(1..=self.ads), ..click }.write(&mut out, r#","diff":1"#)?;
             }
@@ -147,12 +194,52 @@ impl Workload {
             }
             original -= random.random_range(1..=original.min(COPY_REACH));
         }
-        let click = self.click(original);
-        conflict.map_or(Click { ..click }, |(shift_ms, country)| Click {
+        let click = self.dressed(original);
+        conflict.map_or(click, |(shift_ms, country)| Click {
             ts_ms: click.ts_ms + shift_ms,
             country,
             ..click
         })
+    }
+
+    /// A plain click, made into what the knobs for types, prices and invalid traffic say.
+    fn dressed(&self, row: u64) -> Click {
+        let (mut click, random) = (self.click(row), &mut self.random(row, 2));
+        click.price_cents = self.prices.then(|| random.random_range(1..500));
+        click.agent = self.agents.then(|| Agent::Browser {
+            platform: random.random_range(0..PLATFORMS.len()),
+            version: random.random_range(100..150),
+        });
+        let earlier = || self.click(row.saturating_sub(1));
+        if random.random_bool(self.others) {
+            click.kind = Kind::ALL[random.random_range(1..Kind::ALL.len())];
+            if click.kind == Kind::Conversion {
+                let cause = earlier();
+                click = Click { cause: Some(cause.id), ad: cause.ad, user: cause.user, ..click };
+            }
+        } else if random.random_bool(self.flood) {
+            click = Click { ad: 1, user: 1, ip: Ipv4Addr::new(203, 0, 113, 1), ..click };
+        } else if self.farms > 0.0 && self.random(row / FARM_CLICKS, 3).random_bool(self.farms) {
+            let first = self.click(row - row % FARM_CLICKS);
+            click = Click {
+                ad: first.ad,
+                ip: first.ip,
+                ts_ms: first.ts_ms + (row % FARM_CLICKS) as i64,
+                ..click
+            };
+        } else if random.random_bool(self.bots) {
+            click.agent = Some(Agent::Bot(random.random_range(0..BOTS.len())));
+        } else if random.random_bool(self.doubles) {
+            let first = earlier();
+            click = Click {
+                ad: first.ad,
+                user: first.user,
+                ip: first.ip,
+                ts_ms: first.ts_ms + random.random_range(1..2000),
+                ..click
+            };
+        }
+        click
     }
 
     fn click(&self, row: u64) -> Click {
@@ -171,6 +258,10 @@ impl Workload {
         let mut id: [u8; 16] = random.random();
         (id[6], id[8]) = (id[6] & 0x0f | 0x40, id[8] & 0x3f | 0x80);
         Click {
+            kind: Kind::Click,
+            cause: None,
+            price_cents: None,
+            agent: None,
             id,
             ad: if random.random_bool(self.hot) { 1 } else { ad },
             ts_ms: self.start + due_ms as i64 - late_ms as i64,
@@ -182,18 +273,47 @@ impl Workload {
     }
 
     fn random(&self, row: u64, purpose: u64) -> Random {
-        let base: u64 = Random::seed_from_u64(self.seed ^ purpose << 63).random();
+        let base: u64 = Random::seed_from_u64(self.seed ^ purpose.reverse_bits()).random();
         Random::seed_from_u64(base ^ row)
     }
 }
 
 impl Click {
+    fn id_field(&self) -> &str {
+        if self.kind == Kind::Click { "click_id" } else { "event_id" }
+    }
+
     fn write(&self, out: &mut impl Write, extra: &str) -> io::Result<()> {
         let Self { ad, ts_ms, user, ip, .. } = self;
         let (id, country, device) = (Id::Uuid(self.id), COUNTRIES[self.country], DEVICES[self.device]);
-        writeln!(
+        write!(
             out,
-            r#"{{"click_id":"{id}","ad_id":"ad_{ad}","ts":{ts_ms},"country":"{country}","device":"{device}","user_id":"u_{user}","ip":"{ip}"{extra}}}"#
-        )
+            r#"{{"{}":"{id}","ad_id":"ad_{ad}","ts":{ts_ms},"country":"{country}","#,
+            self.id_field()
+        )?;
+        write!(out, r#""device":"{device}","user_id":"u_{user}","ip":"{ip}""#)?;
+        if self.kind != Kind::Click {
+            write!(out, r#","type":"{}""#, self.kind)?;
+        }
+        if let Some(cause) = self.cause {
+            write!(out, r#","click_id":"{}""#, Id::Uuid(cause))?;
+        }
+        if let Some(cents) = self.price_cents {
+            let pricing = match self.kind {
+                Kind::Click => "cpc",
+                Kind::Conversion => "cpa",
+                _ => "cpm",
+            };
+            write!(out, r#","price":{}.{:02},"pricing":"{pricing}""#, cents / 100, cents % 100)?;
+        }
+        match self.agent {
+            Some(Agent::Bot(bot)) => write!(out, r#","user_agent":"{}""#, BOTS[bot])?,
+            Some(Agent::Browser { platform, version }) => {
+                write!(out, r#","user_agent":"Mozilla/5.0 ({}) AppleWebKit/537.36 "#, PLATFORMS[platform])?;
+                write!(out, r#"(KHTML, like Gecko) Chrome/{version}.0.0.0 Safari/537.36""#)?;
+            }
+            None => {}
+        }
+        writeln!(out, "{extra}}}")
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use clicktally_connectors::{Reading, Watcher};
 use clicktally_dataflow::{Filter, Ranking, Window};
 use clicktally_engine::service::{self, Service};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Semaphore, SemaphorePermit, watch};
 
 use crate::Access;
 use crate::error::{ApiError, Code};
@@ -52,6 +52,8 @@ pub struct Limits {
     pub unpacked_bytes: usize,
     /// The rows of an answer.
     pub rows: usize,
+    /// The clicks that `unique_users` is counted over.
+    pub scanned_clicks: usize,
     /// Open connections.
     pub connections: usize,
     /// Open streams of changes.
@@ -67,6 +69,7 @@ impl Default for Limits {
             body_bytes: 32 << 20,
             unpacked_bytes: 128 << 20,
             rows: 100_000,
+            scanned_clicks: 5_000_000,
             connections: 1000,
             subscribers: 256,
             timeout,
@@ -85,6 +88,8 @@ pub(crate) struct App {
     pub(crate) subscribers: Arc<Semaphore>,
     pub(crate) parsers: Arc<Semaphore>,
     pub(crate) followers: Arc<Semaphore>,
+    /// One scan at a time, so that epochs get their turn between them.
+    pub(crate) scanners: Semaphore,
     readers: Arc<Semaphore>,
     waiting_reads: Semaphore,
     pub(crate) stopping: watch::Sender<bool>,
@@ -102,6 +107,7 @@ impl App {
             subscribers: semaphore(settings.limits.subscribers),
             parsers: semaphore(workers * 2),
             followers: semaphore(workers),
+            scanners: Semaphore::new(1),
             readers: semaphore(workers),
             waiting_reads: Semaphore::new(WAITING_READS),
             stopping: watch::Sender::new(false),
@@ -120,11 +126,15 @@ impl App {
         &self,
         read: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
-        let _place = self
-            .waiting_reads
-            .try_acquire()
-            .map_err(|_| Code::ReadsFull.because("too many large reads are waiting; retry shortly"))?;
+        let _place = self.wait_to_read()?;
         in_turn(&self.readers, read).await
+    }
+
+    /// A place among the large reads that wait.
+    pub(crate) fn wait_to_read(&self) -> Result<SemaphorePermit<'_>, ApiError> {
+        self.waiting_reads
+            .try_acquire()
+            .map_err(|_| Code::ReadsFull.because("too many large reads are waiting; retry shortly"))
     }
 }
 

@@ -48,6 +48,10 @@ pub(crate) async fn subscribe(
         }
         None => params.series(latest.snapshot.now).map(|(question, step)| (question, step, None))?,
     };
+    if question.counts_users() {
+        return Err(Code::BadParameter
+            .because("unique_users takes a scan, so it cannot be followed; poll /v1/counts"));
+    }
     // A cursor that cannot be resumed from gets a snapshot, which replaces all that the client holds.
     let cursor = headers.get("last-event-id").and_then(|id| id.to_str().ok()?.parse().ok());
     let resumed = cursor.and_then(|epoch| service.books().history.since(epoch).ok());

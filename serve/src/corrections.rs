@@ -73,8 +73,9 @@ async fn report(
     contents: Option<Contents>,
     receipt: Receipt,
 ) -> Result<Response, ApiError> {
+    let are_blocks_off = !app.settings.service.rules.blocked;
     in_turn(&app.parsers, move || {
-        let Snapshot { epoch, counts, changes, unknown_voids, .. } = &*receipt.snapshot;
+        let Snapshot { epoch, counts, changes, unknown_voids, .. } = &*receipt.published.snapshot;
         let metrics = "clicks,invalid_clicks,billable_clicks,impressions,deliveries,conversions,cost";
         let [by, step, metrics] = ["ad_id", "1m", metrics].map(|word| Some(word.to_owned()));
         let mut question = QuestionWords { by, step, metrics, ..QuestionWords::default() }.parse()?;
@@ -99,7 +100,8 @@ async fn report(
         let negative = after.rows().filter(|row| row.metrics.clicks < 0 && lowered.binary_search(&(row.labels.clone(), row.time)).is_ok());
         let warnings = [
             (negative.count(), "the clicks of an ad and minute are below zero"),
-            (unknown_voids.len(), "a voided id is unknown, and subtracts nothing"),
+            (contents.filter(|_| are_blocks_off).map_or(0, |it| it.blocks), "a block does nothing while the blocked rule is off"),
+(unknown_voids.len(), "a voided id is unknown, and subtracts nothing"),
         ];
         let warnings = warnings.iter().filter(|(cases, _)| *cases > 0).map(|(cases, what)| format!("{what} ({cases} in all)"));
         let heading = json!({

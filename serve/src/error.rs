@@ -19,6 +19,7 @@ impl Code {
     pub(crate) const BadBody: Self = Self(StatusCode::BAD_REQUEST, "bad_body");
     pub(crate) const AllRejected: Self = Self(StatusCode::BAD_REQUEST, "all_rejected");
     pub(crate) const TooManyRows: Self = Self(StatusCode::BAD_REQUEST, "too_many_rows");
+    pub(crate) const TooManyClicks: Self = Self(StatusCode::BAD_REQUEST, "too_many_clicks");
     pub(crate) const Unauthorized: Self = Self(StatusCode::UNAUTHORIZED, "unauthorized");
     pub(crate) const Forbidden: Self = Self(StatusCode::FORBIDDEN, "forbidden");
     pub(crate) const NotFound: Self = Self(StatusCode::NOT_FOUND, "not_found");

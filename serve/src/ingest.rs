@@ -44,7 +44,7 @@ pub(crate) async fn post(app: &Arc<App>, body: Received) -> Result<Response, Api
     })
     .await?;
     answer["epoch"] = match pending {
-        Some(pending) => pending.receipt().await?.snapshot.epoch.into(),
+        Some(pending) => pending.receipt().await?.published.snapshot.epoch.into(),
         None => (*app.service()?.epochs().borrow()).into(),
     };
     if answer["accepted"] != 0 || answer["rejected"] == 0 {

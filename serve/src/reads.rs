@@ -1,10 +1,11 @@
 //! `GET /v1/counts`, `/v1/top` and `/v1/values`. Each reads one snapshot, so it is whole as of one epoch.
 
 use clicktally_connectors::{Format, QuestionWords, leader_cells, question_cells, question_columns};
-use clicktally_dataflow::{Dimension, Leaders, Metrics, TooManyRows};
+use clicktally_dataflow::{Dimension, Leaders, Metric, Metrics, Records, TooManyRows};
 use clicktally_engine::service::Published;
 use clicktally_engine::{Question, Snapshot};
 use serde_json::json;
+use tokio::sync::SemaphorePermit;
 use warp::http::HeaderValue;
 use warp::http::header::CONTENT_DISPOSITION;
 use warp::reply::Response;
@@ -20,13 +21,20 @@ const SMALL_EFFORT: usize = 20_000;
 pub(crate) const MAX_SCANNED_ROWS: usize = 20_000_000;
 
 pub(crate) async fn counts(app: &App, params: Params) -> Result<Response, ApiError> {
-    let Published { snapshot, times } = published(app, &params).await?;
-    let (question, step) = params.series(snapshot.now)?;
+    let published = published(app, &params).await?;
+    let (question, step) = params.series(published.snapshot.now)?;
+    let (Published { snapshot, times }, clicks, _turn) =
+        with_clicks(app, &params, &question, published).await?;
+    let is_unpriced = question.metrics.contains(&Metric::Cost)
+        && app.service()?.books().history.latest().snapshot.totals.unpriced > 0;
     let (format, max_rows) = (format(&params)?, app.settings.limits.rows);
-    let is_small = !question.fill_zero && snapshot.counts.effort(&question.at(snapshot.now)) < SMALL_EFFORT;
+    let is_small = !question.fill_zero
+        && clicks.is_empty()
+        && snapshot.counts.effort(&question.at(snapshot.now)) < SMALL_EFFORT;
     run(app, is_small, move || {
         let query = question.at(snapshot.now);
-        let table = snapshot.counts.table(&query, max_rows)?;
+        let mut table = snapshot.counts.table(&query, max_rows)?;
+        let unique_users = table.count_users(&query, &clicks);
         let settling = Settling::new(&question, snapshot.now, &times);
         let (mut total, mut negative_rows) = (Metrics::default(), 0);
         let is_json = format == Format::JsonLines;
@@ -49,10 +57,16 @@ pub(crate) async fn counts(app: &App, params: Params) -> Result<Response, ApiErr
         })?;
         let mut heading = render::heading(snapshot.epoch, &query.minutes);
         heading["step"] = step.into();
-        heading["total"] = render::metrics(&question.metrics, &total);
-        if negative_rows > 0 {
-            heading["warnings"] =
-                json!([format!("adjustments take the clicks of {negative_rows} of the rows below zero")]);
+        heading["total"] = render::metrics(&question.metrics, &Metrics { unique_users, ..total });
+        let warnings = [
+            (negative_rows > 0)
+                .then(|| format!("adjustments take the clicks of {negative_rows} of the rows below zero")),
+            is_unpriced.then(|| {
+                "some events have a price and no pricing, and cost nothing; /v1/status counts them".into()
+            }),
+        ];
+        if warnings.iter().any(Option::is_some) {
+            heading["warnings"] = warnings.into_iter().flatten().collect();
         }
         Ok(finish(format, snapshot.epoch, &heading, rows))
     })
@@ -60,16 +74,18 @@ pub(crate) async fn counts(app: &App, params: Params) -> Result<Response, ApiErr
 }
 
 pub(crate) async fn top(app: &App, params: Params) -> Result<Response, ApiError> {
-    let snapshot = published(app, &params).await?.snapshot;
     let ((question, depth), format) = (params.ranking("n")?, format(&params)?);
+    let (Published { snapshot, .. }, clicks, _turn) =
+        with_clicks(app, &params, &question, published(app, &params).await?).await?;
     let standing = standing(app, &question, depth).filter(|&index| index < snapshot.leaders.len());
-    let is_small = standing.is_some() || snapshot.counts.effort(&question.at(snapshot.now)) < SMALL_EFFORT;
+    let is_small = standing.is_some()
+        || (clicks.is_empty() && snapshot.counts.effort(&question.at(snapshot.now)) < SMALL_EFFORT);
     run(app, is_small, move || {
         let scanned;
         let leaders = match standing {
             Some(index) => &snapshot.leaders[index],
             None => {
-                scanned = scan_top(&snapshot, &question, depth)?;
+                scanned = scan_top(&snapshot, &clicks, &question, depth)?;
                 &scanned
             }
         };
@@ -121,8 +137,40 @@ fn standing(app: &App, question: &Question, depth: usize) -> Option<usize> {
         .position(|kept| kept.window == asked.window && kept.filter == asked.filter && kept.depth >= depth)
 }
 
-fn scan_top(snapshot: &Snapshot, question: &Question, depth: usize) -> Result<Leaders, ApiError> {
-    Ok(question.top(snapshot.counts.table(&question.at(snapshot.now), MAX_SCANNED_ROWS)?.rows(), depth))
+fn scan_top(
+    snapshot: &Snapshot,
+    clicks: &[Records],
+    question: &Question,
+    depth: usize,
+) -> Result<Leaders, ApiError> {
+    let query = question.at(snapshot.now);
+    let mut table = snapshot.counts.table(&query, MAX_SCANNED_ROWS)?;
+    table.count_users(&query, clicks);
+    Ok(question.top(table.rows(), depth))
+}
+
+/// For `unique_users`: the clicks to count them in, with the epoch that those are of, and the turn to scan.
+async fn with_clicks<'a>(
+    app: &'a App,
+    params: &Params,
+    question: &Question,
+    published: Published,
+) -> Result<(Published, Vec<Records>, Option<SemaphorePermit<'a>>), ApiError> {
+    if !question.counts_users() {
+        return Ok((published, Vec::new(), None));
+    }
+    let (_place, turn) = (app.wait_to_read()?, app.scanners.acquire().await.ok());
+    let max_clicks = app.settings.limits.scanned_clicks;
+    let receipt = app.service()?.scan(question.clone(), max_clicks)?.receipt().await?;
+    if params.get("as_of").is_some() && receipt.published.snapshot.epoch != published.snapshot.epoch {
+        return Err(Code::Gone.because("as_of: unique_users is kept only for the latest epoch"));
+    }
+    let too_many = || {
+        Code::TooManyClicks.because(format!(
+            "unique_users is counted over at most {max_clicks} clicks; ask for a shorter range or a filter"
+        ))
+    };
+    Ok((receipt.published, receipt.clicks.ok_or_else(too_many)?, turn))
 }
 
 /// The epoch that `as_of` names, else the latest.

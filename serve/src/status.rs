@@ -1,5 +1,6 @@
 //! `GET /v1/status`, `/v1/rejects` and `/readyz`.
 
+use clicktally_dataflow::{Minute, Rules, Score};
 use clicktally_engine::Rejection;
 use clicktally_engine::service::{Kept, Published};
 use serde_json::{Value, json};
@@ -36,10 +37,20 @@ pub(crate) fn status(app: &App) -> Result<Response, ApiError> {
         "rejected": books.rejected,
         "unpriced": snapshot.totals.unpriced,
         "sources": sources.collect::<Value>(),
+        "rules": books.schedule.changes().iter().map(spell_rules).collect::<Value>(),
         "unapplied_files": problems.collect::<Value>(),
         "clock": app.settings.service.clock.follow,
         "version": env!("CARGO_PKG_VERSION"),
     })))
+}
+
+/// A rule that is off is null or false.
+fn spell_rules((from, rules): &(Minute, Rules)) -> Value {
+    let Rules { blocked, bot, score, ip_rate, subnet_rate, repeat_ms } = rules;
+    json!({
+        "from": spell_instant(i64::from(*from) * 60_000), "blocked": blocked, "bot": bot, "score": score.map(Score::value),
+        "ip_rate": ip_rate, "subnet_rate": subnet_rate, "repeat_ms": repeat_ms,
+    })
 }
 
 pub(crate) fn rejects(app: &App, params: &Params) -> Result<Response, ApiError> {

@@ -109,13 +109,14 @@ impl Feed {
         self.results.epoch(snapshot)
     }
 
-    pub(super) fn finish(self, summary: &mut Summary) -> Result<Totals, Error> {
+    pub(super) fn finish(mut self, summary: &mut Summary) -> Result<Totals, Error> {
         let snapshot = Arc::clone(self.engine.latest());
+        let clicks = self.results.clicks(&mut self.engine)?;
         // The ids are most of the memory, and sorting the results needs some.
         drop(self.engine);
         mimalloc::collect(true);
         self.stats.map(SideFile::finish).transpose()?;
-        self.results.finish(&snapshot, summary)?;
+        self.results.finish(&snapshot, &clicks, summary)?;
         Ok(snapshot.totals)
     }
 }

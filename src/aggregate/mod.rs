@@ -9,12 +9,13 @@ use std::path::{Path, PathBuf};
 
 use clicktally_connectors::{Epochs, Format, QuestionWords, ReadingFlags, read_diff, read_events};
 use clicktally_dataflow::{By, Metric, Options, Plan};
-use clicktally_engine::Engine;
+use clicktally_engine::{Command, Engine};
 
 use self::feed::Feed;
 use self::results::Results;
 use crate::config::Config;
 use crate::flags::{QueryArgs, ReadingArgs, sources};
+use crate::fraud::Fraud;
 use crate::outcome::{Error, Outcome};
 use crate::progress::Progress;
 use crate::summary::{Summary, count};
@@ -36,6 +37,9 @@ pub(crate) struct Aggregate {
     /// Print each epoch's diffs in place of the final result
     #[arg(long, conflicts_with = "fill")]
     changes: bool,
+    /// Judge clicks by the validity rules; a [fraud] table in the config file does so too, and tunes them
+    #[arg(long)]
+    fraud: bool,
     /// Format of the results
     #[arg(long, value_enum, default_value_t = Output::Csv, value_name = "FORMAT")]
     output: Output,
@@ -92,7 +96,8 @@ impl Aggregate {
         words.step.get_or_insert_with(|| step.into());
         let question = words.parse()?;
         let is_by_column = self.epoch_from.is_some();
-        let flags = ReadingFlags::from(self.reading);
+        let Fraud { rules, from, agents } = Fraud::new(self.fraud, config.fraud.as_ref())?;
+        let flags = ReadingFlags { agents, ..self.reading.into() };
         let reading = ReadingFlags {
             epoch_from: self.epoch_from,
             max_future: flags.max_future.or(config.max_future.map(|span| span.0)),
@@ -100,12 +105,11 @@ impl Aggregate {
         }
         .parse()?;
 
-        let reading = if question.metrics.contains(&Metric::UniqueUsers) {
-            reading
-        } else {
-            reading.without_visitors()
-        };
+        let reading =
+            if question.counts_users() || rules.any() { reading } else { reading.without_visitors() };
 
+        let asks_validity =
+            question.by.contains(&By::Reason) || question.metrics.contains(&Metric::InvalidClicks);
         // Counts are kept only by the dimensions that this one question needs.
         let by = question
             .by
@@ -119,7 +123,12 @@ impl Aggregate {
         let (files, diffs) = (sources(&self.files)?, sources(&self.diff)?);
         let inputs = [&files[..], &diffs[..]].concat();
         let mut summary = Summary::new(self.rejects.as_deref(), &inputs)?;
-        let engine = Engine::start(Options { plan, workers, dimensions, rankings, ..Options::default() })?;
+        let mut engine =
+            Engine::start(Options { plan, workers, dimensions, rankings, ..Options::default() })?;
+        engine.advance(0, vec![Command::Rules(from.unwrap_or(0), rules)])?;
+        if asks_validity && !rules.any() {
+            summary.warn("no click is invalid while the rules are off; turn them on with --fraud".into());
+        }
         let mut feed = Feed::new(engine, results, self.stats.as_deref(), &inputs)?;
         // A diff file that is at fault should not cost a run through the events first.
         let diffs = diffs
@@ -144,6 +153,12 @@ impl Aggregate {
         for (epoch, (source, diff)) in (summary.read.div_ceil(rows.get()) + 1..).zip(diffs) {
             if diff.skipped > 0 {
                 summary.warn(format!("{}: --where skipped {}", source.name(), count(diff.skipped, "row")));
+            }
+            if !rules.blocked && diff.corrections.values().any(|correction| !correction.blocks.is_empty()) {
+                summary.warn(format!(
+                    "{}: its blocks do nothing while the blocked rule is off; see --fraud",
+                    source.name()
+                ));
             }
             for (own_epoch, correction) in diff.corrections {
                 feed.add_correction(

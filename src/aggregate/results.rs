@@ -3,11 +3,14 @@
 use std::io::{self, Stdout};
 
 use clicktally_connectors::{Cell, Column, Format, Sheet, leader_cells, question_cells, question_columns};
-use clicktally_dataflow::{Buckets, Leaders, Ranking};
-use clicktally_engine::{Question, Snapshot, View, changes_between};
+use clicktally_dataflow::{Buckets, Leaders, Metric, Ranking, Records};
+use clicktally_engine::{Engine, Question, Snapshot, View, changes_between};
 
 use crate::outcome::Error;
 use crate::summary::{Summary, count};
+
+/// The most clicks that `unique_users` is counted over.
+const MAX_SCANNED_CLICKS: usize = 100_000_000;
 
 pub(super) struct Results {
     question: Question,
@@ -32,6 +35,9 @@ impl Results {
         if top.is_some() && !can_rank {
             return Err(Error::Usage("--top ranks a dimension by one metric over the whole range; check --by, --metrics and --step".into()));
         }
+        if changes && question.counts_users() {
+            return Err(Error::Usage("unique_users takes a scan, so --changes cannot follow it".into()));
+        }
         let [epoch, diff] = ["epoch", "diff"].map(|name| changes.then_some(Column::Number(name)));
         let sheet = Sheet::new(
             io::stdout(),
@@ -48,6 +54,9 @@ impl Results {
     }
 
     pub(super) fn epoch(&mut self, snapshot: &Snapshot) -> Result<(), Error> {
+        if self.printed.is_some() {
+            self.check_prices(snapshot)?;
+        }
         let Some((view, listed)) = &mut self.printed else { return Ok(()) };
         let epoch = [Cell::Number(snapshot.epoch.cast_signed())];
         let mut advance = || view.advance(&snapshot.counts, &snapshot.changes, snapshot.now);
@@ -78,9 +87,28 @@ impl Results {
         Ok(self.sheet.flush()?)
     }
 
-    pub(super) fn finish(mut self, snapshot: &Snapshot, summary: &mut Summary) -> Result<(), Error> {
+    /// The clicks that `unique_users` is counted in, if it is asked for.
+    pub(super) fn clicks(&self, engine: &mut Engine) -> Result<Vec<Records>, Error> {
+        if !self.question.counts_users() {
+            return Ok(Vec::new());
+        }
+        engine
+            .clicks(&self.question.at(engine.latest().now), MAX_SCANNED_CLICKS)?
+            .ok_or(Error::TooManyClicks(MAX_SCANNED_CLICKS))
+    }
+
+    pub(super) fn finish(
+        mut self,
+        snapshot: &Snapshot,
+        clicks: &[Records],
+        summary: &mut Summary,
+    ) -> Result<(), Error> {
+        self.check_prices(snapshot)?;
+        if snapshot.totals.unpriced > 0 {
+            summary.warn(Error::Unpriced(snapshot.totals.unpriced).to_string());
+        }
         if self.printed.is_none() {
-            self.print(snapshot)?;
+            self.print(snapshot, clicks)?;
         }
         if self.negative_rows > 0 {
             summary.warn(format!(
@@ -91,8 +119,23 @@ impl Results {
         Ok(self.sheet.finish()?)
     }
 
-    fn print(&mut self, snapshot: &Snapshot) -> Result<(), Error> {
-        let table = || snapshot.counts.table(&self.question.at(snapshot.now), usize::MAX);
+    /// A cost that leaves out some prices would pass for the whole.
+    fn check_prices(&self, snapshot: &Snapshot) -> Result<(), Error> {
+        let unpriced = snapshot.totals.unpriced;
+        if unpriced > 0 && self.question.metrics.contains(&Metric::Cost) {
+            Err(Error::Unpriced(unpriced))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn print(&mut self, snapshot: &Snapshot, clicks: &[Records]) -> Result<(), Error> {
+        let query = self.question.at(snapshot.now);
+        let table = || {
+            let mut table = snapshot.counts.table(&query, usize::MAX)?;
+            table.count_users(&query, clicks);
+            Ok::<_, Error>(table)
+        };
         let leaders = match (self.top, snapshot.leaders.first()) {
             (_, Some(leaders)) => leaders.clone(),
             (Some(depth), None) => self.question.top(table()?.rows(), depth),

@@ -7,3 +7,4 @@ mod formats;
 mod harness;
 mod rejects;
 mod serve;
+mod validity;

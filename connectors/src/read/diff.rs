@@ -1,9 +1,10 @@
 //! Reads a diff file, whole or not at all.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use clicktally_dataflow::{
-    Action, Adjustment, Correction, Dimension, InvalidEvent, Key, Kind, Money, OwnedRecord, Score, minute_of,
+    Action, Adjustment, Block, Correction, Dimension, InvalidEvent, Key, Kind, Money, OwnedRecord, Score,
+    Target, minute_of,
 };
 use clicktally_engine::Rejection;
 
@@ -83,6 +84,7 @@ fn read(source: &Source, reading: &Reading) -> Result<Diff, Problem> {
 struct Draft {
     ids: BTreeMap<Key, Said>,
     adjustments: Vec<Adjustment>,
+    blocks: BTreeSet<Block>,
 }
 
 /// What the rows say of one id, and on which lines.
@@ -101,6 +103,10 @@ impl Draft {
         let diff = diff.ok_or_else(|| {
             Fault::value(Rejection::BadField, "diff", text, "is not a whole number within ±10^12")
         })?;
+        if !fields[Field::BlockIp].is_empty() || !fields[Field::BlockUser].is_empty() {
+            self.blocks.insert(block(fields, diff)?);
+            return Ok(());
+        }
         let kind = fields.kind()?;
         let Some(id) = fields.id(kind, 0, scratch)? else {
             self.adjustments.push(adjustment(fields, kind, diff)?);
@@ -135,7 +141,7 @@ impl Draft {
             actions.extend(verdict.into_iter().chain(score).map(|action| (key.clone(), action)));
         }
         self.adjustments.sort();
-        Correction { actions, adjustments: self.adjustments }
+        Correction { actions, adjustments: self.adjustments, blocks: self.blocks.into_iter().collect() }
     }
 }
 
@@ -178,6 +184,32 @@ fn adjustment(fields: &Fields<'_>, kind: Kind, clicks: i64) -> Result<Adjustment
         clicks,
         cost: Money::from_nanos(nanos),
     })
+}
+
+fn block(fields: &Fields<'_>, diff: i64) -> Result<Block, Fault> {
+    let target = match (&fields[Field::BlockIp], &fields[Field::BlockUser]) {
+        _ if diff != 1 => return Err(refuse("a block has diff 1; to lift one, revert its correction")),
+        (ip, user) if ip.len() + user.len() > super::MAX_FIELD_BYTES => {
+            return Err(refuse("the ip or user is too long to be any click's"));
+        }
+        ("", user) => Target::User(user.to_owned()),
+        (ip, "") => Target::of_ip(ip).ok_or_else(|| {
+            Fault::value(Rejection::BadField, "block_ip", ip, "is not a network, like 203.0.113.0/24")
+        })?,
+        _ => return Err(refuse("a row blocks either an ip or a user; give each a row")),
+    };
+    if fields[Field::From].is_empty() {
+        return Err(refuse("a block needs from, the time that it starts"));
+    }
+    let (from_ms, to_ms) = (
+        fields.edge(Field::From)?,
+        if fields[Field::To].is_empty() { i64::MAX } else { fields.edge(Field::To)? },
+    );
+    if from_ms < to_ms {
+        Ok(Block { target, from_ms, to_ms })
+    } else {
+        Err(refuse("a block's to must be after its from"))
+    }
 }
 
 fn refuse(message: &str) -> Fault {

@@ -99,7 +99,8 @@ impl<'a> Fields<'a> {
             pricing: self.word(Field::Pricing)?,
             user_id: visitor(Field::UserId).unwrap_or_default(),
             ip: visitor(Field::Ip).map(Ip::new),
-            bot: false,
+            bot: visitor(Field::UserAgent)
+                .is_some_and(|agent| self.context.layout.reading.agents.is_bot(agent)),
             fraud_score: self.score()?,
             auction: self.auction(),
             click_id: self.given(Field::ClickId).filter(|_| kind == Kind::Conversion).map(Id::new),
@@ -123,7 +124,7 @@ impl<'a> Fields<'a> {
         let parts = || layout.id.iter().map(|&slot| self.cells[slot]);
         // In a diff file, a row with only some of the columns may be an adjustment, or name its id itself.
         let is_other = || {
-            [Field::Time, Field::ClickId, Field::EventId, Field::IdParts]
+            [Field::Time, Field::From, Field::ClickId, Field::EventId, Field::IdParts]
                 .iter()
                 .any(|&field| !self[field].is_empty())
         };
@@ -177,6 +178,7 @@ impl<'a> Fields<'a> {
                 _ if text.is_empty() => None,
                 (Field::IdParts, None) => Some(text.split('\0').collect()),
                 (Field::Ts | Field::Time, _) => self.time(field).ok().map(Into::into),
+                (Field::From | Field::To, _) => self.edge(field).ok().map(Into::into),
                 (Field::Price | Field::Cost, _) => {
                     self.decimal(field, 9).ok().flatten().map(|it| Money::from_nanos(it).to_string().into())
                 }
@@ -251,6 +253,14 @@ impl<'a> Fields<'a> {
             Err(NoTime::Spelling) => (BadTimestamp, "is not a Unix time, RFC 3339 or YYYY-MM-DD H:MM[:SS]"),
         };
         Err(Fault::value(reason, field.word(), text, cause))
+    }
+
+    /// An end of a block's range: like a query's, it may be a date, and in the future.
+    pub(super) fn edge(&self, field: Field) -> Result<i64, Fault> {
+        let read = |_| crate::question::instant(&self[field], &self.context.layout.reading.zone);
+        self.time(field)
+            .or_else(read)
+            .map_err(|cause| Fault::new(BadField, format!("{}: {cause}", field.word())))
     }
 
     #[inline]

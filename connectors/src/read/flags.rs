@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::tz::TimeZone;
 
+use super::Agents;
 use super::layout::{Field, normalize_name};
 use crate::parse_zone;
 
@@ -41,6 +42,8 @@ pub struct ReadingFlags {
     pub epoch_from: Option<String>,
     /// How far ahead of the wall clock a time may be; by default 10 minutes.
     pub max_future: Option<Duration>,
+    /// Exceptions to the list of known bots.
+    pub agents: Agents,
 }
 
 /// The reading flags, checked.
@@ -57,6 +60,7 @@ pub struct Reading {
     pub(super) source_id: Option<String>,
     pub(super) epoch_column: Option<String>,
     pub(super) max_future: Duration,
+    pub(super) agents: Agents,
     pub(super) keeps_visitors: bool,
     pub(super) respells: bool,
 }
@@ -85,6 +89,7 @@ impl ReadingFlags {
             source_id: self.source_id,
             epoch_column: self.epoch_from,
             max_future: self.max_future.unwrap_or(Duration::from_secs(600)),
+            agents: self.agents,
             keeps_visitors: true,
             respells: false,
         };

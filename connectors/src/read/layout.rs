@@ -4,7 +4,7 @@
 
 use super::{Problem, Reading};
 
-/// A name that means something in an event file or a diff file.
+/// A name that means something in an event file or, from `Diff` on, in a diff file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Field {
     AdId,
@@ -30,10 +30,14 @@ pub(super) enum Field {
     Diff,
     Time,
     Cost,
+    BlockIp,
+    BlockUser,
+    From,
+    To,
 }
 
 /// The fields in order, dimensions first.
-pub(super) const FIELDS: [(Field, &str); 23] = [
+pub(super) const FIELDS: [(Field, &str); 27] = [
     (Field::AdId, "ad_id"),
     (Field::CampaignId, "campaign_id"),
     (Field::AdvertiserId, "advertiser_id"),
@@ -57,6 +61,10 @@ pub(super) const FIELDS: [(Field, &str); 23] = [
     (Field::Diff, "diff"),
     (Field::Time, "time"),
     (Field::Cost, "cost"),
+    (Field::BlockIp, "block_ip"),
+    (Field::BlockUser, "block_user"),
+    (Field::From, "from"),
+    (Field::To, "to"),
 ];
 
 /// Other names for a field, used in this order where the field's own column is missing.
@@ -128,7 +136,7 @@ impl<'a> Layout<'a> {
         let is_read = |field: Field| {
             let replaced = |list: &[(Field, String)]| list.iter().any(|(other, _)| *other == field);
             !replaced(&reading.set)
-                && (is_diff || !(replaced(&reading.map) || matches!(field, Field::Time | Field::Cost)))
+                && (is_diff || !(replaced(&reading.map) || field as usize > Field::Diff as usize))
         };
         let own = FIELDS.iter().chain(&ALIASES).enumerate().filter(|(_, (field, _))| is_read(*field));
         let mut used = own.fold(0, |used, (slot, _)| used | 1 << slot);

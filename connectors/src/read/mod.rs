@@ -6,6 +6,7 @@
 //!
 //! One thread cuts chunks and any number parse them, so a file is never held whole.
 
+mod bots;
 mod chunks;
 mod csv;
 mod diff;
@@ -21,6 +22,7 @@ mod parquet;
 mod source;
 mod time;
 
+pub use bots::Agents;
 pub use diff::{Diff, read_diff};
 pub use error::{Problem, ReadError};
 pub use events::{Epochs, Finding, Parsed, is_diff_file, read_events};

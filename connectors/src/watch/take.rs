@@ -76,7 +76,7 @@ pub(super) fn take(
         let receipt = service
             .correct(id.clone(), correction, false, Some(FileMark { is_done: true, ..mark }))?
             .wait()?;
-        let unknown_voids = receipt.snapshot.unknown_voids.len();
+        let unknown_voids = receipt.published.snapshot.unknown_voids.len();
         tracing::info!(file = name, id, status = ?receipt.status, unknown_voids, "took a diff file");
         return Ok(());
     }

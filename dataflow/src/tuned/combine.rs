@@ -14,29 +14,29 @@ use timely::dataflow::operators::Operator;
 
 use super::ids::Changes;
 use crate::arrangement::{Tallies, Time, Update};
-use crate::tally::{Group, Grouper, Tally};
+use crate::tally::Grouper;
+use crate::{Reason, Record};
 
 /// The sums are sent early when there are this many, so that they stay in the cache.
 const MAX_GROUPS: usize = 7 << 13;
 
-pub(super) fn combine(changes: StreamVec<'_, Time, Changes>, mut grouper: Grouper) -> Tallies<'_> {
-    let (mut sums, mut open) = (Sums::default(), None);
+/// `count` adds what some changes come to.
+pub(super) fn combine(
+    changes: StreamVec<'_, Time, Changes>,
+    grouper: Grouper,
+    mut count: impl FnMut(&Changes, &mut Sums) + 'static,
+) -> Tallies<'_> {
+    let (updates, full, index, hasher) = Default::default();
+    let (mut sums, mut open) = (Sums { grouper, time: 0, updates, full, index, hasher }, None);
     let updates = changes.unary_frontier(Pipeline, "Combine", |_, _| {
         move |(input, frontier), output| {
             input.for_each(|capability, changes: &mut Vec<Changes>| {
                 open = capability.retain_least(0);
-                let time = *capability.least().expect("a message has a time");
-                for Changes { added, removed } in changes.drain(..) {
-                    for (records, diff) in [(added, 1), (removed, -1)] {
-                        for record in records.iter() {
-                            let (group, tally) = grouper.event(record, None);
-                            sums.add(group, time, tally.multiply(&diff));
-                            if sums.updates.len() == MAX_GROUPS {
-                                output.session(&capability).give_container(&mut sums.take());
-                            }
-                        }
-                    }
-                }
+                sums.time = *capability.least().expect("a message has a time");
+                changes.drain(..).for_each(|changes| count(&changes, &mut sums));
+                sums.full
+                    .drain(..)
+                    .for_each(|mut updates| output.session(&capability).give_container(&mut updates));
             });
             if let Some(capability) = open.take_if(|capability| !frontier.less_equal(capability.time())) {
                 output.session(&capability).give_container(&mut sums.take());
@@ -46,9 +46,11 @@ pub(super) fn combine(changes: StreamVec<'_, Time, Changes>, mut grouper: Groupe
     updates.as_collection()
 }
 
-#[derive(Default)]
-struct Sums {
+pub(super) struct Sums {
+    grouper: Grouper,
+    time: Time,
     updates: Vec<Update>,
+    full: Vec<Vec<Update>>,
     /// Where each group is in `updates`.
     index: HashTable<u16>,
     hasher: foldhash::fast::RandomState,
@@ -56,8 +58,14 @@ struct Sums {
 
 impl Sums {
     #[inline]
-    fn add(&mut self, group: Group, time: Time, tally: Tally) {
-        let Self { updates, index, hasher } = self;
+    pub(super) fn add(&mut self, event: Record<'_>, invalid: Option<Reason>, diff: i64) {
+        if self.updates.len() == MAX_GROUPS {
+            let updates = self.take();
+            self.full.push(updates);
+        }
+        let (group, tally) = self.grouper.event(event, invalid);
+        let (tally, time) = (tally.multiply(&diff), self.time);
+        let Self { updates, index, hasher, .. } = self;
         let group_at = |at: &u16| &updates[usize::from(*at)].0;
         match index.entry(
             hasher.hash_one(&group),

@@ -40,8 +40,9 @@ pub(super) fn top<'scope>(
             let time = *capability.time();
 
             let before = std::mem::replace(&mut minutes, ranking.window.at(now as Minute));
-            let counts = Counts::new(0, batches_through(&mut trace, time));
-            let moved = counts.moved(&Counts::new(0, std::mem::take(&mut changes)), before, minutes.clone());
+            let counts = Counts::new(0, 1, batches_through(&mut trace, time));
+            let moved =
+                counts.moved(&Counts::new(0, 1, std::mem::take(&mut changes)), before, minutes.clone());
             // An ad's groups are neighbours, so sum them before touching the standings.
             let mut run = (Labels::default(), 0);
             for part in &moved.parts {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use clicktally_dataflow::{Correction, Kind, Minute, Records, minute_of};
+use clicktally_dataflow::{Correction, Kind, Minute, Records, Rules, minute_of};
 use serde::{Deserialize, Serialize};
 
 use crate::Rejection;
@@ -25,6 +25,7 @@ pub(crate) enum Item {
     Correct { id: String, correction: Arc<Correction> },
     Revert { id: String },
     File(FileMark),
+    Rules { from: Minute, rules: Rules },
 }
 
 /// The server's clock and watermarks, in Unix milliseconds. None ever goes back.

@@ -8,9 +8,9 @@ use crossbeam_channel::Receiver;
 use tokio::sync::{oneshot, watch};
 
 use super::gate::Pass;
-use super::{Books, Meters, Receipt, Status, Unavailable, fatal};
+use super::{Books, Meters, Published, Receipt, Status, Unavailable, fatal};
 use crate::log::{Entry, Item};
-use crate::{Command, Engine, Snapshot};
+use crate::{Command, Engine, Question, Snapshot};
 
 pub(super) enum Job {
     Epoch(Entry, Vec<Command>, Vec<Waiter>),
@@ -18,7 +18,11 @@ pub(super) enum Job {
     Preview(u64, Arc<Correction>, Waiter),
     /// Nothing to do but answer.
     Answer(Waiter),
+    Scan(Scan, Waiter),
 }
+
+/// A question whose clicks are wanted, and how many at most.
+pub(super) struct Scan(pub(super) Question, pub(super) usize);
 
 /// Somebody who waits for a receipt, and their room in the queue.
 pub(super) struct Waiter {
@@ -36,9 +40,9 @@ impl Waiter {
         self.send(Err(cause));
     }
 
-    fn answer(self, snapshot: Arc<Snapshot>) {
+    fn answer(self, published: Published) {
         let status = self.status;
-        self.send(Ok(Receipt { status, snapshot }));
+        self.send(Ok(Receipt { status, published, clicks: None }));
     }
 
     fn send(self, outcome: Result<Receipt, Unavailable>) {
@@ -71,10 +75,18 @@ impl Applier {
                 let start = Instant::now();
                 self.apply(entry, commands)?;
                 self.meters.dataflow_seconds.observe(start.elapsed().as_secs_f64());
-                waiters.into_iter().for_each(|waiter| waiter.answer(Arc::clone(self.engine.latest())));
+                waiters
+                    .into_iter()
+                    .for_each(|waiter| waiter.answer(self.published(Arc::clone(self.engine.latest()))));
             }
             Job::Preview(number, correction, waiter) => {
-                waiter.with(Status::DryRun).answer(self.engine.preview(number, correction)?)
+                let preview = self.engine.preview(number, correction)?;
+                waiter.with(Status::DryRun).answer(self.published(preview));
+            }
+            Job::Scan(Scan(question, max_clicks), waiter) => {
+                let published = self.published(Arc::clone(self.engine.latest()));
+                let clicks = self.engine.clicks(&question.at(published.snapshot.now), max_clicks)?;
+                waiter.send(Ok(Receipt { status: Status::Applied, published, clicks }));
             }
             Job::Answer(waiter) => {
                 let unchanged = Snapshot {
@@ -82,10 +94,17 @@ impl Applier {
                     unknown_voids: Vec::new(),
                     ..(**self.engine.latest()).clone()
                 };
-                waiter.answer(Arc::new(unchanged));
+                waiter.answer(self.published(Arc::new(unchanged)));
             }
         }
         Ok(())
+    }
+
+    fn published(&self, snapshot: Arc<Snapshot>) -> Published {
+        Published {
+            snapshot,
+            times: self.books.read().unwrap_or_else(PoisonError::into_inner).history.latest().times,
+        }
     }
 
     /// The same for a new epoch and for one that is replayed.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
-use clicktally_dataflow::{Action, Correction};
+use clicktally_dataflow::{Action, Correction, Schedule};
 
 use super::{History, Published};
 use crate::log::{Batch, DeadLetter, Entry, FileMark, Item};
@@ -23,6 +23,8 @@ pub struct Books {
     pub corrections: Vec<Listed>,
     /// The watched files that have been taken, by their hash.
     pub files: HashMap<[u8; 32], FileMark>,
+    /// The validity rules of each minute.
+    pub schedule: Schedule,
 }
 
 /// What one source has sent.
@@ -73,11 +75,17 @@ pub struct Contents {
     asserts: usize,
     scores: usize,
     adjustments: usize,
+    /// Entries for the block lists.
+    pub blocks: usize,
 }
 
 impl From<&Correction> for Contents {
     fn from(correction: &Correction) -> Self {
-        let mut contents = Self { adjustments: correction.adjustments.len(), ..Self::default() };
+        let mut contents = Self {
+            adjustments: correction.adjustments.len(),
+            blocks: correction.blocks.len(),
+            ..Self::default()
+        };
         for (_, action) in &correction.actions {
             match action {
                 Action::Void => contents.voids += 1,
@@ -91,8 +99,8 @@ impl From<&Correction> for Contents {
 
 impl Books {
     pub(super) fn new(history: History) -> Self {
-        let (rejected, sources, dead_letters, corrections, files) = Default::default();
-        Self { history, rejected, sources, dead_letters, corrections, files }
+        let (rejected, sources, dead_letters, corrections, files, schedule) = Default::default();
+        Self { history, rejected, sources, dead_letters, corrections, files, schedule }
     }
 
     /// Enters an epoch whose batches `accepted` so many events each, and returns what was the latest.
@@ -137,6 +145,7 @@ impl Books {
                         .filter(|listed| listed.id == id)
                         .for_each(|it| it.reverted_epoch = Some(epoch));
                 }
+                Item::Rules { from, rules } => self.schedule.set(from, rules),
                 Item::File(mark) => drop(self.files.insert(mark.hash, mark)),
             }
         }

@@ -21,7 +21,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
-use clicktally_dataflow::{Correction, Kind, Options, Stopped};
+use clicktally_dataflow::{Correction, Kind, Minute, Options, Records, Rules, Schedule, Stopped, minute_of};
 use crossbeam_channel::{Sender, TrySendError, bounded};
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
@@ -36,8 +36,8 @@ use self::applier::{Applier, Waiter};
 use self::clock::Clock;
 use self::gate::Gate;
 use self::sequencer::{Request, Sequencer, Work};
-use crate::log::{Log, sync_folder};
-use crate::{Engine, Ledger, Refusal, Snapshot};
+use crate::log::{Item, Log, sync_folder};
+use crate::{Engine, Ledger, Question, Refusal};
 
 /// The most requests that wait for the log, however small.
 const QUEUE_REQUESTS: usize = 8192;
@@ -49,6 +49,10 @@ pub struct Settings {
     pub options: Options,
     /// The clock.
     pub clock: ClockSettings,
+    /// The validity rules. If they are not the last that were logged, the change is logged.
+    pub rules: Rules,
+    /// The minute that they apply from. By default it is the first that changes no click already counted.
+    pub rules_from: Option<Minute>,
     /// How many bytes of events may be accepted and not yet visible.
     pub queue_bytes: usize,
     /// How many bytes of changes are kept, to read past epochs by.
@@ -64,6 +68,9 @@ pub enum OpenError {
     /// Its log cannot be read.
     #[error(transparent)]
     Log(#[from] LogError),
+    /// Serving would judge clicks by rules that a replay would not know.
+    #[error("the change of the validity rules could not be logged; free some disk space")]
+    RulesUnlogged,
     /// The dataflow failed.
     #[error(transparent)]
     Stopped(#[from] Stopped),
@@ -111,7 +118,9 @@ pub struct Receipt {
     /// What became of it.
     pub status: Status,
     /// An epoch in which it is visible, with the changes that it made or would make.
-    pub snapshot: Arc<Snapshot>,
+    pub published: Published,
+    /// For a scan, the clicks that it found, unless they were too many.
+    pub clicks: Option<Vec<Records>>,
 }
 
 /// A [`Receipt`] to come. The request is carried out whether or not anybody waits.
@@ -184,12 +193,29 @@ impl Service {
             Ok(applier.apply(entry, commands)?)
         })?;
 
+        let (latest, schedule) = {
+            let books = books.read().unwrap_or_else(PoisonError::into_inner);
+            (books.history.latest().clone(), books.schedule.clone())
+        };
         let ((jobs, job_receiver), (requests, request_receiver)) = (bounded(0), bounded(QUEUE_REQUESTS));
         let clock = Clock::new(settings.clock, &times, Instant::now());
         let mut sequencer = Sequencer { log, ledger, clock, epoch, times, jobs, meters: meters.clone() };
         let applier = spawn("applier", move || applier.run(job_receiver))?;
         // The first read must not see the clock as it was before the restart.
         sequencer.tick();
+        if let Some(from) = rules_change(
+            &schedule,
+            settings.rules,
+            settings.rules_from,
+            &latest,
+            minute_of(sequencer.times.clock_ms),
+        ) {
+            if !sequencer.commit(vec![Item::Rules { from, rules: settings.rules }], Vec::new()) {
+                return Err(OpenError::RulesUnlogged);
+            }
+            let time = jiff::Timestamp::from_second(i64::from(from) * 60).unwrap_or_default();
+            tracing::warn!(from = %time, rules = ?settings.rules, "the validity rules change; earlier clicks keep their verdicts");
+        }
         let gate = Gate::new(settings.queue_bytes);
         let (waiter, caught_up) = waiter(&gate, 0, true).map_err(|_| Stopped::Panic)?;
         sequencer.jobs.send(applier::Job::Answer(waiter)).map_err(|_| Stopped::Panic)?;
@@ -214,13 +240,19 @@ impl Service {
         dry_run: bool,
         file: Option<FileMark>,
     ) -> Result<Pending, Unavailable> {
-        let size_bytes = (correction.actions.len() + correction.adjustments.len()) * 128;
+        let size_bytes =
+            (correction.actions.len() + correction.adjustments.len() + correction.blocks.len()) * 128;
         self.submit(size_bytes, true, Work::Correct { id, correction: Arc::new(correction), dry_run, file })
     }
 
     /// Takes a correction out of force, as an epoch of its own.
     pub fn revert(&self, id: String) -> Result<Pending, Unavailable> {
         self.submit(id.len(), true, Work::Revert { id })
+    }
+
+    /// Finds the clicks that a question selects, between two epochs, if they are at most `max_clicks`.
+    pub fn scan(&self, question: Question, max_clicks: usize) -> Result<Pending, Unavailable> {
+        self.submit(0, true, Work::Scan(applier::Scan(question, max_clicks)))
     }
 
     /// What has been published. Epochs wait while this is held, so take what is needed and let go.
@@ -273,6 +305,21 @@ impl Drop for Service {
     fn drop(&mut self) {
         self.close();
     }
+}
+
+/// The minute from which `rules` have to be put in force, unless they are.
+fn rules_change(
+    schedule: &Schedule,
+    rules: Rules,
+    from: Option<Minute>,
+    latest: &Published,
+    now: Minute,
+) -> Option<Minute> {
+    let after_all_counts = latest.snapshot.counts.last_minute().map_or(0, |last| now.max(last + 1));
+    let mut wanted = schedule.clone();
+    wanted.set(from.unwrap_or(after_all_counts), rules);
+    let is_in_force = if from.is_some() { wanted == *schedule } else { schedule.at(Minute::MAX) == rules };
+    (!is_in_force).then_some(from.unwrap_or(after_all_counts))
 }
 
 fn waiter(gate: &Gate, size_bytes: usize, is_billable: bool) -> Result<(Waiter, Pending), Unavailable> {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use clicktally_dataflow::{Correction, minute_of};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
-use super::applier::{Job, Waiter};
+use super::applier::{Job, Scan, Waiter};
 use super::clock::{Clock, is_a_tick, wall_ms};
 use super::{Meters, Status, Unavailable, fatal};
 use crate::ledger::Standing;
@@ -24,6 +24,7 @@ pub(super) enum Work {
     Ingest(Batch, Option<FileMark>),
     Correct { id: String, correction: Arc<Correction>, dry_run: bool, file: Option<FileMark> },
     Revert { id: String },
+    Scan(Scan),
 }
 
 #[expect(clippy::large_enum_variant, reason = "all requests but the last are work")]
@@ -55,6 +56,7 @@ impl Sequencer {
                     self.correct(id, correction, dry_run, file, waiter);
                 }
                 Ok(Request::Work(Work::Revert { id }, waiter)) => self.revert(id, waiter),
+                Ok(Request::Work(Work::Scan(scan), waiter)) => self.send(Job::Scan(scan, waiter)),
                 Ok(Request::Close) | Err(RecvTimeoutError::Disconnected) => break,
                 Err(RecvTimeoutError::Timeout) => {}
             }
@@ -140,7 +142,7 @@ impl Sequencer {
     }
 
     /// Logs the items as the next epoch, and passes it on. Nothing here changes unless the log took it.
-    fn commit(&mut self, items: Vec<Item>, waiters: Vec<Waiter>) -> bool {
+    pub(super) fn commit(&mut self, items: Vec<Item>, waiters: Vec<Waiter>) -> bool {
         let entry = Entry { epoch: self.epoch + 1, arrival_ms: wall_ms(), times: self.read_clock(), items };
         let start = Instant::now();
         match self.log.append(&entry) {
@@ -178,6 +180,7 @@ pub(super) fn commands(ledger: &mut Ledger, entry: &Entry) -> Vec<Command> {
         // Only what the ledger would take was logged.
         Item::Correct { id, correction } => ledger.apply(id, Arc::clone(correction)).ok().flatten(),
         Item::Revert { id } => ledger.revert(id),
+        Item::Rules { from, rules } => Some(Command::Rules(*from, *rules)),
         Item::Batch(_) | Item::File(_) => None,
     });
     commands.chain([Command::Clock(minute_of(entry.times.clock_ms))]).collect()

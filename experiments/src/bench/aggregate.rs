@@ -38,10 +38,7 @@ pub(super) fn run(
     let mut cases = Vec::new();
     for (index, (name, workload)) in workloads.into_iter().enumerate() {
         let input = scratch.join(format!("clicks-{index}.jsonl"));
-        let file = File::create(&input)?;
-        workload.write(&file)?;
-        // Or the kernel would write it out during somebody's run.
-        file.sync_all()?;
+        write_workload(&workload, &input)?;
         cases.push(Case { name, workload, input, ours: Vec::new(), theirs: Vec::new() });
     }
 
@@ -80,6 +77,13 @@ pub(super) fn run(
         writeln!(out, "| {:.2} s | {:.0} MB | {ratio:.2}× |", theirs.seconds, theirs.peak_mb)?;
     }
     Ok(())
+}
+
+pub(super) fn write_workload(workload: &Workload, path: &Path) -> io::Result<()> {
+    let file = File::create(path)?;
+    workload.write(&file)?;
+    // Or the kernel would write it out during somebody's run.
+    file.sync_all()
 }
 
 /// The workload's copies are exact, so `DISTINCT` is enough: DuckDB is spared the winner rule.

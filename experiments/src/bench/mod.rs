@@ -5,6 +5,7 @@ mod aggregate;
 mod http;
 mod process;
 mod serve;
+mod validity;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -63,6 +64,8 @@ pub struct Bench {
 enum Subject {
     /// Files in and CSV out, beside DuckDB
     Aggregate,
+    /// `aggregate` with every validity rule on, beside the same with none
+    Validity,
     /// Durable ingest and live queries over HTTP on loopback, beside a server that only writes and syncs
     Serve,
 }
@@ -73,6 +76,7 @@ impl Bench {
         let scratch = tempfile::tempdir_in(self.scratch.clone().unwrap_or_else(std::env::temp_dir))?;
         match self.subject {
             Subject::Aggregate => aggregate::run(self, &clicktally, scratch.path(), out),
+            Subject::Validity => validity::run(self, &clicktally, scratch.path(), out),
             Subject::Serve => serve::run(self, &clicktally, scratch.path(), out),
         }
     }

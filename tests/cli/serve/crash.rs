@@ -9,6 +9,7 @@ use clicktally_connectors::{
     Epochs, Format, QuestionWords, ReadError, ReadingFlags, Sheet, Source, question_cells, question_columns,
     read_diff, read_events,
 };
+use clicktally_dataflow::{Rules, Schedule};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
@@ -20,9 +21,8 @@ const METRICS: &str = "clicks,invalid_clicks,impressions,conversions,cost";
 
 #[test]
 fn nothing_acknowledged_is_lost_and_nothing_counts_twice() {
-    for seed in 1..=2 {
-        crash(seed, "", "");
-    }
+    crash(1, "", "");
+    crash(2, "--prices --agents --others 0.2 --farms 0.2 --bots 0.02 --doubles 0.05", "--fraud");
 }
 
 fn crash(seed: u64, workload: &str, flags: &str) {
@@ -91,7 +91,11 @@ fn crash(seed: u64, workload: &str, flags: &str) {
         }
     });
     assert!(kills >= 7);
-    let (expected, distinct) = from_scratch(&clicks, &corrections);
+    let (expected, distinct) = from_scratch(
+        &clicks,
+        &corrections,
+        if flags.contains("--fraud") { Rules::ALL } else { Rules::default() },
+    );
     let served = server.call(
         "GET",
         &format!("/v1/counts?from=2000-01-01&step=1m&by={BY}&metrics={METRICS}&format=csv"),
@@ -103,7 +107,9 @@ fn crash(seed: u64, workload: &str, flags: &str) {
 }
 
 /// The CSV that `batch` gives, and its count of distinct events.
-fn from_scratch(clicks: &str, corrections: &[String]) -> (String, u64) {
+fn from_scratch(clicks: &str, corrections: &[String], rules: Rules) -> (String, u64) {
+    let mut schedule = Schedule::default();
+    schedule.set(0, rules);
     let reading = ReadingFlags::default().parse().unwrap();
     let source = |text: &str| Source::memory("test", text.to_owned().into(), u64::MAX);
     let mut batches = Vec::new();
@@ -119,6 +125,7 @@ fn from_scratch(clicks: &str, corrections: &[String]) -> (String, u64) {
     let truth = Truth::new(
         batches.iter().flat_map(|(_, records)| records.iter()).map(|record| record.event()),
         &corrections,
+        &schedule,
     );
     let [by, step, metrics] = [BY, "1m", METRICS].map(|word| Some(word.to_owned()));
     let question = QuestionWords { by, step, metrics, ..QuestionWords::default() }.parse().unwrap();

@@ -1,6 +1,7 @@
 //! The server, as a real process on loopback.
 
 mod access;
+mod billing;
 mod changes;
 mod corrections;
 mod crash;

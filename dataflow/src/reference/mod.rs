@@ -1,9 +1,12 @@
 //! The textbook program, on differential's stock operators. The tuned plan is held to it.
 
+mod rules;
+
 use std::cell::RefCell;
 use std::io;
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use differential_dataflow::AsCollection;
 use differential_dataflow::operators::arrange::TraceAgent;
@@ -11,13 +14,16 @@ use differential_dataflow::trace::cursor::cursor_list;
 use differential_dataflow::trace::implementations::KeySpine;
 use differential_dataflow::trace::{Cursor, TraceReader};
 use serde::{Deserialize, Serialize};
+use timely::dataflow::StreamVec;
 use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::Operator;
+use timely::dataflow::operators::vec::Map;
 use timely::progress::frontier::AntichainRef;
 
 use crate::arrangement::{Tallies, Time, arrange};
 use crate::correction::{Ruling, decide};
 use crate::graph::{Collection, Products, Sources, State};
+use crate::policy::{Policy, Revision};
 use crate::tally::Grouper;
 use crate::{Kind, Labels, Leaders, Minute, Note, Options, OwnedRecord, Ranking, Record, leaders};
 
@@ -51,7 +57,8 @@ pub(crate) fn build<'scope>(sources: Sources<'scope>, options: &Options) -> Prod
         decided.flat_map(|(_, decided)| decided.map_or_else(Some, |event| Note::of_event(event.record())));
 
     let mut grouper = Grouper::new(&options.dimensions);
-    let tallies = events.clone().explode(move |event| Some(grouper.event(event.record(), None)));
+    let verdicts = rules::judge(events.clone(), policy(sources.revisions));
+    let tallies = verdicts.explode(move |(event, invalid)| Some(grouper.event(event.record(), invalid)));
     let tallies = tallies.concat(sources.adjustments);
 
     let rankings = options.rankings.iter().cloned();
@@ -68,7 +75,6 @@ fn top<'scope>(
     clock: Collection<'scope, Minute>,
     ranking: Ranking,
 ) -> Collection<'scope, Leaders> {
-    use timely::dataflow::operators::vec::Map;
     let Ranking { window, filter, depth } = ranking;
     tallies
         .filter(move |group| group.kind == Kind::Click && filter.passes(group.labels.parts()))
@@ -86,7 +92,30 @@ fn top<'scope>(
         .map(|((), list)| list)
 }
 
-fn unpack(events: timely::dataflow::StreamVec<'_, Time, crate::Records>) -> Collection<'_, OwnedRecord> {
+/// One element, on worker 0: the policy in force.
+fn policy(revisions: StreamVec<'_, Time, Revision>) -> Collection<'_, Arc<Policy>> {
+    let is_first = revisions.scope().index() == 0;
+    let updates = revisions.unary(Pipeline, "Policy", |start, _| {
+        let (mut start, mut current) = (Some(start).filter(|_| is_first), Arc::<Policy>::default());
+        move |input, output| {
+            if let Some(start) = start.take() {
+                output.session(&start).give((Arc::clone(&current), 0, 1));
+            }
+            input.for_each(|capability, revisions: &mut Vec<Revision>| {
+                let time = *capability.least().expect("a message has a time");
+                for Revision { policy, .. } in revisions.drain(..).filter(|_| is_first) {
+                    let old = std::mem::replace(&mut current, Arc::clone(&policy));
+                    output
+                        .session(&capability)
+                        .give_iterator([(old, time, -1), (policy, time, 1)].into_iter());
+                }
+            });
+        }
+    });
+    updates.as_collection()
+}
+
+fn unpack(events: StreamVec<'_, Time, crate::Records>) -> Collection<'_, OwnedRecord> {
     let updates = events.unary(Pipeline, "Unpack", |_, _| {
         |input, output| {
             input.for_each(|capability, batches| {

@@ -1,0 +1,90 @@
+//! The validity rules, as they are written in `docs/validity.md`.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use clicktally_dataflow::{Block, Event, Ip, Kind, Minute, Reason, Schedule, Target};
+
+/// Each event, with the first reason that makes it invalid.
+pub(crate) fn judge<'a>(
+    mut events: Vec<Event<'a>>,
+    schedule: &Schedule,
+    blocks: &[&Block],
+) -> Vec<(Event<'a>, Option<Reason>)> {
+    events.sort_by_key(|event| (event.ts_ms, event.id));
+    let (mut by_address, mut by_subnet) = (BTreeMap::new(), BTreeMap::new());
+    for click in events.iter().filter(|event| event.kind == Kind::Click) {
+        *by_address.entry((cell(click), address(click))).or_insert(0) += 1;
+        *by_subnet.entry((cell(click), subnet(click))).or_insert(0) += 1;
+    }
+    let mut last_click_ms = BTreeMap::new();
+    let mut reason = |click: &Event<'a>| {
+        let rules = schedule.at(cell(click).1);
+        let previous_ms = last_click_ms.insert((click.dimensions[0], click.user_id), click.ts_ms);
+        let gap_ms =
+            previous_ms.filter(|_| !click.user_id.is_empty()).map(|previous_ms| click.ts_ms - previous_ms);
+        let from_address = address(click).map(|_| by_address[&(cell(click), address(click))]);
+        let from_subnet = subnet(click).map(|_| by_subnet[&(cell(click), subnet(click))]);
+        let fits = [
+            (Reason::Blocked, rules.blocked && blocks.iter().any(|block| is_blocked(click, block))),
+            (Reason::Bot, rules.bot && click.bot),
+            (
+                Reason::Score,
+                click
+                    .fraud_score
+                    .zip(rules.score)
+                    .is_some_and(|(score, least)| score.value() >= least.value()),
+            ),
+            (Reason::IpRate, from_address.zip(rules.ip_rate).is_some_and(|(clicks, limit)| clicks >= limit)),
+            (
+                Reason::SubnetRate,
+                from_subnet.zip(rules.subnet_rate).is_some_and(|(clicks, limit)| clicks >= limit),
+            ),
+            (
+                Reason::Repeat,
+                gap_ms.zip(rules.repeat_ms).is_some_and(|(gap_ms, most)| gap_ms <= i64::from(most)),
+            ),
+        ];
+        fits.into_iter().find(|(_, fits)| *fits).map(|(reason, _)| reason)
+    };
+    events
+        .iter()
+        .map(|event| (*event, if event.kind == Kind::Click { reason(event) } else { None }))
+        .collect()
+}
+
+fn cell<'a>(click: &Event<'a>) -> (&'a str, Minute) {
+    (click.dimensions[0], (click.ts_ms / 60_000) as Minute)
+}
+
+fn address<'a>(click: &Event<'a>) -> Option<Ip<'a>> {
+    click.ip.filter(|ip| !matches!(ip, Ip::Masked(_)))
+}
+
+fn subnet(click: &Event<'_>) -> Option<Vec<u8>> {
+    match click.ip? {
+        Ip::V4(octets) => Some(octets[..3].to_vec()),
+        Ip::Masked(octets) => Some(octets.to_vec()),
+        Ip::V6(octets) => Some(octets[..6].to_vec()),
+        Ip::Opaque(_) => None,
+    }
+}
+
+fn is_blocked(click: &Event<'_>, block: &Block) -> bool {
+    let mapped = |octets: [u8; 4]| Ipv4Addr::from(octets).to_ipv6_mapped().to_bits();
+    let is_named = match (&block.target, click.ip) {
+        (Target::User(user), _) => !user.is_empty() && user == click.user_id,
+        (Target::Opaque(text), ip) => ip == Some(Ip::Opaque(text)),
+        (&Target::Network { bits, start }, ip) => {
+            let holds = |address: u128| (address ^ start).leading_zeros() >= bits.into();
+            match ip {
+                Some(Ip::V4(octets)) => holds(mapped(octets)),
+                Some(Ip::V6(octets)) => holds(u128::from_be_bytes(octets)),
+                // Only if every address that it could be is blocked.
+                Some(Ip::Masked([a, b, c])) => holds(mapped([a, b, c, 0])) && holds(mapped([a, b, c, 255])),
+                Some(Ip::Opaque(_)) | None => false,
+            }
+        }
+    };
+    is_named && block.from_ms <= click.ts_ms && click.ts_ms < block.to_ms
+}

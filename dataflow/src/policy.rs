@@ -1,0 +1,309 @@
+//! What makes a click invalid: the rules in force at its minute, and the block lists.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr};
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::record::Visitor;
+use crate::{ALL_TIME, Ip, Minute, Reason, Record, Score, minute_of};
+
+/// The validity rules. A rule that is `None` or `false` is off, as all are by default.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Rules {
+    /// Whether block lists act.
+    pub blocked: bool,
+    /// Whether declared bots are invalid.
+    pub bot: bool,
+    /// The least `fraud_score` that is invalid.
+    pub score: Option<Score>,
+    /// So many clicks from one address on one ad in one minute are all invalid.
+    pub ip_rate: Option<u32>,
+    /// Likewise from one /24, or one /48 of IPv6.
+    pub subnet_rate: Option<u32>,
+    /// A click is invalid if its user clicked its ad at most so long before; a minute at most.
+    pub repeat_ms: Option<u16>,
+}
+
+impl Rules {
+    /// Every rule, at its usual setting.
+    pub const ALL: Self = Self {
+        blocked: true,
+        bot: true,
+        score: Some(Score(0.9f64.to_bits())),
+        ip_rate: Some(100),
+        subnet_rate: Some(500),
+        repeat_ms: Some(10_000),
+    };
+
+    /// Whether any rule is on.
+    pub fn any(&self) -> bool {
+        *self != Self::default()
+    }
+
+    /// How far back the `repeat` rule looks, which is never past the minute before.
+    pub(crate) fn repeat_window_ms(&self) -> Option<i64> {
+        self.repeat_ms.map(|ms| i64::from(ms).min(60_000))
+    }
+}
+
+/// Which rules judge which minutes. Before its first entry, none do.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Schedule(Vec<(Minute, Rules)>);
+
+impl Schedule {
+    /// Puts `rules` in force from a minute on, in the place of whatever was.
+    pub fn set(&mut self, from: Minute, rules: Rules) {
+        self.0.retain(|(start, _)| *start < from);
+        if self.at(from) != rules {
+            self.0.push((from, rules));
+        }
+    }
+
+    /// The rules of a minute.
+    #[inline]
+    pub fn at(&self, minute: Minute) -> Rules {
+        self.0
+            .iter()
+            .rev()
+            .find(|(start, _)| *start <= minute)
+            .map_or_else(Rules::default, |(_, rules)| *rules)
+    }
+
+    /// Each change of the rules, behind the minute it applies from.
+    pub fn changes(&self) -> &[(Minute, Rules)] {
+        &self.0
+    }
+}
+
+/// Whom a block list names.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Target {
+    /// The addresses that share their first `bits` with `start`. IPv4 is held as `::ffff:a.b.c.d`.
+    Network {
+        /// From 0 to 128.
+        bits: u8,
+        /// Zero past those bits.
+        start: u128,
+    },
+    /// An `ip` that is no address.
+    Opaque(String),
+    /// A `user_id`.
+    User(String),
+}
+
+impl Target {
+    /// Reads an address, a network such as `10.0.0.0/8` or `10.0.0.*`, or opaque text.
+    /// `None` if it has a slash after an address, and no fitting number of bits after that.
+    pub fn of_ip(text: &str) -> Option<Self> {
+        let network =
+            text.split_once('/').and_then(|(address, bits)| Some((address.parse::<IpAddr>().ok()?, bits)));
+        let Some((address, bits)) = network else {
+            return Some(
+                Ip::new(text).network().map_or_else(
+                    || Self::Opaque(text.to_owned()),
+                    |(start, bits)| Self::network(start, bits),
+                ),
+            );
+        };
+        let bits: u8 = bits.parse().ok()?;
+        match address {
+            IpAddr::V4(address) => {
+                (bits <= 32).then(|| Self::network(address.to_ipv6_mapped().to_bits(), 96 + bits))
+            }
+            IpAddr::V6(address) => (bits <= 128).then(|| Self::network(address.to_bits(), bits)),
+        }
+    }
+
+    fn network(address: u128, bits: u8) -> Self {
+        Self::Network { bits, start: address & !u128::MAX.checked_shr(bits.into()).unwrap_or(0) }
+    }
+}
+
+impl Ip<'_> {
+    /// The address as IPv6, and how many of its bits are known.
+    fn network(self) -> Option<(u128, u8)> {
+        match self {
+            Self::V4(octets) => Some((Ipv4Addr::from(octets).to_ipv6_mapped().to_bits(), 128)),
+            Self::V6(octets) => Some((u128::from_be_bytes(octets), 128)),
+            Self::Masked([a, b, c]) => Some((Ipv4Addr::new(a, b, c, 0).to_ipv6_mapped().to_bits(), 120)),
+            Self::Opaque(_) => None,
+        }
+    }
+}
+
+/// An entry of a block list.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Block {
+    /// Whose clicks are invalid,
+    pub target: Target,
+    /// from this time, in Unix milliseconds,
+    pub from_ms: i64,
+    /// until just before this one.
+    pub to_ms: i64,
+}
+
+/// Blocks, sorted for look-up. One that is given twice is held twice, so that each can be reverted.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct BlockList {
+    blocks: Vec<Block>,
+    network_bits: BTreeSet<u8>,
+}
+
+impl BlockList {
+    pub(crate) fn new(mut blocks: Vec<Block>) -> Self {
+        blocks.sort();
+        let bits = blocks
+            .iter()
+            .filter_map(|it| if let Target::Network { bits, .. } = it.target { Some(bits) } else { None });
+        Self { network_bits: bits.collect(), blocks }
+    }
+
+    pub(crate) fn changed(&self, added: &[Block], removed: &[Block]) -> Self {
+        let mut removed = Self::new(removed.to_vec()).blocks.into_iter().peekable();
+        let mut blocks = Self::new([&self.blocks, added].concat()).blocks;
+        blocks.retain(|block| removed.next_if_eq(block).is_none());
+        Self::new(blocks)
+    }
+
+    /// The minutes that its blocks touch.
+    pub(crate) fn minutes(&self) -> Range<Minute> {
+        let start = self.blocks.iter().map(|block| minute_of(block.from_ms)).min();
+        start.unwrap_or(0)..self.blocks.iter().map(|block| minute_of(block.to_ms) + 1).max().unwrap_or(0)
+    }
+
+    #[inline]
+    pub(crate) fn covers(&self, visitor: &Visitor<'_>, ts_ms: i64) -> bool {
+        if self.blocks.is_empty() {
+            return false;
+        }
+        let is_blocked = |target: Target| {
+            let from_target = &self.blocks[self.blocks.partition_point(|block| block.target < target)..];
+            from_target
+                .iter()
+                .take_while(|block| block.target == target)
+                .any(|block| (block.from_ms..block.to_ms).contains(&ts_ms))
+        };
+        let by_ip = match visitor.ip.map(|ip| (ip, ip.network())) {
+            Some((_, Some((address, known)))) => {
+                self.network_bits.range(..=known).any(|&bits| is_blocked(Target::network(address, bits)))
+            }
+            Some((Ip::Opaque(text), _)) => is_blocked(Target::Opaque(text.to_owned())),
+            _ => false,
+        };
+        by_ip
+            || (!visitor.user.is_empty()
+                && is_blocked(Target::User(String::from_utf8_lossy(visitor.user).into_owned())))
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct Policy {
+    pub(crate) schedule: Schedule,
+    pub(crate) blocks: BlockList,
+}
+
+impl Policy {
+    /// Whether the rules read this event: those of its minute, or `repeat` from the next.
+    #[inline]
+    pub(crate) fn reads(&self, event: Record<'_>) -> bool {
+        !self.schedule.0.is_empty()
+            && event.kind() == crate::Kind::Click
+            && (self.schedule.at(event.minute()).any()
+                || self.schedule.at(event.minute() + 1).repeat_ms.is_some())
+    }
+
+    /// The first of the reasons that a click has by itself, whatever other clicks there are.
+    #[inline]
+    pub(crate) fn own_reason(&self, rules: &Rules, visitor: &Visitor<'_>, ts_ms: i64) -> Option<Reason> {
+        if rules.blocked && self.blocks.covers(visitor, ts_ms) {
+            Some(Reason::Blocked)
+        } else if rules.bot && visitor.bot {
+            Some(Reason::Bot)
+        } else {
+            rules.score.filter(|&least| visitor.fraud_score >= Some(least)).map(|_| Reason::Score)
+        }
+    }
+}
+
+/// A new policy, and the clicks whose verdicts it could change.
+#[derive(Debug, Clone)]
+pub(crate) struct Revision {
+    pub(crate) policy: std::sync::Arc<Policy>,
+    pub(crate) minutes: Range<Minute>,
+    /// If only blocks changed: those.
+    pub(crate) blocks: Option<std::sync::Arc<BlockList>>,
+}
+
+impl Policy {
+    /// What a step's input makes of this policy, if it changes it.
+    pub(crate) fn revised(&self, input: &crate::Input) -> Option<Revision> {
+        let [added, removed] = [&input.applied, &input.reverted]
+            .map(|list| list.iter().flat_map(|(_, it)| it.blocks.clone()).collect::<Vec<_>>());
+        if added.is_empty() && removed.is_empty() && input.rules.is_empty() {
+            return None;
+        }
+        let mut policy =
+            Self { schedule: self.schedule.clone(), blocks: self.blocks.changed(&added, &removed) };
+        input.rules.iter().for_each(|(from, rules)| policy.schedule.set(*from, *rules));
+        let (policy, changed) = (policy.into(), BlockList::new([added, removed].concat()));
+        let Some(from) = input.rules.iter().map(|(from, _)| from.saturating_sub(1)).min() else {
+            return Some(Revision { policy, minutes: changed.minutes(), blocks: Some(changed.into()) });
+        };
+        let from = if changed.blocks.is_empty() { from } else { from.min(changed.minutes().start) };
+        Some(Revision { policy, minutes: from..ALL_TIME.end, blocks: None })
+    }
+}
+
+/// The two crowds that a rate rule counts a click in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Crowd {
+    Address,
+    Subnet,
+}
+
+impl Crowd {
+    pub(crate) const BOTH: [Self; 2] = [Self::Address, Self::Subnet];
+
+    /// What the crowd's members have in common, if a click from `ip` is in one.
+    #[inline]
+    pub(crate) fn of(self, ip: Option<Ip<'_>>) -> Option<Ip<'_>> {
+        match (self, ip?) {
+            (Self::Address, Ip::Masked(_)) | (Self::Subnet, Ip::Opaque(_)) => None,
+            (Self::Subnet, Ip::V4([a, b, c, _])) => Some(Ip::Masked([a, b, c])),
+            (Self::Subnet, Ip::V6(octets)) => {
+                Some(Ip::V6((u128::from_be_bytes(octets) >> 80 << 80).to_be_bytes()))
+            }
+            (_, ip) => Some(ip),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn limit(self, rules: &Rules) -> Option<u32> {
+        if self == Self::Address { rules.ip_rate } else { rules.subnet_rate }
+    }
+
+    pub(crate) fn reason(self) -> Reason {
+        if self == Self::Address { Reason::IpRate } else { Reason::SubnetRate }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn networks_are_read_in_every_spelling() {
+        let network = Target::of_ip("10.0.7.0/24");
+        assert!(
+            ["10.0.7.*", "10.0.7.9/24", "::ffff:10.0.7.0/120"]
+                .iter()
+                .all(|text| Target::of_ip(text) == network)
+        );
+        assert_eq!(Target::of_ip("10.0.7.9"), Target::of_ip("10.0.7.9/32"));
+        assert_eq!(Target::of_ip("::/0"), Some(Target::Network { bits: 0, start: 0 }));
+        assert_eq!(Target::of_ip("a/b"), Some(Target::Opaque("a/b".into())));
+        assert_eq!(["10.0.7.0/33", "10.0.7.0/", "::1/129"].map(Target::of_ip), [None, None, None]);
+    }
+}

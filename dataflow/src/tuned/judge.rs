@@ -1,0 +1,212 @@
+//! Keeps each click's verdict right as clicks come and go.
+//!
+//! A click can change only the verdicts of its crowds, when it takes one across its limit, and of its
+//! user's next click. So only those are judged again, and a flood costs time linear in its clicks.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+
+use hashbrown::{HashMap, HashSet};
+
+use super::cell::Cell;
+use super::ids::Changes;
+use crate::policy::{Crowd, Policy};
+use crate::store::SavedCell;
+use crate::{Labels, Minute, Reason, Record, Rules, Store};
+
+/// Takes a click, what it counts as, and +1 or −1.
+pub(super) trait Emit: FnMut(Record<'_>, Option<Reason>, i64) {}
+impl<F: FnMut(Record<'_>, Option<Reason>, i64)> Emit for F {}
+
+#[derive(Default)]
+pub(super) struct Judge {
+    /// Set before any click of the step that changes it. The clicks it could affect are then sent again.
+    pub(super) policy: Arc<Policy>,
+    cells: BTreeMap<Minute, HashMap<Labels, Cell>>,
+    /// The minutes that have cells in the store.
+    evicted: HashSet<Minute>,
+    hasher: foldhash::quality::RandomState,
+}
+
+impl Judge {
+    pub(super) fn apply(
+        &mut self,
+        changes: &Changes,
+        store: &mut dyn Store,
+        mut emit: impl Emit,
+    ) -> io::Result<()> {
+        self.load(changes, store)?;
+        changes.added.iter().for_each(|click| self.change(click, true, &mut emit));
+        changes.removed.iter().for_each(|click| self.change(click, false, &mut emit));
+        Ok(())
+    }
+
+    pub(super) fn evict(&mut self, chosen: &dyn Fn(Minute) -> bool, store: &mut dyn Store) -> io::Result<()> {
+        for (minute, cells) in self.cells.extract_if(.., |&minute, _| chosen(minute)) {
+            self.evicted.insert(minute);
+            store.save_cells(cells.into_iter().map(|(ad, cell)| save(minute, ad, &cell)).collect())?;
+        }
+        Ok(())
+    }
+
+    fn change(&mut self, click: Record<'_>, is_added: bool, emit: &mut impl Emit) {
+        let (minute, ad, user) = (click.minute(), Labels::from_joined(click.ad()), click.visitor().user);
+        let (rules, ts_ms) = (self.policy.schedule.at(minute), click.ts_ms());
+        let [looks_back, looks_ahead] = if user.is_empty() { [false; 2] } else { self.edges(click) };
+        let earlier = looks_back.then(|| self.cell(minute - 1, &ad)).flatten();
+        let earlier_ms = earlier.and_then(|cell| Some(cell.record(cell.ends(user, &self.hasher)?.1).ts_ms()));
+
+        let Self { policy, hasher, .. } = self;
+        let cell = self.cells.entry(minute).or_default().entry(ad.clone()).or_default();
+        let number = if is_added { cell.add(click, &rules, hasher) } else { cell.remove(click, hasher) };
+        let (before, after) = cell.neighbours(number);
+        let before_ms = before.map(|before| cell.record(before).ts_ms()).or(earlier_ms);
+        // What the user's next click now comes after.
+        let previous_ms = if is_added { Some(ts_ms) } else { before_ms };
+        let mut court = Court { cell, rules, policy, hasher };
+        let sizes = court.crowd_sizes(number);
+        if is_added {
+            court.cell.clicks[number as usize].is_repeat = is_repeat(&rules, before_ms, ts_ms);
+            court.cell.clicks[number as usize].invalid = court.verdict(number, sizes);
+        }
+        emit(click, court.cell.clicks[number as usize].invalid, if is_added { 1 } else { -1 });
+        for crowd in Crowd::BOTH {
+            if crowd.limit(&rules) == Some(sizes[crowd as usize] + u32::from(!is_added)) {
+                court
+                    .cell
+                    .crowd(crowd, number, hasher)
+                    .into_iter()
+                    .for_each(|member| court.judge_again(member, emit));
+            }
+        }
+        if let Some(after) = after {
+            court.follow(after, previous_ms, emit);
+        }
+        if !is_added && cell.is_sparse() {
+            *cell = restore(&save(minute, Labels::default(), cell), &rules, hasher);
+        }
+        if after.is_none()
+            && looks_ahead
+            && let Some(cell) = self.cells.get_mut(&(minute + 1)).and_then(|cells| cells.get_mut(&ad))
+            && let Some((first, _)) = cell.ends(user, hasher)
+        {
+            Court { cell, rules: policy.schedule.at(minute + 1), policy, hasher }.follow(
+                first,
+                previous_ms,
+                emit,
+            );
+        }
+    }
+
+    /// Whether a click is near enough to the minute before, and to the one after, for `repeat` to cross.
+    #[inline]
+    fn edges(&self, click: Record<'_>) -> [bool; 2] {
+        let (minute, into_ms) = (click.minute(), click.ts_ms() % 60_000);
+        let window_ms = |minute| self.policy.schedule.at(minute).repeat_window_ms().unwrap_or(-1);
+        [minute > 0 && into_ms < window_ms(minute), 60_000 - into_ms <= window_ms(minute + 1)]
+    }
+
+    fn cell(&self, minute: Minute, ad: &Labels) -> Option<&Cell> {
+        self.cells.get(&minute)?.get(ad)
+    }
+
+    /// Brings back the evicted cells that these clicks are in or near.
+    fn load(&mut self, changes: &Changes, store: &mut dyn Store) -> io::Result<()> {
+        if self.evicted.is_empty() {
+            return Ok(());
+        }
+        let mut wanted = Vec::new();
+        for click in changes.added.iter().chain(changes.removed.iter()) {
+            let (minute, [looks_back, looks_ahead]) = (click.minute(), self.edges(click));
+            let minutes = (minute - u32::from(looks_back)..=minute + u32::from(looks_ahead))
+                .filter(|it| self.evicted.contains(it));
+            wanted.extend(
+                minutes
+                    .map(|minute| (minute, Labels::from_joined(click.ad())))
+                    .filter(|(minute, ad)| self.cell(*minute, ad).is_none()),
+            );
+        }
+        wanted.sort_unstable();
+        wanted.dedup();
+        for saved in store.load_cells(&wanted)? {
+            let cell = restore(&saved, &self.policy.schedule.at(saved.minute), &self.hasher);
+            self.cells.entry(saved.minute).or_default().insert(saved.ad, cell);
+        }
+        Ok(())
+    }
+}
+
+/// A cell, and what its clicks are judged by.
+struct Court<'a> {
+    cell: &'a mut Cell,
+    rules: Rules,
+    policy: &'a Policy,
+    hasher: &'a foldhash::quality::RandomState,
+}
+
+impl Court<'_> {
+    #[inline]
+    fn crowd_sizes(&self, number: u32) -> [u32; 2] {
+        [
+            self.cell.crowd_size(Crowd::Address, number, self.hasher),
+            self.cell.crowd_size(Crowd::Subnet, number, self.hasher),
+        ]
+    }
+
+    #[inline]
+    fn verdict(&self, number: u32, crowd_sizes: [u32; 2]) -> Option<Reason> {
+        let click = self.cell.record(number);
+        let is_over = |crowd: &Crowd| {
+            crowd.limit(&self.rules).is_some_and(|limit| crowd_sizes[*crowd as usize] >= limit.max(1))
+        };
+        (self.policy.own_reason(&self.rules, &click.visitor(), click.ts_ms()))
+            .or_else(|| Crowd::BOTH.into_iter().find(is_over).map(Crowd::reason))
+            .or(self.cell.clicks[number as usize].is_repeat.then_some(Reason::Repeat))
+    }
+
+    fn judge_again(&mut self, number: u32, emit: &mut impl Emit) {
+        let verdict = self.verdict(number, self.crowd_sizes(number));
+        let old = std::mem::replace(&mut self.cell.clicks[number as usize].invalid, verdict);
+        if old != verdict {
+            emit(self.cell.record(number), old, -1);
+            emit(self.cell.record(number), verdict, 1);
+        }
+    }
+
+    /// Tells a click when its user's previous one now is.
+    fn follow(&mut self, number: u32, previous_ms: Option<i64>, emit: &mut impl Emit) {
+        let is_repeat = is_repeat(&self.rules, previous_ms, self.cell.record(number).ts_ms());
+        if std::mem::replace(&mut self.cell.clicks[number as usize].is_repeat, is_repeat) != is_repeat {
+            self.judge_again(number, emit);
+        }
+    }
+}
+
+fn is_repeat(rules: &Rules, previous_ms: Option<i64>, ts_ms: i64) -> bool {
+    previous_ms
+        .zip(rules.repeat_window_ms())
+        .is_some_and(|(previous_ms, window_ms)| ts_ms - previous_ms <= window_ms)
+}
+
+fn save(minute: Minute, ad: Labels, cell: &Cell) -> SavedCell {
+    let verdicts = cell
+        .live_numbers()
+        .map(|number| cell.clicks[number as usize])
+        .map(|click| (click.invalid, click.is_repeat));
+    SavedCell {
+        minute,
+        ad,
+        clicks: cell.live_numbers().map(|number| cell.record(number)).collect(),
+        verdicts: verdicts.collect(),
+    }
+}
+
+fn restore(saved: &SavedCell, rules: &Rules, hasher: &foldhash::quality::RandomState) -> Cell {
+    let mut cell = Cell::default();
+    for (click, &verdict) in saved.clicks.iter().zip(&saved.verdicts) {
+        let number = cell.add(click, rules, hasher) as usize;
+        (cell.clicks[number].invalid, cell.clicks[number].is_repeat) = verdict;
+    }
+    cell
+}
