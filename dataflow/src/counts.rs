@@ -5,6 +5,7 @@ use std::ops::Range;
 use differential_dataflow::difference::Multiply;
 
 use crate::arrangement::Batch;
+use crate::run::Run;
 use crate::tally::{Entry, Group, Tally};
 use crate::tuned::owner;
 use crate::{ALL_TIME, Dimension, Filter, Labels, Minute, Query};
@@ -120,8 +121,8 @@ impl Part {
         };
         for ad in ads.iter().filter(|ad| owner(ad, self.peers) == self.worker) {
             let least = Labels::from_joined(ad);
-            for run in runs() {
-                run.entries_from(&least)
+            for (run, index) in runs().iter().zip(Run::seek_all(runs(), &least)) {
+                run.entries_from(index)
                     .take_while(|(group, _)| group.labels.has_first(&least))
                     .for_each(&mut visit);
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::packing::utf8;
+use crate::packing::{first_nul, utf8};
 
 const INLINE_BYTES: usize = 24;
 
@@ -66,18 +66,19 @@ impl Labels {
 
     #[inline]
     pub(crate) fn first_bytes(&self) -> &[u8] {
-        // Most first texts end within the prefix, where the end is found without a loop.
-        const ONES: u128 = u128::from_ne_bytes([1; 16]);
-        let word = self.prefix().swap_bytes();
-        match word.wrapping_sub(ONES) & !word & ONES << 7 {
-            0 => self.parts().next().unwrap_or_default(),
-            nuls => &self.head[..nuls.trailing_zeros() as usize / 8],
-        }
+        first_nul(self.prefix().to_be_bytes())
+            .map_or_else(|| self.parts().next().unwrap_or_default(), |end| &self.head[..end])
     }
 
     #[inline]
     fn bytes(&self) -> &[u8] {
         self.whole.as_ref().map_or(&self.head[..], |whole| whole)
+    }
+
+    /// `self < other`, without a branch on the outcome unless their prefixes are equal.
+    #[inline]
+    pub(crate) fn is_before(&self, other: &Self) -> bool {
+        if self.prefix() == other.prefix() { self < other } else { self.prefix() < other.prefix() }
     }
 
     /// Whether the first text is that of `other`, which has no more.

@@ -147,7 +147,10 @@ impl<'a> Reader<'a> {
 
     #[inline]
     pub(crate) fn text_bytes(&mut self) -> &'a [u8] {
-        let length = self.0.iter().position(|&byte| byte == 0).expect("a packed text ends in NUL");
+        // Most texts end within 16 bytes, where the end is found without a loop.
+        let near = self.0.first_chunk().and_then(|bytes| first_nul(*bytes));
+        let length =
+            near.or_else(|| self.0.iter().position(|&byte| byte == 0)).expect("a packed text ends in NUL");
         &self.take(length + 1)[..length]
     }
 
@@ -181,6 +184,14 @@ impl<'a> Reader<'a> {
             _ => Some(Ip::Opaque(self.text())),
         }
     }
+}
+
+#[inline]
+pub(crate) fn first_nul(bytes: [u8; 16]) -> Option<usize> {
+    const ONES: u128 = u128::from_ne_bytes([1; 16]);
+    let word = u128::from_le_bytes(bytes);
+    let nuls = word.wrapping_sub(ONES) & !word & ONES << 7;
+    (nuls != 0).then(|| nuls.trailing_zeros() as usize / 8)
 }
 
 pub(crate) fn utf8(bytes: &[u8]) -> &str {

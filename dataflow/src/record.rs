@@ -123,7 +123,7 @@ impl<'a> Record<'a> {
 
     #[inline]
     pub(crate) fn ad(self) -> &'a [u8] {
-        Reader(self.dimensions_and_rest().0).text_bytes()
+        Reader(&self.0[self.key().len() + TS_BYTES..]).text_bytes()
     }
 
     /// The values of the dimensions.
@@ -144,10 +144,18 @@ impl<'a> Record<'a> {
         }
     }
 
-    /// Bytes that sort as the [`Id`] does, which the key's do not: it has the length first.
-    pub(crate) fn id_order(self) -> Box<[u8]> {
+    /// Sorts the records of one minute by time and then as their [`Id`]s, which the key does not: it has
+    /// the length first. The number holds the time, the id's form and its start; the bytes are the rest.
+    pub(crate) fn order_in_minute(self) -> (u128, Box<[u8]>) {
         let key = self.key();
-        [&key[1..2], &key[if key[1] == 0 { 2 } else { 4 }..]].concat().into()
+        let id = &key[if key[1] == 0 { 2 } else { 4 }..];
+        let (start, rest) = id.split_at(id.len().min(12));
+        let mut number = [0; 16];
+        number[..2].copy_from_slice(&((self.ts_ms() % 60_000) as u16).to_be_bytes());
+        number[2] = key[1];
+        number[3..3 + start.len()].copy_from_slice(start);
+        number[15] = start.len() as u8;
+        (u128::from_be_bytes(number), rest.into())
     }
 
     /// Unpacks every field.
@@ -277,6 +285,11 @@ impl Records {
                 self.bytes[offset - TRAILER_BYTES] = 1;
             }
         }
+    }
+
+    #[inline]
+    pub(crate) fn last_byte(&self) -> u8 {
+        self.bytes.last().copied().unwrap_or(0)
     }
 
     /// The record that was appended when `size_bytes` was `offset`.

@@ -16,7 +16,7 @@ const BLOCK_ENTRIES: usize = 4000;
 pub(crate) struct Run {
     pub(crate) minute: Minute,
     pub(crate) len: usize,
-    /// None is empty.
+    /// All are full but the last, which is not empty.
     blocks: Arc<[Vec<Entry>]>,
 }
 
@@ -34,12 +34,28 @@ impl Run {
         self.blocks.iter().flatten()
     }
 
-    /// The entries whose labels are `least` or greater.
-    pub(crate) fn entries_from(&self, least: &Labels) -> impl Iterator<Item = &Entry> {
-        let is_before = |(group, _): &Entry| group.labels < *least;
-        let first = self.blocks[1..].partition_point(|block| is_before(&block[0]));
-        let block = &self.blocks[first];
-        block[block.partition_point(is_before)..].iter().chain(self.blocks[first + 1..].iter().flatten())
+    /// The entries from an index on.
+    pub(crate) fn entries_from(&self, index: usize) -> impl Iterator<Item = &Entry> {
+        let (first, later) = self.blocks[index / BLOCK_ENTRIES..]
+            .split_first()
+            .map_or((&[][..], &[][..]), |(it, later)| (it, later));
+        first[index % BLOCK_ENTRIES..].iter().chain(later.iter().flatten())
+    }
+
+    /// In each run, the index of the first entry whose labels are `least` or greater. The binary searches
+    /// go in step, because nearly each probe misses the cache, and so their misses overlap.
+    pub(crate) fn seek_all(runs: &[Self], least: &Labels) -> Vec<usize> {
+        let mut found = vec![0; runs.len()];
+        let mut stride = runs.iter().map(|run| 1 << run.len.ilog2()).max().unwrap_or(0);
+        while stride > 0 {
+            for (run, found) in runs.iter().zip(&mut found).filter(|(run, _)| run.len >= stride) {
+                let end = run.len.min(*found + stride);
+                let (group, _) = &run.blocks[(end - 1) / BLOCK_ENTRIES][(end - 1) % BLOCK_ENTRIES];
+                *found = std::hint::select_unpredictable(group.labels.is_before(least), end, *found);
+            }
+            stride /= 2;
+        }
+        found
     }
 
     /// The sum of two runs of one minute, unless they cancel.
@@ -108,8 +124,16 @@ mod tests {
         );
         assert_eq!(merged.len, expected.len());
         for index in [0, BLOCK_ENTRIES - 1, BLOCK_ENTRIES, BLOCK_ENTRIES + 1, expected.len() - 1] {
-            assert_eq!(merged.entries_from(&expected[index].0).count(), expected.len() - index);
+            assert_eq!(
+                merged
+                    .entries_from(Run::seek_all(std::slice::from_ref(&merged), &expected[index].0)[0])
+                    .count(),
+                expected.len() - index
+            );
         }
+        let full = [run(0..BLOCK_ENTRIES, 1), run(0..1, 1)];
+        assert_eq!(Run::seek_all(&full, &ad(99_999)), [BLOCK_ENTRIES, 1]);
+        assert_eq!(full[0].entries_from(BLOCK_ENTRIES).count(), 0);
         assert!(run(0..9, 1).merge(&run(0..9, -1)).is_none());
     }
 }

@@ -138,6 +138,13 @@ fn sum<'a>(
             if too_many {
                 return;
             }
+            // The usual case of a chart: no labels to build, and the same row as the entry before.
+            if let Some((last, sum)) =
+                entries.last_mut().filter(|_| query.by.is_empty() && labeller.bucket.0 == group.minute)
+                && (last.minute, last.kind, last.invalid) == (labeller.bucket.1, group.kind, group.invalid)
+            {
+                return sum.plus_equals(&tally);
+            }
             let (labels, minute) = labeller.row(group.minute, group.labels.parts(), group.invalid);
             let group = Group { minute, labels, kind: group.kind, invalid: group.invalid };
             match entries.last_mut() {

@@ -90,7 +90,8 @@ impl Multiply<i64> for Tally {
 
     #[inline]
     fn multiply(self, times: &i64) -> Self {
-        Self { count: self.count * times, cost: self.cost * *times }
+        // Nearly always 1, and a checked multiplication of 128 bits is a call.
+        if *times == 1 { self } else { Self { count: self.count * times, cost: self.cost * *times } }
     }
 }
 

@@ -39,8 +39,9 @@ pub(crate) fn judge<'scope>(
                 Company::User(..) => {
                     let mut clicks: Vec<&(OwnedRecord, Rules)> =
                         members.iter().map(|(member, _)| *member).collect();
-                    clicks
-                        .sort_by_cached_key(|(click, _)| (click.record().ts_ms(), click.record().id_order()));
+                    clicks.sort_by_cached_key(|(click, _)| {
+                        (click.record().minute(), click.record().order_in_minute())
+                    });
                     for [(previous, _), (click, rules)] in clicks.array_windows() {
                         if rules.repeat_window_ms()
                             >= Some(click.record().ts_ms() - previous.record().ts_ms())

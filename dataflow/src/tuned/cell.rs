@@ -10,6 +10,7 @@ use std::ops::Bound;
 use hashbrown::hash_table::{Entry, HashTable};
 
 use crate::policy::Crowd;
+use crate::record::Visitor;
 use crate::{Reason, Record, Records, Rules};
 
 /// A cell is indexed from this many clicks, or from a rate limit if that is lower.
@@ -19,7 +20,8 @@ const NONE: u32 = u32::MAX;
 type Hasher = foldhash::quality::RandomState;
 /// Where a click stands among its user's: by time, by id, and then by number, since a click that is
 /// judged again is briefly there twice.
-type Turn = (i64, Box<[u8]>, u32);
+/// See [`Record::order_in_minute`].
+type Turn = (u128, Box<[u8]>, u32);
 
 /// Clicks are known by their number, which counts up. One that is removed keeps its place.
 #[derive(Default)]
@@ -84,30 +86,47 @@ impl Cell {
         self.clicks.len() > 2 * self.live as usize + 8
     }
 
-    pub(super) fn add(&mut self, record: Record<'_>, rules: &Rules, hasher: &Hasher) -> u32 {
+    /// Reads the ends that the next click is written to.
+    #[inline]
+    pub(super) fn touch(&self) -> usize {
+        self.clicks.last().map_or(0, |click| click.offset as usize) ^ usize::from(self.records.last_byte())
+    }
+
+    /// Gives the click's number and [`Self::crowd_sizes`].
+    pub(super) fn add(
+        &mut self,
+        record: Record<'_>,
+        visitor: &Visitor<'_>,
+        rules: &Rules,
+        hasher: &Hasher,
+    ) -> (u32, [u32; 2]) {
         let number = self.clicks.len() as u32;
         let offset =
             u32::try_from(self.records.size_bytes()).expect("one ad has under 4 GiB of clicks in a minute");
-        let user_hash = user_hash(record.visitor().user, hasher);
+        let user_hash = user_hash(visitor.user, hasher);
         self.clicks.push(Click { offset, user_hash, is_live: true, is_repeat: false, invalid: None });
         self.records.push_record(record);
         self.live += 1;
         let least = Crowd::BOTH.iter().filter_map(|crowd| crowd.limit(rules)).fold(INDEXED_CLICKS, u32::min);
-        if self.index.is_some() || self.live >= least {
-            let mut index = self.index.take().unwrap_or_default();
-            (index.links.len() as u32..=number).for_each(|number| self.enter(&mut index, number, hasher));
-            self.index = Some(index);
+        if self.index.is_none() && self.live < least {
+            return (number, [0; 2]);
         }
-        number
+        let mut index = self.index.take().unwrap_or_default();
+        for earlier in index.links.len() as u32..number {
+            self.enter(&mut index, earlier, &self.record(earlier).visitor(), hasher);
+        }
+        let sizes = self.enter(&mut index, number, visitor, hasher);
+        self.index = Some(index);
+        (number, sizes)
     }
 
-    /// Removes the oldest click with these bytes, and gives its number.
-    pub(super) fn remove(&mut self, record: Record<'_>, hasher: &Hasher) -> u32 {
+    /// Removes the oldest click with these bytes, and gives its number and [`Self::crowd_sizes`].
+    pub(super) fn remove(&mut self, record: Record<'_>, hasher: &Hasher) -> (u32, [u32; 2]) {
         const ADDED: &str = "a click is removed only after it was added";
         let Some(mut index) = self.index.take() else {
             let number = self.live_numbers().find(|&number| self.record(number) == record).expect(ADDED);
             (self.clicks[number as usize].is_live, self.live) = (false, self.live - 1);
-            return number;
+            return (number, [0; 2]);
         };
         for number in
             (index.by_record_len..self.clicks.len() as u32).filter(|&it| self.clicks[it as usize].is_live)
@@ -140,13 +159,12 @@ impl Cell {
             }
         }
         self.index = Some(index);
-        number
+        (number, self.crowd_sizes(number, hasher))
     }
 
-    /// How many live clicks share a crowd with this one. A cell too small to break a limit says 0.
-    #[inline]
-    pub(super) fn crowd_size(&self, crowd: Crowd, number: u32, hasher: &Hasher) -> u32 {
-        self.members(crowd, number, hasher).map_or(0, |members| members.live)
+    /// How many live clicks are in each of this one's crowds. A cell too small to break a limit says 0.
+    pub(super) fn crowd_sizes(&self, number: u32, hasher: &Hasher) -> [u32; 2] {
+        Crowd::BOTH.map(|crowd| self.members(crowd, number, hasher).map_or(0, |members| members.live))
     }
 
     /// The live clicks that share a crowd with this one.
@@ -164,6 +182,9 @@ impl Cell {
     pub(super) fn neighbours(&self, number: u32) -> (Option<u32>, Option<u32>) {
         let user_hash = self.clicks[number as usize].user_hash;
         let user = || self.record(number).visitor().user;
+        if user_hash == 0 {
+            return (None, None);
+        }
         match self.trail(user_hash, user) {
             Some(Trail(_, Some(turns))) => {
                 let turn = self.turn(number);
@@ -171,7 +192,11 @@ impl Cell {
                 (turns.0.range(..&turn).next_back().map(|turn| turn.2), after.map(|turn| turn.2))
             }
             trail => {
-                let others = self.few_clicks(trail, user_hash, user).filter(|&other| other != number);
+                let mut others =
+                    self.few_clicks(trail, user_hash, user).filter(|&other| other != number).peekable();
+                if others.peek().is_none() {
+                    return (None, None);
+                }
                 let (before, after): (Vec<_>, Vec<_>) =
                     others.map(|other| self.turn(other)).partition(|it| *it < self.turn(number));
                 (before.iter().max().map(|turn| turn.2), after.iter().min().map(|turn| turn.2))
@@ -228,9 +253,8 @@ impl Cell {
         })
     }
 
-    fn enter(&self, index: &mut Index, number: u32, hasher: &Hasher) {
-        let (click, mut links) = (self.clicks[number as usize], [NONE; 2]);
-        let visitor = self.record(number).visitor();
+    fn enter(&self, index: &mut Index, number: u32, visitor: &Visitor<'_>, hasher: &Hasher) -> [u32; 2] {
+        let (click, mut links, mut sizes) = (self.clicks[number as usize], [NONE; 2], [0; 2]);
         for crowd in Crowd::BOTH {
             let key = crowd.of(visitor.ip);
             if click.is_live && key.is_some() {
@@ -241,6 +265,7 @@ impl Cell {
                 let members = entry.or_insert(Members { hash, last: NONE, live: 0 }).into_mut();
                 links[crowd as usize] = std::mem::replace(&mut members.last, number);
                 members.live += 1;
+                sizes[crowd as usize] = members.live;
             }
         }
         index.links.push(links);
@@ -259,10 +284,12 @@ impl Cell {
                 }
             }
         }
+        sizes
     }
 
     fn turn(&self, number: u32) -> Turn {
-        (self.record(number).ts_ms(), self.record(number).id_order(), number)
+        let (start, rest) = self.record(number).order_in_minute();
+        (start, rest, number)
     }
 }
 

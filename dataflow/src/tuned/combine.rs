@@ -24,20 +24,24 @@ const MAX_GROUPS: usize = 7 << 13;
 pub(super) fn combine(
     changes: StreamVec<'_, Time, Changes>,
     grouper: Grouper,
-    mut count: impl FnMut(&Changes, &mut Sums) + 'static,
+    mut count: impl FnMut(&[Changes], &mut Sums) + 'static,
 ) -> Tallies<'_> {
     let (updates, full, index, hasher) = Default::default();
     let (mut sums, mut open) = (Sums { grouper, time: 0, updates, full, index, hasher }, None);
     let updates = changes.unary_frontier(Pipeline, "Combine", |_, _| {
         move |(input, frontier), output| {
+            let mut arrived = Vec::new();
             input.for_each(|capability, changes: &mut Vec<Changes>| {
                 open = capability.retain_least(0);
                 sums.time = *capability.least().expect("a message has a time");
-                changes.drain(..).for_each(|changes| count(&changes, &mut sums));
+                arrived.append(changes);
+            });
+            if let Some(capability) = &open {
+                count(&arrived, &mut sums);
                 sums.full
                     .drain(..)
-                    .for_each(|mut updates| output.session(&capability).give_container(&mut updates));
-            });
+                    .for_each(|mut updates| output.session(capability).give_container(&mut updates));
+            }
             if let Some(capability) = open.take_if(|capability| !frontier.less_equal(capability.time())) {
                 output.session(&capability).give_container(&mut sums.take());
             }

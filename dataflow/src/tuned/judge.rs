@@ -4,6 +4,7 @@
 //! user's next click. So only those are judged again, and a flood costs time linear in its clicks.
 
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 use std::io;
 use std::sync::Arc;
 
@@ -12,8 +13,11 @@ use hashbrown::{HashMap, HashSet};
 use super::cell::Cell;
 use super::ids::Changes;
 use crate::policy::{Crowd, Policy};
+use crate::record::Visitor;
 use crate::store::SavedCell;
 use crate::{Labels, Minute, Reason, Record, Rules, Store};
+
+const LOOKAHEAD: usize = 16;
 
 /// Takes a click, what it counts as, and +1 or −1.
 pub(super) trait Emit: FnMut(Record<'_>, Option<Reason>, i64) {}
@@ -32,13 +36,19 @@ pub(super) struct Judge {
 impl Judge {
     pub(super) fn apply(
         &mut self,
-        changes: &Changes,
+        changes: &[Changes],
         store: &mut dyn Store,
         mut emit: impl Emit,
     ) -> io::Result<()> {
-        self.load(changes, store)?;
-        changes.added.iter().for_each(|click| self.change(click, true, &mut emit));
-        changes.removed.iter().for_each(|click| self.change(click, false, &mut emit));
+        let added = self.by_cell(changes.iter().flat_map(|changes| changes.added.iter()));
+        let removed = self.by_cell(changes.iter().flat_map(|changes| changes.removed.iter()));
+        self.load(added.iter().chain(&removed).map(|(_, click)| *click), store)?;
+        for (clicks, is_added) in [(added, true), (removed, false)] {
+            for batch in clicks.chunks(LOOKAHEAD) {
+                std::hint::black_box(batch.iter().fold(0, |seen, (_, click)| seen ^ self.touch(*click)));
+                batch.iter().for_each(|(_, click)| self.change(*click, is_added, &mut emit));
+            }
+        }
         Ok(())
     }
 
@@ -50,8 +60,24 @@ impl Judge {
         Ok(())
     }
 
+    /// The clicks, with those of one ad together and in the order of time, so that each cell is met once.
+    fn by_cell<'a>(&self, clicks: impl Iterator<Item = Record<'a>>) -> Vec<(u64, Record<'a>)> {
+        let place =
+            |click: Record<'_>| self.hasher.hash_one(click.ad()) << 32 | u64::from(click.ts_ms() as u32);
+        let mut clicks: Vec<_> = clicks.map(|click| (place(click), click)).collect();
+        clicks.sort_unstable_by_key(|(place, _)| *place);
+        clicks
+    }
+
+    /// Reads what a click will need. Done for several at once, their cache misses overlap.
+    #[inline]
+    fn touch(&self, click: Record<'_>) -> usize {
+        self.cell(click.minute(), &Labels::from_joined(click.ad())).map_or(0, Cell::touch)
+    }
+
     fn change(&mut self, click: Record<'_>, is_added: bool, emit: &mut impl Emit) {
-        let (minute, ad, user) = (click.minute(), Labels::from_joined(click.ad()), click.visitor().user);
+        let (minute, ad, visitor) = (click.minute(), Labels::from_joined(click.ad()), click.visitor());
+        let user = visitor.user;
         let (rules, ts_ms) = (self.policy.schedule.at(minute), click.ts_ms());
         let [looks_back, looks_ahead] = if user.is_empty() { [false; 2] } else { self.edges(click) };
         let earlier = looks_back.then(|| self.cell(minute - 1, &ad)).flatten();
@@ -59,16 +85,17 @@ impl Judge {
 
         let Self { policy, hasher, .. } = self;
         let cell = self.cells.entry(minute).or_default().entry(ad.clone()).or_default();
-        let number = if is_added { cell.add(click, &rules, hasher) } else { cell.remove(click, hasher) };
+        let (number, sizes) =
+            if is_added { cell.add(click, &visitor, &rules, hasher) } else { cell.remove(click, hasher) };
         let (before, after) = cell.neighbours(number);
         let before_ms = before.map(|before| cell.record(before).ts_ms()).or(earlier_ms);
         // What the user's next click now comes after.
         let previous_ms = if is_added { Some(ts_ms) } else { before_ms };
         let mut court = Court { cell, rules, policy, hasher };
-        let sizes = court.crowd_sizes(number);
+
         if is_added {
             court.cell.clicks[number as usize].is_repeat = is_repeat(&rules, before_ms, ts_ms);
-            court.cell.clicks[number as usize].invalid = court.verdict(number, sizes);
+            court.cell.clicks[number as usize].invalid = court.verdict(number, &visitor, ts_ms, sizes);
         }
         emit(click, court.cell.clicks[number as usize].invalid, if is_added { 1 } else { -1 });
         for crowd in Crowd::BOTH {
@@ -112,12 +139,16 @@ impl Judge {
     }
 
     /// Brings back the evicted cells that these clicks are in or near.
-    fn load(&mut self, changes: &Changes, store: &mut dyn Store) -> io::Result<()> {
+    fn load<'a>(
+        &mut self,
+        clicks: impl Iterator<Item = Record<'a>>,
+        store: &mut dyn Store,
+    ) -> io::Result<()> {
         if self.evicted.is_empty() {
             return Ok(());
         }
         let mut wanted = Vec::new();
-        for click in changes.added.iter().chain(changes.removed.iter()) {
+        for click in clicks {
             let (minute, [looks_back, looks_ahead]) = (click.minute(), self.edges(click));
             let minutes = (minute - u32::from(looks_back)..=minute + u32::from(looks_ahead))
                 .filter(|it| self.evicted.contains(it));
@@ -147,26 +178,25 @@ struct Court<'a> {
 
 impl Court<'_> {
     #[inline]
-    fn crowd_sizes(&self, number: u32) -> [u32; 2] {
-        [
-            self.cell.crowd_size(Crowd::Address, number, self.hasher),
-            self.cell.crowd_size(Crowd::Subnet, number, self.hasher),
-        ]
-    }
-
-    #[inline]
-    fn verdict(&self, number: u32, crowd_sizes: [u32; 2]) -> Option<Reason> {
-        let click = self.cell.record(number);
+    fn verdict(
+        &self,
+        number: u32,
+        visitor: &Visitor<'_>,
+        ts_ms: i64,
+        crowd_sizes: [u32; 2],
+    ) -> Option<Reason> {
         let is_over = |crowd: &Crowd| {
             crowd.limit(&self.rules).is_some_and(|limit| crowd_sizes[*crowd as usize] >= limit.max(1))
         };
-        (self.policy.own_reason(&self.rules, &click.visitor(), click.ts_ms()))
+        (self.policy.own_reason(&self.rules, visitor, ts_ms))
             .or_else(|| Crowd::BOTH.into_iter().find(is_over).map(Crowd::reason))
             .or(self.cell.clicks[number as usize].is_repeat.then_some(Reason::Repeat))
     }
 
     fn judge_again(&mut self, number: u32, emit: &mut impl Emit) {
-        let verdict = self.verdict(number, self.crowd_sizes(number));
+        let click = self.cell.record(number);
+        let verdict =
+            self.verdict(number, &click.visitor(), click.ts_ms(), self.cell.crowd_sizes(number, self.hasher));
         let old = std::mem::replace(&mut self.cell.clicks[number as usize].invalid, verdict);
         if old != verdict {
             emit(self.cell.record(number), old, -1);
@@ -205,7 +235,7 @@ fn save(minute: Minute, ad: Labels, cell: &Cell) -> SavedCell {
 fn restore(saved: &SavedCell, rules: &Rules, hasher: &foldhash::quality::RandomState) -> Cell {
     let mut cell = Cell::default();
     for (click, &verdict) in saved.clicks.iter().zip(&saved.verdicts) {
-        let number = cell.add(click, rules, hasher) as usize;
+        let number = cell.add(click, &click.visitor(), rules, hasher).0 as usize;
         (cell.clicks[number].invalid, cell.clicks[number].is_repeat) = verdict;
     }
     cell

@@ -47,8 +47,8 @@ pub(crate) fn build<'scope>(
 
     let grouper = Grouper::new(&options.dimensions);
     let unjudged = combine(unjudged, grouper.clone(), |changes, sums| {
-        changes.added.iter().for_each(|event| sums.add(event, None, 1));
-        changes.removed.iter().for_each(|event| sums.add(event, None, -1));
+        changes.iter().flat_map(|it| it.added.iter()).for_each(|event| sums.add(event, None, 1));
+        changes.iter().flat_map(|it| it.removed.iter()).for_each(|event| sums.add(event, None, -1));
     });
     let shared = Rc::clone(&memory);
     let judged = combine(route::route(judged, |click| click.ad()), grouper, move |changes, sums| {
