@@ -13,7 +13,8 @@ use crate::outcome::Error;
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct FraudConfig {
     rules: Option<Vec<Reason>>,
-    from: Option<String>,
+    /// A text, or one of TOML's own dates.
+    from: Option<toml::Value>,
     score: Option<f64>,
     ip_rate: Option<NonZeroU32>,
     subnet_rate: Option<NonZeroU32>,
@@ -57,7 +58,9 @@ impl Fraud {
                 .filter(|_| is_on(Reason::SubnetRate)),
             repeat_ms: repeat_ms.or(Rules::ALL.repeat_ms).filter(|_| is_on(Reason::Repeat)),
         };
-        let range = QuestionWords { from: config.from.clone(), ..QuestionWords::default() }.parse();
+        let text =
+            config.from.as_ref().map(|from| from.as_str().map_or_else(|| from.to_string(), str::to_owned));
+        let range = QuestionWords { from: text, ..QuestionWords::default() }.parse();
         let from = range.map_err(|error| bad(&error.to_string()))?.window.at(0).start;
         Ok(Self {
             rules,

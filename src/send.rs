@@ -152,7 +152,13 @@ impl Correct {
                     ("id", self.id.as_deref().unwrap_or_default()),
                     ("dry_run", if self.dry_run { "true" } else { "false" }),
                 ];
-                client.post("/v1/corrections", &query, &diff.respelled, warn)?
+                let answer = client.post("/v1/corrections", &query, &diff.respelled, warn)?;
+                if answer["status"] == "reverted" {
+                    warn(
+                        "nothing was applied: this correction was reverted, and its id stays used; give another with --id",
+                    );
+                }
+                answer
             }
             (None, Some(id)) => client.delete("/v1/corrections", &id, warn)?,
             (None, None) => return list(&client),

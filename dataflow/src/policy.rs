@@ -48,6 +48,22 @@ impl Rules {
     }
 }
 
+/// The rules that are on, as in `bot, ip_rate 100`.
+impl std::fmt::Display for Rules {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let rules = [
+            self.blocked.then(|| "blocked".into()),
+            self.bot.then(|| "bot".into()),
+            self.score.map(|score| format!("score {}", score.value())),
+            self.ip_rate.map(|limit| format!("ip_rate {limit}")),
+            self.subnet_rate.map(|limit| format!("subnet_rate {limit}")),
+            self.repeat_ms.map(|ms| format!("repeat {ms}ms")),
+            (!self.any()).then(|| "none".into()),
+        ];
+        f.write_str(&rules.into_iter().flatten().collect::<Vec<String>>().join(", "))
+    }
+}
+
 /// Which rules judge which minutes. Before its first entry, none do.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Schedule(Vec<(Minute, Rules)>);
@@ -95,17 +111,15 @@ pub enum Target {
 
 impl Target {
     /// Reads an address, a network such as `10.0.0.0/8` or `10.0.0.*`, or opaque text.
-    /// `None` if it has a slash after an address, and no fitting number of bits after that.
+    /// `None` if it is meant as a network and is none, such as `10.0.0.0/33` or `10.0.*.*`.
     pub fn of_ip(text: &str) -> Option<Self> {
         let network =
             text.split_once('/').and_then(|(address, bits)| Some((address.parse::<IpAddr>().ok()?, bits)));
         let Some((address, bits)) = network else {
-            return Some(
-                Ip::new(text).network().map_or_else(
-                    || Self::Opaque(text.to_owned()),
-                    |(start, bits)| Self::network(start, bits),
-                ),
-            );
+            let is_numeric =
+                text.matches('.').count() >= 3 && text.bytes().all(|byte| b"0123456789.*-/ ".contains(&byte));
+            let network = Ip::new(text).network().map(|(start, bits)| Self::network(start, bits));
+            return network.or_else(|| (!is_numeric).then(|| Self::Opaque(text.to_owned())));
         };
         let bits: u8 = bits.parse().ok()?;
         match address {
@@ -304,6 +318,8 @@ mod tests {
         assert_eq!(Target::of_ip("10.0.7.9"), Target::of_ip("10.0.7.9/32"));
         assert_eq!(Target::of_ip("::/0"), Some(Target::Network { bits: 0, start: 0 }));
         assert_eq!(Target::of_ip("a/b"), Some(Target::Opaque("a/b".into())));
-        assert_eq!(["10.0.7.0/33", "10.0.7.0/", "::1/129"].map(Target::of_ip), [None, None, None]);
+        for text in ["10.0.7.0/33", "10.0.7.0/", "::1/129", "10.0.*.*", "10.0.0.1-10.0.0.9", "010.0.0.1"] {
+            assert_eq!(Target::of_ip(text), None, "{text}");
+        }
     }
 }

@@ -9,7 +9,8 @@ use crate::{Labels, Minute};
 
 /// Blocks of one size reuse each other's memory, where whole runs would fragment the heap. Just under
 /// 256 KiB, which leaves room for the allocator's header.
-const BLOCK_ENTRIES: usize = 4000;
+const BLOCK_ENTRIES: usize = 62 * FENCE_ENTRIES;
+const FENCE_ENTRIES: usize = 64;
 
 /// At most one entry for each group, none zero, and all of one minute. Cheap to clone.
 #[derive(Clone)]
@@ -18,16 +19,21 @@ pub(crate) struct Run {
     pub(crate) len: usize,
     /// All are full but the last, which is not empty.
     blocks: Arc<[Vec<Entry>]>,
+    /// The labels that each [`FENCE_ENTRIES`] entries end with. Together they are few enough to stay cached.
+    fences: Arc<[Labels]>,
 }
 
 impl Run {
     /// Takes consolidated entries of one minute, at least one.
     pub(crate) fn new(entries: &[Entry]) -> Self {
-        Self {
-            minute: entries[0].0.minute,
-            len: entries.len(),
-            blocks: entries.chunks(BLOCK_ENTRIES).map(<[_]>::to_vec).collect(),
-        }
+        Self::of_blocks(entries.chunks(BLOCK_ENTRIES).map(<[_]>::to_vec).collect())
+    }
+
+    fn of_blocks(blocks: Arc<[Vec<Entry>]>) -> Self {
+        let ends =
+            blocks.iter().flat_map(|block| block.iter().skip(FENCE_ENTRIES - 1).step_by(FENCE_ENTRIES));
+        let fences = ends.map(|(group, _)| group.labels.clone()).collect();
+        Self { minute: blocks[0][0].0.minute, len: blocks.iter().map(Vec::len).sum(), fences, blocks }
     }
 
     pub(crate) fn entries(&self) -> impl Iterator<Item = &Entry> {
@@ -42,18 +48,18 @@ impl Run {
         first[index % BLOCK_ENTRIES..].iter().chain(later.iter().flatten())
     }
 
-    /// In each run, the index of the first entry whose labels are `least` or greater. The binary searches
-    /// go in step, because nearly each probe misses the cache, and so their misses overlap.
+    /// In each run, the index of the first entry whose labels are `least` or greater.
     pub(crate) fn seek_all(runs: &[Self], least: &Labels) -> Vec<usize> {
-        let mut found = vec![0; runs.len()];
-        let mut stride = runs.iter().map(|run| 1 << run.len.ilog2()).max().unwrap_or(0);
-        while stride > 0 {
-            for (run, found) in runs.iter().zip(&mut found).filter(|(run, _)| run.len >= stride) {
+        let between_fences =
+            |run: &Self| run.fences.partition_point(|fence| fence.is_before(least)) * FENCE_ENTRIES;
+        let mut found: Vec<usize> = runs.iter().map(between_fences).collect();
+        // From here nearly each probe misses the cache, so the searches go in step and their misses overlap.
+        for stride in (0..FENCE_ENTRIES.ilog2()).rev().map(|power| 1 << power) {
+            for (run, found) in runs.iter().zip(&mut found) {
                 let end = run.len.min(*found + stride);
                 let (group, _) = &run.blocks[(end - 1) / BLOCK_ENTRIES][(end - 1) % BLOCK_ENTRIES];
                 *found = std::hint::select_unpredictable(group.labels.is_before(least), end, *found);
             }
-            stride /= 2;
         }
         found
     }
@@ -62,7 +68,7 @@ impl Run {
     pub(crate) fn merge(&self, other: &Self) -> Option<Self> {
         let (mut lefts, mut rights) = (self.blocks.iter(), other.blocks.iter());
         let (mut left, mut right): (&[Entry], &[Entry]) = (&[], &[]);
-        let (mut blocks, mut len) = (Vec::new(), 0);
+        let mut blocks = Vec::new();
         let mut block = Vec::with_capacity(BLOCK_ENTRIES.min(self.len + other.len));
         loop {
             if left.is_empty() {
@@ -86,12 +92,12 @@ impl Run {
                     blocks.push(std::mem::replace(&mut block, Vec::with_capacity(BLOCK_ENTRIES)));
                 }
                 block.push((group, tally));
-                len += 1;
             }
         }
         block.shrink_to_fit();
+        let is_empty = block.is_empty();
         blocks.push(block);
-        (len > 0).then(|| Self { minute: self.minute, len, blocks: blocks.into() })
+        (!is_empty).then(|| Self::of_blocks(blocks.into()))
     }
 }
 
@@ -123,7 +129,8 @@ mod tests {
             expected
         );
         assert_eq!(merged.len, expected.len());
-        for index in [0, BLOCK_ENTRIES - 1, BLOCK_ENTRIES, BLOCK_ENTRIES + 1, expected.len() - 1] {
+        for index in (0..200).chain([BLOCK_ENTRIES - 1, BLOCK_ENTRIES, BLOCK_ENTRIES + 1, expected.len() - 1])
+        {
             assert_eq!(
                 merged
                     .entries_from(Run::seek_all(std::slice::from_ref(&merged), &expected[index].0)[0])

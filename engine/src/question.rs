@@ -40,6 +40,12 @@ impl Question {
         self.metrics.contains(&Metric::UniqueUsers)
     }
 
+    /// Whether it asks about invalid clicks, of which there are none without rules.
+    pub fn asks_validity(&self) -> bool {
+        self.by.contains(&By::Reason)
+            || self.metrics.iter().any(|it| matches!(it, Metric::InvalidClicks | Metric::BillableClicks))
+    }
+
     /// The rows to show of a table for [`Self::at`] `now`. With `fill_zero` there may be very many.
     pub fn rows<'a>(&'a self, table: &'a Table, now: Minute) -> Box<dyn Iterator<Item = Row> + 'a> {
         let shown = || table.rows().filter(|row| !row.metrics.is_zero(&self.metrics));

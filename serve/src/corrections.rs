@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use clicktally_connectors::{Format, QuestionWords, question_cells, question_columns, read_diff};
-use clicktally_dataflow::{Dimension, Metrics, Window};
+use clicktally_dataflow::{Dimension, Metrics, Window, minute_of};
 use clicktally_engine::service::{Contents, Listed, Receipt};
 use clicktally_engine::{Snapshot, correction_id};
 use serde_json::{Value, json};
@@ -27,11 +27,12 @@ pub(crate) async fn post(app: &Arc<App>, params: Params, body: Received) -> Resu
         .as_ref()
         .is_some_and(|id| id.len() > MAX_ID_BYTES || id.contains(char::is_control) || id == "." || id == "..")
     {
-        return Err(Code::BadParameter
-            .because(format!("id: give a name of up to {MAX_ID_BYTES} bytes, without control characters")));
+        return Err(Code::BadParameter.because(format!(
+            "id: give a name of up to {MAX_ID_BYTES} bytes, without control characters, and not . or .."
+        )));
     }
     let shared = Arc::clone(app);
-    let (id, contents, pending) = in_turn(&app.parsers, move || {
+    let (id, contents, idle_blocks, pending) = in_turn(&app.parsers, move || {
         let body = body;
         let correction =
             read_diff(&body.source, &shared.settings.reading)?.corrections.remove(&0).unwrap_or_default();
@@ -40,15 +41,18 @@ pub(crate) async fn post(app: &Arc<App>, params: Params, body: Received) -> Resu
         }
         let (id, contents) =
             (given.unwrap_or_else(|| correction_id(&correction)), Contents::from(&correction));
-        Ok((id.clone(), contents, shared.service()?.correct(id, correction, dry_run, None)?))
+        let schedule = shared.service()?.books().schedule.clone();
+        let idle_blocks =
+            correction.blocks.iter().filter(|block| !schedule.at(minute_of(block.from_ms)).blocked).count();
+        Ok((id.clone(), contents, idle_blocks, shared.service()?.correct(id, correction, dry_run, None)?))
     })
     .await?;
-    report(app, id, Some(contents), pending.receipt().await?).await
+    report(app, id, Some(contents), idle_blocks, pending.receipt().await?).await
 }
 
 pub(crate) async fn revert(app: &App, id: String) -> Result<Response, ApiError> {
     let receipt = app.service()?.revert(id.clone())?.receipt().await?;
-    report(app, id, None, receipt).await
+    report(app, id, None, 0, receipt).await
 }
 
 pub(crate) fn list(app: &App, params: &Params) -> Result<Response, ApiError> {
@@ -71,9 +75,9 @@ async fn report(
     app: &App,
     id: String,
     contents: Option<Contents>,
+    idle_blocks: usize,
     receipt: Receipt,
 ) -> Result<Response, ApiError> {
-    let are_blocks_off = !app.settings.service.rules.blocked;
     in_turn(&app.parsers, move || {
         let Snapshot { epoch, counts, changes, unknown_voids, .. } = &*receipt.published.snapshot;
         let metrics = "clicks,invalid_clicks,billable_clicks,impressions,deliveries,conversions,cost";
@@ -100,7 +104,7 @@ async fn report(
         let negative = after.rows().filter(|row| row.metrics.clicks < 0 && lowered.binary_search(&(row.labels.clone(), row.time)).is_ok());
         let warnings = [
             (negative.count(), "the clicks of an ad and minute are below zero"),
-            (contents.filter(|_| are_blocks_off).map_or(0, |it| it.blocks), "a block does nothing while the blocked rule is off"),
+            (idle_blocks, "a block does nothing in minutes for which the blocked rule is off"),
 (unknown_voids.len(), "a voided id is unknown, and subtracts nothing"),
         ];
         let warnings = warnings.iter().filter(|(cases, _)| *cases > 0).map(|(cases, what)| format!("{what} ({cases} in all)"));

@@ -17,9 +17,11 @@ pub(crate) async fn post(app: &Arc<App>, body: Received) -> Result<Response, Api
     let shared = Arc::clone(app);
     let (mut answer, pending) = in_turn(&app.parsers, move || {
         let body = body;
+        let mut is_diff = false;
         let mut batch = Batch { source: "http".into(), ..Batch::default() };
         let read =
             read_events::<ReadError>(&body.source, &shared.settings.reading, Epochs::ONE, 0, |parsed| {
+                is_diff |= parsed.has_diff_column;
                 parsed.add_to(&mut batch);
                 Ok(())
             });
@@ -27,6 +29,12 @@ pub(crate) async fn post(app: &Arc<App>, body: Received) -> Result<Response, Api
             // JSON has no columns of its own: its rows have been rejected one by one, and that is the answer.
             Err(ReadError { problem: Problem::MissingColumn { .. }, .. }) if !batch.rejected.is_empty() => {}
             read => drop(read?),
+        }
+        // A void that is taken as an event would be counted, and for good.
+        if is_diff {
+            return Err(
+                Code::BadBody.because("the rows have a diff field; post a diff file to /v1/corrections")
+            );
         }
         let errors = batch
             .dead_letters

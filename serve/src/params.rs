@@ -59,6 +59,13 @@ impl Params {
         let [from, to, last, step, by, tz, metrics, fill] =
             ["from", "to", "last", "step", "by", "tz", "metrics", "fill"]
                 .map(|name| self.get(name).map(str::to_owned));
+        // A `+` that was not escaped has become a space.
+        let tz = tz.map(|zone| zone.replace(' ', "+"));
+        let [from, to] = [from, to].map(|time| {
+            time.map(
+                |it| if it.contains('T') && !it.ends_with(['C', 'T']) { it.replace(' ', "+") } else { it },
+            )
+        });
         let filters = self.pairs.iter().filter_map(|(name, value)| Some((name.parse().ok()?, value.clone())));
         QuestionWords { from, to, last, step, by, tz, metrics, fill, filters: filters.collect() }
     }

@@ -4,7 +4,7 @@ use clicktally_connectors::{Format, QuestionWords, leader_cells, question_cells,
 use clicktally_dataflow::{Dimension, Leaders, Metric, Metrics, Records, TooManyRows};
 use clicktally_engine::service::Published;
 use clicktally_engine::{Question, Snapshot};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::SemaphorePermit;
 use warp::http::HeaderValue;
 use warp::http::header::CONTENT_DISPOSITION;
@@ -25,8 +25,7 @@ pub(crate) async fn counts(app: &App, params: Params) -> Result<Response, ApiErr
     let (question, step) = params.series(published.snapshot.now)?;
     let (Published { snapshot, times }, clicks, _turn) =
         with_clicks(app, &params, &question, published).await?;
-    let is_unpriced = question.metrics.contains(&Metric::Cost)
-        && app.service()?.books().history.latest().snapshot.totals.unpriced > 0;
+    let mut warnings = warnings(app, &question)?;
     let (format, max_rows) = (format(&params)?, app.settings.limits.rows);
     let is_small = !question.fill_zero
         && clicks.is_empty()
@@ -58,17 +57,10 @@ pub(crate) async fn counts(app: &App, params: Params) -> Result<Response, ApiErr
         let mut heading = render::heading(snapshot.epoch, &query.minutes);
         heading["step"] = step.into();
         heading["total"] = render::metrics(&question.metrics, &Metrics { unique_users, ..total });
-        let warnings = [
-            (negative_rows > 0)
-                .then(|| format!("adjustments take the clicks of {negative_rows} of the rows below zero")),
-            is_unpriced.then(|| {
-                "some events have a price and no pricing, and cost nothing; /v1/status counts them".into()
-            }),
-        ];
-        if warnings.iter().any(Option::is_some) {
-            heading["warnings"] = warnings.into_iter().flatten().collect();
+        if negative_rows > 0 {
+            warnings.push(format!("adjustments take the clicks of {negative_rows} of the rows below zero"));
         }
-        Ok(finish(format, snapshot.epoch, &heading, rows))
+        Ok(finish(format, heading, warnings, rows))
     })
     .await
 }
@@ -77,6 +69,7 @@ pub(crate) async fn top(app: &App, params: Params) -> Result<Response, ApiError>
     let ((question, depth), format) = (params.ranking("n")?, format(&params)?);
     let (Published { snapshot, .. }, clicks, _turn) =
         with_clicks(app, &params, &question, published(app, &params).await?).await?;
+    let warnings = warnings(app, &question)?;
     let standing = standing(app, &question, depth).filter(|&index| index < snapshot.leaders.len());
     let is_small = standing.is_some()
         || (clicks.is_empty() && snapshot.counts.effort(&question.at(snapshot.now)) < SMALL_EFFORT);
@@ -95,12 +88,8 @@ pub(crate) async fn top(app: &App, params: Params) -> Result<Response, ApiError>
                 .take(depth)
                 .try_for_each(|leader| sheet.row(leader_cells(&question, leader)))?)
         })?;
-        Ok(finish(
-            format,
-            snapshot.epoch,
-            &render::heading(snapshot.epoch, &question.window.at(snapshot.now)),
-            rows,
-        ))
+        let heading = render::heading(snapshot.epoch, &question.window.at(snapshot.now));
+        Ok(finish(format, heading, warnings, rows))
     })
     .await
 }
@@ -199,12 +188,31 @@ fn format(params: &Params) -> Result<Format, ApiError> {
     }
 }
 
-fn finish(format: Format, epoch: u64, heading: &serde_json::Value, rows: Vec<u8>) -> Response {
+/// Why the numbers that are asked for may not mean what they seem to.
+fn warnings(app: &App, question: &Question) -> Result<Vec<String>, ApiError> {
+    let books = || app.service().map(|service| service.books());
+    let mut warnings = Vec::new();
+    if question.metrics.contains(&Metric::Cost) && books()?.history.latest().snapshot.totals.unpriced > 0 {
+        warnings.push("some events, here or elsewhere, have a price and no pricing, and cost nothing".into());
+    }
+    if question.asks_validity() && books()?.schedule.changes().is_empty() {
+        warnings.push("no click is invalid while the rules are off".into());
+    }
+    Ok(warnings)
+}
+
+fn finish(format: Format, mut heading: Value, warnings: Vec<String>, rows: Vec<u8>) -> Response {
     if format == Format::JsonLines {
-        return render::response("application/json", render::with_rows(heading, &rows));
+        if !warnings.is_empty() {
+            heading["warnings"] = warnings.into();
+        }
+        return render::response("application/json", render::with_rows(&heading, &rows));
     }
     let mut response = render::response("text/csv; charset=utf-8", rows);
-    response.headers_mut().insert("clicktally-epoch", epoch.into());
+    response.headers_mut().insert("clicktally-epoch", heading["epoch"].as_u64().unwrap_or(0).into());
+    for warning in warnings.iter().filter_map(|warning| HeaderValue::from_str(warning).ok()) {
+        response.headers_mut().append("clicktally-warning", warning);
+    }
     response
         .headers_mut()
         .insert(CONTENT_DISPOSITION, HeaderValue::from_static("attachment; filename=\"clicktally.csv\""));

@@ -159,7 +159,11 @@ async fn answer(app: Arc<App>, request: Request, mut body: Body) -> Response {
     set(&mut response, header::CACHE_CONTROL, "no-store");
     if let Some(origin) = origin {
         response.headers_mut().insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
-        set(&mut response, header::ACCESS_CONTROL_EXPOSE_HEADERS, "retry-after, clicktally-epoch");
+        set(
+            &mut response,
+            header::ACCESS_CONTROL_EXPOSE_HEADERS,
+            "retry-after, clicktally-epoch, clicktally-warning",
+        );
         set(&mut response, header::VARY, "origin");
     }
     app.metrics.observe(route.map_or("other", |route| route.1), response.status(), start.elapsed());

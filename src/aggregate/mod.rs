@@ -8,7 +8,7 @@ use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 
 use clicktally_connectors::{Epochs, Format, QuestionWords, ReadingFlags, read_diff, read_events};
-use clicktally_dataflow::{By, Metric, Options, Plan};
+use clicktally_dataflow::{By, Options, Plan};
 use clicktally_engine::{Command, Engine};
 
 use self::feed::Feed;
@@ -108,8 +108,7 @@ impl Aggregate {
         let reading =
             if question.counts_users() || rules.any() { reading } else { reading.without_visitors() };
 
-        let asks_validity =
-            question.by.contains(&By::Reason) || question.metrics.contains(&Metric::InvalidClicks);
+        let asks_validity = question.asks_validity();
         // Counts are kept only by the dimensions that this one question needs.
         let by = question
             .by

@@ -102,6 +102,12 @@ impl Source {
         Ok(Some(hasher.finalize().to_hex()[..32].to_owned()))
     }
 
+    /// Whether it is neither compressed nor Parquet, both of which show when they are cut short.
+    pub(crate) fn is_plain_text(&self) -> io::Result<bool> {
+        let (stream, was_compressed) = self.decompressed()?;
+        Ok(!was_compressed && peek(stream)?.0 != b"PAR1")
+    }
+
     pub(super) fn open(&self) -> Result<Content, Problem> {
         let (stream, was_compressed) = self.decompressed()?;
         let (magic, mut stream) = peek(stream)?;

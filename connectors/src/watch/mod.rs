@@ -21,8 +21,9 @@ use crate::read::files_in;
 const POLL: Duration = Duration::from_millis(250);
 /// How long a file must be unchanged before it is taken.
 const QUIET: Duration = Duration::from_secs(1);
-/// How long, if its last row is cut short: its writer may be back.
-const QUIET_IF_CUT: Duration = Duration::from_secs(60);
+/// How long, if its last row has no line end, and if that row is also broken: its writer may be back.
+const QUIET_IF_UNENDED: Duration = Duration::from_secs(10);
+const QUIET_IF_BROKEN: Duration = Duration::from_secs(60);
 /// What downloads and copies are called while they are written.
 const UNFINISHED: [&str; 7] = [".tmp", ".temp", ".part", ".partial", ".crdownload", ".filepart", "~"];
 
@@ -114,19 +115,18 @@ impl Watch {
             }
             let name = self.name(&path);
             let Some(seen) = self.seen.get_mut(&path) else { continue };
-            let problem =
-                match take(&path, &name, seen.stamp, waited < QUIET_IF_CUT, &self.reading, &self.service) {
-                    Ok(()) => None,
-                    Err(Skip::Cut) => {
-                        seen.wait = Some(QUIET_IF_CUT);
-                        continue;
-                    }
-                    Err(Skip::Changed) => continue,
-                    Err(Skip::Service(
-                        Unavailable::Full | Unavailable::Shed | Unavailable::Disk(_) | Unavailable::Closed,
-                    )) => return,
-                    Err(skip) => Some(skip.to_string()),
-                };
+            let problem = match take(&path, &name, seen.stamp, waited, &self.reading, &self.service) {
+                Ok(()) => None,
+                Err(Skip::Cut(wait)) => {
+                    seen.wait = Some(wait);
+                    continue;
+                }
+                Err(Skip::Changed) => continue,
+                Err(Skip::Service(
+                    Unavailable::Full | Unavailable::Shed | Unavailable::Disk(_) | Unavailable::Closed,
+                )) => return,
+                Err(skip) => Some(skip.to_string()),
+            };
             seen.wait = None;
             self.report(&name, problem);
         }

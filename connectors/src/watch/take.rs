@@ -4,11 +4,12 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::time::Duration;
 
 use clicktally_engine::correction_id;
 use clicktally_engine::service::{Batch, FileMark, Service, Unavailable};
 
-use super::{Stamp, stamp};
+use super::{QUIET_IF_BROKEN, QUIET_IF_UNENDED, Stamp, stamp};
 use crate::{Epochs, Problem, ReadError, Reading, Source, is_diff_file, read_diff, read_events};
 
 /// A batch is sent once it covers so many rows.
@@ -18,11 +19,11 @@ const BATCH_ROWS: u64 = 50_000;
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Skip {
     #[error("its last row is cut short")]
-    Cut,
+    Cut(Duration),
     #[error("it changed while it was read")]
     Changed,
     #[error(
-        "it was applied, and has grown since, so its first rows would apply twice; drop the new rows as a file of their own"
+        "it starts with a file that was applied and has grown since, so those rows would apply twice; drop the new rows as a file of their own"
     )]
     Grown,
     #[error("{}", .0.problem)]
@@ -33,18 +34,18 @@ pub(super) enum Skip {
     Service(#[from] Unavailable),
 }
 
-/// `is_wary` leaves a file alone if its end looks unfinished.
+/// The file has not changed for `quiet`.
 pub(super) fn take(
     path: &Path,
     name: &str,
     found: Stamp,
-    is_wary: bool,
+    quiet: Duration,
     reading: &Reading,
     service: &Service,
 ) -> Result<(), Skip> {
     let (size_bytes, modified_ns) = found;
     let mut mark = FileMark {
-        hash: hash(path, size_bytes)?,
+        hash: blake3::Hasher::new().update_reader(File::open(path)?)?.finalize().into(),
         name: name.to_owned(),
         size_bytes,
         modified_ns,
@@ -57,13 +58,18 @@ pub(super) fn take(
     }
     let mut last_byte = [0];
     File::open(path)?.read_exact_at(&mut last_byte, size_bytes - 1)?;
-    let may_be_cut = is_wary && last_byte != *b"\n";
-    let unchanged = || if stamp(path) == Some(found) { Ok(()) } else { Err(Skip::Changed) };
     let source = Source::file(path);
+    let is_unended = last_byte != *b"\n" && source.is_plain_text()?;
+    // A CSV row that is cut in its last cell still reads, as another row. JSON shows its end.
+    if is_unended && !matches!(&last_byte, b"}" | b"]") && quiet < QUIET_IF_UNENDED {
+        return Err(Skip::Cut(QUIET_IF_UNENDED));
+    }
+    let may_be_cut = is_unended && quiet < QUIET_IF_BROKEN;
+    let unchanged = || if stamp(path) == Some(found) { Ok(()) } else { Err(Skip::Changed) };
 
     if is_diff_file(&source, reading)? {
         let mut diff = read_diff(&source, reading).map_err(|error| match error.problem {
-            Problem::Refused { .. } if may_be_cut => Skip::Cut,
+            Problem::Refused { .. } if may_be_cut => Skip::Cut(QUIET_IF_BROKEN),
             _ => error.into(),
         })?;
         let correction = diff.corrections.remove(&0).unwrap_or_default();
@@ -73,6 +79,8 @@ pub(super) fn take(
         }
         unchanged()?;
         let id = correction_id(&correction);
+        mark.rows =
+            (correction.actions.len() + correction.adjustments.len() + correction.blocks.len()) as u64;
         let receipt = service
             .correct(id.clone(), correction, false, Some(FileMark { is_done: true, ..mark }))?
             .wait()?;
@@ -88,7 +96,7 @@ pub(super) fn take(
         Ok(())
     })?;
     if ends_badly && may_be_cut {
-        return Err(Skip::Cut);
+        return Err(Skip::Cut(QUIET_IF_BROKEN));
     }
     findings.iter().for_each(|finding| tracing::warn!(file = name, "{finding}"));
     // Ids made of a file's hash and row number are all new once the file has grown.
@@ -118,16 +126,18 @@ pub(super) fn take(
     Ok(())
 }
 
-/// Whether a file of this name was taken before, whose bytes are the start of this one's.
+/// Whether rows were taken before from a file, of any name, whose bytes are the start of this one's.
 fn has_grown(path: &Path, mark: &FileMark, service: &Service) -> io::Result<bool> {
-    let is_earlier = |logged: &&FileMark| logged.name == mark.name && logged.size_bytes < mark.size_bytes;
-    let earlier: Vec<_> =
-        service.books().files.values().filter(is_earlier).map(|it| (it.size_bytes, it.hash)).collect();
-    earlier
-        .into_iter()
-        .try_fold(false, |grown, (size_bytes, logged)| Ok(grown || hash(path, size_bytes)? == logged))
-}
-
-fn hash(path: &Path, size_bytes: u64) -> io::Result<[u8; 32]> {
-    Ok(blake3::Hasher::new().update_reader(File::open(path)?.take(size_bytes))?.finalize().into())
+    let is_shorter = |logged: &&FileMark| logged.rows > 0 && logged.size_bytes < mark.size_bytes;
+    let mut shorter: Vec<_> =
+        service.books().files.values().filter(is_shorter).map(|it| (it.size_bytes, it.hash)).collect();
+    shorter.sort_unstable();
+    let (mut file, mut hasher) = (File::open(path)?, blake3::Hasher::new());
+    for (size_bytes, hash) in shorter {
+        let more = file.by_ref().take(size_bytes - hasher.count());
+        if hasher.update_reader(more)?.finalize() == hash {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

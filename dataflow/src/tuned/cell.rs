@@ -34,7 +34,7 @@ pub(super) struct Cell {
 
 #[derive(Clone, Copy)]
 pub(super) struct Click {
-    offset: u32,
+    offset: usize,
     /// 0 without a user.
     user_hash: u32,
     pub(super) is_live: bool,
@@ -74,7 +74,7 @@ fn spread(hash: u32) -> u64 {
 impl Cell {
     #[inline]
     pub(super) fn record(&self, number: u32) -> Record<'_> {
-        self.records.at(self.clicks[number as usize].offset as usize)
+        self.records.at(self.clicks[number as usize].offset)
     }
 
     pub(super) fn live_numbers(&self) -> impl Iterator<Item = u32> {
@@ -89,7 +89,7 @@ impl Cell {
     /// Reads the ends that the next click is written to.
     #[inline]
     pub(super) fn touch(&self) -> usize {
-        self.clicks.last().map_or(0, |click| click.offset as usize) ^ usize::from(self.records.last_byte())
+        self.clicks.last().map_or(0, |click| click.offset) ^ usize::from(self.records.last_byte())
     }
 
     /// Gives the click's number and [`Self::crowd_sizes`].
@@ -101,8 +101,7 @@ impl Cell {
         hasher: &Hasher,
     ) -> (u32, [u32; 2]) {
         let number = self.clicks.len() as u32;
-        let offset =
-            u32::try_from(self.records.size_bytes()).expect("one ad has under 4 GiB of clicks in a minute");
+        let offset = self.records.size_bytes();
         let user_hash = user_hash(visitor.user, hasher);
         self.clicks.push(Click { offset, user_hash, is_live: true, is_repeat: false, invalid: None });
         self.records.push_record(record);

@@ -13,6 +13,7 @@ mod distinct;
 mod ids;
 mod judge;
 mod route;
+mod slots;
 mod standings;
 mod top;
 mod winners;

@@ -39,7 +39,11 @@ pub(super) fn top<'scope>(
             let Some(capability) = open.take_if(|capability| complete(capability.time())) else { return };
             let time = *capability.time();
 
-            let before = std::mem::replace(&mut minutes, ranking.window.at(now as Minute));
+            let mut before = std::mem::replace(&mut minutes, ranking.window.at(now as Minute));
+            // When nothing of the window is left, forgetting is quicker than subtracting.
+            if before.end <= minutes.start {
+                (standings, before) = (Standings::new(ranking.depth), 0..0);
+            }
             let counts = Counts::new(0, 1, batches_through(&mut trace, time));
             let moved =
                 counts.moved(&Counts::new(0, 1, std::mem::take(&mut changes)), before, minutes.clone());

@@ -1,19 +1,15 @@
 //! The winning copy of each id: records laid end to end in pages, and a hash index into them.
-//!
-//! Nearly every copy is new, so the cost of an id is the cache miss on its slot. The index is a flat
-//! open-addressed table because that lets a batch touch all its slots first and overlap those misses.
+
 
 use std::hash::BuildHasher;
 use std::ops::Range;
 
+use super::slots::{PLACE_BITS, Slots, Tag};
 use crate::{ALL_TIME, Minute, Record, Records};
 
 const PAGE_BITS: u32 = 18;
 /// Leaves room for the allocator's header.
 const PAGE_BYTES: usize = (1 << PAGE_BITS) - 6144;
-/// A slot is the top bits of the key's hash, then the record's page and offset; 0 if it is free.
-const PLACE_BITS: u32 = 36;
-const PLACE_MASK: u64 = (1 << PLACE_BITS) - 1;
 const LOOKAHEAD: usize = 64;
 
 /// What became of a copy.
@@ -29,9 +25,8 @@ pub(super) enum Offer<'a> {
 #[derive(Default)]
 pub(super) struct Winners {
     pages: Vec<Page>,
-    /// A power of two long. A slot's home follows from its top bits, so growing needs no record.
-    slots: Vec<u64>,
-    len: usize,
+    /// Holds each winner's place: its page, then its offset.
+slots: Slots,
     hasher: foldhash::quality::RandomState,
 }
 
@@ -45,18 +40,17 @@ struct Page {
 
 impl Winners {
     pub(super) fn get(&self, key: &[u8]) -> Option<Record<'_>> {
-        let index = self.find(self.tag(key), key).ok()?;
-        Some(self.record(self.slots[index]))
+        self.find(self.tag(key), key).ok().map(|(_, place)| self.record(place))
     }
 
     /// Keeps each copy that beats its id's winner, and tells `outcome`.
     pub(super) fn offer_all(&mut self, copies: &Records, mut outcome: impl FnMut(Record<'_>, Offer<'_>)) {
-        self.reserve(copies.len());
+        
         let mut copies = copies.iter().peekable();
         let mut batch = Vec::with_capacity(LOOKAHEAD);
         while copies.peek().is_some() {
             batch.extend(copies.by_ref().take(LOOKAHEAD).map(|copy| (self.tag(copy.key()), copy)));
-            std::hint::black_box(batch.iter().fold(0, |seen, (tag, _)| seen | self.slots[self.home(*tag)]));
+            std::hint::black_box(batch.iter().fold(0, |seen, (tag, _)| seen | self.slots.touch(*tag)));
             for (tag, copy) in batch.drain(..) {
                 outcome(copy, self.offer(tag, copy));
             }
@@ -86,37 +80,23 @@ impl Winners {
     }
 
     #[inline]
-    fn offer(&mut self, tag: u64, copy: Record<'_>) -> Offer<'_> {
-        match self.find(tag, copy.key()) {
-            Err(free) => {
-                self.slots[free] = tag | self.append(copy);
-                self.len += 1;
-                Offer::First
-            }
-            Ok(index) if copy < self.record(self.slots[index]) => {
-                let place = self.append(copy);
-                let beaten = std::mem::replace(&mut self.slots[index], tag | place);
-                let (page, offset) = locate(beaten);
-                self.pages[page].beaten.push(offset as u32);
-                Offer::Beat(self.record(beaten))
-            }
-            Ok(_) => Offer::Lost,
-        }
+    fn offer(&mut self, tag: Tag, copy: Record<'_>) -> Offer<'_> {
+        let (index, beaten) = match self.find(tag, copy.key()) {
+            Err(free) => (free, None),
+            Ok((index, place)) if copy < self.record(place) => (index, Some(place)),
+            Ok(_) => return Offer::Lost,
+        };
+        let place = self.append(copy);
+        self.slots.set(tag, index, place);
+        let Some(beaten) = beaten else { return Offer::First };
+        let (page, offset) = locate(beaten);
+        self.pages[page].beaten.push(offset as u32);
+        Offer::Beat(self.record(beaten))
     }
 
-    /// The slot that holds `key`, or else the free one where it belongs.
     #[inline]
-    fn find(&self, tag: u64, key: &[u8]) -> Result<usize, usize> {
-        let mut index = self.home(tag);
-        loop {
-            match self.slots.get(index) {
-                None | Some(0) => return Err(index),
-                Some(&slot) if slot & !PLACE_MASK == tag && self.record(slot).key() == key => {
-                    return Ok(index);
-                }
-                Some(_) => index = (index + 1) & (self.slots.len() - 1),
-            }
-        }
+    fn find(&self, tag: Tag, key: &[u8]) -> Result<(usize, u64), usize> {
+        self.slots.find(tag, |place| self.record(place).key() == key)
     }
 
     #[inline]
@@ -142,43 +122,21 @@ impl Winners {
         place
     }
 
-    /// Keeps the table at most 5/8 full, past which probe runs grow long.
-    fn reserve(&mut self, additional: usize) {
-        let needed = ((self.len + additional) * 8 / 5 + 2).next_power_of_two();
-        if needed <= self.slots.len() {
-            return;
-        }
-        for slot in std::mem::replace(&mut self.slots, vec![0; needed]).into_iter().filter(|&slot| slot != 0)
-        {
-            let mut index = self.home(slot & !PLACE_MASK);
-            while self.slots[index] != 0 {
-                index = (index + 1) & (needed - 1);
-            }
-            self.slots[index] = slot;
-        }
-    }
-
-    /// Never 0, so that no used slot is.
     #[inline]
-    fn tag(&self, key: &[u8]) -> u64 {
-        (self.hasher.hash_one(key) & !PLACE_MASK).max(1 << PLACE_BITS)
+    fn tag(&self, key: &[u8]) -> Tag {
+        Tag::of(self.hasher.hash_one(key))
     }
 
     #[inline]
-    fn home(&self, tag: u64) -> usize {
-        ((u128::from(tag) * self.slots.len() as u128) >> 64) as usize
-    }
-
-    #[inline]
-    fn record(&self, slot: u64) -> Record<'_> {
-        let (page, offset) = locate(slot);
+    fn record(&self, place: u64) -> Record<'_> {
+        let (page, offset) = locate(place);
         self.pages[page].records.at(offset)
     }
 }
 
 #[inline]
-fn locate(slot: u64) -> (usize, usize) {
-    let place = (slot & PLACE_MASK) as usize;
+fn locate(place: u64) -> (usize, usize) {
+let place = place as usize;
     (place >> PAGE_BITS, place & ((1 << PAGE_BITS) - 1))
 }
 

@@ -75,8 +75,7 @@ pub struct Contents {
     asserts: usize,
     scores: usize,
     adjustments: usize,
-    /// Entries for the block lists.
-    pub blocks: usize,
+    blocks: usize,
 }
 
 impl From<&Correction> for Contents {

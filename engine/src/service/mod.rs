@@ -12,6 +12,7 @@ mod books;
 mod clock;
 mod gate;
 mod history;
+mod rules;
 mod sequencer;
 
 use std::fs::{self, File, TryLockError};
@@ -21,7 +22,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
-use clicktally_dataflow::{Correction, Kind, Minute, Options, Records, Rules, Schedule, Stopped, minute_of};
+use clicktally_dataflow::{Correction, Kind, Minute, Options, Records, Rules, Stopped};
 use crossbeam_channel::{Sender, TrySendError, bounded};
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
@@ -51,7 +52,7 @@ pub struct Settings {
     pub clock: ClockSettings,
     /// The validity rules. If they are not the last that were logged, the change is logged.
     pub rules: Rules,
-    /// The minute that they apply from. By default it is the first that changes no click already counted.
+    /// The minute that they apply from. By default it is the first that restates no minute up to now.
     pub rules_from: Option<Minute>,
     /// How many bytes of events may be accepted and not yet visible.
     pub queue_bytes: usize,
@@ -69,8 +70,8 @@ pub enum OpenError {
     #[error(transparent)]
     Log(#[from] LogError),
     /// Serving would judge clicks by rules that a replay would not know.
-    #[error("the change of the validity rules could not be logged; free some disk space")]
-    RulesUnlogged,
+    #[error("the change of the validity rules could not be logged: {0}")]
+    Rules(Unavailable),
     /// The dataflow failed.
     #[error(transparent)]
     Stopped(#[from] Stopped),
@@ -193,33 +194,27 @@ impl Service {
             Ok(applier.apply(entry, commands)?)
         })?;
 
-        let (latest, schedule) = {
-            let books = books.read().unwrap_or_else(PoisonError::into_inner);
-            (books.history.latest().clone(), books.schedule.clone())
-        };
         let ((jobs, job_receiver), (requests, request_receiver)) = (bounded(0), bounded(QUEUE_REQUESTS));
         let clock = Clock::new(settings.clock, &times, Instant::now());
         let mut sequencer = Sequencer { log, ledger, clock, epoch, times, jobs, meters: meters.clone() };
         let applier = spawn("applier", move || applier.run(job_receiver))?;
+        let gate = Gate::new(settings.queue_bytes);
         // The first read must not see the clock as it was before the restart.
         sequencer.tick();
-        if let Some(from) = rules_change(
-            &schedule,
-            settings.rules,
-            settings.rules_from,
-            &latest,
-            minute_of(sequencer.times.clock_ms),
-        ) {
-            if !sequencer.commit(vec![Item::Rules { from, rules: settings.rules }], Vec::new()) {
-                return Err(OpenError::RulesUnlogged);
-            }
-            let time = jiff::Timestamp::from_second(i64::from(from) * 60).unwrap_or_default();
-            tracing::warn!(from = %time, rules = ?settings.rules, "the validity rules change; earlier clicks keep their verdicts");
+        let (caught_up, receipt) = waiter(&gate, 0, true).map_err(|_| Stopped::Panic)?;
+        sequencer.send(applier::Job::Answer(caught_up));
+        let before = receipt.wait().map_err(|_| Stopped::Panic)?.published;
+        let schedule = books.read().unwrap_or_else(PoisonError::into_inner).schedule.clone();
+        if let Some(from) = rules::change(&schedule, settings.rules, settings.rules_from, &before.snapshot) {
+            let (waiter, receipt) = waiter(&gate, 0, true).map_err(OpenError::Rules)?;
+            sequencer.commit(vec![Item::Rules { from, rules: settings.rules }], vec![waiter]);
+            rules::report(
+                from,
+                settings.rules,
+                &receipt.wait().map_err(OpenError::Rules)?.published.snapshot,
+            );
         }
-        let gate = Gate::new(settings.queue_bytes);
-        let (waiter, caught_up) = waiter(&gate, 0, true).map_err(|_| Stopped::Panic)?;
-        sequencer.jobs.send(applier::Job::Answer(waiter)).map_err(|_| Stopped::Panic)?;
-        caught_up.wait().map_err(|_| Stopped::Panic)?;
+
         let threads =
             Mutex::new(vec![spawn("sequencer", move || sequencer.run(&request_receiver))?, applier]);
         Ok(Self { requests, gate, books, epochs, clock: settings.clock, meters, threads, _lock: lock })
@@ -305,21 +300,6 @@ impl Drop for Service {
     fn drop(&mut self) {
         self.close();
     }
-}
-
-/// The minute from which `rules` have to be put in force, unless they are.
-fn rules_change(
-    schedule: &Schedule,
-    rules: Rules,
-    from: Option<Minute>,
-    latest: &Published,
-    now: Minute,
-) -> Option<Minute> {
-    let after_all_counts = latest.snapshot.counts.last_minute().map_or(0, |last| now.max(last + 1));
-    let mut wanted = schedule.clone();
-    wanted.set(from.unwrap_or(after_all_counts), rules);
-    let is_in_force = if from.is_some() { wanted == *schedule } else { schedule.at(Minute::MAX) == rules };
-    (!is_in_force).then_some(from.unwrap_or(after_all_counts))
 }
 
 fn waiter(gate: &Gate, size_bytes: usize, is_billable: bool) -> Result<(Waiter, Pending), Unavailable> {

@@ -167,7 +167,7 @@ impl Sequencer {
         self.clock.read(&self.times, wall_ms(), Instant::now())
     }
 
-    fn send(&self, job: Job) {
+    pub(super) fn send(&self, job: Job) {
         if self.jobs.send(job).is_err() {
             fatal(&"the thread that applies epochs is gone");
         }

@@ -49,11 +49,15 @@ fn a_change_of_the_rules_names_its_time_and_restates_nothing_unless_told_to() {
     let billable = |server: &Server| bill(server)["billable_clicks"].take();
     let rules = |server: &Server| server.get("/v1/status")["rules"].as_array().unwrap().clone();
     bot(&Server::start(&scratch, ""), 1, T0);
+    // An event from the future does not hold the rules off.
+    Server::start(&scratch, "")
+        .post("/v1/events", format!("event_id,type,ad_id,ts\n0,win,a,{}", now_seconds() + 500))
+        .is(200);
 
     let server = Server::start(&scratch, "--fraud");
-    assert!(server.log().contains("the validity rules change"));
+    assert!(server.log().contains("no click that is counted changes"));
     let from: jiff::Timestamp = rules(&server)[0]["from"].as_str().unwrap().parse().unwrap();
-    assert!((now_seconds() - 120..=now_seconds()).contains(&from.as_second()));
+    assert!((now_seconds() - 120..=now_seconds() + 60).contains(&from.as_second()));
     bot(&server, 2, from.as_second() - 1);
     bot(&server, 3, from.as_second());
     assert_eq!(billable(&server), 2);
@@ -61,13 +65,14 @@ fn a_change_of_the_rules_names_its_time_and_restates_nothing_unless_told_to() {
     assert_eq!(rules(&Server::start(&scratch, "--fraud")).len(), 1);
 
     let server = Server::start(&scratch, "");
-    assert_eq!((billable(&server), rules(&server)[1]["bot"].clone()), (json!(2), json!(false)));
+    assert!(server.log().contains("rules=none"));
     drop(server);
-    let server = Server::start(scratch.write("config", "[fraud]\nfrom = \"2026-05-28\""), "--config config");
+    let server = Server::start(scratch.write("config", "[fraud]\nfrom = 2026-05-28"), "--config config");
     assert_eq!(
         (billable(&server), rules(&server).len(), &rules(&server)[0]["from"]),
         (json!(0), 1, &json!("2026-05-28T00:00:00Z"))
     );
+    assert!(server.log().contains("restate counted clicks by") && server.log().contains("invalid_clicks=2"));
 }
 
 #[test]

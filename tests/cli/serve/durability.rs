@@ -56,8 +56,8 @@ fn a_full_disk_gives_503_and_no_acknowledgement() {
     let server = Server::spawn(command);
     server.clicks(&[("before", "a", 0)]);
     let many: String = (0..5000).map(|id| format!("{id},a,{T0},-1\n")).collect();
-    for path in ["/v1/clicks", "/v1/corrections?id=fix"] {
-        server.post(path, format!("click_id,ad_id,ts,diff\n{many}")).fails(
+    for (path, last) in [("/v1/clicks", "other"), ("/v1/corrections?id=fix", "diff")] {
+        server.post(path, format!("click_id,ad_id,ts,{last}\n{many}")).fails(
             503,
             "log_unwritable",
             "disk space",

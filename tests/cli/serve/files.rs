@@ -73,10 +73,10 @@ fn each_watched_file_applies_once_across_restarts() {
 
     scratch.write("drop/again.csv", &events).write("drop/adjust.csv", &adjust);
     let server = Server::start(&scratch, "--watch drop --map ad_id=app");
-    scratch.write("drop/last.csv", format!("click_id,app,ts\n3,a,{T0}"));
+    scratch.write("drop/last.csv", format!("click_id,app,ts\n3,a,{T0}\n"));
     eventually(|| server.total() != 12);
     assert_eq!((server.total(), server.totals()), (json!(13), [4, 3, 0, 3]));
-    scratch.write("drop/adjust.csv", format!("{adjust}a,{T0},1\n"));
+    scratch.write("drop/rotated.csv", format!("{adjust}a,{T0},1\n"));
     eventually(|| server.get("/v1/status")["unapplied_files"].to_string().contains("has grown"));
     assert_eq!(server.total(), 13);
 }
@@ -85,7 +85,13 @@ fn each_watched_file_applies_once_across_restarts() {
 fn a_half_written_file_is_not_taken() {
     let scratch = Scratch::new();
     let rows = |name: &str| format!("click_id,ad_id,ts\n{name}1,a,{T0}\n{name}2,a,{T0}\n").into_bytes();
-    let files = [("cut.csv", rows("c"), 42), ("cut.gz", gzip(&rows("g")), 40), ("open.csv", rows("o"), 34)];
+    // The first is cut in its last cell, and the second in a row that it leaves broken.
+    let files = [
+        ("cell.csv", format!("ts,click_id,ad_id\n{T0},x,shoes\n").into_bytes(), 34),
+        ("cut.csv", rows("c"), 42),
+        ("cut.gz", gzip(&rows("g")), 40),
+        ("open.csv", rows("o"), 34),
+    ];
     scratch.write("drop/named.csv.part", rows("n"));
     let mut halves: Vec<_> = files
         .iter()
@@ -111,8 +117,9 @@ fn a_half_written_file_is_not_taken() {
     drop(open);
     halves.into_iter().for_each(|(path, rest)| append(path).write_all(rest).unwrap());
     std::fs::rename(scratch.path("drop/named.csv.part"), scratch.path("drop/named.csv")).unwrap();
-    eventually(|| server.total() == 10);
-    assert_eq!(server.totals(), [10, 10, 0, 10]);
+    eventually(|| server.total() == 11);
+    assert_eq!(server.get("/v1/values?field=ad_id")["values"], json!(["a", "shoes"]));
+    assert_eq!(server.totals(), [11, 11, 0, 11]);
 }
 
 #[test]

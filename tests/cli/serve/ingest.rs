@@ -56,6 +56,11 @@ fn rejected_rows_are_reported_counted_and_kept_within_a_bound_across_restarts() 
     server.post("/v1/clicks", "app,when\n1,2").fails(400, "bad_body", "the columns found are: app, when");
     server.post("/v1/clicks", &gzip(click(2).as_bytes())[..30]).fails(400, "bad_body", "cut short");
     server.post("/v1/clicks", future.to_string()).is(400);
+    server.post("/v1/clicks", click(3).replace('}', ",\"diff\":-1}")).fails(
+        400,
+        "bad_body",
+        "/v1/corrections",
+    );
     drop(server);
 
     let server = Server::start(&scratch, "");

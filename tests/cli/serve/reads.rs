@@ -27,6 +27,10 @@ fn counts_top_and_values() {
     assert_eq!(server.get(&format!("/v1/counts?{day}&fill=zero"))["rows"].as_array().unwrap().len(), 24);
     assert_eq!(server.get("/v1/counts?from=2026-05-01&to=2026-05-08")["step"], "1d");
     assert_eq!(server.get("/v1/counts")["rows"], json!([]));
+    assert_eq!(
+        server.get("/v1/counts?from=2026-05-28T22:30:00+02:00&to=2026-05-30&tz=+05:30")["total"]["clicks"],
+        2
+    );
 
     let csv = server.call("GET", &format!("/v1/counts?{ALL}&by=ad_id&format=csv"), &[], b"").is(200);
     assert_eq!(
