@@ -5,10 +5,10 @@ use std::ops::Range;
 use differential_dataflow::difference::Multiply;
 
 use crate::arrangement::Batch;
-use crate::run::Run;
+use crate::directory::Ad;
 use crate::tally::{Entry, Group, Tally};
 use crate::tuned::owner;
-use crate::{ALL_TIME, Dimension, Filter, Labels, Minute, Query};
+use crate::{ALL_TIME, Dimension, Filter, Minute, Query};
 
 /// The counts at the end of a step, or the changes to them in one: an immutable value that is cheap to
 /// clone, and to add to or subtract from another. [`Counts::table`] queries it.
@@ -120,12 +120,9 @@ impl Part {
             return runs().iter().flat_map(|run| run.entries()).for_each(visit);
         };
         for ad in ads.iter().filter(|ad| owner(ad, self.peers) == self.worker) {
-            let least = Labels::from_joined(ad);
-            for (run, index) in runs().iter().zip(Run::seek_all(runs(), &least)) {
-                run.entries_from(index)
-                    .take_while(|(group, _)| group.labels.has_first(&least))
-                    .for_each(&mut visit);
-            }
+            let (ad, runs) = (Ad::new(ad), runs());
+            std::hint::black_box(runs.iter().fold(0, |seen, run| seen ^ run.touch(&ad)));
+            runs.iter().flat_map(|run| run.entries_of(&ad)).for_each(&mut visit);
         }
     }
 }

@@ -75,12 +75,6 @@ impl Labels {
         self.whole.as_ref().map_or(&self.head[..], |whole| whole)
     }
 
-    /// `self < other`, without a branch on the outcome unless their prefixes are equal.
-    #[inline]
-    pub(crate) fn is_before(&self, other: &Self) -> bool {
-        if self.prefix() == other.prefix() { self < other } else { self.prefix() < other.prefix() }
-    }
-
     /// Whether the first text is that of `other`, which has no more.
     #[inline]
     pub(crate) fn has_first(&self, other: &Self) -> bool {

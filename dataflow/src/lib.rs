@@ -20,8 +20,10 @@
 //! ```
 
 mod arrangement;
+mod blocks;
 mod correction;
 mod counts;
+mod directory;
 mod event;
 mod graph;
 mod labels;
@@ -41,6 +43,7 @@ mod tuned;
 mod words;
 mod workers;
 
+pub use blocks::{Block, Target};
 pub use correction::{Action, Adjustment, Correction};
 pub use counts::Counts;
 pub use event::{Dimension, Event, Id, Ip, Kind, Pricing, Reason, Score};
@@ -48,7 +51,7 @@ pub use graph::{Input, Options, Output, Plan};
 pub use labels::Labels;
 pub use metrics::{Metric, Metrics};
 pub use money::Money;
-pub use policy::{Block, Rules, Schedule, Target};
+pub use policy::{Rules, Schedule};
 pub use query::{By, Filter, Leaders, Query, Ranking, Window, leaders};
 pub use record::{InvalidEvent, Key, OwnedRecord, Record, Records};
 pub use store::{MemoryStore, SavedCell, Store};

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use differential_dataflow::difference::{IsZero, Semigroup};
 
+use crate::Minute;
+use crate::directory::{Ad, Directory};
 use crate::tally::Entry;
-use crate::{Labels, Minute};
 
 /// Blocks of one size reuse each other's memory, where whole runs would fragment the heap. Just under
 /// 256 KiB, which leaves room for the allocator's header.
-const BLOCK_ENTRIES: usize = 62 * FENCE_ENTRIES;
-const FENCE_ENTRIES: usize = 64;
+const BLOCK_ENTRIES: usize = 4000;
 
 /// At most one entry for each group, none zero, and all of one minute. Cheap to clone.
 #[derive(Clone)]
@@ -19,8 +19,7 @@ pub(crate) struct Run {
     pub(crate) len: usize,
     /// All are full but the last, which is not empty.
     blocks: Arc<[Vec<Entry>]>,
-    /// The labels that each [`FENCE_ENTRIES`] entries end with. Together they are few enough to stay cached.
-    fences: Arc<[Labels]>,
+    directory: Arc<Directory>,
 }
 
 impl Run {
@@ -30,38 +29,37 @@ impl Run {
     }
 
     fn of_blocks(blocks: Arc<[Vec<Entry>]>) -> Self {
-        let ends =
-            blocks.iter().flat_map(|block| block.iter().skip(FENCE_ENTRIES - 1).step_by(FENCE_ENTRIES));
-        let fences = ends.map(|(group, _)| group.labels.clone()).collect();
-        Self { minute: blocks[0][0].0.minute, len: blocks.iter().map(Vec::len).sum(), fences, blocks }
+        Self {
+            minute: blocks[0][0].0.minute,
+            len: blocks.iter().map(Vec::len).sum(),
+            directory: Arc::default(),
+            blocks,
+        }
     }
 
     pub(crate) fn entries(&self) -> impl Iterator<Item = &Entry> {
         self.blocks.iter().flatten()
     }
 
-    /// The entries from an index on.
-    pub(crate) fn entries_from(&self, index: usize) -> impl Iterator<Item = &Entry> {
-        let (first, later) = self.blocks[index / BLOCK_ENTRIES..]
-            .split_first()
-            .map_or((&[][..], &[][..]), |(it, later)| (it, later));
-        first[index % BLOCK_ENTRIES..].iter().chain(later.iter().flatten())
+    /// Reads where the search for an ad starts. Done for many runs at once, their cache misses overlap.
+    #[inline]
+    pub(crate) fn touch(&self, ad: &Ad) -> u64 {
+        self.directory.touch(ad)
     }
 
-    /// In each run, the index of the first entry whose labels are `least` or greater.
-    pub(crate) fn seek_all(runs: &[Self], least: &Labels) -> Vec<usize> {
-        let between_fences =
-            |run: &Self| run.fences.partition_point(|fence| fence.is_before(least)) * FENCE_ENTRIES;
-        let mut found: Vec<usize> = runs.iter().map(between_fences).collect();
-        // From here nearly each probe misses the cache, so the searches go in step and their misses overlap.
-        for stride in (0..FENCE_ENTRIES.ilog2()).rev().map(|power| 1 << power) {
-            for (run, found) in runs.iter().zip(&mut found) {
-                let end = run.len.min(*found + stride);
-                let (group, _) = &run.blocks[(end - 1) / BLOCK_ENTRIES][(end - 1) % BLOCK_ENTRIES];
-                *found = std::hint::select_unpredictable(group.labels.is_before(least), end, *found);
-            }
-        }
-        found
+    /// The entries of an ad.
+    pub(crate) fn entries_of<'a>(&'a self, ad: &'a Ad) -> impl Iterator<Item = &'a Entry> {
+        let is_of_ad = |(group, _): &&Entry| group.labels.has_first(&ad.labels);
+        let entry = |index: usize| &self.blocks[index / BLOCK_ENTRIES][index % BLOCK_ENTRIES];
+        let start = self
+            .directory
+            .find(ad, self.len, || self.entries(), |index| is_of_ad(&entry(index)))
+            .unwrap_or_else(|| {
+                let is_before = |(group, _): &Entry| group.labels < ad.labels;
+                let block = self.blocks[1..].partition_point(|block| is_before(&block[0]));
+                block * BLOCK_ENTRIES + self.blocks[block].partition_point(is_before)
+            });
+        (start..self.len).map(entry).take_while(is_of_ad)
     }
 
     /// The sum of two runs of one minute, unless they cancel.
@@ -104,8 +102,8 @@ impl Run {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Kind;
     use crate::tally::{Group, Tally};
+    use crate::{Kind, Labels};
 
     fn ad(number: usize) -> Labels {
         Labels::new([format!("{number:06}").as_str()])
@@ -129,18 +127,15 @@ mod tests {
             expected
         );
         assert_eq!(merged.len, expected.len());
-        for index in (0..200).chain([BLOCK_ENTRIES - 1, BLOCK_ENTRIES, BLOCK_ENTRIES + 1, expected.len() - 1])
-        {
+        // So many seeks that the first are binary searches, and the rest go by the directory.
+        for number in (0..41_000).map(|turn| turn * 7919 % 41_000) {
+            let found: Vec<_> =
+                merged.entries_of(&Ad::new(ad(number).first_bytes())).map(|(_, tally)| tally.count).collect();
             assert_eq!(
-                merged
-                    .entries_from(Run::seek_all(std::slice::from_ref(&merged), &expected[index].0)[0])
-                    .count(),
-                expected.len() - index
+                found,
+                Vec::from_iter(Some(count(number)).filter(|&count| count != 0 && number < 40_000))
             );
         }
-        let full = [run(0..BLOCK_ENTRIES, 1), run(0..1, 1)];
-        assert_eq!(Run::seek_all(&full, &ad(99_999)), [BLOCK_ENTRIES, 1]);
-        assert_eq!(full[0].entries_from(BLOCK_ENTRIES).count(), 0);
         assert!(run(0..9, 1).merge(&run(0..9, -1)).is_none());
     }
 }

@@ -172,3 +172,56 @@ impl Dataflow {
         results
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::ops::Range;
+
+    use super::*;
+    use crate::{Event, Id, Labels, Record, SavedCell};
+
+    /// Takes what it is given, and fails or panics when it is asked for it.
+    struct Broken {
+        panics: bool,
+    }
+
+    impl Store for Broken {
+        fn save_winners(&mut self, _: &Records) -> io::Result<()> {
+            Ok(())
+        }
+
+        fn load_winners(&mut self, _: &[&[u8]]) -> io::Result<Records> {
+            assert!(!self.panics, "this panic is the test's");
+            Err(io::Error::other("the disk is gone"))
+        }
+
+        fn scan_winners(&mut self, _: &Range<Minute>, _: &mut dyn FnMut(Record<'_>)) -> io::Result<()> {
+            Ok(())
+        }
+
+        fn save_cells(&mut self, _: Vec<SavedCell>) -> io::Result<()> {
+            Ok(())
+        }
+
+        fn load_cells(&mut self, _: &[(Minute, Labels)]) -> io::Result<Vec<SavedCell>> {
+            Ok(Vec::new())
+        }
+    }
+
+    #[test]
+    fn one_worker_that_fails_stops_them_all_for_good() {
+        let mut records = Records::default();
+        records.push(&Event::click(Id::Text("c"), "a", 1)).unwrap();
+        let input = Input { events: vec![records], ..Input::default() };
+        for (panics, message) in [(false, "the disk is gone"), (true, "worker panicked")] {
+            let mut dataflow = Dataflow::with_stores(Options { workers: 3, ..Options::default() }, |_| {
+                Box::new(Broken { panics })
+            })
+            .unwrap();
+            dataflow.step(input.clone()).unwrap();
+            dataflow.evict(|_| true).unwrap();
+            assert!(dataflow.step(input.clone()).err().unwrap().to_string().contains(message));
+            assert!(dataflow.step(Input::default()).is_err());
+        }
+    }
+}

@@ -46,7 +46,9 @@ pub enum ServeError {
 
 /// Serves until SIGTERM or SIGINT, then finishes the requests that are under way.
 pub fn serve(settings: Settings) -> Result<(), ServeError> {
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    // Small reads run on these threads, so even few cores get some to spare while one is held up.
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).max(4);
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     let app = Arc::new(App::new(settings));
     let outcome = runtime.block_on(run(&app));
     app.service.get().inspect(|service| service.close());

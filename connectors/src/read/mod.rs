@@ -19,6 +19,7 @@ mod json_rows;
 mod layout;
 mod numbers;
 mod parquet;
+mod respell;
 mod source;
 mod time;
 

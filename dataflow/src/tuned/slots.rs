@@ -61,7 +61,9 @@ impl Slots {
         loop {
             match slots[index] {
                 0 => return Err(index),
-                slot if slot & !PLACE_MASK == tag.0 && is_key(slot & PLACE_MASK) => return Ok((index, slot & PLACE_MASK)),
+                slot if slot & !PLACE_MASK == tag.0 && is_key(slot & PLACE_MASK) => {
+                    return Ok((index, slot & PLACE_MASK));
+                }
                 _ => index = (index + 1) & (slots.len() - 1),
             }
         }

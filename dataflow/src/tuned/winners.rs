@@ -1,6 +1,5 @@
 //! The winning copy of each id: records laid end to end in pages, and a hash index into them.
 
-
 use std::hash::BuildHasher;
 use std::ops::Range;
 
@@ -26,7 +25,7 @@ pub(super) enum Offer<'a> {
 pub(super) struct Winners {
     pages: Vec<Page>,
     /// Holds each winner's place: its page, then its offset.
-slots: Slots,
+    slots: Slots,
     hasher: foldhash::quality::RandomState,
 }
 
@@ -45,7 +44,6 @@ impl Winners {
 
     /// Keeps each copy that beats its id's winner, and tells `outcome`.
     pub(super) fn offer_all(&mut self, copies: &Records, mut outcome: impl FnMut(Record<'_>, Offer<'_>)) {
-        
         let mut copies = copies.iter().peekable();
         let mut batch = Vec::with_capacity(LOOKAHEAD);
         while copies.peek().is_some() {
@@ -136,7 +134,7 @@ impl Winners {
 
 #[inline]
 fn locate(place: u64) -> (usize, usize) {
-let place = place as usize;
+    let place = place as usize;
     (place >> PAGE_BITS, place & ((1 << PAGE_BITS) - 1))
 }
 

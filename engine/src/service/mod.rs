@@ -12,6 +12,7 @@ mod books;
 mod clock;
 mod gate;
 mod history;
+mod receipt;
 mod rules;
 mod sequencer;
 
@@ -22,7 +23,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
-use clicktally_dataflow::{Correction, Kind, Minute, Options, Records, Rules, Stopped};
+use clicktally_dataflow::{Correction, Kind, Minute, Options, Rules, Stopped};
 use crossbeam_channel::{Sender, TrySendError, bounded};
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
@@ -31,6 +32,7 @@ use tokio::sync::{oneshot, watch};
 pub use self::books::{Books, Contents, Kept, Listed, SourceTotals};
 pub use self::clock::{ClockSettings, Follow};
 pub use self::history::{History, NoEpoch, Published, Step, Trail};
+pub use self::receipt::{Pending, Receipt, Status, Unavailable};
 pub use crate::log::{Batch, DeadLetter, FileMark, LogError, Times};
 
 use self::applier::{Applier, Waiter};
@@ -38,7 +40,7 @@ use self::clock::Clock;
 use self::gate::Gate;
 use self::sequencer::{Request, Sequencer, Work};
 use crate::log::{Item, Log, sync_folder};
-use crate::{Engine, Ledger, Question, Refusal};
+use crate::{Engine, Ledger, Question};
 
 /// The most requests that wait for the log, however small.
 const QUEUE_REQUESTS: usize = 8192;
@@ -75,68 +77,6 @@ pub enum OpenError {
     /// The dataflow failed.
     #[error(transparent)]
     Stopped(#[from] Stopped),
-}
-
-/// Why a request was not carried out. None of it was logged.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Unavailable {
-    /// The queue is full.
-    #[error("the ingest queue is full; retry shortly")]
-    Full,
-    /// The queue is half full, and the batch has only deliveries.
-    #[error("the ingest queue is keeping its room for billable events; retry shortly")]
-    Shed,
-    /// The log cannot be written.
-    #[error("the log cannot be written ({0}); free some disk space, then retry")]
-    Disk(String),
-    /// The service is closing.
-    #[error("the server is shutting down; retry when it is back")]
-    Closed,
-    /// The ledger refuses the correction.
-    #[error(transparent)]
-    Refused(#[from] Refusal),
-    /// There is nothing to revert.
-    #[error("there is no correction {0:?}")]
-    NoSuchCorrection(String),
-}
-
-/// What became of a request.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Status {
-    /// It is durable and visible.
-    Applied,
-    /// It was only tried.
-    DryRun,
-    /// The correction was in force before.
-    AlreadyApplied,
-    /// The correction is out of force.
-    Reverted,
-}
-
-/// The answer to a request.
-pub struct Receipt {
-    /// What became of it.
-    pub status: Status,
-    /// An epoch in which it is visible, with the changes that it made or would make.
-    pub published: Published,
-    /// For a scan, the clicks that it found, unless they were too many.
-    pub clicks: Option<Vec<Records>>,
-}
-
-/// A [`Receipt`] to come. The request is carried out whether or not anybody waits.
-pub struct Pending(oneshot::Receiver<Result<Receipt, Unavailable>>);
-
-impl Pending {
-    /// Waits, in async code.
-    pub async fn receipt(self) -> Result<Receipt, Unavailable> {
-        self.0.await.unwrap_or(Err(Unavailable::Closed))
-    }
-
-    /// Waits, outside async code.
-    pub fn wait(self) -> Result<Receipt, Unavailable> {
-        self.0.blocking_recv().unwrap_or(Err(Unavailable::Closed))
-    }
 }
 
 /// What the service measures of itself.

@@ -64,15 +64,17 @@ fn a_change_of_the_rules_names_its_time_and_restates_nothing_unless_told_to() {
     drop(server);
     assert_eq!(rules(&Server::start(&scratch, "--fraud")).len(), 1);
 
-    let server = Server::start(&scratch, "");
-    assert!(server.log().contains("rules=none"));
-    drop(server);
     let server = Server::start(scratch.write("config", "[fraud]\nfrom = 2026-05-28"), "--config config");
     assert_eq!(
         (billable(&server), rules(&server).len(), &rules(&server)[0]["from"]),
         (json!(0), 1, &json!("2026-05-28T00:00:00Z"))
     );
     assert!(server.log().contains("restate counted clicks by") && server.log().contains("invalid_clicks=2"));
+    drop(server);
+    // Turning them off is a change like any other, and leaves the past alone.
+    let server = Server::start(&scratch, "");
+    assert_eq!(rules(&server)[1]["bot"], false);
+    assert_eq!(server.get("/v1/counts?to=2026-06-01&metrics=invalid_clicks")["total"]["invalid_clicks"], 1);
 }
 
 #[test]

@@ -1,0 +1,69 @@
+//! What a service answers a request with.
+
+use clicktally_dataflow::Records;
+use tokio::sync::oneshot;
+
+use super::Published;
+use crate::Refusal;
+
+/// Why a request was not carried out. None of it was logged.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Unavailable {
+    /// The queue is full.
+    #[error("the ingest queue is full; retry shortly")]
+    Full,
+    /// The queue is half full, and the batch has only deliveries.
+    #[error("the ingest queue is keeping its room for billable events; retry shortly")]
+    Shed,
+    /// The log cannot be written.
+    #[error("the log cannot be written ({0}); free some disk space, then retry")]
+    Disk(String),
+    /// The service is closing.
+    #[error("the server is shutting down; retry when it is back")]
+    Closed,
+    /// The ledger refuses the correction.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// There is nothing to revert.
+    #[error("there is no correction {0:?}")]
+    NoSuchCorrection(String),
+}
+
+/// What became of a request.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    /// It is durable and visible.
+    Applied,
+    /// It was only tried.
+    DryRun,
+    /// The correction was in force before.
+    AlreadyApplied,
+    /// The correction is out of force.
+    Reverted,
+}
+
+/// The answer to a request.
+pub struct Receipt {
+    /// What became of it.
+    pub status: Status,
+    /// An epoch in which it is visible, with the changes that it made or would make.
+    pub published: Published,
+    /// For a scan, the clicks that it found, unless they were too many.
+    pub clicks: Option<Vec<Records>>,
+}
+
+/// A [`Receipt`] to come. The request is carried out whether or not anybody waits.
+pub struct Pending(pub(super) oneshot::Receiver<Result<Receipt, Unavailable>>);
+
+impl Pending {
+    /// Waits, in async code.
+    pub async fn receipt(self) -> Result<Receipt, Unavailable> {
+        self.0.await.unwrap_or(Err(Unavailable::Closed))
+    }
+
+    /// Waits, outside async code.
+    pub fn wait(self) -> Result<Receipt, Unavailable> {
+        self.0.blocking_recv().unwrap_or(Err(Unavailable::Closed))
+    }
+}
