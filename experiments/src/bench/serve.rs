@@ -33,14 +33,7 @@ pub(super) fn run(
         move |connection: &mut Connection, _| connection.call("/v1/clicks", &clicks.take(rows, 0))
     };
     let bare = bare_server(&scratch.join("bare"), FLOOD.connections + STEADY.connections)?;
-    let (bare_flood, bare_steady) =
-        (FLOOD.run(bare, short, post(FLOOD_ROWS))?, STEADY.run(bare, short, post(STEADY_ROWS))?);
-
-    let server = Server::start(bench, clicktally, &scratch.join("flood"))?;
-    clicks.sent.store(0, Ordering::Relaxed);
-    let flood = FLOOD.run(server.address, time, post(FLOOD_ROWS))?;
-    server.check(&clicks)?;
-    drop(server);
+    let bare_steady = STEADY.run(bare, short * 2, post(STEADY_ROWS))?;
 
     let server = Server::start(bench, clicktally, &scratch.join("steady"))?;
     clicks.sent.store(0, Ordering::Relaxed);
@@ -62,6 +55,15 @@ pub(super) fn run(
     let idle = server
         .idle_share(short * 2)
         .map_or("not measured on this system".into(), |share| format!("{:.2}% of a core", share * 100.0));
+
+    drop(server);
+
+    // The floods come last: a disk takes a while to digest gigabytes, and stalls syncs meanwhile.
+    let server = Server::start(bench, clicktally, &scratch.join("flood"))?;
+    clicks.sent.store(0, Ordering::Relaxed);
+    let flood = FLOOD.run(server.address, time, post(FLOOD_ROWS))?;
+    server.check(&clicks)?;
+    let bare_flood = FLOOD.run(bare, short, post(FLOOD_ROWS))?;
 
     let (rate, bare_rate) = (flood.per_second * FLOOD_ROWS as f64, bare_flood.per_second * FLOOD_ROWS as f64);
     writeln!(
