@@ -245,6 +245,7 @@ impl Records {
     /// Appends a record.
     #[inline]
     pub fn push_record(&mut self, record: Record<'_>) {
+        self.bytes.reserve(2 + record.0.len());
         self.bytes.extend_from_slice(&(record.0.len() as u16).to_be_bytes());
         self.bytes.extend_from_slice(record.0);
         self.count += 1;

@@ -35,6 +35,15 @@ impl Question {
         }
     }
 
+    /// The dimensions that it reads.
+    pub fn dimensions(&self) -> impl Iterator<Item = Dimension> {
+        let by = self
+            .by
+            .iter()
+            .filter_map(|by| if let By::Dimension(dimension) = by { Some(*dimension) } else { None });
+        by.chain(self.filter.dimensions())
+    }
+
     /// Whether it asks for `unique_users`, which takes a scan of the clicks beside the counts.
     pub fn counts_users(&self) -> bool {
         self.metrics.contains(&Metric::UniqueUsers)

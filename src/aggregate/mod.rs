@@ -8,7 +8,7 @@ use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 
 use clicktally_connectors::{Epochs, Format, QuestionWords, ReadingFlags, read_diff, read_events};
-use clicktally_dataflow::{By, Options, Plan};
+use clicktally_dataflow::{Options, Plan};
 use clicktally_engine::{Command, Engine};
 
 use self::feed::Feed;
@@ -105,16 +105,11 @@ impl Aggregate {
         }
         .parse()?;
 
-        let reading =
-            if question.counts_users() || rules.any() { reading } else { reading.without_visitors() };
+        let event_reading = if rules.any() { reading.clone() } else { reading.only_for(&question) };
 
-        let asks_validity = question.asks_validity();
         // Counts are kept only by the dimensions that this one question needs.
-        let by = question
-            .by
-            .iter()
-            .filter_map(|by| if let By::Dimension(dimension) = by { Some(*dimension) } else { None });
-        let dimensions = by.chain(question.filter.dimensions()).collect();
+        let dimensions = question.dimensions().collect();
+        let asks_validity = question.asks_validity();
         let results = Results::new(question, self.top.map(|top| top as usize), self.changes, format)?;
         let rankings = results.ranking().into_iter().collect();
         let plan = self.plan.or(config.plan).unwrap_or_default();
@@ -139,7 +134,7 @@ impl Aggregate {
         let mut progress = Progress::new(&files, !(self.changes && std::io::stdout().is_terminal()));
         for source in &files {
             let epochs = Epochs { rows, rows_before: summary.read, rows_done: 0 };
-            let findings = read_events(source, &reading, epochs, workers, |parsed| {
+            let findings = read_events(source, &event_reading, epochs, workers, |parsed| {
                 summary.add(source, &parsed)?;
                 progress.show(source, summary.read);
                 parsed.events.into_iter().for_each(|(epoch, records)| feed.add_events(epoch, records));

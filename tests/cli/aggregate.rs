@@ -193,3 +193,14 @@ fn a_config_file_gives_defaults_and_refuses_unknown_keys() {
     run("--config good --epoch-size 8").prints(0, &["epoch,clicks,diff", "1,6,1"]);
     run("--config bad").fails(2, "bad: line 2: unknown field `wrokers`");
 }
+
+#[test]
+fn a_field_that_is_not_asked_for_still_decides_the_winner_and_what_is_rejected() {
+    let events = "click_id,ad_id,ts,campaign_id,country,device,price,pricing
+        1,a,1780000000,y,DE,tv,1,cpc
+        1,a,1780000000,x,US,tv,2,cpc
+        1,a,1780000000,x,US,mobile,3,cpc
+        2,a,1780000000,x,US,t\0v,3,cpc";
+    aggregate(events, "--by country --step all").prints(3, &["country,clicks", "US,1"]);
+    aggregate(events, "--by none --step all --metrics cost").prints(3, &["cost", "3"]);
+}

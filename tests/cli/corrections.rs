@@ -55,6 +55,8 @@ fn a_file_is_refused_whole_with_the_line_at_fault() {
     ] {
         correct(&[&format!("click_id,ad_id,ts,diff\nc3,,,-1\n{rows}\n")]).fails(1, message);
     }
+    correct(&["click_id,ad_id,ts,user_id,diff\nc1,x,1780000000,u,1\nc1,x,1780000000,v,1"])
+        .fails(1, "a different +1 row");
     correct(&[CLICKS]).fails(1, "no diff column; the columns found are: click_id, ad_id, ts");
 }
 

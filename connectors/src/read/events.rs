@@ -11,8 +11,8 @@ use super::fields::{Context, Fields};
 use super::layout::{Field, Layout, Slots};
 use super::{Problem, ReadError, Reading, Source};
 
-/// How many chunks may be parsed ahead of the consumer: about two epochs of the default size.
-const CHUNKS_AHEAD: usize = 64;
+/// How many chunks may be parsed ahead of the consumer: over an epoch of the default size.
+const CHUNKS_AHEAD: usize = 48;
 
 /// How rows are dealt into epochs, unless `--epoch-from` says.
 #[derive(Debug, Clone, Copy)]

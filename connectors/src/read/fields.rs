@@ -7,11 +7,11 @@ use std::str::FromStr;
 use clicktally_dataflow::{Dimension, Event, Id, InvalidEvent, Ip, Kind, Money, Score};
 use clicktally_engine::Rejection::{self, BadField, BadTimestamp, MissingField};
 
-use super::MAX_FIELD_BYTES;
 use super::error::Fault;
 use super::layout::{FIELDS, Field, Layout, clean};
 use super::numbers::{Mark, decimal, whole};
 use super::time::{self, NoTime};
+use super::{MAX_FIELD_BYTES, Reading};
 
 const YEAR_2000_MS: i64 = 946_684_800_000;
 
@@ -89,12 +89,21 @@ impl<'a> Fields<'a> {
             .ok_or_else(|| Fault::new(MissingField, "no id: no click_id, event_id or whole auction key"))?;
         let (country, device) = (self.dimension(Dimension::Country), self.dimension(Dimension::Device));
         let [ad, campaign, advertiser, publisher, ..] = self.values;
-        let visitor = |field| self.given(field).filter(|_| self.context.layout.reading.keeps_visitors);
+        let Reading { keeps_visitors, kept_dimensions, .. } = *self.context.layout.reading;
+        let mut dimensions = [ad, campaign, advertiser, publisher, &country, &device];
+        // What is left out must not be what decides whether the row is accepted.
+        let mut left_out =
+            dimensions[kept_dimensions..].iter().copied().chain([&self[Field::UserId], &self[Field::Ip]]);
+        if !keeps_visitors && left_out.any(|value| value.bytes().fold(false, |nul, byte| nul | (byte == 0))) {
+            return Err(InvalidEvent::Nul.into());
+        }
+        dimensions[kept_dimensions..].fill("");
+        let visitor = |field| self.given(field).filter(|_| keeps_visitors);
         let event = Event {
             kind,
             id,
             ts_ms,
-            dimensions: [ad, campaign, advertiser, publisher, &country, &device],
+            dimensions,
             price_micros: self.price()?,
             pricing: self.word(Field::Pricing)?,
             user_id: visitor(Field::UserId).unwrap_or_default(),

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use clicktally_dataflow::{Dimension, Metric};
+use clicktally_engine::Question;
 use jiff::tz::TimeZone;
 
 use super::Agents;
@@ -62,6 +64,8 @@ pub struct Reading {
     pub(super) max_future: Duration,
     pub(super) agents: Agents,
     pub(super) keeps_visitors: bool,
+    /// How many of the dimensions, from the first, events keep.
+    pub(super) kept_dimensions: usize,
     pub(super) respells: bool,
 }
 
@@ -91,6 +95,7 @@ impl ReadingFlags {
             max_future: self.max_future.unwrap_or(Duration::from_secs(600)),
             agents: self.agents,
             keeps_visitors: true,
+            kept_dimensions: Dimension::ALL.len(),
             respells: false,
         };
         if let Some(format) = &reading.ts_format {
@@ -111,10 +116,13 @@ impl ReadingFlags {
 }
 
 impl Reading {
-    /// Leaves users, addresses and user agents out of the events, for a run in which nothing reads them.
-    /// They break only ties between versions that are alike in every count and cost.
-    pub fn without_visitors(self) -> Self {
-        Self { keeps_visitors: false, ..self }
+    /// Leaves out of the events what cannot change the answer to `question` while no rule is on: the
+    /// fields that come, in the winner rule, after the last one that it reads. Not for diff files.
+    pub fn only_for(&self, question: &Question) -> Self {
+        let last_read = question.dimensions().map(|dimension| dimension as usize + 1).max().unwrap_or(0);
+        let reads_more = question.counts_users() || question.metrics.contains(&Metric::Cost);
+        let kept_dimensions = if reads_more { Dimension::ALL.len() } else { last_read };
+        Self { keeps_visitors: question.counts_users(), kept_dimensions, ..self.clone() }
     }
 
     /// Also gives each accepted row as a JSON line that reads the same without any flags, to send on.

@@ -14,7 +14,7 @@ use crate::record::Visitor;
 use crate::{Reason, Record, Records, Rules};
 
 /// A cell is indexed from this many clicks, or from a rate limit if that is lower.
-const INDEXED_CLICKS: u32 = 32;
+const INDEXED_CLICKS: u32 = 64;
 const NONE: u32 = u32::MAX;
 
 type Hasher = foldhash::quality::RandomState;

@@ -72,7 +72,9 @@ impl Judge {
     /// Reads what a click will need. Done for several at once, their cache misses overlap.
     #[inline]
     fn touch(&self, click: Record<'_>) -> usize {
-        self.cell(click.minute(), &Labels::from_joined(click.ad())).map_or(0, Cell::touch)
+        let (minute, ad) = (click.minute(), Labels::from_joined(click.ad()));
+        let earlier = self.edges(click)[0].then(|| self.cell(minute - 1, &ad)).flatten();
+        self.cell(minute, &ad).map_or(0, Cell::touch) ^ earlier.map_or(0, Cell::touch)
     }
 
     fn change(&mut self, click: Record<'_>, is_added: bool, emit: &mut impl Emit) {
