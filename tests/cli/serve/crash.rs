@@ -81,6 +81,8 @@ fn crash(seed: u64, workload: &str, flags: &str) {
             }
             std::thread::sleep(Duration::from_micros(random.random_range(0..3000)));
             server.child.kill().and_then(|()| server.child.wait()).unwrap();
+            // Another test's server could be given the port.
+            address.write().unwrap().clear();
             kills += 1;
             server = Server::start(&scratch, &format!("--workers {} {flags}", 1 + kills % 4));
             // No client knows the new address yet, so what is here was recovered.
