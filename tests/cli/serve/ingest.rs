@@ -113,8 +113,12 @@ fn connections_over_the_limit_are_told_so() {
     let server = Server::start(scratch.write("config", "[limits]\nconnections = 4"), "--config config");
     let health =
         || read_all(server.raw(b"GET /healthz HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n"));
-    let held: Vec<_> = (0..8).map(|_| server.raw(b"GET")).collect();
-    assert!(health().contains("connections_full"));
+    // A connection that has just closed may still have its seat, so go on until the held ones have them all.
+    let mut held = Vec::new();
+    eventually(|| {
+        held.push(server.raw(b"GET"));
+        held.len() >= 4 && health().contains("connections_full")
+    });
     drop(held);
     eventually(|| health().starts_with("HTTP/1.1 200"));
 }
