@@ -163,9 +163,7 @@ impl Follower {
         let (top, settling) =
             (depth.map(|depth| (depth, view.top(depth))), Settling::new(&question, snapshot.now, times));
         let lines = match &top {
-            Some((_, leaders)) => render::sheet(Format::JsonLines, question_columns(&question), |sheet| {
-                Ok(leaders.iter().try_for_each(|leader| sheet.row(leader_cells(&question, leader)))?)
-            }),
+            Some((_, leaders)) => render::leaders(Format::JsonLines, &question, leaders),
             None => render::sheet(Format::JsonLines, render::series_columns(&question), |sheet| {
                 Ok(rows
                     .iter()

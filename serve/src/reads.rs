@@ -1,6 +1,6 @@
 //! `GET /v1/counts`, `/v1/top` and `/v1/values`. Each reads one snapshot, so it is whole as of one epoch.
 
-use clicktally_connectors::{Format, QuestionWords, leader_cells, question_cells, question_columns};
+use clicktally_connectors::{Format, QuestionWords, question_cells, question_columns};
 use clicktally_dataflow::{Dimension, Leaders, Metric, Metrics, Records, TooManyRows};
 use clicktally_engine::service::Published;
 use clicktally_engine::{Question, Snapshot};
@@ -82,12 +82,7 @@ pub(crate) async fn top(app: &App, params: Params) -> Result<Response, ApiError>
                 &scanned
             }
         };
-        let rows = render::sheet(format, question_columns(&question), |sheet| {
-            Ok(leaders
-                .iter()
-                .take(depth)
-                .try_for_each(|leader| sheet.row(leader_cells(&question, leader)))?)
-        })?;
+        let rows = render::leaders(format, &question, &leaders[..depth.min(leaders.len())])?;
         let heading = render::heading(snapshot.epoch, &question.window.at(snapshot.now));
         Ok(finish(format, heading, warnings, rows))
     })

@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
-use clicktally_connectors::{Cell, Column, Format, Sheet, question_cells, question_columns, spell_minute};
-use clicktally_dataflow::{ALL_TIME, Kind, Metric, Metrics, Minute, Row};
+use clicktally_connectors::{
+    Cell, Column, Format, Sheet, leader_cells, question_cells, question_columns, spell_minute,
+};
+use clicktally_dataflow::{ALL_TIME, Kind, Labels, Metric, Metrics, Minute, Row};
 use clicktally_engine::Question;
 use clicktally_engine::service::Times;
 use serde_json::{Value, json};
@@ -52,6 +54,17 @@ pub(crate) fn sheet(
     write(&mut sheet)?;
     sheet.finish()?;
     Ok(bytes)
+}
+
+/// The rows of a top list, as a file.
+pub(crate) fn leaders(
+    format: Format,
+    question: &Question,
+    leaders: &[(Labels, i128)],
+) -> Result<Vec<u8>, ApiError> {
+    sheet(format, question_columns(question), |sheet| {
+        Ok(leaders.iter().try_for_each(|leader| sheet.row(leader_cells(question, leader)))?)
+    })
 }
 
 /// A JSON object with one more member, `rows`, made of JSON lines. There may be too many for a `Value`.

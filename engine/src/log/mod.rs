@@ -77,9 +77,7 @@ impl Log {
         folder: &Path,
         mut replay: impl FnMut(Entry) -> Result<(), E>,
     ) -> Result<Self, E> {
-        fs::create_dir_all(folder)
-            .and_then(|()| sync_folder(&folder.join("..")))
-            .map_err(LogError::at(folder))?;
+        create_folder(folder)?;
         let paths = segments(folder).map_err(LogError::at(folder))?;
         let (mut segment, mut next_epoch, mut payload) = (None, 1, Vec::new());
         for path in &paths {
@@ -197,7 +195,12 @@ fn cut_off(mut file: &File, path: &Path, offset: u64) -> io::Result<()> {
     file.set_len(offset)
 }
 
-pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
+/// Creates a folder if need be, and makes its name durable.
+pub(crate) fn create_folder(folder: &Path) -> Result<(), LogError> {
+    fs::create_dir_all(folder).and_then(|()| sync_folder(&folder.join(".."))).map_err(LogError::at(folder))
+}
+
+fn sync_folder(folder: &Path) -> io::Result<()> {
     File::open(folder)?.sync_all()
 }
 

@@ -16,7 +16,7 @@ mod receipt;
 mod rules;
 mod sequencer;
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{File, TryLockError};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
@@ -39,7 +39,7 @@ use self::applier::{Applier, Waiter};
 use self::clock::Clock;
 use self::gate::Gate;
 use self::sequencer::{Request, Sequencer, Work};
-use crate::log::{Item, Log, sync_folder};
+use crate::log::{Item, Log, create_folder};
 use crate::{Engine, Ledger, Question};
 
 /// The most requests that wait for the log, however small.
@@ -254,9 +254,7 @@ fn waiter(gate: &Gate, size_bytes: usize, is_billable: bool) -> Result<(Waiter, 
 
 /// The system releases the lock when the process ends, however it ends.
 fn lock(folder: &Path) -> Result<File, OpenError> {
-    fs::create_dir_all(folder)
-        .and_then(|()| sync_folder(&folder.join("..")))
-        .map_err(LogError::at(folder))?;
+    create_folder(folder)?;
     let path = folder.join("lock");
     let file = File::create(&path).map_err(LogError::at(&path))?;
     match file.try_lock() {
