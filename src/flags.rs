@@ -20,8 +20,14 @@ pub(crate) struct ReadingArgs {
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     columns: Vec<String>,
     /// Keep only rows with COLUMN=VALUE, or COLUMN!=VALUE
-    #[arg(long = "where", value_name = "CONDITION")]
+    #[arg(long = "where", value_name = "CONDITION", value_delimiter = '\n')]
     conditions: Vec<String>,
+    /// A further text that means a missing value, in every field; can be repeated
+    #[arg(long, value_name = "TEXT", value_delimiter = '\n', allow_hyphen_values = true)]
+    missing: Vec<String>,
+    /// Drop the .0 of whole numbers in these columns, as in 1001.0
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    integer: Vec<String>,
     /// Read times by this strftime format, such as %Y%m%d%H%M%S%3f
     #[arg(long, value_name = "FORMAT")]
     ts_format: Option<String>,
@@ -46,6 +52,8 @@ impl From<ReadingArgs> for ReadingFlags {
             set,
             columns,
             conditions,
+            missing,
+            integer,
             ts_format,
             input_tz,
             id_from,
@@ -57,6 +65,8 @@ impl From<ReadingArgs> for ReadingFlags {
             set,
             columns,
             conditions,
+            missing,
+            integer,
             ts_format,
             input_tz,
             id_from,

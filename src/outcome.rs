@@ -29,6 +29,8 @@ pub(crate) enum Error {
     Usage(String),
     #[error("{0}")]
     Failed(&'static str),
+    #[error("{file}:{line}: {cause}; nothing was applied")]
+    Row { file: String, line: u64, cause: String },
     #[error("{0}")]
     Flag(#[from] BadFlag),
     #[error("--{0}")]
@@ -45,6 +47,8 @@ pub(crate) enum Error {
     Unanswered(#[from] Unanswered),
     #[error("{0}")]
     Open(#[from] clicktally_engine::service::OpenError),
+    #[error("the archive: {0}")]
+    Archive(#[from] clicktally_engine::service::ArchiveError),
     #[error("{0} does not fit in --memory; give it more")]
     Memory(&'static str),
     #[error("unique_users is counted over at most {0} clicks; ask for a shorter range or a filter")]

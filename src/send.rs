@@ -9,6 +9,8 @@ use clicktally_connectors::{
     Client, Epochs, Reading, ReadingFlags, Source, is_plain_name, parse_duration, read_diff, read_events,
 };
 
+use clicktally_engine::WarningKind;
+
 use crate::feeds::PropertyArgs;
 use crate::flags::{ReadingArgs, sources};
 use crate::outcome::{Error, Finished, Outcome, say};
@@ -91,9 +93,9 @@ impl Send {
         };
         let mut summary = Summary::new(self.rejects.as_deref(), &files)?;
         let mut progress = Progress::new(&files, true);
-        let (mut accepted, mut refused) = (0, 0);
+        let (mut accepted, mut refused, mut has_conflicts) = (0, 0, false);
         for source in &files {
-            let findings = read_events::<Error>(source, &reading, Epochs::ONE, 2, |parsed| {
+            let warnings = read_events::<Error>(source, &reading, Epochs::ONE, 2, |parsed| {
                 // A void that is posted as an event would be counted, and for good.
                 if parsed.has_diff_column {
                     return Err(Error::Usage(format!(
@@ -117,6 +119,15 @@ impl Send {
                     let answer = client.post("/v1/events", &[], body, warn)?;
                     accepted += answer["accepted"].as_u64().unwrap_or(0);
                     refused += answer["rejected"].as_u64().unwrap_or(0);
+                    // The server repeats the warnings that reading gives here, but only it can see conflicts.
+                    let mut said =
+                        answer["warnings"].as_array().into_iter().flatten().filter_map(|it| it.as_str());
+                    if let Some(warning) =
+                        said.find(|it| WarningKind::Conflict.is_kind_of(it)).filter(|_| !has_conflicts)
+                    {
+                        has_conflicts = true;
+                        summary.warn(format!("{}: {warning}; /v1/status counts them all", source.name()));
+                    }
                     if let Some(message) = answer["errors"][0]["message"].as_str() {
                         summary.warn(format!(
                             "{}: the server rejected rows, which /v1/rejects lists: {message}",
@@ -126,7 +137,7 @@ impl Send {
                 }
                 Ok(())
             })?;
-            summary.add_findings(source, findings);
+            summary.add_warnings(source.name(), &warnings);
             progress.finish_source(source);
         }
         drop(progress);
@@ -167,6 +178,21 @@ pub(crate) struct Correct {
     /// Only say what would move
     #[arg(long)]
     dry_run: bool,
+    /// Revert this correction in the same epoch, so that the file takes its place
+    #[arg(long, value_name = "ID", requires = "file")]
+    replaces: Option<String>,
+    /// Apply the file only if its rows have this digest, which --dry-run prints
+    #[arg(long, value_name = "DIGEST", requires = "file")]
+    expect: Option<String>,
+    /// The zone of the file's dates and local times; `billing` is the server's billing zone [default: UTC]
+    #[arg(
+        long,
+        value_name = "ZONE",
+        requires = "file",
+        conflicts_with = "input_tz",
+        allow_hyphen_values = true
+    )]
+    tz: Option<String>,
     /// List the corrections instead
     #[arg(long, conflicts_with_all = ["file", "id", "dry_run", "revert"])]
     list: bool,
@@ -185,15 +211,34 @@ impl Correct {
                 let [source]: [Source; 1] = Source::expand(&path)?
                     .try_into()
                     .map_err(|_| Error::Usage("give one diff file".into()))?;
-                let diff = read_diff(&source, &reading(self.reading)?)?;
+                let mut flags = ReadingFlags::from(self.reading);
+                let billing_zone = || {
+                    client
+                        .get("/v1/days", &[], warn)
+                        .map(|days| days["tz"].as_str().unwrap_or("UTC").to_owned())
+                };
+                flags.input_tz = match self.tz.as_deref() {
+                    Some("billing") => Some(billing_zone()?),
+                    _ => self.tz.or(flags.input_tz),
+                };
+                let mut diff = read_diff(&source, &flags.parse()?.respelled())?;
+                if !diff.zoneless_dates.is_empty() && billing_zone()? != "UTC" {
+                    diff.warnings.extend(diff.zoneless_dates.iter());
+                }
                 if diff.skipped > 0 {
                     warn(&format!("--where skipped {}", count(diff.skipped, "row")));
                 }
-                let query = [
-                    ("id", self.id.as_deref().unwrap_or_default()),
-                    ("dry_run", if self.dry_run { "true" } else { "false" }),
-                ];
-                let answer = client.post("/v1/corrections", &query, &diff.respelled, warn)?;
+                let given = [("id", &self.id), ("replaces", &self.replaces), ("expect", &self.expect)];
+                let mut query: Vec<_> =
+                    given.iter().filter_map(|(name, it)| Some((*name, it.as_deref()?))).collect();
+                query.push(("dry_run", if self.dry_run { "true" } else { "false" }));
+                let mut answer = client.post("/v1/corrections", &query, &diff.respelled, warn)?;
+                // The server sees the rows as they were respelled, which hides some faults.
+                if let Some(said) = answer["warnings"].as_array_mut() {
+                    let own = diff.warnings.messages().into_iter().map(serde_json::Value::from);
+                    let unsaid: Vec<_> = own.filter(|warning| !said.contains(warning)).collect();
+                    said.extend(unsaid);
+                }
                 if answer["status"] == "reverted" {
                     warn(
                         "nothing was applied: this correction was reverted, and its id stays used; give another with --id",

@@ -21,6 +21,7 @@ use crate::peers::PeerArgs;
 use crate::storage::{StorageArgs, too_small};
 
 #[derive(Default, clap::Args)]
+#[command(mut_args = with_variable)]
 #[command(
     after_help = "The reading flags apply to the files of --watch and the events of --kafka; --max-future applies to requests too."
 )]
@@ -185,6 +186,18 @@ impl Serve {
             *grace = own.or(flag(None)).or(config.grace.map(|span| span.0)).unwrap_or(*grace);
         }
         clock
+    }
+}
+
+/// Gives a flag that has no environment variable the one that its name implies. The reading flags are shared with
+/// other commands, which a server's environment must not affect.
+fn with_variable(flag: clap::Arg) -> clap::Arg {
+    match flag.get_long().filter(|_| flag.get_env().is_none()) {
+        Some(name) => {
+            let variable = format!("CLICKTALLY_{}", name.to_uppercase().replace('-', "_"));
+            flag.env(&*variable.leak())
+        }
+        None => flag,
     }
 }
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use clicktally_connectors::{Cell, Column, Finding, Format, Parsed, Sheet, Source};
-use clicktally_engine::Rejection;
+use clicktally_connectors::{Cell, Column, Format, Parsed, Sheet, Source};
+use clicktally_engine::{Rejection, WarningKind, Warnings};
 
 use crate::outcome::{Error, Finished, say};
 
@@ -54,6 +54,11 @@ pub(crate) struct Summary {
     rejected: BTreeMap<Rejection, u64>,
     examples: Vec<String>,
     warnings: Vec<String>,
+    /// What is doubtful in the files; and for each warning, the first file that has it and how many do.
+    doubts: Warnings,
+    files: BTreeMap<(WarningKind, String), (String, u64)>,
+    /// How many conflicts the counted events have.
+    pub(crate) conflicts: u64,
     rejects: Option<SideFile>,
 }
 
@@ -86,8 +91,16 @@ impl Summary {
         Ok(())
     }
 
-    pub(crate) fn add_findings(&mut self, source: &Source, findings: Vec<Finding>) {
-        self.warnings.extend(findings.iter().map(|finding| format!("{}: {finding}", source.name())));
+    /// Adds a file's warnings. One that many files have is given once, with the first of them.
+    pub(crate) fn add_warnings(&mut self, file: &str, warnings: &Warnings) {
+        for warning in warnings.iter() {
+            self.files.entry((warning.kind, warning.column.clone())).or_insert((file.to_owned(), 0)).1 += 1;
+        }
+        self.doubts.extend(warnings.iter());
+    }
+
+    pub(crate) fn has_warning(&self, kind: WarningKind) -> bool {
+        self.doubts.iter().any(|warning| warning.kind == kind)
     }
 
     pub(crate) fn warn(&mut self, warning: String) {
@@ -111,6 +124,12 @@ impl Summary {
             };
             say(format_args!("and {} more; {cure}", rejected - self.examples.len() as u64));
         }
+        for warning in self.doubts.iter() {
+            let (file, files) = &self.files[&(warning.kind, warning.column.clone())];
+            let others =
+                if *files > 1 { format!(" and {}", count(files - 1, "other file")) } else { String::new() };
+            say(format_args!("warning: {file}{others}: {warning}"));
+        }
         self.warnings.iter().take(SHOWN_WARNINGS).for_each(|warning| say(format_args!("warning: {warning}")));
         if self.warnings.len() > SHOWN_WARNINGS {
             say(format_args!("and {} more warnings", self.warnings.len() - SHOWN_WARNINGS));
@@ -118,8 +137,10 @@ impl Summary {
         let reasons: Vec<_> =
             self.rejected.iter().map(|(reason, count)| format!("{} {count}", reason.word())).collect();
         let reasons = if reasons.is_empty() { String::new() } else { format!(" ({})", reasons.join(", ")) };
+        let conflicts =
+            if self.conflicts > 0 { format!("; conflicts {}", self.conflicts) } else { String::new() };
         say(format_args!(
-            "read {} = {accepted} + skipped {} + rejected {rejected}{reasons}",
+            "read {} = {accepted} + skipped {} + rejected {rejected}{reasons}{conflicts}",
             self.read, self.skipped
         ));
         if [Rejection::BadTimestamp, Rejection::FutureTimestamp]

@@ -8,8 +8,8 @@ mod validity;
 use std::collections::{BTreeMap, BTreeSet};
 
 use clicktally_dataflow::{
-    Action, Adjustment, By, Correction, Event, Id, Kind, Labels, Leaders, Metric, Metrics, Minute, Money,
-    Pricing, Query, Reason, Row, Schedule,
+    Action, Adjustment, By, Correction, Event, Id, Kind, Labels, Leaders, MAX_CONFLICTS, Metric, Metrics,
+    Minute, Money, Pricing, Query, Reason, Row, Schedule,
 };
 
 pub use validity::is_blocked;
@@ -18,10 +18,15 @@ pub use validity::is_blocked;
 #[derive(Debug)]
 pub struct Truth<'a> {
     distinct: usize,
+    /// The ids whose copies differ in a dimension or in price, each with its distinct versions.
+    versions: BTreeMap<(Kind, Id<'a>), BTreeSet<Version<'a>>>,
     /// Each with the reason that makes it invalid.
     events: Vec<(Event<'a>, Option<Reason>)>,
     adjustments: Vec<&'a Adjustment>,
 }
+
+/// The dimensions, price and pricing of a copy.
+type Version<'a> = ([&'a str; 6], Option<u64>, Option<Pricing>);
 
 impl<'a> Truth<'a> {
     /// Takes every copy received, in any order, the corrections in force, oldest first, and the rules.
@@ -31,8 +36,13 @@ impl<'a> Truth<'a> {
         schedule: &Schedule,
     ) -> Self {
         let mut events: BTreeMap<(Kind, Id<'a>), Event<'a>> = BTreeMap::new();
+        let mut versions = BTreeMap::<_, BTreeSet<_>>::new();
         for copy in copies {
             let winner = events.entry((copy.kind, copy.id)).or_insert(copy);
+            let both = [*winner, copy].map(|it| (it.dimensions, it.price_micros, it.pricing));
+            if both[0] != both[1] {
+                versions.entry((copy.kind, copy.id)).or_default().extend(both);
+            }
             *winner = copy.min(*winner);
         }
         let distinct = events.len();
@@ -64,6 +74,7 @@ impl<'a> Truth<'a> {
         }
         Self {
             distinct,
+            versions,
             events: validity::judge(events.into_values().collect(), schedule, &blocks),
             adjustments,
         }
@@ -72,6 +83,11 @@ impl<'a> Truth<'a> {
     /// How many distinct events were received, whatever the corrections say.
     pub fn distinct(&self) -> usize {
         self.distinct
+    }
+
+    /// The ids whose copies differ in a dimension or in price, each with how many versions it has beyond the first.
+    pub fn conflicts(&self) -> impl Iterator<Item = ((Kind, Id<'a>), u32)> {
+        self.versions.iter().map(|(id, versions)| (*id, (versions.len() as u32 - 1).min(MAX_CONFLICTS)))
     }
 
     /// The events that are left after dedup and corrections, each with the reason that makes it invalid.

@@ -16,8 +16,8 @@ pub use client::{Client, ClientError};
 pub use names::{check_correction_id, is_plain_name};
 pub use question::{BadQuestion, QuestionWords, parse_duration, parse_zone};
 pub use read::{
-    Agents, BadFlag, Diff, Epochs, Finding, Parsed, Problem, ReadError, Reading, ReadingFlags, Source,
-    is_diff_file, parse_money, parse_time, read_diff, read_events,
+    Agents, BadFlag, Diff, Epochs, Parsed, Problem, ReadError, Reading, ReadingFlags, Source, is_diff_file,
+    parse_money, parse_time, read_diff, read_events,
 };
 pub use watch::Watcher;
 pub use write::{

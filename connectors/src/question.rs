@@ -63,8 +63,12 @@ impl QuestionWords {
         let mut filter = Filter::default();
         for &dimension in Dimension::ALL {
             let values = self.filters.iter().filter(|(of, _)| *of == dimension);
-            let values: Vec<_> =
+            let mut values: Vec<String> =
                 values.map(|(_, value)| normalize_dimension(dimension, value.trim()).into()).collect();
+            // The first release counted `UK` as it was written, and those counts are of the same country.
+            if dimension == Dimension::Country && values.iter().any(|value| value == "GB") {
+                values.push("UK".into());
+            }
             if !values.is_empty() {
                 filter.require(dimension, values);
             }
@@ -165,14 +169,25 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| format!("{text:?} is not a length of time, like 30s, 10m, 1h or 7d"))
 }
 
-/// Reads an IANA time zone, or an offset such as `+08:00`.
+/// Reads an IANA time zone, or an offset such as `+08:00`. `UTC+8` and `GMT+8` are eight hours ahead of UTC.
 pub fn parse_zone(name: &str) -> Result<TimeZone, String> {
-    let zone = jiff::fmt::temporal::DateTimeParser::new()
-        .parse_time_zone(name)
-        .ok()
-        .filter(|zone| !zone.is_unknown());
-    zone.ok_or_else(|| {
-        format!("unknown time zone {name:?}; use an IANA name such as Europe/Berlin, or +01:00")
+    let name = name.trim().replace('\u{2212}', "-");
+    let upper = name.to_ascii_uppercase();
+    let offset = upper.strip_prefix("UTC").or(upper.strip_prefix("GMT")).unwrap_or(&upper).replace(' ', "");
+    let spelled = match offset.split_at_checked(1) {
+        Some((sign @ ("+" | "-"), rest)) if matches!(rest.split(':').next().map(str::len), Some(1 | 3)) => {
+            format!("{sign}0{rest}")
+        }
+        Some(("+" | "-", _)) => offset,
+        _ => name.clone(),
+    };
+    // POSIX reads `CST+8` as eight hours behind UTC, and people as ahead. Only one with its own rules is surely POSIX.
+    let is_clear = |zone: &TimeZone| {
+        zone.iana_name().is_some() || spelled.starts_with(['+', '-']) || spelled.contains(',')
+    };
+    let zone = jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(&spelled).ok();
+    zone.filter(|zone| !zone.is_unknown() && is_clear(zone)).ok_or_else(|| {
+        format!("unknown time zone {name:?}; use an IANA name such as Europe/Berlin, or an offset such as +01:00 or UTC+1")
     })
 }
 
@@ -200,6 +215,23 @@ mod tests {
         assert_eq!(window("20260528", "2026-05-29", "UTC").unwrap_err().word, "from");
         assert_eq!(window("2026-05-29", "2026-05-28", "UTC").unwrap_err().word, "from");
         assert_eq!(window("2026-05-28", "2026-05-29", "Mars/Olympus").unwrap_err().word, "tz");
+    }
+
+    #[test]
+    fn an_offset_after_utc_is_ahead_of_utc() {
+        let hours = |name| {
+            parse_zone(name)
+                .map(|zone| f64::from(zone.to_offset(jiff::Timestamp::UNIX_EPOCH).seconds()) / 3600.0)
+        };
+        for name in
+            ["UTC+8", "GMT+8", "utc+08", "UTC+08:00", "GMT+0800", "UTC +8", "+8", "+08:00", "Etc/GMT-8"]
+        {
+            assert_eq!(hours(name), Ok(8.0), "{name}");
+        }
+        let others =
+            ["UTC-3:30", "UTC\u{2212}5", "UTC+530", "Etc/GMT+8", "UTC", "GMT+0", "EST5EDT"].map(hours);
+        assert_eq!(others, [-3.5, -5.0, 5.5, -8.0, 0.0, 0.0, -5.0].map(Ok));
+        assert!(["CST+8", "JST-9", "UTC8", "UTC+", "UTC+99"].iter().all(|name| hours(name).is_err()));
     }
 
     #[test]

@@ -90,8 +90,8 @@ pub struct Block {
 /// Blocks, sorted for look-up. One that is given twice is held twice, so that each can be reverted.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct BlockList {
-    blocks: Vec<Block>,
-    network_bits: BTreeSet<u8>,
+    pub(crate) blocks: Vec<Block>,
+    pub(crate) network_bits: BTreeSet<u8>,
 }
 
 impl BlockList {

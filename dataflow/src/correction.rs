@@ -4,6 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::findings::Remark;
 use crate::{Block, Event, Key, Minute, Money, Note, OwnedRecord, Record, Score};
 
 /// What a correction says about one id.
@@ -49,14 +50,24 @@ pub(crate) fn decide<'a>(
     key: &Key,
     winner: Option<Record<'a>>,
     rulings: impl IntoIterator<Item = &'a Ruling>,
-    mut note: impl FnMut(Note),
+    mut remark: impl FnMut(Remark),
 ) -> Option<OwnedRecord> {
     let (mut version, mut score, mut known) = (winner, None, winner.is_some());
+    let mut is_voided = false;
     for (correction, action) in rulings {
         match action {
-            Action::Void if !known => note(Note::UnknownVoid { correction: *correction, key: key.clone() }),
-            Action::Void => version = None,
-            Action::Assert(asserted) => (version, score, known) = (Some(asserted.record()), None, true),
+            Action::Void => {
+                if !known {
+                    remark(Remark::Note(Note::UnknownVoid { correction: *correction, key: key.clone() }));
+                }
+                (version, is_voided) = (None, true);
+            }
+            Action::Assert(asserted) => {
+                if std::mem::take(&mut is_voided) {
+                    remark(Remark::Revived(*correction, key.clone()));
+                }
+                (version, score, known) = (Some(asserted.record()), None, true);
+            }
             Action::Score(given) => score = Some(*given),
         }
     }

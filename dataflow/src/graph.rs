@@ -17,11 +17,12 @@ use timely::worker::Worker;
 
 use crate::arrangement::{Batch, Held, Tallies, Time, Trace, batches_through, take_batches};
 use crate::correction::Ruling;
+use crate::findings::{self, Findings, Remark};
 use crate::policy::Revision;
 use crate::tally::{Group, Grouper, Tally};
 use crate::tuned::{Cells, Generation};
 use crate::{
-    ALL_TIME, Counts, Filter, Frozen, Input, Key, Leaders, Memo, Minute, Note, Options, Output, Plan, Record,
+    ALL_TIME, Counts, Filter, Frozen, Input, Key, Leaders, Memo, Minute, Options, Output, Plan, Record,
     Records, Store, reference, tuned,
 };
 
@@ -67,7 +68,7 @@ pub(crate) struct Products<'scope> {
     pub(crate) counts: Arranged<'scope, Trace>,
     /// For each ranking, at most one list on each worker. The best of them all are the ranking's list.
     pub(crate) leaders: Vec<Collection<'scope, Leaders>>,
-    pub(crate) notes: Collection<'scope, Note>,
+    pub(crate) notes: Collection<'scope, Remark>,
     pub(crate) state: Rc<RefCell<dyn State>>,
 }
 
@@ -110,7 +111,7 @@ pub(crate) trait State {
 struct Outbox {
     changes: Vec<Batch>,
     leaders: Vec<Leaders>,
-    notes: BTreeMap<Note, i64>,
+    notes: BTreeMap<Remark, i64>,
 }
 
 pub(crate) struct Graph {
@@ -214,19 +215,15 @@ impl Graph {
     }
 
     /// This worker's share of the step's output.
-    pub(crate) fn finish(&mut self) -> io::Result<Output> {
+    pub(crate) fn finish(&mut self) -> io::Result<(Output, Findings)> {
         self.state.borrow_mut().complete(self.time)?;
         let counts = Counts::new(self.index, self.peers, batches_through(&mut self.trace, self.time));
         self.time += 1;
         let outbox = &mut *self.outbox.borrow_mut();
         let changes = Counts::new(self.index, self.peers, std::mem::take(&mut outbox.changes));
-        Ok(Output {
-            unsealed_bytes: counts.size_bytes() + self.state.borrow().size_bytes(),
-            counts,
-            changes,
-            leaders: outbox.leaders.clone(),
-            notes: std::mem::take(&mut outbox.notes),
-        })
+        let (notes, findings) = findings::split(std::mem::take(&mut outbox.notes));
+        let unsealed_bytes = counts.size_bytes() + self.state.borrow().size_bytes();
+        Ok((Output { unsealed_bytes, counts, changes, leaders: outbox.leaders.clone(), notes }, findings))
     }
 
     /// Adds this worker's state to what is being frozen.
@@ -250,7 +247,7 @@ fn collect(
         .inspect(move |span| sink.borrow_mut().changes.extend(span.inner.as_ref().and_then(Held::batch)))
         .probe_with(probe);
     let sink = Rc::clone(outbox);
-    let add = move |(note, _, diff): &(Note, Time, i64)| {
+    let add = move |(note, _, diff): &(Remark, Time, i64)| {
         *sink.borrow_mut().notes.entry(note.clone()).or_default() += diff
     };
     products.notes.inspect(add).probe_with(probe);

@@ -33,10 +33,13 @@
 
 mod arrangement;
 mod blocks;
+mod conflict;
 mod correction;
 mod counts;
 mod directory;
 mod event;
+mod findings;
+pub mod format;
 mod graph;
 mod labels;
 mod mesh;
@@ -60,9 +63,11 @@ mod words;
 mod workers;
 
 pub use blocks::{Block, Target};
+pub use conflict::MAX_CONFLICTS;
 pub use correction::{Action, Adjustment, Correction};
 pub use counts::Counts;
 pub use event::{Dimension, Event, Id, Ip, Kind, Pricing, Reason, Score};
+pub use findings::Findings;
 pub use labels::Labels;
 pub use mesh::{Link, Mesh};
 pub use metrics::{Metric, Metrics};

@@ -31,7 +31,7 @@ pub enum InvalidEvent {
 
 /// An event's kind and id, packed: the start of each of its records.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Key(#[serde(with = "serde_bytes")] Box<[u8]>);
+pub struct Key(#[serde(with = "serde_bytes")] pub(crate) Box<[u8]>);
 
 impl Key {
     /// Packs an identity.
@@ -113,6 +113,20 @@ impl<'a> Record<'a> {
     pub(crate) fn dimensions_and_rest(self) -> (&'a [u8], &'a [u8]) {
         let length = u16::from_be_bytes(Reader(&self.0[self.0.len() - 2..]).array());
         self.0[self.key().len() + TS_BYTES..].split_at(length.into())
+    }
+
+    /// Whether this copy and another of the same id differ in a dimension or in price.
+    #[inline]
+    pub fn conflicts_with(self, other: Record<'_>) -> bool {
+        self.version() != other.version()
+    }
+
+    /// The packed dimensions, price and pricing, which copies of one event should agree on.
+    #[inline]
+    pub(crate) fn version(self) -> &'a [u8] {
+        let (dimensions, rest) = self.dimensions_and_rest();
+        let price_bytes = if rest[0] == 0 { 2 } else { 10 };
+        &self.0[self.key().len() + TS_BYTES..][..dimensions.len() + price_bytes]
     }
 
     /// The price in millionths, and what it is paid for.
@@ -222,8 +236,8 @@ impl OwnedRecord {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Records {
     #[serde(with = "serde_bytes")]
-    bytes: Vec<u8>,
-    count: usize,
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) count: usize,
 }
 
 impl Records {

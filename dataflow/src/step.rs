@@ -64,8 +64,8 @@ pub struct Input {
     pub clock: Option<Minute>,
     /// Changes of the validity rules, in order, each behind the minute that it applies from.
     pub rules: Vec<(Minute, Rules)>,
-    /// The minute before which ids are forgotten and counts frozen, if it moves on. No event or adjustment
-    /// may be before it. Only the tuned plan has one.
+    /// The minute before which ids are forgotten and counts frozen, if it moves on. No event may be before
+    /// it, though an adjustment may. Only the tuned plan has one.
     pub horizon: Option<Minute>,
 }
 

@@ -19,7 +19,8 @@ use crate::policy::Policy;
 use crate::select::select;
 use crate::store::counts::Sealed;
 use crate::{
-    ALL_TIME, Counts, Frozen, Input, Leaders, Minute, Options, Output, Records, Selection, Store, leaders,
+    ALL_TIME, Counts, Findings, Frozen, Input, Leaders, Minute, Options, Output, Records, Selection, Store,
+    leaders,
 };
 
 /// How long a worker that waits for a peer sleeps before it checks that the peer is alive.
@@ -58,6 +59,7 @@ pub struct Dataflow {
     sealed: Option<Arc<Sealed>>,
     /// The counts that are on their way to the store.
     frozen: Option<Counts>,
+    findings: Findings,
     _guards: WorkerGuards<()>,
 }
 
@@ -119,6 +121,7 @@ impl Dataflow {
             memo,
             sealed: None,
             frozen: None,
+            findings: Findings::default(),
             _guards: guards.map_err(Stopped::Start)?,
         })
     }
@@ -144,7 +147,15 @@ impl Dataflow {
                 .step_or_park_while(Some(PATIENCE), || graph.is_behind() && !failed.load(Ordering::Relaxed));
             if graph.is_behind() { Err(Stopped::Panic) } else { Ok(graph.finish()?) }
         })?;
+        let (outputs, findings): (_, Vec<_>) = outputs.into_iter().unzip();
+        self.findings = Findings::default();
+        findings.into_iter().for_each(|share| self.findings.merge(share));
         Ok(self.join(Output { counts: self.base().counts, ..Output::default() }, outputs))
+    }
+
+    /// Returns what the latest step found doubtful in this process.
+    pub fn findings(&self) -> &Findings {
+        &self.findings
     }
 
     /// Adds the outputs of other processes for the same step.

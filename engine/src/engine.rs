@@ -7,12 +7,14 @@ use clicktally_dataflow::{
     Correction, Counts, Input, Kept, Key, Leaders, Minute, Note, Options, Records, Rules, Selection, Stopped,
 };
 
-use serde::{Deserialize, Serialize};
-
 use crate::cluster::{Crew, Order};
-use crate::share::{Share, decode};
+use crate::format::{decode, encode, v1, v2};
+use crate::share::Share;
 use crate::store::Stamp;
-use crate::{Disk, Health};
+use crate::{Disk, Health, WarningKind, Warnings};
+
+/// How many of the ids with the most conflicts are kept, to name them in a warning.
+pub(crate) const WORST_IDS: usize = 5;
 
 /// Something that changes an answer.
 #[derive(Debug, Clone)]
@@ -32,7 +34,7 @@ pub enum Command {
 }
 
 /// What became of the events so far. Corrections change only `unpriced`.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Totals {
     /// Distinct events.
     pub counted: u64,
@@ -42,6 +44,8 @@ pub struct Totals {
     pub late: u64,
     /// Events that cost nothing because they have a price and no pricing.
     pub unpriced: u64,
+    /// Distinct versions of events beyond the first of each id, where copies differ in a dimension or in price.
+    pub conflicts: u64,
 }
 
 /// Everything as of one epoch. It never changes, and any thread may read it.
@@ -65,6 +69,42 @@ pub struct Snapshot {
     pub totals: Totals,
     /// The ids that this epoch's corrections voided without any such event being known.
     pub unknown_voids: Vec<Key>,
+    /// The voided events that this epoch's asserts brought back.
+    pub revived: Vec<Key>,
+    /// The ids that gained a conflict in this epoch, each with the number that it has now, worst first.
+    pub conflicting_ids: Vec<(Key, u32)>,
+    /// The ids with the most conflicts so far, likewise.
+    pub worst_ids: Vec<(Key, u32)>,
+}
+
+impl Snapshot {
+    /// Returns the warnings about what this epoch's corrections did.
+    pub fn correction_warnings(&self) -> Warnings {
+        let mut warnings = Warnings::default();
+        let unknown =
+            if self.horizon > 0 { WarningKind::VoidBehindHorizon } else { WarningKind::UnknownVoid };
+        for (kind, keys) in [(unknown, &self.unknown_voids), (WarningKind::Revived, &self.revived)] {
+            warnings.add_many(kind, "", keys.len() as u64, keys.iter().map(|key| key.id().to_string()));
+        }
+        warnings
+    }
+
+    /// Returns the warning about all conflicts so far, which names the ids that have the most.
+    pub fn conflict_warning(&self) -> Warnings {
+        conflict_warning(self.totals.conflicts, &self.worst_ids)
+    }
+}
+
+/// Returns the warning about `count` conflicts, which names the first of these ids.
+pub(crate) fn conflict_warning<'a>(count: u64, ids: impl IntoIterator<Item = &'a (Key, u32)>) -> Warnings {
+    let mut warnings = Warnings::default();
+    warnings.add_many(WarningKind::Conflict, "", count, ids.into_iter().map(|(key, _)| key.id().to_string()));
+    warnings
+}
+
+/// Sorts ids by their number of conflicts, highest first.
+pub(crate) fn sort_worst_first(ids: &mut [(Key, u32)]) {
+    ids.sort_unstable_by(|(a, a_count), (b, b_count)| (b_count, a).cmp(&(a_count, b)));
 }
 
 /// A dataflow, and its latest snapshot.
@@ -72,17 +112,6 @@ pub struct Engine {
     share: Share,
     crew: Crew,
     latest: Arc<Snapshot>,
-}
-
-/// What an engine seals beside its state. It is a stored format.
-#[derive(Default, Serialize, Deserialize)]
-struct Notes {
-    epoch: u64,
-    now: Minute,
-    horizon: Minute,
-    totals: Totals,
-    #[serde(with = "serde_bytes")]
-    callers: Vec<u8>,
 }
 
 impl Engine {
@@ -98,8 +127,9 @@ impl Engine {
 
     pub(crate) fn open(options: Options, disk: Option<Disk>, crew: Crew) -> Result<(Self, Vec<u8>), Stopped> {
         let (share, notes) = Share::open(options, disk)?;
-        let Notes { epoch, now, horizon, totals, callers } = decode(&notes)?;
-        let mut engine = Self { share, crew, latest: Arc::new(Snapshot { totals, ..Snapshot::default() }) };
+        let (sealed, callers) = if notes.is_empty() { Default::default() } else { decode_notes(&notes)? };
+        let Snapshot { epoch, now, horizon, .. } = sealed;
+        let mut engine = Self { share, crew, latest: Arc::new(sealed) };
         engine.advance(epoch, vec![Command::Clock(now), Command::Horizon(horizon)])?;
         Ok((engine, callers))
     }
@@ -119,7 +149,10 @@ impl Engine {
                     self.share.corrections.insert(number, Arc::clone(&correction));
                     input.applied.push((number, correction));
                 }
-                Command::Revert(number) => input.reverted.push((number, self.share.take_correction(number)?)),
+                Command::Revert(number) => {
+                    input.reverted.push((number, self.share.correction(number)?));
+                    self.share.corrections.remove(&number);
+                }
                 Command::Horizon(minute) => input.horizon = Some(minute),
                 Command::Clock(now) => input.clock = Some(now),
                 Command::Rules(from, rules) => input.rules.push((from, rules)),
@@ -144,6 +177,21 @@ impl Engine {
             self.crew.order(&Order::Step(input.for_others(), now), || self.share.step(input))?;
         let minutes = own.changes.minutes().union(&others.minutes).copied().collect();
         let output = self.share.dataflow.join(own, others.outputs);
+        let mut findings = others.findings;
+        findings.merge(self.share.dataflow.findings().clone());
+        totals.conflicts += findings.conflicts;
+        let mut conflicting_ids = findings.conflicting_ids;
+        sort_worst_first(&mut conflicting_ids);
+        // An id's count only grows, so the worst of all are among the worst before and the worst of this epoch.
+        let mut worst_ids = conflicting_ids[..conflicting_ids.len().min(WORST_IDS)].to_vec();
+        let earlier =
+            self.latest.worst_ids.iter().filter(|(key, _)| conflicting_ids.iter().all(|(it, _)| it != key));
+        worst_ids.extend(earlier.cloned());
+        sort_worst_first(&mut worst_ids);
+        worst_ids.truncate(WORST_IDS);
+        let revived = findings.revived.into_iter().filter(|(number, _)| applied.contains(number));
+        let mut revived: Vec<_> = revived.map(|(_, key)| key).collect();
+        revived.sort_unstable();
         let mut unknown_voids = Vec::new();
         for (note, diff) in output.notes {
             match note {
@@ -170,6 +218,9 @@ impl Engine {
             leaders,
             totals,
             unknown_voids,
+            revived,
+            conflicting_ids,
+            worst_ids,
         });
         Ok(&self.latest)
     }
@@ -180,12 +231,24 @@ impl Engine {
         &mut self,
         number: u64,
         correction: Arc<Correction>,
+        replaced: Option<u64>,
     ) -> Result<Arc<Snapshot>, Stopped> {
         let before = Arc::clone(&self.latest);
-        let preview = Arc::clone(self.advance(before.epoch, vec![Command::Apply(number, correction)])?);
-        self.advance(before.epoch, vec![Command::Revert(number)])?;
+        let (mut commands, mut undo) =
+            (vec![Command::Apply(number, correction)], vec![Command::Revert(number)]);
+        if let Some(replaced) = replaced {
+            commands.push(Command::Revert(replaced));
+            undo.push(Command::Apply(replaced, self.share.correction(replaced)?));
+        }
+        let preview = Arc::clone(self.advance(before.epoch, commands)?);
+        self.advance(before.epoch, undo)?;
         self.latest = before;
         Ok(preview)
+    }
+
+    /// Returns the rows of a correction that is in force.
+    pub(crate) fn correction(&self, number: u64) -> io::Result<Arc<Correction>> {
+        self.share.correction(number)
     }
 
     /// The latest epoch's events that are selected; `None` if they are over `max_events`.
@@ -223,12 +286,11 @@ impl Engine {
     /// no disk, is one already, or the one before is not done. Each rollup is given up before its minute in
     /// `rollups`.
     pub fn seal(&mut self, rollups: [Minute; 3], notes: impl FnOnce() -> Vec<u8>) -> Result<bool, Stopped> {
-        let Snapshot { epoch, now, horizon, totals, .. } = *self.latest;
+        let Snapshot { epoch, horizon, .. } = *self.latest;
         if self.health().is_none_or(|health| health.is_sealing || health.checkpoint_epoch == epoch) {
             return Ok(false);
         }
-        let notes = bincode::serialize(&Notes { epoch, now, horizon, totals, callers: notes() })
-            .map_err(io::Error::other)?;
+        let notes = encode_notes(&self.latest, &notes());
         let id = getrandom::u64().map_err(io::Error::other)?;
         let (stamp, kept) =
             (Stamp { epoch, id, process: 0, processes: 1 + self.crew.len() }, Kept { horizon, rollups });
@@ -246,6 +308,30 @@ impl Engine {
             }
         }
     }
+}
+
+/// Encodes what a checkpoint keeps of a snapshot, followed by the caller's own bytes.
+fn encode_notes(snapshot: &Snapshot, callers: &[u8]) -> Vec<u8> {
+    let Snapshot { epoch, now, horizon, .. } = *snapshot;
+    let Totals { counted, duplicates, late, unpriced, conflicts } = snapshot.totals;
+    let notes = v1::Notes {
+        epoch,
+        now,
+        horizon,
+        totals: v1::Totals { counted, duplicates, late, unpriced },
+        callers,
+    };
+    let worst_ids = snapshot.worst_ids.iter().map(|(key, count)| (key.into(), *count)).collect();
+    encode(&(notes, v2::NotesAdditions { conflicts, worst_ids }))
+}
+
+fn decode_notes(bytes: &[u8]) -> io::Result<(Snapshot, Vec<u8>)> {
+    let (v1::Notes { epoch, now, horizon, totals, callers }, v2::NotesAdditions { conflicts, worst_ids }) =
+        decode(bytes)?;
+    let v1::Totals { counted, duplicates, late, unpriced } = totals;
+    let totals = Totals { counted, duplicates, late, unpriced, conflicts };
+    let worst_ids = worst_ids.into_iter().map(|(key, count)| (key.into(), count)).collect();
+    Ok((Snapshot { epoch, now, horizon, totals, worst_ids, ..Snapshot::default() }, callers.to_vec()))
 }
 
 #[cfg(test)]

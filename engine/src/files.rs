@@ -71,12 +71,12 @@ impl Format {
         [&self.magic[..], &self.version.to_le_bytes()].concat()
     }
 
-    /// Reads a preamble, and checks that it is this format's.
-    pub(crate) fn check(&self, reader: impl io::Read, path: &Path) -> Result<(), FileError> {
+    /// Reads a preamble, checks that it is this format's in this version or an older one, and returns the version.
+    pub(crate) fn check(&self, reader: impl io::Read, path: &Path) -> Result<u32, FileError> {
         let mut preamble = Vec::new();
         io::copy(&mut reader.take(PREAMBLE_BYTES), &mut preamble).map_err(FileError::at(path))?;
         match preamble.strip_prefix(self.magic).and_then(|it| it.try_into().ok()).map(u32::from_le_bytes) {
-            Some(version) if version == self.version => Ok(()),
+            Some(version) if (1..=self.version).contains(&version) => Ok(version),
             Some(version) => Err(FileError::Version { path: path.to_owned(), name: self.name, version }),
             None => Err(self.corrupt(path, 0, format!("it does not start as a {} file does", self.name))),
         }

@@ -1,39 +1,74 @@
-//! The ordered list of corrections, which makes applying and reverting them idempotent.
+//! The ordered list of corrections, which makes applying and reverting them idempotent, and notices when the same
+//! rows come again under another name.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use clicktally_dataflow::Correction;
+use clicktally_dataflow::{Action, Adjustment, Correction, Dimension, Minute, OwnedRecord};
 
 use crate::Command;
+use crate::format::{encode, v1};
 
 /// The most that all adjustments together may move `clicks`, so that no sum of them overflows.
 const MAX_ADJUSTED_CLICKS: u128 = 1_000_000_000_000_000_000;
 
-/// The id of a correction that was given none: a hash of its rows.
+const COUNTRY: usize = Dimension::Country as usize;
+
+/// Returns the id of a correction that was given none: a hash of its rows.
 pub fn correction_id(correction: &Correction) -> String {
-    digest(correction).to_hex()[..32].to_owned()
+    Fingerprint::from(correction).id()
 }
 
-/// What the ledger keeps of a correction's rows. It is a stored format.
-#[derive(Debug, Clone, Copy, serde::Serialize, serde::Deserialize)]
+/// What identifies a correction's rows.
+#[derive(Debug, Clone, Copy)]
 pub(crate) struct Fingerprint {
-    digest: [u8; 32],
-    adjusted_clicks: u128,
+    pub(crate) digest: [u8; 32],
+    pub(crate) adjusted_clicks: u128,
 }
 
-impl From<&Correction> for Fingerprint {
-    fn from(correction: &Correction) -> Self {
-        let clicks =
-            correction.adjustments.iter().map(|adjustment| u128::from(adjustment.clicks.unsigned_abs()));
-        Self { digest: digest(correction).into(), adjusted_clicks: clicks.sum() }
+impl Fingerprint {
+    pub(crate) fn id(&self) -> String {
+        blake3::Hash::from(self.digest).to_hex()[..32].to_owned()
     }
 }
 
-fn digest(correction: &Correction) -> blake3::Hash {
-    let mut hasher = blake3::Hasher::new();
-    bincode::serialize_into(&mut hasher, correction).expect("a hasher takes any bytes");
-    hasher.finalize()
+impl From<&Correction> for Fingerprint {
+    /// Hashes the version-1 form, whatever the live type becomes: another hash would apply a resent correction twice.
+    fn from(correction: &Correction) -> Self {
+        let clicks =
+            correction.adjustments.iter().map(|adjustment| u128::from(adjustment.clicks.unsigned_abs()));
+        let digest = blake3::hash(&encode(&v1::Correction::from(correction))).into();
+        Self { digest, adjusted_clicks: clicks.sum() }
+    }
+}
+
+/// Returns the correction with `UK` for the country `GB`. Version 1 kept `UK` as it was written, so this is what a
+/// resent file may have been applied as.
+fn with_uk(correction: &Correction) -> Correction {
+    let mut correction = correction.clone();
+    for adjustment in correction.adjustments.iter_mut().filter(|it| it.dimensions[COUNTRY] == "GB") {
+        adjustment.dimensions[COUNTRY] = "UK".into();
+    }
+    correction.adjustments.sort();
+    for (_, action) in &mut correction.actions {
+        if let Action::Assert(record) = action {
+            let mut event = record.record().event();
+            if event.dimensions[COUNTRY] == "GB" {
+                event.dimensions[COUNTRY] = "UK";
+                *record = OwnedRecord::new(&event).expect("the event was packed before");
+            }
+        }
+    }
+    correction
+}
+
+fn adjustment_hash(adjustment: &Adjustment) -> u64 {
+    let mut adjustment = adjustment.clone();
+    if adjustment.dimensions[COUNTRY] == "UK" {
+        adjustment.dimensions[COUNTRY] = "GB".into();
+    }
+    let hash = blake3::hash(&encode(&v1::Adjustment::from(&adjustment)));
+    u64::from_le_bytes(*hash.as_bytes().first_chunk().expect("a hash has 32 bytes"))
 }
 
 /// Where a correction stands.
@@ -47,7 +82,19 @@ pub(crate) enum Standing {
     Reverted,
 }
 
-/// Why a correction cannot be applied.
+/// How a correction that is asked for relates to those that came before.
+#[derive(Debug)]
+pub(crate) struct Verdict {
+    /// The id that was given; else that of a correction with the same rows; else a hash of the rows.
+    pub(crate) id: String,
+    pub(crate) standing: Standing,
+    /// The other corrections in force that have the same rows.
+    pub(crate) same_as: Vec<String>,
+    /// The other corrections in force that have one of its adjustment rows.
+    pub(crate) shares_with: Vec<String>,
+}
+
+/// Why a correction cannot be applied or reverted.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     /// The id is taken.
@@ -56,85 +103,193 @@ pub enum Refusal {
     /// A count could overflow.
     #[error("the adjustments in force would move over 10^18 clicks in all; revert some first")]
     TooLarge,
-    /// It would change counts that are frozen.
-    #[error("the correction reaches {reaches}, and counts before {horizon} are frozen by the horizon")]
+    /// It would change events that are frozen.
+    #[error(
+        "the correction reaches {reaches}, and events before {horizon} are frozen by the horizon; correct their counts with an adjustment"
+    )]
     Expired {
         /// The earliest time that it touches.
         reaches: jiff::Timestamp,
         /// The horizon.
         horizon: jiff::Timestamp,
     },
+    /// It would adjust counts that retention has deleted.
+    #[error(
+        "an adjustment is for {reaches}, and retention keeps counts by the minute only from {kept}; enter it under a later time"
+    )]
+    Deleted {
+        /// The earliest time that it adjusts.
+        reaches: jiff::Timestamp,
+        /// The first minute that is kept.
+        kept: jiff::Timestamp,
+    },
+    /// The correction to replace is out of force.
+    #[error("correction {0:?} has been reverted or replaced; name the one in force, or leave replaces out")]
+    NotInForce(String),
+    /// The replacement has been applied before, so it cannot take another's place.
+    #[error(
+        "these rows have been applied before as {id:?}; to replace {replaced:?} with them, give a new id"
+    )]
+    UsedReplacement {
+        /// The id that the rows were applied under.
+        id: String,
+        /// The correction that stays in force.
+        replaced: String,
+    },
+    /// A watched file would apply an adjustment a second time.
+    #[error(
+        "{file} shares an adjustment row with correction {id}, which came from the watched file {other_file}, so that row would apply twice; \
+         drop only the new rows as a file of their own, or revert that correction and touch this file"
+    )]
+    SharedAdjustment {
+        /// The file that is refused.
+        file: String,
+        /// The correction in force.
+        id: String,
+        /// The file that it came from.
+        other_file: String,
+    },
 }
 
-/// Every correction ever applied.
+/// Every correction ever applied. A correction's number is its place in the list.
 #[derive(Debug, Default)]
 pub struct Ledger {
-    entries: HashMap<String, Entry>,
+    entries: Vec<Entry>,
+    numbers: HashMap<String, u64>,
+    /// The digests, and the hashes of the adjustment rows, of the corrections in force, each before its number.
+    digests: BTreeSet<([u8; 32], u64)>,
+    adjustments: BTreeSet<(u64, u64)>,
     adjusted_clicks: u128,
 }
 
 #[derive(Debug)]
 struct Entry {
-    number: u64,
+    id: String,
     rows: Fingerprint,
     is_in_force: bool,
+    /// The hashes of its adjustment rows while it is in force, and the earliest minute of those.
+    adjustments: Vec<u64>,
+    adjusts_from: Option<Minute>,
 }
 
 impl Ledger {
-    /// Where a correction stands, or why it could not be applied.
-    pub(crate) fn standing(&self, id: &str, correction: &Correction) -> Result<Standing, Refusal> {
-        self.judge(id, correction.into())
-    }
-
-    fn judge(&self, id: &str, rows: Fingerprint) -> Result<Standing, Refusal> {
-        match self.entries.get(id) {
-            Some(entry) if entry.rows.digest != rows.digest => Err(Refusal::Conflict(id.to_owned())),
-            Some(_) => Ok(self.standing_of(id)),
-            None if self.adjusted_clicks + rows.adjusted_clicks > MAX_ADJUSTED_CLICKS => {
-                Err(Refusal::TooLarge)
+    /// Says what applying a correction would mean, with `replaces` reverted in the same epoch.
+    pub(crate) fn check(
+        &self,
+        id: Option<&str>,
+        correction: &Correction,
+        replaces: Option<&str>,
+    ) -> Result<Verdict, Refusal> {
+        let spellings = [Fingerprint::from(correction), Fingerprint::from(&with_uk(correction))];
+        let same = spellings.iter().flat_map(|it| self.digests.range((it.digest, 0)..=(it.digest, u64::MAX)));
+        let same = self.ids(same.map(|(_, number)| *number));
+        let id = id.map(str::to_owned).unwrap_or_else(|| {
+            let hashed = spellings.map(|it| it.id());
+            let in_force = same.iter().min_by_key(|id| (Some(id.as_str()) != replaces, !hashed.contains(id)));
+            in_force.or(hashed.iter().find(|id| self.numbers.contains_key(*id))).unwrap_or(&hashed[0]).clone()
+        });
+        let standing = self.judge(&id, &spellings)?;
+        match (standing, replaces.map(|replaced| (replaced.to_owned(), self.standing_of(replaced)))) {
+            (Standing::New, Some((replaced, Standing::Reverted))) => {
+                return Err(Refusal::NotInForce(replaced));
             }
-            None => Ok(Standing::New),
+            (Standing::Applied | Standing::Reverted, Some((replaced, Standing::Applied)))
+                if replaced != id =>
+            {
+                return Err(Refusal::UsedReplacement { id, replaced });
+            }
+            _ => {}
         }
+        let hashes = correction.adjustments.iter().map(adjustment_hash);
+        let sharing = hashes.flat_map(|hash| self.adjustments.range((hash, 0)..=(hash, u64::MAX)));
+        let others = |mut ids: Vec<String>| {
+            ids.retain(|other| *other != id && Some(other.as_str()) != replaces);
+            ids
+        };
+        let (same_as, shares_with) = (others(same), others(self.ids(sharing.map(|(_, number)| *number))));
+        Ok(Verdict { id, standing, same_as, shares_with })
     }
 
-    /// Enters a correction, and gives the command that applies it, unless it was entered before.
+    /// Enters a correction, and returns the command that applies it, unless it was entered before.
     pub fn apply(&mut self, id: &str, correction: Arc<Correction>) -> Result<Option<Command>, Refusal> {
         let rows = Fingerprint::from(&*correction);
-        Ok((self.judge(id, rows)? == Standing::New)
-            .then(|| Command::Apply(self.enter(id, rows, true), correction)))
+        let is_new = self.judge(id, &[rows])? == Standing::New;
+        Ok(is_new.then(|| Command::Apply(self.enter(id, rows, &correction.adjustments), correction)))
     }
 
-    /// Enters the next correction, and gives its number.
-    pub(crate) fn enter(&mut self, id: &str, rows: Fingerprint, is_in_force: bool) -> u64 {
-        let number = self.next_number();
-        self.adjusted_clicks += if is_in_force { rows.adjusted_clicks } else { 0 };
-        self.entries.insert(id.to_owned(), Entry { number, rows, is_in_force });
+    /// Enters the next correction as in force, and returns its number.
+    pub(crate) fn enter(&mut self, id: &str, rows: Fingerprint, adjustments: &[Adjustment]) -> u64 {
+        let (number, adjusts_from) = (self.next_number(), adjustments.iter().map(|it| it.minute).min());
+        let adjustments: Vec<_> = adjustments.iter().map(adjustment_hash).collect();
+        self.adjusted_clicks += rows.adjusted_clicks;
+        self.digests.insert((rows.digest, number));
+        self.adjustments.extend(adjustments.iter().map(|&hash| (hash, number)));
+        self.numbers.insert(id.to_owned(), number);
+        self.entries.push(Entry { id: id.to_owned(), rows, is_in_force: true, adjustments, adjusts_from });
         number
     }
 
-    /// Gives the command that reverts a correction, if it is in force.
+    /// Returns the command that reverts a correction, if it is in force.
     pub fn revert(&mut self, id: &str) -> Option<Command> {
-        let entry = self.entries.get_mut(id).filter(|entry| entry.is_in_force)?;
+        let number = self.number(id)?;
+        let entry = Some(&mut self.entries[number as usize]).filter(|entry| entry.is_in_force)?;
         entry.is_in_force = false;
         self.adjusted_clicks -= entry.rows.adjusted_clicks;
-        Some(Command::Revert(entry.number))
+        self.digests.remove(&(entry.rows.digest, number));
+        std::mem::take(&mut entry.adjustments)
+            .into_iter()
+            .for_each(|hash| _ = self.adjustments.remove(&(hash, number)));
+        Some(Command::Revert(number))
     }
 
-    /// Where the correction with this id stands.
+    /// Returns where the correction with this id stands.
     pub(crate) fn standing_of(&self, id: &str) -> Standing {
-        self.entries.get(id).map_or(Standing::New, |entry| {
+        self.entry(id).map_or(Standing::New, |entry| {
             if entry.is_in_force { Standing::Applied } else { Standing::Reverted }
         })
+    }
+
+    /// Returns the earliest minute that the correction with this id adjusts.
+    pub(crate) fn adjusts_from(&self, id: &str) -> Option<Minute> {
+        self.entry(id)?.adjusts_from
+    }
+
+    pub(crate) fn number(&self, id: &str) -> Option<u64> {
+        self.numbers.get(id).copied()
     }
 
     pub(crate) fn next_number(&self) -> u64 {
         self.entries.len() as u64
     }
+
+    fn judge(&self, id: &str, spellings: &[Fingerprint]) -> Result<Standing, Refusal> {
+        match self.entry(id) {
+            Some(entry) if spellings.iter().all(|it| it.digest != entry.rows.digest) => {
+                Err(Refusal::Conflict(id.to_owned()))
+            }
+            None if self.adjusted_clicks + spellings[0].adjusted_clicks > MAX_ADJUSTED_CLICKS => {
+                Err(Refusal::TooLarge)
+            }
+            _ => Ok(self.standing_of(id)),
+        }
+    }
+
+    fn entry(&self, id: &str) -> Option<&Entry> {
+        self.entries.get(self.number(id)? as usize)
+    }
+
+    /// Returns the ids of the corrections with these numbers, each once and oldest first.
+    fn ids(&self, numbers: impl Iterator<Item = u64>) -> Vec<String> {
+        BTreeSet::from_iter(numbers)
+            .into_iter()
+            .map(|number| self.entries[number as usize].id.clone())
+            .collect()
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use clicktally_dataflow::{Adjustment, Money};
+    use clicktally_dataflow::Money;
 
     use super::*;
 
@@ -144,23 +299,56 @@ mod tests {
         Arc::new(Correction { adjustments: vec![adjustment], ..Correction::default() })
     }
 
+    fn standing(ledger: &Ledger, id: &str, correction: &Correction) -> Result<Standing, Refusal> {
+        ledger.check(Some(id), correction, None).map(|verdict| verdict.standing)
+    }
+
+    /// The first release gave this id to the same row.
+    #[test]
+    fn the_id_of_an_unnamed_correction_is_pinned() {
+        let dimensions = ["shoes", "", "acme", "", "", ""].map(String::from);
+        let adjustment = Adjustment {
+            minute: 29_666_666,
+            dimensions,
+            clicks: -40,
+            cost: Money::from_nanos(-10_000_000_000),
+        };
+        assert_eq!(
+            correction_id(&Correction { adjustments: vec![adjustment], ..Correction::default() }),
+            "8eb39c5262d32622f70ce88cea06204f"
+        );
+    }
+
+    #[test]
+    fn a_correction_that_version_1_applied_with_uk_is_known_with_gb() {
+        let [uk, gb] = ["UK", "GB"].map(|country| {
+            let mut correction = (*adjusting(-3)).clone();
+            correction.adjustments[0].dimensions[COUNTRY] = country.into();
+            correction
+        });
+        let (mut ledger, id) = (Ledger::default(), correction_id(&uk));
+        ledger.apply(&id, Arc::new(uk)).unwrap();
+        let verdict = ledger.check(None, &gb, None).unwrap();
+        assert_eq!((verdict.id, verdict.standing), (id, Standing::Applied));
+    }
+
     #[test]
     fn an_id_applies_once_and_stays_used() {
         let mut ledger = Ledger::default();
         assert!(matches!(ledger.apply("x", adjusting(1)), Ok(Some(Command::Apply(0, _)))));
         assert!(matches!(ledger.apply("x", adjusting(1)), Ok(None)));
-        assert_eq!(ledger.standing("x", &adjusting(2)), Err(Refusal::Conflict("x".into())));
+        assert_eq!(standing(&ledger, "x", &adjusting(2)), Err(Refusal::Conflict("x".into())));
         assert!(matches!(ledger.revert("x"), Some(Command::Revert(0))));
         assert!(ledger.revert("x").is_none());
-        assert_eq!(ledger.standing("x", &adjusting(1)), Ok(Standing::Reverted));
+        assert_eq!(standing(&ledger, "x", &adjusting(1)), Ok(Standing::Reverted));
     }
 
     #[test]
     fn adjustments_cannot_overflow_a_count() {
         let mut ledger = Ledger::default();
         ledger.apply("x", adjusting(1_000_000_000_000_000_000)).unwrap();
-        assert_eq!(ledger.standing("y", &adjusting(-1)), Err(Refusal::TooLarge));
+        assert_eq!(standing(&ledger, "y", &adjusting(-1)), Err(Refusal::TooLarge));
         ledger.revert("x");
-        assert_eq!(ledger.standing("y", &adjusting(-1)), Ok(Standing::New));
+        assert_eq!(standing(&ledger, "y", &adjusting(-1)), Ok(Standing::New));
     }
 }

@@ -9,6 +9,7 @@ mod budget;
 pub mod cluster;
 mod engine;
 mod files;
+mod format;
 mod health;
 mod ledger;
 mod log;
@@ -21,7 +22,9 @@ mod share;
 mod store;
 mod threads;
 mod view;
+mod warning;
 
+pub use archive::{ArchivedCorrection, FORMAT_KEY as ARCHIVE_FORMAT_KEY, has_horizon, read_corrections};
 pub use budget::Budget;
 pub use engine::{Command, Engine, Snapshot, Totals};
 pub use files::FileError;
@@ -33,6 +36,7 @@ pub use rows::Rows;
 pub use store::Disk;
 pub use threads::spawn as spawn_vital;
 pub use view::{Change, View, changes_between};
+pub use warning::{Warning, WarningKind, Warnings};
 
 /// The start of a minute.
 fn instant(minute: clicktally_dataflow::Minute) -> jiff::Timestamp {

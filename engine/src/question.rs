@@ -55,6 +55,15 @@ impl Question {
             || self.metrics.iter().any(|it| matches!(it, Metric::InvalidClicks | Metric::BillableClicks))
     }
 
+    /// Returns a warning if it asks for `cost`, and the billable events in `total` cost nothing at all.
+    pub fn cost_warning(&self, total: &Metrics) -> Option<&'static str> {
+        let billable = total.clicks - total.invalid_clicks + total.impressions + total.conversions;
+        (self.metrics.contains(&Metric::Cost) && billable > 0 && total.cost.nanos() == 0).then_some(
+            "the cost is 0, as it is when no event has a price; a price is read from the columns price and pricing, \
+             or from those that --map price=COLUMN and --set pricing=cpc name",
+        )
+    }
+
     /// The rows to show, of `all` that answer [`Self::at`] `now`. With `fill_zero` there may be very many.
     pub fn rows<'a, I: Iterator<Item = Row> + 'a>(
         &'a self,

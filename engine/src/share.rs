@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use clicktally_dataflow::{
     Correction, Dataflow, Input, Kept, Memo, Minute, Options, Output, Partition, Stopped, Store,
 };
-use serde::{Deserialize, Serialize};
 
+use crate::format::{decode_prefix, encode, v1};
 use crate::store::{Disk, Seal, Stack, Stamp};
 use crate::{Health, Usage};
 
@@ -37,18 +37,13 @@ struct Sealing {
     pending: Option<Arc<Seal>>,
 }
 
-/// What a checkpoint has beside its layers. It is a stored format.
-#[derive(Default, Serialize, Deserialize)]
-struct Rest {
-    memo: Memo,
-    #[serde(with = "serde_bytes")]
-    notes: Vec<u8>,
-}
-
 impl Share {
     /// Starts at the disk's checkpoint, and gives the notes that were sealed in it; or with no disk, at nothing.
     pub(crate) fn open(options: Options, disk: Option<Disk>) -> Result<(Self, Vec<u8>), Stopped> {
-        let Rest { memo, notes } = decode(&disk.as_ref().map(Disk::rest).unwrap_or_default())?;
+        let (memo, notes) = match &disk.as_ref().map(Disk::rest).unwrap_or_default()[..] {
+            [] => (Memo::default(), Vec::new()),
+            rest => decode_prefix(rest).map(|(v1::Rest { memo, notes }, _)| (memo.into(), notes.to_vec()))?,
+        };
         let sealing = disk.map(|disk| {
             let stack = disk.shared.stack();
             Sealing { disk, usage: stack.usage(), stack, pending: None }
@@ -121,31 +116,24 @@ impl Share {
     pub(crate) fn seal(&mut self, stamp: Stamp, kept: Kept, notes: Vec<u8>) -> Result<(), Stopped> {
         let Some(sealing) = &mut self.sealing else { return Ok(()) };
         let (frozen, corrections) = (self.dataflow.freeze()?, std::mem::take(&mut self.corrections));
-        let rest =
-            bincode::serialize(&Rest { memo: frozen.memo().clone(), notes }).map_err(io::Error::other)?;
+        let rest = encode(&v1::Rest { memo: frozen.memo().into(), notes: &notes });
         let seal = Arc::new(Seal { stamp, frozen, corrections, kept, rest, progress: 0.into() });
         (self.unsealed_bytes, sealing.pending) = (0, Some(Arc::clone(&seal)));
         Ok(sealing.disk.seal(seal)?)
     }
 
-    /// The rows of a correction that is in force, and is about not to be.
-    pub(crate) fn take_correction(&mut self, number: u64) -> io::Result<Arc<Correction>> {
-        let frozen = || self.sealing.as_ref()?.pending.as_ref()?.corrections.get(&number).cloned();
-        if let Some(rows) = self.corrections.remove(&number).or_else(frozen) {
-            return Ok(rows);
+    /// Returns the rows of a correction that is in force, from memory or from the disk.
+    pub(crate) fn correction(&self, number: u64) -> io::Result<Arc<Correction>> {
+        let frozen = || self.sealing.as_ref()?.pending.as_ref()?.corrections.get(&number);
+        if let Some(rows) = self.corrections.get(&number).or_else(frozen) {
+            return Ok(Arc::clone(rows));
         }
         let sealed =
             self.sealing.as_ref().map(|it| it.stack.get(Partition::Corrections, &number.to_be_bytes()));
-        decode(
-            &sealed
-                .transpose()?
-                .flatten()
-                .ok_or_else(|| io::Error::other("a correction's rows are missing"))?,
-        )
+        let bytes = sealed
+            .transpose()?
+            .flatten()
+            .ok_or_else(|| io::Error::other("a correction's rows are missing"))?;
+        Ok(Arc::new(decode_prefix::<v1::Correction>(&bytes)?.0.into()))
     }
-}
-
-/// No bytes are the default.
-pub(crate) fn decode<T: Default + serde::de::DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
-    if bytes.is_empty() { Ok(T::default()) } else { bincode::deserialize(bytes).map_err(io::Error::other) }
 }

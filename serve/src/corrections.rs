@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use clicktally_connectors::{
-    Format, QuestionWords, check_correction_id, question_cells, question_columns, read_diff,
+    Format, QuestionWords, Reading, check_correction_id, parse_zone, question_cells, question_columns,
+    read_diff,
 };
 use clicktally_dataflow::{Dimension, Metrics, Query, minute_of};
-use clicktally_engine::service::{Contents, Listed, Receipt};
+use clicktally_engine::service::{Contents, CorrectionRequest, Listed, Receipt};
 use clicktally_engine::{Snapshot, correction_id};
 use serde_json::{Value, json};
 use warp::reply::Response;
@@ -20,32 +21,55 @@ use crate::render::{self, json_response, spell_instant};
 /// How many of the rows that moved, and of the unknown ids, are listed.
 const LISTED: usize = 1000;
 
+/// What an answer says of the rows that were posted. A revert has none.
+#[derive(Default)]
+struct Posted {
+    contents: Option<Contents>,
+    digest: Option<String>,
+    replaces: Option<String>,
+    /// How many of the blocks are for minutes in which the `blocked` rule is off.
+    idle_blocks: usize,
+}
+
 pub(crate) async fn post(app: &Arc<App>, params: Params, body: Received) -> Result<Response, ApiError> {
     let dry_run = params.flag("dry_run")?;
     let given = params.get("id").filter(|id| !id.is_empty()).map(str::to_owned);
     given.as_deref().map(check_correction_id).transpose().map_err(|why| Code::BadParameter.because(why))?;
-    let shared = Arc::clone(app);
-    let (id, contents, idle_blocks, pending) = in_turn(&app.parsers, move || {
-        let body = body;
-        let correction =
-            read_diff(&body.source, &shared.settings.reading)?.corrections.remove(&0).unwrap_or_default();
+    let (shared, billing_zone) = (Arc::clone(app), &app.settings.billing.tz.1);
+    let zone = match params.words().tz.as_deref() {
+        None | Some("") => None,
+        Some("billing") => Some(billing_zone.clone()),
+        Some(name) => Some(parse_zone(name).map_err(|why| Code::BadParameter.because(format!("tz: {why}")))?),
+    };
+    let bills_in_utc = billing_zone.to_fixed_offset().is_ok_and(|offset| offset.is_zero());
+    let (posted, pending) = in_turn(&app.parsers, move || {
+        let (body, reading) = (body, shared.settings.reading.clone());
+        let mut diff = read_diff(&body.source, &zone.into_iter().fold(reading, Reading::in_zone))?;
+        let correction = diff.corrections.remove(&0).unwrap_or_default();
         if correction == Default::default() {
             return Err(Code::BadBody.because("the diff file has no rows"));
         }
-        let (id, contents) =
-            (given.unwrap_or_else(|| correction_id(&correction)), Contents::from(&correction));
+        let digest = correction_id(&correction);
+        if let Some(expected) = params.get("expect").filter(|expected| *expected != digest) {
+            return Err(Code::Changed.because(format!(
+                "the rows have the digest {digest}, not {expected:?}, so nothing was applied; preview them again"
+            )));
+        }
+        diff.warnings.extend(diff.zoneless_dates.iter().filter(|_| !bills_in_utc));
         let schedule = shared.service()?.books().schedule.clone();
-        let idle_blocks =
-            correction.blocks.iter().filter(|block| !schedule.at(minute_of(block.from_ms)).blocked).count();
-        Ok((id.clone(), contents, idle_blocks, shared.service()?.correct(id, correction, dry_run, None)?))
+        let idle_blocks = correction.blocks.iter().filter(|block| !schedule.at(minute_of(block.from_ms)).blocked).count();
+        let replaces = params.get("replaces").map(str::to_owned);
+        let posted = Posted { contents: Some(Contents::from(&correction)), digest: Some(digest), replaces: replaces.clone(), idle_blocks };
+        let request = CorrectionRequest { id: given, correction, replaces, dry_run, source: "http".into(), warnings: diff.warnings, mark: None };
+        Ok((posted, shared.service()?.correct(request)?))
     })
     .await?;
-    report(app, id, Some(contents), idle_blocks, pending.receipt().await?).await
+    report(app, posted, pending.receipt().await?).await
 }
 
 pub(crate) async fn revert(app: &App, id: String) -> Result<Response, ApiError> {
-    let receipt = app.service()?.revert(id.clone())?.receipt().await?;
-    report(app, id, None, 0, receipt).await
+    let receipt = app.service()?.revert(id)?.receipt().await?;
+    report(app, Posted::default(), receipt).await
 }
 
 pub(crate) fn list(app: &App, params: &Params) -> Result<Response, ApiError> {
@@ -69,13 +93,11 @@ pub(crate) fn list(app: &App, params: &Params) -> Result<Response, ApiError> {
 /// Says what moved, in all and by ad and minute. It is done by now, so this waits rather than refuses.
 async fn report(
     app: &App,
-    id: String,
-    contents: Option<Contents>,
-    idle_blocks: usize,
+    Posted { contents, digest, replaces, idle_blocks }: Posted,
     receipt: Receipt,
 ) -> Result<Response, ApiError> {
     in_turn(&app.parsers, move || {
-        let Snapshot { epoch, counts, changes, unknown_voids, .. } = &*receipt.published.snapshot;
+        let Snapshot { epoch, counts, changes, unknown_voids, revived, .. } = &*receipt.published.snapshot;
         let metrics = "clicks,invalid_clicks,billable_clicks,impressions,deliveries,conversions,cost";
         let [by, step, metrics] = ["ad_id", "1m", metrics].map(|word| Some(word.to_owned()));
         let question = QuestionWords { by, step, metrics, ..QuestionWords::default() }.parse()?;
@@ -104,18 +126,23 @@ negative += counts.table(&query, usize::MAX)?.rows().filter(|row| row.metrics.cl
         let warnings = [
             (negative, "the clicks of an ad and minute are below zero"),
             (idle_blocks, "a block does nothing in minutes for which the blocked rule is off"),
-(unknown_voids.len(), "a voided id is unknown, and subtracts nothing"),
+
         ];
         let warnings = warnings.iter().filter(|(cases, _)| *cases > 0).map(|(cases, what)| format!("{what} ({cases} in all)"));
         let heading = json!({
-            "id": id,
+            "id": receipt.id,
             "status": receipt.status,
+            "digest": digest,
+            "replaces": replaces,
+            "same_as": receipt.same_as,
             "epoch": epoch,
             "contents": contents,
             "moved": render::metrics(&question.metrics, &moved),
             "unknown": unknown_voids.len(),
             "unknown_ids": unknown_voids.iter().take(LISTED).map(|key| key.id().to_string()).collect::<Value>(),
-            "warnings": warnings.collect::<Value>(),
+            "revived": revived.len(),
+            "revived_ids": revived.iter().take(LISTED).map(|key| key.id().to_string()).collect::<Value>(),
+            "warnings": warnings.chain(receipt.warnings.messages()).collect::<Value>(),
             "rows_moved": rows_moved,
         });
         Ok(render::response("application/json", render::with_rows(&heading, &lines)))

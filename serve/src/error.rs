@@ -27,6 +27,7 @@ impl Code {
     pub(crate) const Timeout: Self = Self(StatusCode::REQUEST_TIMEOUT, "timeout");
     pub(crate) const TooSlow: Self = Self(StatusCode::REQUEST_TIMEOUT, "too_slow");
     pub(crate) const Conflict: Self = Self(StatusCode::CONFLICT, "conflict");
+    pub(crate) const Changed: Self = Self(StatusCode::CONFLICT, "changed");
     pub(crate) const Expired: Self = Self(StatusCode::CONFLICT, "expired");
     pub(crate) const NotSettled: Self = Self(StatusCode::CONFLICT, "not_settled");
     pub(crate) const Drift: Self = Self(StatusCode::CONFLICT, "drift");
@@ -112,8 +113,12 @@ impl From<Unavailable> for ApiError {
             Unavailable::Shed => Code::DeliveriesShed,
             Unavailable::Disk(_) => Code::LogUnwritable,
             Unavailable::Closed => Code::ShuttingDown,
-            Unavailable::Refused(Refusal::Conflict(_)) | Unavailable::Overlap(_) => Code::Conflict,
-            Unavailable::Refused(Refusal::Expired { .. }) => Code::Expired,
+            Unavailable::Unarchived(_) => Code::ArchiveFailing,
+            Unavailable::Refused(
+                Refusal::Conflict(_) | Refusal::NotInForce(_) | Refusal::UsedReplacement { .. },
+            )
+            | Unavailable::Overlap(_) => Code::Conflict,
+            Unavailable::Refused(Refusal::Expired { .. } | Refusal::Deleted { .. }) => Code::Expired,
             Unavailable::Forgotten(_) => Code::Gone,
             Unavailable::Refused(_) | Unavailable::TooManyBudgets => Code::BadBody,
             Unavailable::NoSuchCorrection(_) => Code::NotFound,

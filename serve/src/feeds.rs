@@ -51,11 +51,16 @@ impl Feeds {
     pub(crate) fn sources(&self, books: &Books) -> Value {
         let mut all: std::collections::BTreeMap<_, _> = books.sources.clone();
         self.sources.iter().for_each(|source| _ = all.entry(source.name()).or_default());
+        books.warnings.keys().for_each(|name| _ = all.entry(name.clone()).or_default());
         let spell = |(name, totals): (String, clicktally_engine::service::SourceTotals)| {
             let mut source = json!({
                 "name": name, "received": totals.received, "rejected": totals.rejected,
                 "last_arrived": spell_instant(totals.arrival_ms),
             });
+            if let Some(it) = books.warnings.get(&name) {
+                (source["warnings"], source["last_warned"]) =
+                    (json!(it.warnings.counts()), spell_instant(it.arrival_ms).into());
+            }
             if let Some(it) = books.offsets.get(&name) {
                 source["offsets"] = json!(it.next);
                 (source["skipped"], source["gaps"], source["lost"]) =
@@ -84,6 +89,13 @@ impl Feeds {
             })
         };
         self.sinks.iter().map(spell).collect()
+    }
+
+    /// Returns the names of the topics that are stopped at a gap, or cannot be read.
+    pub(crate) fn stopped_sources(&self) -> Vec<String> {
+        let stopped =
+            self.sources.iter().filter(|source| matches!(state(&source.status()), "stopped" | "failing"));
+        stopped.map(|source| source.name()).collect()
     }
 
     /// By how many seconds each topic is behind.

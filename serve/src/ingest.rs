@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use clicktally_connectors::{Epochs, Problem, ReadError, Source, read_events};
 use clicktally_dataflow::Minute;
-use clicktally_engine::Rejection;
 use clicktally_engine::service::{Batch, Pending};
+use clicktally_engine::{Rejection, Warnings};
 use futures_util::TryStreamExt;
 use http_body_util::BodyExt;
 use serde_json::{Value, json};
@@ -27,6 +27,7 @@ struct Logged {
     epoch: u64,
     /// How many of its rows the horizon passed after they were read, and that horizon.
     expired: (u64, Minute),
+    warnings: Warnings,
 }
 
 pub(crate) async fn post(app: &Arc<App>, body: Received) -> Result<Response, ApiError> {
@@ -37,7 +38,7 @@ pub(crate) async fn post(app: &Arc<App>, body: Received) -> Result<Response, Api
     let mut errors: Vec<_> =
         errors.map(|it| json!({"line": it.line, "reason": it.reason, "message": it.message})).collect();
     let (accepted, rejected) = (batch.accepted(), batch.rejected.values().sum::<u64>());
-    let Logged { epoch, expired: (expired, horizon) } = match &app.leader {
+    let Logged { epoch, expired: (expired, horizon), warnings } = match &app.leader {
         None => {
             let pending = submit(app, batch)?;
             drop(body);
@@ -61,6 +62,9 @@ pub(crate) async fn post(app: &Arc<App>, body: Received) -> Result<Response, Api
     let (accepted, rejected) = (accepted - expired, rejected + expired);
     let mut answer =
         json!({"accepted": accepted, "rejected": rejected, "errors": Value::from(errors), "epoch": epoch});
+    if !warnings.is_empty() {
+        answer["warnings"] = warnings.messages().into();
+    }
     if accepted > 0 || rejected == 0 {
         return Ok(json_response(&answer));
     }
@@ -92,7 +96,7 @@ fn parse(app: &App, source: &Source, horizon: Minute) -> Result<Batch, ApiError>
     match read {
         // JSON has no columns of its own: its rows have been rejected one by one, and that is the answer.
         Err(ReadError { problem: Problem::MissingColumn { .. }, .. }) if !batch.rejected.is_empty() => {}
-        read => drop(read?),
+        read => batch.warnings = read?,
     }
     // A void that is taken as an event would be counted, and for good.
     if is_diff {
@@ -110,9 +114,17 @@ fn submit(app: &App, batch: Batch) -> Result<Option<Pending>, ApiError> {
 
 async fn wait(app: &App, pending: Option<Pending>) -> Result<Logged, ApiError> {
     let Some(pending) = pending else {
-        return Ok(Logged { epoch: *app.service()?.epochs().borrow(), expired: (0, 0) });
+        return Ok(Logged {
+            epoch: *app.service()?.epochs().borrow(),
+            expired: (0, 0),
+            warnings: Warnings::default(),
+        });
     };
     let receipt = pending.receipt().await?;
     let snapshot = &receipt.published.snapshot;
-    Ok(Logged { epoch: snapshot.epoch, expired: (receipt.expired, snapshot.horizon) })
+    Ok(Logged {
+        epoch: snapshot.epoch,
+        expired: (receipt.expired, snapshot.horizon),
+        warnings: receipt.warnings,
+    })
 }

@@ -147,10 +147,18 @@ fn register_service(registry: &mut Registry, service: &Service) {
     let rejected =
         Rejection::ALL.map(|reason| (reason.word(), books.rejected.get(&reason).copied().unwrap_or(0)));
     registry.register("rejected", "Rows rejected", counters("reason", rejected));
+    let warnings = Family::<[(&str, String); 2], Counter>::default();
+    for (source, it) in &books.warnings {
+        for (kind, count) in it.warnings.counts() {
+            warnings.get_or_create(&[("source", source.clone()), ("kind", kind.into())]).inc_by(count);
+        }
+    }
+    registry.register("warnings", "Rows and ids that were warned of", warnings);
     let (totals, letters) = (snapshot.totals, books.dead_letters.len() as u64);
     for (name, help, value) in [
         ("counted", "Distinct events", totals.counted),
         ("duplicates", "Further copies of events", totals.duplicates),
+        ("conflicts", "Copies that differ from their event in a dimension or in price", totals.conflicts),
         ("late", "Distinct events that came after their minute had settled", totals.late),
         (
             "dead_letters_dropped",

@@ -17,6 +17,10 @@ pub(crate) struct Params {
 impl Params {
     /// Refuses a name that is not in `known`, and a repeated one unless it is a filter.
     pub(crate) fn parse(query: &str, known: &[&[&str]], advertiser: Option<&str>) -> Result<Self, ApiError> {
+        // Decoding would turn different bytes into the same U+FFFD.
+        percent_encoding::percent_decode_str(query)
+            .decode_utf8()
+            .map_err(|_| Code::BadParameter.because("the parameters are not UTF-8"))?;
         let pairs: Vec<(String, String)> = form_urlencoded::parse(query.as_bytes()).into_owned().collect();
         for (index, (name, _)) in pairs.iter().enumerate() {
             if !known.iter().any(|names| names.contains(&name.as_str())) {

@@ -55,6 +55,9 @@ pub(crate) async fn counts(app: &App, params: Params) -> Result<Response, ApiErr
         let mut heading = render::heading(snapshot.epoch, &query.minutes);
         heading["step"] = step.into();
         heading["total"] = render::metrics(&question.metrics, &Metrics { unique_users, ..total });
+        warnings.extend(
+            question.cost_warning(&total).filter(|_| snapshot.totals.unpriced == 0).map(String::from),
+        );
         if negative_rows > 0 {
             warnings.push(format!("adjustments take the clicks of {negative_rows} of the rows below zero"));
         }
@@ -215,7 +218,11 @@ pub(crate) fn finish(format: Format, mut heading: Value, warnings: Vec<String>, 
     }
     let mut response = render::response("text/csv; charset=utf-8", rows);
     response.headers_mut().insert("clicktally-epoch", heading["epoch"].as_u64().unwrap_or(0).into());
-    for warning in warnings.iter().filter_map(|warning| HeaderValue::from_str(warning).ok()) {
+    // A header takes only ASCII, and a warning may quote any text.
+    let escaped = warnings
+        .iter()
+        .map(|it| percent_encoding::utf8_percent_encode(it, percent_encoding::CONTROLS).to_string());
+    for warning in escaped.filter_map(|warning| HeaderValue::from_str(&warning).ok()) {
         response.headers_mut().append("clicktally-warning", warning);
     }
     response

@@ -36,14 +36,19 @@ pub(crate) struct Signals {
 impl Signals {
     /// Call it before any other thread is made.
     pub(crate) fn take() -> io::Result<Self> {
-        let signals = Signal::SIGTERM | Signal::SIGINT | Signal::SIGUSR1;
+        let signals = Signal::SIGTERM | Signal::SIGINT | Signal::SIGHUP | Signal::SIGUSR1;
         signals.thread_block()?;
         let ((again, listeners), (stop, stopped)) = (mpsc::sync_channel(1), oneshot::channel());
         let wait = move || {
-            while signals.wait()? == Signal::SIGUSR1 {
-                listeners.try_recv().map_or(Ok(()), execute)?;
+            loop {
+                match signals.wait()? {
+                    Signal::SIGUSR1 => listeners.try_recv().map_or(Ok(()), execute)?,
+                    Signal::SIGHUP => {
+                        tracing::info!("SIGHUP is ignored; restart the server to change its settings")
+                    }
+                    _ => return Ok(()),
+                }
             }
-            Ok(())
         };
         std::thread::Builder::new().name("signals".into()).spawn(move || stop.send(wait()))?;
         Ok(Self { again, stopped })

@@ -8,7 +8,7 @@ use warp::reply::Response;
 use crate::access::{Need, Scope};
 use crate::app::App;
 use crate::body::{self, Body};
-use crate::error::ApiError;
+use crate::error::{ApiError, Code};
 use crate::params::Params;
 use crate::render::{json_response, response};
 use crate::request::Request;
@@ -88,7 +88,13 @@ pub(crate) const ROUTES: &[Route] = &[
         &[RANGE, FILTERS, &["step", "by", "metrics", "top", "metric"]],
         Handler::Changes,
     ),
-    Route("POST", "/v1/corrections", Need::All(Scope::Admin), &[&["id", "dry_run"]], Handler::Correct),
+    Route(
+        "POST",
+        "/v1/corrections",
+        Need::All(Scope::Admin),
+        &[&["id", "dry_run", "replaces", "expect", "tz"]],
+        Handler::Correct,
+    ),
     Route("GET", "/v1/corrections", READ, &[&["after", "limit"]], Handler::Corrections),
     Route("DELETE", "/v1/corrections/{id}", Need::All(Scope::Admin), &[], Handler::Revert),
     Route("GET", "/v1/status", READ, &[], Handler::Status),
@@ -159,7 +165,9 @@ pub(crate) async fn handle(
     body: &mut Body,
 ) -> Result<Response, ApiError> {
     let (headers, named) = (&request.headers, route.matches(request.path.as_str()).unwrap_or_default());
-    let named = percent_encoding::percent_decode_str(named).decode_utf8_lossy();
+    let named = percent_encoding::percent_decode_str(named)
+        .decode_utf8()
+        .map_err(|_| Code::BadParameter.because("the path is not UTF-8"))?;
     match route.4 {
         Handler::Ingest => ingest::post(app, body::receive(app, headers, body).await?).await,
         Handler::Counts => reads::counts(app, params).await,

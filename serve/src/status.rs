@@ -1,8 +1,8 @@
 //! `GET /v1/status`, `/v1/rejects` and `/readyz`.
 
 use clicktally_dataflow::{Minute, Rules, Score};
-use clicktally_engine::Rejection;
-use clicktally_engine::service::{Kept, Published};
+use clicktally_engine::service::{Books, Kept, Published};
+use clicktally_engine::{Rejection, WarningKind};
 use serde_json::{Value, json};
 use warp::reply::Response;
 
@@ -36,6 +36,8 @@ pub(crate) fn status(app: &App) -> Result<Response, ApiError> {
         "late": snapshot.totals.late,
         "rejected": books.rejected,
         "unpriced": snapshot.totals.unpriced,
+        "conflicts": snapshot.totals.conflicts,
+        "warnings": warnings(&books),
         "sources": feeds.map(|feeds| feeds.sources(&books)),
         "sinks": feeds.map(|feeds| feeds.sinks()),
         "rules": books.schedule.changes().iter().map(spell_rules).collect::<Value>(),
@@ -55,6 +57,15 @@ pub(crate) fn status(app: &App) -> Result<Response, ApiError> {
         "clock": app.settings.service.clock.follow,
         "version": env!("CARGO_PKG_VERSION"),
     })))
+}
+
+/// Returns the text of each source's warnings. Conflicts come once for all sources, since copies may come from several.
+fn warnings(books: &Books) -> Vec<String> {
+    let of_sources = books.warnings.iter().flat_map(|(source, it)| {
+        let own = it.warnings.iter().filter(|warning| warning.kind != WarningKind::Conflict);
+        own.map(move |warning| format!("{source}: {warning}"))
+    });
+    books.history.latest().snapshot.conflict_warning().messages().into_iter().chain(of_sources).collect()
 }
 
 /// A rule that is off is null or false.

@@ -7,7 +7,9 @@ use std::time::Instant;
 
 use clicktally_connectors::{Cell, Column, Source};
 use clicktally_dataflow::{Action, Correction, Record, Records};
-use clicktally_engine::{Budget, Command, Engine, Ledger, Totals, correction_id};
+use clicktally_engine::{
+    ArchivedCorrection, Budget, Command, Engine, Ledger, Totals, WarningKind, Warnings, correction_id,
+};
 
 use super::results::Results;
 use crate::outcome::Error;
@@ -29,8 +31,8 @@ pub(super) struct Feed {
 #[derive(Default)]
 struct Epoch {
     events: Vec<Records>,
-    /// Each behind its file's name and its id.
-    corrections: Vec<(String, String, Correction)>,
+    /// Each behind its file's name and its id. One without rows is a revert.
+    corrections: Vec<(String, String, Option<Correction>)>,
 }
 
 impl Feed {
@@ -68,7 +70,20 @@ impl Feed {
         correction: Correction,
     ) {
         let id = format!("{own_epoch}-{}", correction_id(&correction));
-        self.waiting.entry(epoch).or_default().corrections.push((source.name().to_owned(), id, correction));
+        self.waiting.entry(epoch).or_default().corrections.push((
+            source.name().to_owned(),
+            id,
+            Some(correction),
+        ));
+    }
+
+    pub(super) fn add_archived(
+        &mut self,
+        epoch: u64,
+        ArchivedCorrection { id, rows, .. }: ArchivedCorrection,
+    ) {
+        let name = format!("the archive's correction {id}");
+        self.waiting.entry(epoch).or_default().corrections.push((name, format!("archive-{id}"), rows));
     }
 
     pub(super) fn run_through(&mut self, last: u64, summary: &mut Summary) -> Result<(), Error> {
@@ -81,7 +96,8 @@ impl Feed {
 
     fn run(&mut self, number: u64, epoch: Epoch, summary: &mut Summary) -> Result<(), Error> {
         let start = Instant::now();
-        let actions = epoch.corrections.iter().flat_map(|(_, _, correction)| &correction.actions);
+        let actions =
+            epoch.corrections.iter().flat_map(|(_, _, correction)| correction).flat_map(|it| &it.actions);
         let asserts = actions
             .filter_map(|(_, action)| if let Action::Assert(it) = action { Some(it.record()) } else { None });
         let newest = epoch.events.iter().flat_map(Records::iter).chain(asserts).map(Record::minute).max();
@@ -92,6 +108,10 @@ impl Feed {
         commands.extend(epoch.events.into_iter().map(Command::Events));
         let mut files = Vec::new();
         for (file, id, correction) in epoch.corrections {
+            let Some(correction) = correction else {
+                commands.extend(self.ledger.revert(&id));
+                continue;
+            };
             match self.ledger.apply(&id, Arc::new(correction))? {
                 Some(command) => commands.push(command),
                 None => {
@@ -111,6 +131,9 @@ impl Feed {
                 key.id().to_string()
             ));
         }
+        let mut revived = Warnings::default();
+        revived.extend(snapshot.correction_warnings().iter().filter(|it| it.kind == WarningKind::Revived));
+        summary.add_warnings(&files.join(", "), &revived);
         if let Some(stats) = &mut self.stats {
             let (diffs, counts) = (snapshot.changes.entries() as u64, snapshot.counts.entries() as u64);
             let numbers = [number, events as u64, micros, diffs, snapshot.totals.counted, counts];
@@ -130,6 +153,8 @@ impl Feed {
         // The ids are most of the memory, and sorting the results needs some.
         drop(self.engine);
         mimalloc::collect(true);
+        summary.conflicts = snapshot.totals.conflicts;
+        snapshot.conflict_warning().messages().into_iter().for_each(|warning| summary.warn(warning));
         self.stats.map(SideFile::finish).transpose()?;
         self.results.finish(&snapshot, &clicks, summary)?;
         Ok(snapshot.totals)

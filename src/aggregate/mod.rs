@@ -1,5 +1,6 @@
 //! `aggregate`: files in, counts out.
 
+mod archive;
 mod feed;
 mod printer;
 mod results;
@@ -12,10 +13,11 @@ use clicktally_connectors::{Epochs, Format, QuestionWords, ReadingFlags, read_di
 use clicktally_dataflow::{Options, Plan};
 use clicktally_engine::{Command, Disk, Engine};
 
+use self::archive::Inputs;
 use self::feed::Feed;
 use self::results::Results;
 use crate::config::{Config, Size};
-use crate::flags::{QueryArgs, ReadingArgs, sources};
+use crate::flags::{QueryArgs, ReadingArgs};
 use crate::fraud::Fraud;
 use crate::outcome::{Error, Outcome};
 use crate::progress::Progress;
@@ -27,7 +29,7 @@ const EPOCH_ROWS: NonZeroU64 = NonZeroU64::new(100_000).unwrap();
 #[derive(clap::Args)]
 #[command(after_help = crate::outcome::EXIT_CODES)]
 pub(crate) struct Aggregate {
-    /// JSON lines, JSON, CSV, TSV or Parquet, plain, gzip or zstd; a folder; or - for stdin
+    /// JSON lines, JSON, CSV, TSV or Parquet, plain, gzip or zstd; a folder; a server's archive; or - for stdin
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     /// A diff file to apply after the events, as an epoch of its own; can be repeated
@@ -120,7 +122,7 @@ impl Aggregate {
         let rankings = results.ranking().into_iter().collect();
         let plan = self.plan.or(config.plan).unwrap_or_default();
 
-        let (files, diffs) = (sources(&self.files)?, sources(&self.diff)?);
+        let Inputs { files, diffs, archived, has_horizon } = Inputs::new(&self.files, &self.diff)?;
         let inputs = [&files[..], &diffs[..]].concat();
         let mut summary = Summary::new(self.rejects.as_deref(), &inputs)?;
         let options = Options { plan, workers, dimensions, rankings, ..Options::default() };
@@ -159,17 +161,25 @@ impl Aggregate {
         let mut progress = Progress::new(&files, !(self.changes && std::io::stdout().is_terminal()));
         for source in &files {
             let epochs = Epochs { rows, rows_before: summary.read, rows_done: 0 };
-            let findings = read_events(source, &event_reading, epochs, workers, |parsed| {
+            let warnings = read_events(source, &event_reading, epochs, workers, |parsed| {
                 summary.add(source, &parsed)?;
                 progress.show(source, summary.read);
                 parsed.events.into_iter().try_for_each(|(epoch, records)| feed.add_events(epoch, records))?;
                 // A column's epochs may come in any order, so none is complete before the last file ends.
                 if is_by_column { Ok(()) } else { feed.run_through(summary.read / rows, &mut summary) }
             })?;
-            summary.add_findings(source, findings);
+            summary.add_warnings(source.name(), &warnings);
             progress.finish_source(source);
         }
-        for (epoch, (source, diff)) in (summary.read.div_ceil(rows.get()) + 1..).zip(diffs) {
+        if has_horizon {
+            summary.warn(archive::HORIZON_WARNING.into());
+        }
+        let mut epochs = summary.read.div_ceil(rows.get()) + 1..;
+        for (correction, epoch) in archived.into_iter().zip(&mut epochs) {
+            feed.add_archived(if is_by_column { correction.epoch } else { epoch }, correction);
+        }
+        for (epoch, (source, diff)) in epochs.zip(diffs) {
+            summary.add_warnings(source.name(), &diff.warnings);
             if diff.skipped > 0 {
                 summary.warn(format!("{}: --where skipped {}", source.name(), count(diff.skipped, "row")));
             }

@@ -3,8 +3,8 @@
 use std::io;
 
 use clicktally_connectors::{Cell, Column, Format, Sheet, leader_cells, question_cells, question_columns};
-use clicktally_dataflow::{Buckets, Leaders, Metric, Ranking, Records, Selection, Unanswered};
-use clicktally_engine::{Budget, Engine, Question, Rows, Snapshot, View, changes_between};
+use clicktally_dataflow::{Buckets, Leaders, Metric, Query, Ranking, Records, Selection, Unanswered};
+use clicktally_engine::{Budget, Engine, Question, Rows, Snapshot, View, WarningKind, changes_between};
 
 use super::printer::Printer;
 use crate::outcome::Error;
@@ -117,8 +117,13 @@ impl Results {
         summary: &mut Summary,
     ) -> Result<(), Error> {
         self.check_prices(snapshot)?;
-        if snapshot.totals.unpriced > 0 {
+        if snapshot.totals.unpriced > 0 && !summary.has_warning(WarningKind::Unpriced) {
             summary.warn(Error::Unpriced(snapshot.totals.unpriced).to_string());
+        }
+        if self.question.metrics.contains(&Metric::Cost) {
+            let query = Query { by: Vec::new(), buckets: Buckets::All, ..self.question.at(snapshot.now) };
+            let total = snapshot.counts.table(&query, 1)?.rows().next().unwrap_or_default().metrics;
+            self.question.cost_warning(&total).into_iter().for_each(|warning| summary.warn(warning.into()));
         }
         if self.printed.is_none() {
             self.print(snapshot, clicks)?;

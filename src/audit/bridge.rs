@@ -76,7 +76,7 @@ impl Bridge {
                 .collect();
             let reading = ReadingFlags { set, ..flags.clone() }.parse()?;
             for file in files {
-                let findings = read_events::<Error>(file, &reading, Epochs::ONE, 2, |mut parsed| {
+                let warnings = read_events::<Error>(file, &reading, Epochs::ONE, 2, |mut parsed| {
                     let nameless = parsed.rejects.extract_if(.., |it| {
                         it.reason == Rejection::MissingField && it.message.starts_with("no id")
                     });
@@ -85,7 +85,7 @@ impl Bridge {
                     records.try_for_each(|record| bridge.add(record)).map_err(Error::at(&temporary))?;
                     summary.add(file, &parsed)
                 })?;
-                summary.add_findings(file, findings);
+                summary.add_warnings(file.name(), &warnings);
             }
         }
         let funnel = bridge.finish(&ALL_TIME, &Filter::default(), |Unmatched { what, event }| {

@@ -87,7 +87,13 @@ impl Explain {
             let mut page = client.get("/v1/explain", &query, warn)?;
             let [events, adjustments] = ["events", "adjustments"]
                 .map(|name| page[name].as_array_mut().map(std::mem::take).unwrap_or_default());
-            for mut row in adjustments.into_iter().chain(events) {
+            // Each copy that lost a conflict gets a row under its event.
+            let with_lost = |mut event: Value| {
+                let mut lost = event["lost"].as_array_mut().map(std::mem::take).unwrap_or_default();
+                lost.iter_mut().for_each(|copy| (copy["status"], copy["clicks"]) = ("lost".into(), 0.into()));
+                [event].into_iter().chain(lost)
+            };
+            for mut row in adjustments.into_iter().chain(events.into_iter().flat_map(with_lost)) {
                 row["counts"] = row["clicks"].as_i64().unwrap_or((row["status"] != "voided").into()).into();
                 if row["status"].is_null() {
                     (row["status"], row["ts"]) = ("adjustment".into(), row["time"].take());

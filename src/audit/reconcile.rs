@@ -51,13 +51,14 @@ pub(crate) struct Reconcile {
 
 impl Reconcile {
     pub(crate) fn run(self) -> Outcome {
+        let advertisers: Vec<_> = self.advertiser_id.iter().map(|id| id.trim().to_owned()).collect();
         let step = self.step.or(Some("1m".into()));
         let words = QuestionWords {
             from: Some(self.from),
             to: Some(self.to),
             tz: self.tz,
             step,
-            filters: self.advertiser_id.into_iter().map(|id| (Dimension::AdvertiserId, id)).collect(),
+            filters: advertisers.iter().map(|id| (Dimension::AdvertiserId, id.clone())).collect(),
             ..QuestionWords::default()
         };
         let (question, client) = (words.parse()?, self.server.client()?.unhurried());
@@ -71,7 +72,14 @@ impl Reconcile {
             return own(client, &range, self.apply);
         }
         let mut diff = BufWriter::new(tempfile::tempfile()?);
-        let against = Against { client: &client, range: &range, step, query: question.at(0), flags };
+        let against = Against {
+            client: &client,
+            range: &range,
+            step,
+            query: question.at(0),
+            flags,
+            advertisers: &advertisers,
+        };
         let (epoch, differences) = against.compare(&sources(&self.against)?, &mut diff)?;
         let mut diff = diff.into_inner().map_err(io::Error::from)?;
         diff.rewind().and_then(|()| io::copy(&mut diff, &mut io::stdout())).and_then(|_| diff.rewind())?;

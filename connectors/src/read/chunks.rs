@@ -4,9 +4,10 @@ use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
 
-use clicktally_engine::Rejection;
+use clicktally_engine::{Rejection, Warnings};
 
 use super::error::Fault;
+use super::joined::{self, BYTE_ORDER_MARK, Joint};
 use super::json_rows::JsonRows;
 use super::layout::{Layout, Slots};
 use super::numbers::Mark;
@@ -21,6 +22,27 @@ pub(super) struct Row<'a> {
     /// The row as it was written; empty in Parquet.
     pub(super) text: &'a str,
     pub(super) cells: Result<&'a [&'a str], Fault>,
+    pub(super) origin: Origin,
+}
+
+/// What is known of a row from the text around it.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Origin {
+    pub(super) mark: Mark,
+    /// How many headers after the first come before the row. They take a row's number, as they did when they were
+    /// rejected as rows, so that `--id-from row` gives a file the ids that it always had.
+    pub(super) later_headers: u64,
+    /// Whether a cell may hold U+FFFD, and whether one may hold NUL. Most rows need no search for either.
+    pub(super) may_have_replacement: bool,
+    pub(super) may_have_nul: bool,
+}
+
+/// What a chunk showed beside its rows.
+#[derive(Default)]
+pub(super) struct Seen {
+    /// The slots that JSON rows and later headers had.
+    pub(super) present: Slots,
+    pub(super) warnings: Warnings,
 }
 
 /// What lies at the start of some bytes.
@@ -53,7 +75,8 @@ pub(super) struct Header {
     pub(super) columns: Vec<String>,
     pub(super) present: Slots,
     pub(super) lines_above: u64,
-    pub(super) mark: Mark,
+    /// Whether the file is one of a server's archive.
+    pub(super) is_archive: bool,
 }
 
 enum Reader {
@@ -72,9 +95,18 @@ enum Body {
     Text {
         bytes: Vec<u8>,
         rows: Vec<(u64, Range<usize>)>,
-        syntax: Syntax,
+        /// The first part starts at row 0. In files that were joined, each header starts another.
+        parts: Vec<Part>,
+        is_transcoded: bool,
     },
     Parquet(parquet::Batch),
+}
+
+/// The rows of a chunk that have one syntax, from `first_row` on.
+struct Part {
+    first_row: usize,
+    syntax: Syntax,
+    later_headers: u64,
 }
 
 impl<'a> Chunks<'a> {
@@ -84,8 +116,16 @@ impl<'a> Chunks<'a> {
                 let (reader, header) = parquet::Reader::open(file, source.max_bytes, layout)?;
                 (Reader::Parquet(Box::new(reader)), Some(header))
             }
-            Content::Text(stream) => {
-                let mut text = Text { stream, pending: Vec::new(), ended: false, line: 1, skipping: false };
+            Content::Text { stream, is_transcoded } => {
+                let mut text = Text {
+                    stream,
+                    is_transcoded,
+                    pending: Vec::new(),
+                    ended: false,
+                    line: 1,
+                    skipping: false,
+                    later_headers: 0,
+                };
                 text.fill(
                     source.size_bytes().map_or(CHUNK_BYTES, |bytes| CHUNK_BYTES.min(bytes as usize + 1)),
                 )?;
@@ -96,9 +136,9 @@ impl<'a> Chunks<'a> {
         Ok(Self { source, reader, rows: 0, header })
     }
 
-    pub(super) fn next(&mut self) -> Result<Option<Chunk>, Problem> {
+    pub(super) fn next(&mut self, layout: &Layout<'_>) -> Result<Option<Chunk>, Problem> {
         let body = match &mut self.reader {
-            Reader::Text(text, syntax) => text.next(syntax)?,
+            Reader::Text(text, syntax) => text.next(syntax, layout)?,
             Reader::Parquet(reader) => {
                 self.source.set_read_bytes(
                     (reader.progress() * self.source.size_bytes().unwrap_or(0) as f64) as u64,
@@ -122,23 +162,16 @@ impl Chunk {
         }
     }
 
-    /// Visits each row, and returns the slots that JSON rows had.
-    pub(super) fn parse(&self, layout: &Layout<'_>, mut visit: impl FnMut(Row<'_>)) -> Slots {
-        let visit = |row: Row<'_>| match row.cells {
-            Ok(cells) if !layout.constants.is_empty() => {
-                let mut cells = cells.to_vec();
-                for &(slot, value) in &layout.constants {
-                    cells[slot] = if cells[slot].is_empty() { value } else { cells[slot] };
-                }
-                visit(Row { cells: Ok(&cells), ..row });
-            }
-            _ => visit(row),
-        };
+    /// Visits each row.
+    pub(super) fn parse(&self, layout: &Layout<'_>, visit: impl FnMut(Row<'_>)) -> Seen {
+        let visit = rewriting(layout, visit);
         match &self.body {
-            Body::Text { bytes, rows, syntax } => Self::parse_text(bytes, rows, syntax, layout, visit),
+            Body::Text { bytes, rows, parts, is_transcoded } => Seen {
+                present: parse_text(bytes, rows, parts, *is_transcoded, layout, visit),
+                ..Seen::default()
+            },
             Body::Parquet(batch) => {
-                batch.parse(self.rows_before, layout, visit);
-                0
+                Seen { warnings: batch.parse(self.rows_before, layout, visit), present: 0 }
             }
         }
     }
@@ -151,40 +184,8 @@ impl Chunk {
         layout: &Layout<'_>,
         visit: impl FnMut(Row<'_>),
     ) {
-        Self::parse_text(bytes, rows, &Syntax::Json(JsonRows::Lines(b'\n')), layout, visit);
-    }
-
-    #[inline]
-    fn parse_text(
-        bytes: &[u8],
-        rows: &[(u64, Range<usize>)],
-        syntax: &Syntax,
-        layout: &Layout<'_>,
-        mut visit: impl FnMut(Row<'_>),
-    ) -> Slots {
-        let end = rows.last().map_or(0, |(_, text)| text.end);
-        let valid = simdutf8::basic::from_utf8(&bytes[..end]).ok();
-        let mut cells = vec![""; layout.slots()];
-        let mut keys = json::Keys::default();
-        for (line, range) in rows {
-            let line = *line;
-            if range.len() > MAX_ROW_BYTES {
-                let cells = Err(Fault::new(Rejection::TooLarge, "the row is over the limit of 1 MiB"));
-                visit(Row { line, text: &String::from_utf8_lossy(&bytes[range.clone()]), cells });
-            } else if let Some(text) = valid.and_then(|valid| valid.get(range.clone())) {
-                syntax.parse(text, layout, &mut keys, &mut cells, |cells| visit(Row { line, text, cells }));
-            } else {
-                // Bytes that are not UTF-8 do harm only in a cell that is kept.
-                let text = &*String::from_utf8_lossy(&bytes[range.clone()]);
-                let is_valid = text.as_bytes() == &bytes[range.clone()];
-                syntax.parse(text, layout, &mut keys, &mut vec![""; layout.slots()], |cells| {
-                    let cells =
-                        cells.and_then(|cells| if is_valid { Ok(cells) } else { check_utf8(cells, layout) });
-                    visit(Row { line, text, cells });
-                });
-            }
-        }
-        keys.present
+        let part = Part { first_row: 0, syntax: Syntax::Json(JsonRows::Lines(b'\n')), later_headers: 0 };
+        parse_text(bytes, rows, &[part], false, layout, rewriting(layout, visit));
     }
 
     /// The names in the first JSON row that has any.
@@ -194,9 +195,81 @@ impl Chunk {
     }
 }
 
+/// Wraps `visit` so that it gets each row as the flags and the file's folders rewrite it.
+#[inline]
+fn rewriting(layout: &Layout<'_>, mut visit: impl FnMut(Row<'_>)) -> impl FnMut(Row<'_>) {
+    let rewrites = layout.rewrites_cells();
+    move |row| match row.cells {
+        Ok(cells) if rewrites => {
+            let mut cells = cells.to_vec();
+            layout.rewrite(&mut cells);
+            visit(Row { cells: Ok(&cells), origin: Origin { may_have_nul: true, ..row.origin }, ..row });
+        }
+        _ => visit(row),
+    }
+}
+
+/// Visits each row of some text, and returns the slots that the rows had. In text that `is_transcoded`, U+FFFD may be
+/// the decoder's, so it counts as a byte that is not UTF-8.
+#[inline]
+fn parse_text(
+    bytes: &[u8],
+    rows: &[(u64, Range<usize>)],
+    parts: &[Part],
+    is_transcoded: bool,
+    layout: &Layout<'_>,
+    mut visit: impl FnMut(Row<'_>),
+) -> Slots {
+    let bytes = &bytes[..rows.last().map_or(0, |(_, text)| text.end)];
+    // One search finds both: NUL, and the first byte of U+FFFD.
+    let is_unusual = memchr::memchr2(0, 0xef, bytes).is_some();
+    let valid = simdutf8::basic::from_utf8(bytes).ok().filter(|_| !(is_transcoded && is_unusual));
+    let (mut cells, mut keys, mut present) = (vec![""; layout.slots()], json::Keys::default(), 0);
+    let ends = parts.iter().skip(1).map(|part| part.first_row).chain([rows.len()]);
+    for (Part { first_row, syntax, later_headers }, end) in parts.iter().zip(ends) {
+        let mut origin = Origin {
+            later_headers: *later_headers,
+            may_have_replacement: is_unusual,
+            may_have_nul: is_unusual,
+            ..Origin::default()
+        };
+        if let Syntax::Csv(dialect) = syntax {
+            (origin.mark, present) = (dialect.mark, present | dialect.present);
+        }
+        for (line, range) in &rows[*first_row..end] {
+            let line = *line;
+            if range.len() > MAX_ROW_BYTES {
+                let cells = Err(Fault::new(Rejection::TooLarge, "the row is over the limit of 1 MiB"));
+                visit(Row { line, text: &String::from_utf8_lossy(&bytes[range.clone()]), cells, origin });
+            } else if let Some(text) = valid.and_then(|valid| valid.get(range.clone())) {
+                syntax.parse(text, layout, &mut keys, &mut cells, origin, |cells, origin| {
+                    visit(Row { line, text, cells, origin })
+                });
+            } else {
+                // Bytes that are not UTF-8 do harm only in a cell that is kept.
+                let text = &*String::from_utf8_lossy(&bytes[range.clone()]);
+                let is_valid = !is_transcoded && text.as_bytes() == &bytes[range.clone()];
+                syntax.parse(
+                    text,
+                    layout,
+                    &mut keys,
+                    &mut vec![""; layout.slots()],
+                    origin,
+                    |cells, origin| {
+                        let cells = cells
+                            .and_then(|cells| if is_valid { Ok(cells) } else { check_utf8(cells, layout) });
+                        visit(Row { line, text, cells, origin });
+                    },
+                );
+            }
+        }
+    }
+    present | keys.present
+}
+
 pub(super) fn check_utf8<'a>(cells: &'a [&'a str], layout: &Layout<'_>) -> Result<&'a [&'a str], Fault> {
     let mut damaged = (0..cells.len()).filter(|&slot| cells[slot].contains(char::REPLACEMENT_CHARACTER));
-    match damaged.find(|&slot| layout.name(slot) != "user_agent") {
+    match damaged.find(|&slot| !layout.takes_any_text(slot)) {
         Some(slot) => Err(Fault::value(
             Rejection::Malformed,
             layout.name(slot),
@@ -215,7 +288,8 @@ impl Syntax {
         layout: &Layout<'_>,
         keys: &mut json::Keys,
         cells: &mut [&'t str],
-        visit: impl FnOnce(Result<&[&str], Fault>),
+        origin: Origin,
+        visit: impl FnOnce(Result<&[&str], Fault>, Origin),
     ) {
         cells.fill("");
         let is_plain = match self {
@@ -223,15 +297,19 @@ impl Syntax {
             Self::Json(_) => json::plain(text, layout, keys, cells).is_some(),
         };
         if is_plain {
-            return visit(Ok(cells));
+            return visit(Ok(cells), origin);
         }
         let unescaped = match self {
             Self::Csv(dialect) => dialect.full(text, layout),
             Self::Json(_) => json::full(text, layout, keys),
         };
+        // An escape can spell any character.
+        let origin = Origin { may_have_replacement: true, may_have_nul: true, ..origin };
         match unescaped {
-            Ok(cells) => visit(Ok(&cells.iter().map(|cell| super::layout::clean(cell)).collect::<Vec<_>>())),
-            Err(fault) => visit(Err(fault)),
+            Ok(cells) => {
+                visit(Ok(&cells.iter().map(|cell| super::layout::clean(cell)).collect::<Vec<_>>()), origin)
+            }
+            Err(fault) => visit(Err(fault), origin),
         }
     }
 }
@@ -244,6 +322,8 @@ struct Text {
     line: u64,
     /// Whether `pending` starts inside a row that was too large.
     skipping: bool,
+    is_transcoded: bool,
+    later_headers: u64,
 }
 
 impl Text {
@@ -283,10 +363,12 @@ impl Text {
         }
     }
 
-    fn next(&mut self, syntax: &mut Syntax) -> Result<Option<Body>, Problem> {
+    fn next(&mut self, syntax: &mut Syntax, layout: &Layout<'_>) -> Result<Option<Body>, Problem> {
         loop {
             let mut rows = Vec::with_capacity(self.pending.len() / 128);
-            let taken = self.cut(syntax, &mut rows)?;
+            let mut parts =
+                vec![Part { first_row: 0, syntax: syntax.clone(), later_headers: self.later_headers }];
+            let taken = self.cut(syntax, layout, &mut rows, &mut parts)?;
             let mut rest =
                 Vec::with_capacity(if self.ended { 0 } else { self.pending.len() - taken + CHUNK_BYTES });
             rest.extend_from_slice(&self.pending[taken..]);
@@ -299,18 +381,47 @@ impl Text {
             }
             self.fill(CHUNK_BYTES)?;
             if !rows.is_empty() {
-                return Ok(Some(Body::Text { bytes, rows, syntax: syntax.clone() }));
+                return Ok(Some(Body::Text { bytes, rows, parts, is_transcoded: self.is_transcoded }));
             }
         }
     }
 
     /// Finds the whole rows in `pending`, and returns how many bytes they take.
-    fn cut(&mut self, syntax: &mut Syntax, rows: &mut Vec<(u64, Range<usize>)>) -> Result<usize, Problem> {
+    fn cut(
+        &mut self,
+        syntax: &mut Syntax,
+        layout: &Layout<'_>,
+        rows: &mut Vec<(u64, Range<usize>)>,
+        parts: &mut Vec<Part>,
+    ) -> Result<usize, Problem> {
         let mut at = 0;
         while at < self.pending.len() {
             let rest = &self.pending[at..];
             let cut = match (&mut *syntax, self.skipping) {
-                (Syntax::Csv(dialect), false) => dialect.cut(rest, self.ended),
+                // Files that were joined end to end have their byte-order marks in the middle.
+                (_, false) if rest.starts_with(BYTE_ORDER_MARK) => {
+                    Cut::Gap { taken: BYTE_ORDER_MARK.len(), lines: 0 }
+                }
+                (Syntax::Csv(dialect), false) => match dialect.cut(rest, self.ended) {
+                    Cut::Row { text, taken, lines } => {
+                        match joined::find(dialect, &rest[text.clone()], layout) {
+                            None => Cut::Row { text, taken, lines },
+                            Some(Joint::Inside(end)) => Cut::Row { text: 0..end, taken: end, lines: 0 },
+                            Some(Joint::Header) => {
+                                *dialect =
+                                    joined::read_header(dialect, rest, taken, self.line, layout)?.into();
+                                self.later_headers += 1;
+                                parts.push(Part {
+                                    first_row: rows.len(),
+                                    syntax: syntax.clone(),
+                                    later_headers: self.later_headers,
+                                });
+                                Cut::Gap { taken, lines }
+                            }
+                        }
+                    }
+                    other => other,
+                },
                 (Syntax::Json(json), false) => json.cut(rest, self.ended, self.line)?,
                 (_, true) => {
                     let (end, line_end) = match syntax {

@@ -10,7 +10,7 @@ use clicktally_engine::Rejection;
 
 use super::chunks::{Cut, Header, count_lines, cut_line};
 use super::error::Fault;
-use super::layout::{Layout, clean};
+use super::layout::{Layout, Slots, clean};
 use super::numbers::Mark;
 use super::{MAX_ROW_BYTES, Problem};
 use crate::formula::unguard;
@@ -18,14 +18,21 @@ use crate::formula::unguard;
 /// Among how many rows the header is looked for.
 const HEADER_ROWS: usize = 20;
 
-#[derive(Clone)]
+pub(super) const DELIMITERS: [u8; 4] = *b",\t;|";
+
+#[derive(Clone, Default)]
 pub(super) struct Dialect {
-    delimiter: u8,
+    pub(super) delimiter: u8,
+    pub(super) mark: Mark,
+    /// The names in the header, the slots that they fill, and the header's length. A file without one has no names.
+    pub(super) columns: Vec<String>,
+    pub(super) present: Slots,
+    pub(super) header_bytes: usize,
     pub(super) line_end: u8,
     /// Each column's slot.
     slots: Vec<Option<usize>>,
     /// How many cells a row must have, and whether any further ones may hold something.
-    width: usize,
+    pub(super) width: usize,
     is_open_ended: bool,
 }
 
@@ -59,13 +66,8 @@ impl Dialect {
         line_end: u8,
         layout: &Layout<'_>,
     ) -> Result<(Self, Header, (usize, u64)), Problem> {
-        let dialects = b",\t;|".map(|delimiter| Self {
-            delimiter,
-            line_end,
-            slots: Vec::new(),
-            width: 0,
-            is_open_ended: true,
-        });
+        let dialects =
+            DELIMITERS.map(|delimiter| Self { delimiter, line_end, is_open_ended: true, ..Self::default() });
         let candidates = dialects.map(|dialect| dialect.candidates(head, ended));
         let names = &layout.reading.columns;
         let has_header = names.is_empty() || (layout.is_diff && !names.iter().any(|name| name == "diff"));
@@ -76,7 +78,8 @@ impl Dialect {
                     .cells
                     .iter()
                     .filter_map(|cell| layout.slot(cell))
-                    .fold(0u64, |set, slot| set | 1 << slot);
+                    .fold(0, |set: Slots, slot| set | 1 << slot)
+                    & !layout.optional;
                 let will_do = layout.lacks(present).is_none();
                 let (known, cells) = (present.count_ones(), row.cells.len());
                 (
@@ -107,9 +110,23 @@ impl Dialect {
         dialect.width =
             columns.iter().rposition(|name| !matches!(name.trim(), "" | "_")).map_or(0, |last| last + 1);
         (dialect.slots, dialect.is_open_ended) = (slots, !has_header);
-        let mark =
-            if dialect.delimiter == b';' && has_decimal_commas(head) { Mark::Comma } else { Mark::Point };
-        Ok((dialect, Header { columns, present, lines_above, mark }, taken))
+        dialect.present = present;
+        if has_header {
+            dialect.columns.clone_from(&columns);
+        }
+        dialect.detect_mark(head);
+        Ok((dialect, Header { columns, present, lines_above, is_archive: false }, taken))
+    }
+
+    /// Sets the decimal mark from the first rows of the file.
+    pub(super) fn detect_mark(&mut self, head: &[u8]) {
+        self.mark =
+            if self.delimiter == b';' && has_decimal_commas(head) { Mark::Comma } else { Mark::Point };
+    }
+
+    /// Returns how many cells a row has, or `None` if a quote in it is at fault.
+    pub(super) fn count_cells(&self, row: &[u8]) -> Option<usize> {
+        self.cells(&String::from_utf8_lossy(row)).try_fold(0, |count, cell| cell.ok().map(|_| count + 1))
     }
 
     fn candidates(&self, head: &[u8], ended: bool) -> Vec<Candidate> {
@@ -126,7 +143,12 @@ impl Dialect {
             if let Some(text) = text {
                 let cells = self.cells(&text).map(|cell| cell.map(Cow::into_owned)).collect::<Result<_, _>>();
                 let cells = cells.unwrap_or_else(|_| vec![text.to_string()]);
-                rows.push(Candidate { dialect: self.clone(), cells, lines_above, taken: (at, line) });
+                rows.push(Candidate {
+                    dialect: Self { header_bytes: text.len(), ..self.clone() },
+                    cells,
+                    lines_above,
+                    taken: (at, line),
+                });
                 lines_above += lines;
             }
         }

@@ -3,15 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use clicktally_dataflow::{
-    Action, Adjustment, Block, Correction, Dimension, InvalidEvent, Key, Kind, Money, OwnedRecord, Score,
+    Action, Adjustment, Block, Correction, Dimension, Id, InvalidEvent, Key, Kind, Money, OwnedRecord, Score,
     Target, minute_of,
 };
-use clicktally_engine::Rejection;
+use clicktally_engine::{Rejection, WarningKind, Warnings};
 
 use super::error::Fault;
 use super::fields::Fields;
 use super::layout::Field;
 use super::numbers::whole;
+use super::values::bare_address;
 use super::{Problem, ReadError, Reading, Source, events};
 
 /// The most that one row may add to or take from `clicks`, or from `cost`.
@@ -25,6 +26,10 @@ pub struct Diff {
     pub corrections: BTreeMap<u64, Correction>,
     /// How many rows `--where` skipped.
     pub skipped: u64,
+    /// What is doubtful in the rows.
+    pub warnings: Warnings,
+    /// Those blocks' dates that were read in UTC because no zone was given.
+    pub zoneless_dates: Warnings,
     /// With [`Reading::respelled`], the rows as JSON lines.
     pub respelled: Vec<u8>,
 }
@@ -38,17 +43,24 @@ fn read(source: &Source, reading: &Reading) -> Result<Diff, Problem> {
     let (context, mut chunks) = events::open(source, reading, true)?;
     let mut drafts: BTreeMap<u64, Draft> = BTreeMap::new();
     let (mut skipped, mut scratch) = (0, String::new());
-    let mut respelled = Vec::new();
-    while let Some(chunk) = chunks.next()? {
+    let (mut respelled, mut warnings, mut zoneless_dates) =
+        (Vec::new(), Warnings::default(), Warnings::default());
+    while let Some(chunk) = chunks.next(&context.layout)? {
         let mut refusal = None;
-        let present = chunk.parse(&context.layout, |row| {
-            let outcome = row.cells.and_then(|cells| match Fields::new(&context, cells) {
+        let seen = chunk.parse(&context.layout, |row| {
+            let outcome = row.cells.and_then(|cells| match Fields::new(&context, cells, row.origin) {
                 Some(fields) => {
                     drafts.entry(fields.epoch()?.unwrap_or(0)).or_default().add(
                         &fields,
                         row.line,
                         &mut scratch,
                     )?;
+                    fields.warn(&mut warnings);
+                    for field in [Field::From, Field::To].into_iter().filter(|_| !reading.has_zone) {
+                        if fields[field].len() == "2026-05-28".len() && fields[field].contains('-') {
+                            zoneless_dates.add(WarningKind::BlockDates, field.word(), &fields[field]);
+                        }
+                    }
                     fields.respell(0, &mut scratch, &mut respelled)
                 }
                 None => {
@@ -63,11 +75,12 @@ fn read(source: &Source, reading: &Reading) -> Result<Diff, Problem> {
                 refusal.get_or_insert(Problem::Refused { line: row.line, message });
             }
         });
+        warnings.extend(seen.warnings.iter());
         if let Some(refusal) = refusal {
             let columns =
                 if chunks.header.is_none() && chunk.rows_before == 0 { chunk.columns() } else { Vec::new() };
             if !columns.is_empty() {
-                context.layout.require(present, &columns)?;
+                context.layout.require(seen.present, &columns)?;
             }
             return Err(refusal);
         }
@@ -77,7 +90,7 @@ fn read(source: &Source, reading: &Reading) -> Result<Diff, Problem> {
     if reading.epoch_column.is_none() {
         corrections.entry(0).or_default();
     }
-    Ok(Diff { corrections, skipped, respelled })
+    Ok(Diff { corrections, skipped, warnings, zoneless_dates, respelled })
 }
 
 #[derive(Default)]
@@ -98,6 +111,7 @@ struct Said {
 impl Draft {
     fn add(&mut self, fields: &Fields<'_>, line: u64, scratch: &mut String) -> Result<(), Fault> {
         fields.check_sizes()?;
+        fields.check_advertiser()?;
         let text = &fields[Field::Diff];
         let diff = whole(text).filter(|diff| (-MAX_ADJUSTMENT..=MAX_ADJUSTMENT).contains(diff));
         let diff = diff.ok_or_else(|| {
@@ -108,7 +122,9 @@ impl Draft {
             return Ok(());
         }
         let kind = fields.kind()?;
-        let Some(id) = fields.id(kind, 0, scratch)? else {
+        // An earlier release counted events under placeholders, so a void that cannot be an adjustment may name one.
+        let placeholder = fields.placeholder_id().filter(|_| diff == -1 && fields[Field::Time].is_empty());
+        let Some(id) = fields.id(kind, 0, scratch)?.or(placeholder.map(Id::new)) else {
             self.adjustments.push(adjustment(fields, kind, diff)?);
             return Ok(());
         };
@@ -168,7 +184,7 @@ fn adjustment(fields: &Fields<'_>, kind: Kind, clicks: i64) -> Result<Adjustment
     if kind != Kind::Click {
         return Err(refuse("only clicks can be adjusted; other events are corrected by id"));
     }
-    let nanos = fields.decimal(Field::Cost, 9)?.unwrap_or(0);
+    let nanos = fields.amount(Field::Cost)?.unwrap_or(0);
     if nanos.abs() > i128::from(MAX_ADJUSTMENT) * 1_000_000_000 {
         return Err(Fault::value(Rejection::BadField, "cost", &fields[Field::Cost], "is not within ±10^12"));
     }
@@ -193,7 +209,10 @@ fn block(fields: &Fields<'_>, diff: i64) -> Result<Block, Fault> {
             return Err(refuse("the ip or user is too long to be any click's"));
         }
         ("", user) => Target::User(user.to_owned()),
-        (ip, "") => Target::of_ip(ip).ok_or_else(|| {
+        (ip, "") if ip.contains(',') && bare_address(ip) != ip => {
+            return Err(refuse("block_ip is a list; give each address a row"));
+        }
+        (ip, "") => Target::of_ip(bare_address(ip)).ok_or_else(|| {
             Fault::value(Rejection::BadField, "block_ip", ip, "is not a network, like 203.0.113.0/24")
         })?,
         _ => return Err(refuse("a row blocks either an ip or a user; give each a row")),

@@ -38,6 +38,14 @@ pub enum Problem {
         /// The flag that would help.
         cure: String,
     },
+    /// The header of one of several files that were joined cannot be used.
+    #[error("line {line} starts another file: {problem}")]
+    Joined {
+        /// The header's line.
+        line: u64,
+        /// What is wrong with it.
+        problem: Box<Problem>,
+    },
     /// `--id-from row` on something that can be read only once.
     #[error("--id-from row cannot take the hash of a stream; name it with --source-id")]
     NoSourceId,

@@ -2,11 +2,12 @@
 
 use std::num::NonZeroU64;
 
-use clicktally_dataflow::{Id, Records};
+use clicktally_dataflow::Records;
 use clicktally_engine::service::{Batch, DeadLetter};
+use clicktally_engine::{WarningKind, Warnings};
 use crossbeam_channel::bounded;
 
-use super::chunks::{Chunk, Chunks, Header};
+use super::chunks::{Chunk, Chunks, Header, Seen};
 use super::fields::{Context, Fields};
 use super::layout::{Field, Layout, Slots};
 use super::{Problem, ReadError, Reading, Source};
@@ -41,64 +42,46 @@ pub struct Parsed {
     pub skipped: u64,
     /// Those that were rejected.
     pub rejects: Vec<DeadLetter>,
+    /// What is doubtful in the accepted rows.
+    pub(crate) warnings: Warnings,
+    /// With [`Reading::for_advertisers`], the line of each event.
+    pub lines: Vec<u64>,
     /// With [`Reading::respelled`], the events as JSON lines.
     pub respelled: Vec<u8>,
     /// Whether the file, as far as it is read, has a `diff` column, which an event file ignores.
     pub has_diff_column: bool,
     pub(crate) ends_in_reject: bool,
-    rounded_ids: u64,
+
     present: Slots,
     columns: Vec<String>,
 }
 
 impl Parsed {
-    /// Adds the events and rejected rows to a batch for a service.
+    /// Adds the events, the rejected rows and any warnings to a batch for a service.
     pub fn add_to(self, batch: &mut Batch) {
         batch.events.extend(self.events.into_iter().map(|(_, records)| records));
+        batch.warnings.extend(self.warnings.iter());
         self.rejects.into_iter().for_each(|letter| batch.reject(letter));
     }
 }
 
-/// What a user should know about a file that was read.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Finding {
-    /// A title, usually.
-    #[error("passed over {0} line(s) above the header")]
-    LinesAboveHeader(u64),
-    /// See [`Parsed::has_diff_column`].
-    #[error("its diff column was ignored and its rows read as events; is it a diff file?")]
-    DiffColumn,
-    /// A flag names a column that no JSON row has.
-    #[error("no row has {column:?}, which --{flag} names")]
-    AbsentColumn {
-        /// The flag.
-        flag: &'static str,
-        /// The column.
-        column: String,
-    },
-    /// Different ids may have become one.
-    #[error(
-        "{0} id(s) look like 1.23457E+18, as a spreadsheet rounds a long number; different events may share one"
-    )]
-    RoundedIds(u64),
-}
-
 /// Reads `source` to its end, or until `consume` fails. With `threads` at 0 it uses only the caller's.
+/// Returns what is doubtful in the file.
 pub fn read_events<E: From<ReadError>>(
     source: &Source,
     reading: &Reading,
     epochs: Epochs,
     threads: usize,
     mut consume: impl FnMut(Parsed) -> Result<(), E>,
-) -> Result<Vec<Finding>, E> {
+) -> Result<Warnings, E> {
     let (context, mut chunks) = open(source, reading, false).map_err(|problem| source.error(problem))?;
     let Header { mut columns, mut present, lines_above, .. } = chunks.header.clone().unwrap_or_default();
     let has_diff = |present: Slots| present & 1 << Field::Diff as usize != 0;
-    let (mut accepted, mut rounded_ids) = (epochs.rows_done > 0, 0);
+    let (mut accepted, mut warnings) = (epochs.rows_done > 0, Warnings::default());
     let mut deliver = |parsed: Result<Parsed, Problem>| {
         let mut parsed = parsed.map_err(|problem| source.error(problem))?;
         present |= parsed.present;
-        rounded_ids += parsed.rounded_ids;
+        warnings.extend(std::mem::take(&mut parsed.warnings).iter());
         parsed.has_diff_column = has_diff(present);
         accepted |= !parsed.events.is_empty();
         if columns.is_empty() {
@@ -106,7 +89,7 @@ pub fn read_events<E: From<ReadError>>(
         }
         consume(parsed)
     };
-    let mut chunks = std::iter::from_fn(move || chunks.next().transpose());
+    let mut chunks = std::iter::from_fn(|| chunks.next(&context.layout).transpose());
     let parse = |chunk: Result<Chunk, Problem>| Ok(parse(&chunk?, &context, epochs));
     match threads {
         0 => chunks.try_for_each(|chunk| deliver(parse(chunk)))?,
@@ -117,7 +100,7 @@ pub fn read_events<E: From<ReadError>>(
         let untyped = present & !(1 << Field::Type as usize);
         context.layout.require(untyped, &columns).map_err(|problem| source.error(problem))?;
     }
-    let mut findings = Vec::new();
+
     for (flag, column) in context.layout.absent(present).filter(|_| accepted && epochs.rows_done == 0) {
         // Without a part of their id, different events have been taken for copies.
         if flag == "id-from" {
@@ -125,12 +108,11 @@ pub fn read_events<E: From<ReadError>>(
                 .error(Problem::Format(format!("no row has {column:?}, which --id-from names")))
                 .into());
         }
-        findings.push(Finding::AbsentColumn { flag, column: column.clone() });
+        warnings.add(WarningKind::AbsentColumn, column, &format!("--{flag}"));
     }
-    findings.extend((lines_above > 0).then_some(Finding::LinesAboveHeader(lines_above)));
-    findings.extend(has_diff(present).then_some(Finding::DiffColumn));
-    findings.extend((rounded_ids > 0).then_some(Finding::RoundedIds(rounded_ids)));
-    Ok(findings)
+    warnings.add_many(WarningKind::LinesAboveHeader, "", lines_above, [""; 0]);
+    warnings.add_many(WarningKind::DiffColumn, "", has_diff(present).into(), [""; 0]);
+    Ok(warnings)
 }
 
 /// Whether a file is a diff file: whether its header, or one of its first JSON rows, has `diff`.
@@ -139,7 +121,9 @@ pub fn is_diff_file(source: &Source, reading: &Reading) -> Result<bool, ReadErro
         let (context, mut chunks) = open(source, reading, true)?;
         let present = match &chunks.header {
             Some(header) => header.present,
-            None => chunks.next()?.map_or(0, |chunk| chunk.parse(&context.layout, |_| {})),
+            None => {
+                chunks.next(&context.layout)?.map_or(0, |chunk| chunk.parse(&context.layout, |_| {}).present)
+            }
         };
         Ok(context.layout.gives(present, Field::Diff))
     };
@@ -160,8 +144,8 @@ pub(super) fn open<'a>(
     };
     let layout = Layout::new(reading, is_diff).with_constants(&source.partition);
     let chunks = Chunks::open(source, &layout)?;
-    let mark = chunks.header.as_ref().map(|header| header.mark).unwrap_or_default();
-    Ok((Context::new(layout, mark, source_id), chunks))
+    let is_verbatim = chunks.header.as_ref().is_some_and(|header| header.is_archive);
+    Ok((Context::new(layout, is_verbatim, source_id), chunks))
 }
 
 fn parse(chunk: &Chunk, context: &Context<'_>, epochs: Epochs) -> Parsed {
@@ -171,25 +155,30 @@ fn parse(chunk: &Chunk, context: &Context<'_>, epochs: Epochs) -> Parsed {
     };
     let (mut number, mut scratch) = (chunk.rows_before, String::new());
     let mut capacity = if epochs.rows.get() >= parsed.rows { chunk.rows() * 80 } else { 0 };
-    let present = chunk.parse(&context.layout, |row| {
+    let keeps_lines = !context.layout.reading.advertisers.is_empty();
+    let Seen { present, warnings } = chunk.parse(&context.layout, |row| {
         number += 1;
         if number <= epochs.rows_done {
             return;
         }
         let outcome = row.cells.clone().and_then(|cells| {
-            let Some(fields) = Fields::new(context, cells) else {
+            let Some(fields) = Fields::new(context, cells, row.origin) else {
                 parsed.skipped += 1;
                 return Ok(());
             };
             let epoch =
                 fields.epoch()?.unwrap_or_else(|| (epochs.rows_before + number - 1) / epochs.rows + 1);
+            let number = number + row.origin.later_headers;
             fields.event(number, &mut scratch, |event| {
-                parsed.rounded_ids += u64::from(looks_rounded(event.id));
                 if parsed.events.last().is_none_or(|(last, _)| *last != epoch) {
                     parsed.events.push((epoch, Records::with_capacity(std::mem::take(&mut capacity))));
                 }
                 parsed.events.last_mut().map_or(Ok(()), |(_, records)| records.push(event))
             })?;
+            fields.warn(&mut parsed.warnings);
+            if keeps_lines {
+                parsed.lines.push(row.line);
+            }
             fields.respell(number, &mut scratch, &mut parsed.respelled)
         });
         parsed.ends_in_reject = outcome.is_err();
@@ -199,15 +188,10 @@ fn parse(chunk: &Chunk, context: &Context<'_>, epochs: Epochs) -> Parsed {
             parsed.rejects.push(fault.reject(row.line, spelled.as_deref().unwrap_or(row.text)));
         }
     });
+    parsed.warnings.extend(warnings.iter());
     parsed.events.retain(|(_, records)| !records.is_empty());
     let columns = if parsed.events.is_empty() { chunk.columns() } else { Vec::new() };
     Parsed { present, columns, ..parsed }
-}
-
-/// See [`Finding::RoundedIds`].
-#[inline]
-fn looks_rounded(id: Id<'_>) -> bool {
-    matches!(id, Id::Text(id) if matches!(id.as_bytes(), [_, b'.' | b',', .., b'E', b'+', _, _]))
 }
 
 /// A row that has no text of its own, as JSON.

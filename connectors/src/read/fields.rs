@@ -1,24 +1,28 @@
 //! From a row's cells to an event: the rules of each field, and of identity.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::fmt::Write;
 use std::str::FromStr;
 
 use clicktally_dataflow::{Dimension, Event, Id, InvalidEvent, Ip, Kind, Money, Score};
 use clicktally_engine::Rejection::{self, BadField, BadTimestamp, MissingField};
 
+use super::MAX_FIELD_BYTES;
+use super::chunks::Origin;
 use super::error::Fault;
-use super::layout::{FIELDS, Field, Layout, clean};
-use super::numbers::{Mark, decimal, whole};
+use super::layout::{CLICKS_SLOT, FIELDS, Field, Layout, TYPE_SLOTS, clean};
+use super::numbers::{decimal, whole};
 use super::time::{self, NoTime};
-use super::{MAX_FIELD_BYTES, Reading};
+use super::values::{bare_address, is_placeholder};
 
 const YEAR_2000_MS: i64 = 946_684_800_000;
 
 /// What all rows of a file share.
 pub(super) struct Context<'a> {
     pub(super) layout: Layout<'a>,
-    pub(super) mark: Mark,
+    /// Whether the rows are the archive's, whose values a server has read already and which must stay as they are.
+    pub(super) is_verbatim: bool,
     /// The latest time that is accepted.
     pub(super) max_ts_ms: i64,
     /// What names the file, under `--id-from row`.
@@ -26,18 +30,23 @@ pub(super) struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
-    pub(super) fn new(layout: Layout<'a>, mark: Mark, source_id: Option<String>) -> Self {
+    pub(super) fn new(layout: Layout<'a>, is_verbatim: bool, source_id: Option<String>) -> Self {
         let now_ms = jiff::Timestamp::now().as_millisecond();
         let max_ts_ms = now_ms.saturating_add_unsigned(layout.reading.max_future.as_millis() as u64);
-        Self { layout, mark, max_ts_ms, source_id }
+        Self { layout, is_verbatim, max_ts_ms, source_id }
     }
 }
 
 /// A row's fields, after `--map` and `--set`.
 pub(super) struct Fields<'a> {
     pub(super) context: &'a Context<'a>,
-    cells: &'a [&'a str],
+    pub(super) cells: &'a [&'a str],
+    pub(super) origin: Origin,
     values: [&'a str; FIELDS.len()],
+    /// Whether one of the columns that only hint at a type, or at totals, has a value.
+    pub(super) has_hints: bool,
+    /// The amount that had to be rounded, once it has been read.
+    pub(super) rounded: Cell<Option<Field>>,
 }
 
 impl std::ops::Index<Field> for Fields<'_> {
@@ -52,7 +61,7 @@ impl std::ops::Index<Field> for Fields<'_> {
 impl<'a> Fields<'a> {
     /// `None` if `--where` skips the row.
     #[inline]
-    pub(super) fn new(context: &'a Context<'a>, cells: &'a [&'a str]) -> Option<Self> {
+    pub(super) fn new(context: &'a Context<'a>, cells: &'a [&'a str], origin: Origin) -> Option<Self> {
         let layout = &context.layout;
         for (condition, &slot) in layout.reading.conditions.iter().zip(&layout.conditions) {
             // A void needs nothing but its id, so it is not skipped for lacking the column.
@@ -75,7 +84,18 @@ impl<'a> Fields<'a> {
         for (field, value) in &layout.reading.set {
             values[*field as usize] = clean(value);
         }
-        Some(Self { context, cells, values })
+        let has_hints = cells[TYPE_SLOTS[0]..=CLICKS_SLOT].iter().fold(0, |all, cell| all | cell.len()) != 0;
+        if has_hints && values[Field::Type as usize].is_empty() && layout.reads_type_hints {
+            let mut hints = TYPE_SLOTS.iter().map(|&slot| cells[slot]);
+            values[Field::Type as usize] =
+                hints.find(|word| word.parse::<Kind>().is_ok()).unwrap_or_default();
+        }
+        if let [only] = &layout.reading.advertisers[..]
+            && values[Field::AdvertiserId as usize].is_empty()
+        {
+            values[Field::AdvertiserId as usize] = only;
+        }
+        Some(Self { context, cells, origin, values, has_hints, rounded: Cell::new(None) })
     }
 
     /// Builds the event of the file's `row`th row, and lends it to `then`.
@@ -87,6 +107,7 @@ impl<'a> Fields<'a> {
         then: impl FnOnce(&Event<'_>) -> Result<T, InvalidEvent>,
     ) -> Result<T, Fault> {
         self.check_sizes()?;
+        self.check_advertiser()?;
         let kind = self.kind()?;
         if self[Field::AdId].is_empty() && kind != Kind::Conversion {
             return Err(Fault::new(MissingField, "no ad_id"));
@@ -97,19 +118,18 @@ impl<'a> Fields<'a> {
         }
         let id = self
             .id(kind, row, scratch)?
-            .ok_or_else(|| Fault::new(MissingField, "no id: no click_id, event_id or whole auction key"))?;
+            .ok_or_else(|| self.no_id("no click_id, event_id or whole auction key"))?;
         let (country, device) = (self.dimension(Dimension::Country), self.dimension(Dimension::Device));
         let [ad, campaign, advertiser, publisher, ..] = self.values;
-        let Reading { keeps_visitors, kept_dimensions, .. } = *self.context.layout.reading;
-        let mut dimensions = [ad, campaign, advertiser, publisher, &country, &device];
+        let keeps_visitors = self.context.layout.reading.keeps_visitors;
+        let dimensions = [ad, campaign, advertiser, publisher, &country, &device];
         // What is left out must not be what decides whether the row is accepted.
-        let mut left_out =
-            dimensions[kept_dimensions..].iter().copied().chain([&self[Field::UserId], &self[Field::Ip]]);
-        if !keeps_visitors && left_out.any(|value| value.bytes().fold(false, |nul, byte| nul | (byte == 0))) {
+        if !keeps_visitors
+            && self.origin.may_have_nul
+            && [Field::UserId, Field::Ip].iter().any(|&it| self[it].contains('\0'))
+        {
             return Err(InvalidEvent::Nul.into());
         }
-        dimensions[kept_dimensions..].fill("");
-        let visitor = |field| self.given(field).filter(|_| keeps_visitors);
         let event = Event {
             kind,
             id,
@@ -117,13 +137,15 @@ impl<'a> Fields<'a> {
             dimensions,
             price_micros: self.price()?,
             pricing: self.word(Field::Pricing)?,
-            user_id: visitor(Field::UserId).unwrap_or_default(),
-            ip: visitor(Field::Ip).map(Ip::new),
-            bot: visitor(Field::UserAgent)
-                .is_some_and(|agent| self.context.layout.reading.agents.is_bot(agent)),
+            user_id: keeps_visitors.then(|| self.identifier(Field::UserId)).flatten().unwrap_or_default(),
+            ip: keeps_visitors.then(|| self.ip()).flatten(),
+            bot: keeps_visitors && self.is_bot(),
             fraud_score: self.score()?,
             auction: self.auction(),
-            click_id: self.given(Field::ClickId).filter(|_| kind == Kind::Conversion).map(Id::new),
+            click_id: (kind == Kind::Conversion)
+                .then(|| self.identifier(Field::ClickId))
+                .flatten()
+                .map(Id::new),
             late: false,
         };
         then(&event).map_err(Fault::from)
@@ -146,9 +168,9 @@ impl<'a> Fields<'a> {
         let is_other = || {
             [Field::Time, Field::From, Field::ClickId, Field::EventId, Field::IdParts]
                 .iter()
-                .any(|&field| !self[field].is_empty())
+                .any(|&field| self.identifier(field).is_some())
         };
-        if parts().any(|part| !part.is_empty())
+        if parts().any(|part| !part.is_empty() && !is_placeholder(part))
             && !(layout.is_diff && parts().any(str::is_empty) && is_other())
         {
             return if let [slot] = layout.id[..] {
@@ -158,12 +180,12 @@ impl<'a> Fields<'a> {
             };
         }
         if !layout.id.is_empty() && !layout.is_diff {
-            return Err(Fault::new(MissingField, "no id: the --id-from columns are empty"));
+            return Err(self.no_id("the --id-from columns are empty"));
         }
-        if let Some(parts) = self.given(Field::IdParts) {
+        if let Some(parts) = self.identifier(Field::IdParts) {
             return Ok(Some(if parts.contains('\0') { Id::Tuple(parts) } else { Id::new(parts) }));
         }
-        match (kind, self.given(Field::ClickId), self.given(Field::EventId)) {
+        match (kind, self.identifier(Field::ClickId), self.identifier(Field::EventId)) {
             (Kind::Click, Some(id), _) | (_, _, Some(id)) => Ok(Some(Id::new(id))),
             (Kind::Conversion, None, _) => Ok(None),
             (Kind::Conversion, Some(click), _) => {
@@ -174,6 +196,37 @@ impl<'a> Fields<'a> {
             }
             (_, click, None) => self.auction().map_or(Ok(click.map(Id::new)), |key| tuple(key, scratch)),
         }
+    }
+
+    /// Returns the placeholder that stands where the row's id should, if there is one.
+    pub(super) fn placeholder_id(&self) -> Option<&'a str> {
+        let parts = self.context.layout.id.iter().map(|&slot| self.cells[slot]);
+        let own = [Field::IdParts, Field::ClickId, Field::EventId, Field::AuctionId]
+            .map(|it| self.values[it as usize]);
+        parts.chain(own).find(|value| is_placeholder(value))
+    }
+
+    #[cold]
+    fn no_id(&self, cause: &str) -> Fault {
+        match self.placeholder_id() {
+            Some(text) => Fault::new(
+                MissingField,
+                format!("no id: {text:?} is a placeholder, which different events share"),
+            ),
+            None => Fault::new(MissingField, format!("no id: {cause}")),
+        }
+    }
+
+    /// Fails if the row names an advertiser that the reading is not for.
+    #[inline]
+    pub(super) fn check_advertiser(&self) -> Result<(), Fault> {
+        let (allowed, named) = (&self.context.layout.reading.advertisers, &self[Field::AdvertiserId]);
+        if allowed.is_empty() || named.is_empty() || allowed.iter().any(|it| it == named) {
+            return Ok(());
+        }
+        let cause =
+            "is not one that --advertiser-id names; take its rows out, or pass over them with --where";
+        Err(Fault::value(BadField, "advertiser_id", named, cause))
     }
 
     #[inline]
@@ -206,7 +259,8 @@ impl<'a> Fields<'a> {
 
     #[inline]
     pub(super) fn dimension(&self, dimension: Dimension) -> Cow<'a, str> {
-        normalize_dimension(dimension, self.values[dimension as usize])
+        let value = self.values[dimension as usize];
+        if self.context.is_verbatim { value.into() } else { normalize_dimension(dimension, value) }
     }
 
     #[inline]
@@ -252,14 +306,16 @@ impl<'a> Fields<'a> {
             .ok_or_else(|| Fault::value(BadField, "fraud_score", text, "is not a number from 0 to 1"))
     }
 
-    /// A decimal field, in units of 10^-`places`.
+    /// Returns the price in millionths, or the cost in billionths.
     #[inline]
-    pub(super) fn decimal(&self, field: Field, places: u32) -> Result<Option<i128>, Fault> {
-        let read = |text| {
-            decimal(text, self.context.mark, places)
-                .map_err(|cause| Fault::value(BadField, field.word(), text, cause))
-        };
-        self.given(field).map(read).transpose()
+    pub(super) fn amount(&self, field: Field) -> Result<Option<i128>, Fault> {
+        let Some(text) = self.given(field) else { return Ok(None) };
+        let (amount, is_rounded) = decimal(text, self.origin.mark, if field == Field::Price { 6 } else { 9 })
+            .map_err(|cause| Fault::value(BadField, field.word(), text, cause))?;
+        if is_rounded {
+            self.rounded.set(Some(field));
+        }
+        Ok(Some(amount))
     }
 
     /// The row's epoch under `--epoch-from`.
@@ -282,7 +338,7 @@ impl<'a> Fields<'a> {
         let in_range =
             |micros| u64::try_from(micros).ok().filter(|&micros| micros <= Money::MAX_PRICE_MICROS);
         let out_of_range = || Fault::value(BadField, "price", &self[Field::Price], "is not from 0 to 10^12");
-        self.decimal(Field::Price, 6)?.map(|micros| in_range(micros).ok_or_else(out_of_range)).transpose()
+        self.amount(Field::Price)?.map(|micros| in_range(micros).ok_or_else(out_of_range)).transpose()
     }
 
     #[inline]
@@ -295,7 +351,32 @@ impl<'a> Fields<'a> {
 
     #[inline]
     fn auction(&self) -> Option<[&'a str; 3]> {
-        Some([self.given(Field::Exchange)?, self.given(Field::AuctionId)?, self.given(Field::ImpId)?])
+        Some([self.given(Field::Exchange)?, self.identifier(Field::AuctionId)?, self.given(Field::ImpId)?])
+    }
+
+    #[inline]
+    fn ip(&self) -> Option<Ip<'a>> {
+        match Ip::new(self.identifier(Field::Ip)?) {
+            Ip::Opaque(text) if !self.context.is_verbatim => {
+                Some(bare_address(text)).filter(|it| !is_placeholder(it)).map(Ip::new)
+            }
+            ip => Some(ip),
+        }
+    }
+
+    /// Without a user agent, the `bot` column has the verdict, as it does in the archive.
+    #[inline]
+    fn is_bot(&self) -> bool {
+        match self.given(Field::UserAgent) {
+            Some(agent) => self.context.layout.reading.agents.is_bot(agent),
+            None => ["true", "t", "1"].iter().any(|word| word.eq_ignore_ascii_case(&self[Field::Bot])),
+        }
+    }
+
+    /// Returns a field that names an event or a person, unless it is missing or only a placeholder.
+    #[inline]
+    fn identifier(&self, field: Field) -> Option<&'a str> {
+        self.given(field).filter(|value| !is_placeholder(value) || self.context.is_verbatim)
     }
 
     #[inline]
@@ -333,6 +414,7 @@ impl From<InvalidEvent> for Fault {
 pub(crate) fn normalize_dimension(dimension: Dimension, value: &str) -> Cow<'_, str> {
     let is_all = |is_kept: fn(&u8) -> bool| value.bytes().all(|byte| is_kept(&byte));
     match dimension {
+        Dimension::Country if value.eq_ignore_ascii_case("UK") => "GB".into(),
         Dimension::Country if value.len() == 3 || !is_all(u8::is_ascii_uppercase) => {
             let upper = value.to_uppercase();
             isocountry::CountryCode::for_alpha3(&upper)

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use clicktally_dataflow::Minute;
-use clicktally_dataflow::{Dimension, Metric};
+
 use clicktally_engine::Question;
 use jiff::tz::TimeZone;
 
@@ -34,6 +34,10 @@ pub struct ReadingFlags {
     pub columns: Vec<String>,
     /// Each is `column=value` or `column!=value`.
     pub conditions: Vec<String>,
+    /// Further texts that mean a missing value, in every field.
+    pub missing: Vec<String>,
+    /// The columns whose whole numbers lose a `.0`.
+    pub integer: Vec<String>,
     /// A strftime format for `ts`.
     pub ts_format: Option<String>,
     /// The zone of times that have no offset.
@@ -57,6 +61,11 @@ pub struct Reading {
     pub(super) set: Vec<(Field, String)>,
     pub(super) columns: Vec<String>,
     pub(super) conditions: Vec<Condition>,
+    pub(super) missing: Vec<String>,
+    pub(super) integer_columns: Vec<String>,
+    /// The only advertisers that rows may name, or none for any.
+    pub(super) advertisers: Vec<String>,
+    pub(super) has_zone: bool,
     pub(super) ts_format: Option<String>,
     pub(super) zone: TimeZone,
     pub(super) id_columns: Vec<String>,
@@ -66,8 +75,7 @@ pub struct Reading {
     pub(super) max_future: Duration,
     pub(super) agents: Agents,
     pub(super) keeps_visitors: bool,
-    /// How many of the dimensions, from the first, events keep.
-    pub(super) kept_dimensions: usize,
+
     pub(super) respells: bool,
     pub(super) horizon: Minute,
 }
@@ -84,8 +92,17 @@ impl ReadingFlags {
     pub fn parse(self) -> Result<Reading, BadFlag> {
         let id_from_row = self.id_from == ["row"];
         let zone = self.input_tz.as_deref().map(parse_zone).transpose();
+        let map = assignments("map", &self.map)?;
+        // `--integer` may name a field in place of the column that it is mapped to.
+        let column = |name: &String| {
+            map.iter().find(|it| Some(it.0) == Field::named(name)).map_or(name, |it| &it.1).clone()
+        };
         let reading = Reading {
-            map: assignments("map", &self.map)?,
+            integer_columns: self.integer.iter().map(column).collect(),
+            map,
+            missing: self.missing.iter().map(|text| text.trim().to_owned()).collect(),
+            advertisers: Vec::new(),
+            has_zone: self.input_tz.is_some(),
             set: assignments("set", &self.set)?,
             columns: self.columns,
             conditions: self.conditions.iter().map(|text| condition(text)).collect::<Result<_, _>>()?,
@@ -98,7 +115,7 @@ impl ReadingFlags {
             max_future: self.max_future.unwrap_or(Duration::from_secs(600)),
             agents: self.agents,
             keeps_visitors: true,
-            kept_dimensions: Dimension::ALL.len(),
+
             respells: false,
             horizon: 0,
         };
@@ -120,13 +137,26 @@ impl ReadingFlags {
 }
 
 impl Reading {
-    /// Leaves out of the events what cannot change the answer to `question` while no rule is on: the
-    /// fields that come, in the winner rule, after the last one that it reads. Not for diff files.
+    /// Leaves the user, the address and the user agent out of the events, unless `question` reads them. They come last
+    /// in the winner rule, so while no validity rule is on this cannot change the answer. Not for diff files.
     pub fn only_for(&self, question: &Question) -> Self {
-        let last_read = question.dimensions().map(|dimension| dimension as usize + 1).max().unwrap_or(0);
-        let reads_more = question.counts_users() || question.metrics.contains(&Metric::Cost);
-        let kept_dimensions = if reads_more { Dimension::ALL.len() } else { last_read };
-        Self { keeps_visitors: question.counts_users(), kept_dimensions, ..self.clone() }
+        Self { keeps_visitors: question.counts_users(), ..self.clone() }
+    }
+
+    /// Also rejects the rows that name another advertiser than these, and keeps the line of each accepted row. With
+    /// one advertiser, a row that names none gets that one.
+    pub fn for_advertisers(self, advertisers: &[String]) -> Self {
+        Self { advertisers: advertisers.to_vec(), ..self }
+    }
+
+    /// Reads dates, and times without an offset, in this zone.
+    pub fn in_zone(self, zone: TimeZone) -> Self {
+        Self { zone, has_zone: true, ..self }
+    }
+
+    /// Returns the column that `--map` takes a field from.
+    pub(super) fn mapped(&self, field: Field) -> Option<&str> {
+        self.map.iter().find(|(other, _)| *other == field).map(|(_, column)| column.as_str())
     }
 
     /// Also gives each accepted row as a JSON line that reads the same without any flags, to send on.
@@ -148,6 +178,7 @@ impl Reading {
         (self.map.iter().map(|(_, column)| ("map", column)))
             .chain(self.id_columns.iter().map(|column| ("id-from", column)))
             .chain(self.conditions.iter().map(|condition| ("where", &condition.column)))
+            .chain(self.integer_columns.iter().map(|column| ("integer", column)))
             .chain(self.epoch_column.iter().map(|column| ("epoch-from", column)))
     }
 }

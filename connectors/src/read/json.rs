@@ -21,8 +21,8 @@ const MAX_KEYS: usize = 256;
 /// The keys seen so far.
 #[derive(Default)]
 pub(super) struct Keys {
-    /// Each as it was written, from its opening quote to its colon, and its slot.
-    known: Vec<(Box<[u8]>, Option<usize>)>,
+    /// Each as it was written, from its opening quote to its colon, its slot, and the set of only that slot.
+    known: Vec<(Box<[u8]>, Option<usize>, Slots)>,
     pub(super) present: Slots,
 }
 
@@ -31,13 +31,14 @@ impl Keys {
     #[cold]
     fn find(&mut self, text: &str, layout: &Layout<'_>) -> Option<usize> {
         let bytes = text.as_bytes();
-        if let Some(index) = self.known.iter().position(|(key, _)| bytes.starts_with(key)) {
+        if let Some(index) = self.known.iter().position(|(key, ..)| bytes.starts_with(key)) {
             return Some(index);
         }
         let end = (bytes.first() == Some(&b'"')).then(|| string_end(bytes, 1))??;
         let colon = skip_spaces(bytes, end + 1);
         (bytes.get(colon) == Some(&b':') && self.known.len() < MAX_KEYS).then(|| {
-            self.known.push((bytes[..=colon].into(), layout.slot(&text[1..end])));
+            let slot = layout.slot(&text[1..end]);
+            self.known.push((bytes[..=colon].into(), slot, slot.map_or(0, |slot| 1 << slot)));
             self.known.len() - 1
         })
     }
@@ -56,20 +57,20 @@ pub(super) fn plain<'t>(
     let (mut separator, mut index, mut present) = (b'{', 0, 0);
     while *bytes.get(at)? == separator {
         at = skip_spaces(bytes, at + 1);
-        if !keys.known.get(index).is_some_and(|(key, _)| starts_with(&bytes[at..], key)) {
+        if !keys.known.get(index).is_some_and(|(key, ..)| starts_with(&bytes[at..], key)) {
             index = keys.find(text.get(at..)?, layout)?;
         }
-        let (key, slot) = &keys.known[index];
+        let (key, slot, bit) = &keys.known[index];
         at = skip_spaces(bytes, at + key.len());
         let (value, end) = match bytes.get(at)? {
             b'"' => string_end(bytes, at + 1).map(|end| (at + 1..end, end + 1))?,
             _ => scalar_end(bytes, at).map(|end| (at..end, end))?,
         };
         if let Some(slot) = *slot {
-            if present & 1 << slot != 0 {
+            if present & bit != 0 {
                 return None;
             }
-            present |= 1 << slot;
+            present |= bit;
             cells[slot] = clean(text.get(value)?);
         }
         (at, separator, index) = (skip_spaces(bytes, end), b',', index + 1);
@@ -142,7 +143,7 @@ pub(super) fn full<'t>(
     layout: &Layout<'_>,
     keys: &mut Keys,
 ) -> Result<Vec<Cow<'t, str>>, Fault> {
-    // Files that were joined end to end have their byte-order marks in the middle.
+    // A Kafka message may start with a byte-order mark.
     let text = text.trim_start_matches('\u{feff}');
     let mut nesting = Nesting::default();
     nesting.end(text.as_bytes());
@@ -178,6 +179,9 @@ fn gather<'t>(
             continue;
         }
         let Some(slot) = layout.slot(&path) else { continue };
+        if layout.optional & 1 << slot != 0 && (value.starts_with(['{', '[']) || cells[slot].is_some()) {
+            continue;
+        }
         keys.present |= 1 << slot;
         let cell = match value.as_bytes()[0] {
             b'[' if slot == Field::IdParts as usize => {
@@ -199,7 +203,10 @@ fn gather<'t>(
                 );
                 return Err(Fault::value(Rejection::BadField, &path, value, cause));
             }
-            b'"' => Cow::Owned(serde_json::from_str(value).map_err(malformed)?),
+            b'"' => match serde_json::from_str(value) {
+                Err(_) if layout.optional & 1 << slot != 0 => continue,
+                text => Cow::Owned(text.map_err(malformed)?),
+            },
             _ => Cow::Borrowed(value),
         };
         if cells[slot].as_ref().is_some_and(|earlier| *earlier != cell) {

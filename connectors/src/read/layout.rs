@@ -2,6 +2,7 @@
 //!
 //! The first slots are the columns that are named after a [`Field`]. Columns that flags name follow.
 
+use super::values::without_zero_fraction;
 use super::{Problem, Reading};
 
 /// A name that means something in an event file or, from `Diff` on, in a diff file.
@@ -27,6 +28,7 @@ pub(super) enum Field {
     Ts,
     UserAgent,
     IdParts,
+    Bot,
     Diff,
     Time,
     Cost,
@@ -37,7 +39,7 @@ pub(super) enum Field {
 }
 
 /// The fields in order, dimensions first.
-pub(super) const FIELDS: [(Field, &str); 27] = [
+pub(super) const FIELDS: [(Field, &str); 28] = [
     (Field::AdId, "ad_id"),
     (Field::CampaignId, "campaign_id"),
     (Field::AdvertiserId, "advertiser_id"),
@@ -58,6 +60,7 @@ pub(super) const FIELDS: [(Field, &str); 27] = [
     (Field::Ts, "ts"),
     (Field::UserAgent, "user_agent"),
     (Field::IdParts, "id_parts"),
+    (Field::Bot, "bot"),
     (Field::Diff, "diff"),
     (Field::Time, "time"),
     (Field::Cost, "cost"),
@@ -73,6 +76,29 @@ const ALIASES: [(Field, &str); 4] = [
     (Field::Ts, "click_time"),
     (Field::Ts, "click_timestamp"),
     (Field::Time, "minute"),
+];
+
+/// Columns that are no field, but say something about the rows. Their slots follow those of the aliases.
+const HINTS: [&str; 4] = ["event_type", "event_name", "event", "clicks"];
+const FIRST_HINT: usize = FIELDS.len() + ALIASES.len();
+
+/// The slots of the columns that may hold the type, and of the one that shows a file to hold totals.
+pub(super) const TYPE_SLOTS: [usize; 3] = [FIRST_HINT, FIRST_HINT + 1, FIRST_HINT + 2];
+pub(super) const CLICKS_SLOT: usize = FIRST_HINT + 3;
+
+/// The fields that are compared as text, so that another spelling of a number is another value.
+pub(super) const IDENTIFIERS: [Field; 11] = [
+    Field::AdId,
+    Field::CampaignId,
+    Field::AdvertiserId,
+    Field::PublisherId,
+    Field::Country,
+    Field::Device,
+    Field::ClickId,
+    Field::EventId,
+    Field::UserId,
+    Field::AuctionId,
+    Field::ImpId,
 ];
 
 impl Field {
@@ -102,7 +128,8 @@ pub(super) fn clean(cell: &str) -> &str {
     let bytes = cell.as_bytes();
     let is_trimmed =
         bytes.first().zip(bytes.last()).is_some_and(|(a, z)| a.is_ascii_graphic() && z.is_ascii_graphic());
-    let cell = if is_trimmed { cell } else { cell.trim() };
+    let cell =
+        if is_trimmed { cell } else { cell.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}') };
     match cell.as_bytes() {
         b"null" | b"NULL" | b"\\N" => "",
         // With a NUL it is the parts of an id, joined, and no macro.
@@ -112,7 +139,7 @@ pub(super) fn clean(cell: &str) -> &str {
 }
 
 /// A set of slots.
-pub(super) type Slots = u64;
+pub(super) type Slots = u128;
 
 pub(super) struct Layout<'a> {
     pub(super) reading: &'a Reading,
@@ -122,6 +149,14 @@ pub(super) struct Layout<'a> {
     names: Vec<(String, &'a str)>,
     /// The slots that something reads. A column of another slot may hold anything.
     used: Slots,
+    /// The slots that are read only if they can be: such a column may be a list, or be there twice.
+    pub(super) optional: Slots,
+    /// The slots that the [`IDENTIFIERS`] come from.
+    pub(super) identifiers: Slots,
+    /// Whether a row without a `type` takes it from `event_type` and its kin, which it does unless a flag gives it.
+    pub(super) reads_type_hints: bool,
+    /// The slots that `--integer` names.
+    pub(super) integers: Vec<usize>,
     pub(super) aliases: Vec<(Field, usize)>,
     pub(super) map: Vec<(Field, usize)>,
     pub(super) id: Vec<usize>,
@@ -144,6 +179,12 @@ impl<'a> Layout<'a> {
         let mut used = own.fold(0, |used, (slot, _)| used | 1 << slot);
         let aliases = (FIELDS.len()..).zip(ALIASES).filter(|(_, (field, _))| is_read(*field));
         let aliases = aliases.map(|(slot, (field, _))| (field, slot)).collect();
+        names.extend(HINTS.map(|word| (normalize_name(word), word)));
+        let reads_type_hints = is_read(Field::Type) && reading.mapped(Field::Type).is_none();
+        let type_slots = TYPE_SLOTS.into_iter().filter(|_| reads_type_hints);
+        let hints = type_slots.chain((!is_diff).then_some(CLICKS_SLOT));
+        let mut optional = hints.fold(used & 1 << Field::Bot as usize, |slots, slot| slots | 1 << slot);
+        used |= optional;
         let mut slot = |column: &'a String| {
             let name = normalize_name(column);
             let slot = names.iter().position(|(other, _)| *other == name).unwrap_or_else(|| {
@@ -151,19 +192,58 @@ impl<'a> Layout<'a> {
                 names.len() - 1
             });
             used |= 1 << slot;
+            optional &= !(1 << slot);
             slot
         };
+        let map: Vec<_> = reading.map.iter().map(|(field, column)| (*field, slot(column))).collect();
+        let source_of = |field: Field| map.iter().find(|it| it.0 == field).map_or(field as usize, |it| it.1);
         Self {
             reading,
             is_diff,
             aliases,
-            map: reading.map.iter().map(|(field, column)| (*field, slot(column))).collect(),
+            identifiers: IDENTIFIERS.iter().fold(0, |slots, &field| slots | 1 << source_of(field)),
+            map,
             id: reading.id_columns.iter().map(&mut slot).collect(),
             conditions: reading.conditions.iter().map(|condition| slot(&condition.column)).collect(),
+            integers: reading.integer_columns.iter().map(&mut slot).collect(),
             epoch: reading.epoch_column.as_ref().map(slot),
             constants: Vec::new(),
             names,
             used,
+            optional,
+            reads_type_hints,
+        }
+    }
+
+    /// Returns the name of the column that a field comes from.
+    pub(super) fn column_of(&self, field: Field) -> &str {
+        self.reading.mapped(field).unwrap_or(field.word())
+    }
+
+    /// Returns whether text that is not UTF-8 is harmless in a slot, because its value is not kept.
+    pub(super) fn takes_any_text(&self, slot: usize) -> bool {
+        let is_agent = self.slot(self.column_of(Field::UserAgent)) == Some(slot);
+        self.optional & 1 << slot != 0 || (is_agent && !self.id.contains(&slot))
+    }
+
+    /// Returns whether any flag or folder changes a row's cells before they are read.
+    pub(super) fn rewrites_cells(&self) -> bool {
+        !(self.constants.is_empty() && self.integers.is_empty() && self.reading.missing.is_empty())
+    }
+
+    /// Applies the columns of the file's folders, `--missing` and `--integer` to a row's cells.
+    pub(super) fn rewrite<'c>(&'c self, cells: &mut [&'c str]) {
+        for &(slot, value) in &self.constants {
+            cells[slot] = if cells[slot].is_empty() { value } else { cells[slot] };
+        }
+        let diff = self.map.iter().find(|it| it.0 == Field::Diff).map_or(Field::Diff as usize, |it| it.1);
+        for (slot, cell) in cells.iter_mut().enumerate() {
+            if slot != diff && self.reading.missing.iter().any(|text| text.eq_ignore_ascii_case(cell)) {
+                *cell = "";
+            }
+        }
+        for &slot in &self.integers {
+            cells[slot] = without_zero_fraction(cells[slot]).unwrap_or(cells[slot]);
         }
     }
 
@@ -196,16 +276,19 @@ impl<'a> Layout<'a> {
 
     /// Each column's slot. Two columns for one slot are refused: either could be the one meant.
     pub(super) fn assign(&self, columns: &[String]) -> Result<(Vec<Option<usize>>, Slots), Problem> {
-        let slots: Vec<_> = columns.iter().map(|column| self.slot(column)).collect();
+        let mut slots: Vec<_> = columns.iter().map(|column| self.slot(column)).collect();
         let mut present = 0;
-        for &slot in slots.iter().flatten() {
-            if present & 1 << slot != 0 {
-                return Err(Problem::Format(format!(
-                    "two columns are named {}; rename one",
-                    self.name(slot)
-                )));
+        for column in &mut slots {
+            match *column {
+                Some(slot) if present & 1 << slot == 0 => present |= 1 << slot,
+                Some(slot) if self.optional & 1 << slot == 0 => {
+                    return Err(Problem::Format(format!(
+                        "two columns are named {}; rename one",
+                        self.name(slot)
+                    )));
+                }
+                _ => *column = None,
             }
-            present |= 1 << slot;
         }
         Ok((slots, present))
     }
@@ -244,8 +327,9 @@ impl<'a> Layout<'a> {
     /// What is missing, and how to mend it.
     pub(super) fn lacks(&self, present: Slots) -> Option<(String, String)> {
         let present = present | self.constant_slots();
-        if let Some((flag, column)) =
-            self.absent(present).find(|(flag, _)| !self.is_diff || *flag == "epoch-from")
+        if let Some((flag, column)) = self
+            .absent(present)
+            .find(|(flag, _)| (!self.is_diff && *flag != "integer") || *flag == "epoch-from")
         {
             return Some((
                 format!("no column {column:?}, which --{flag} names"),
@@ -278,7 +362,7 @@ impl<'a> Layout<'a> {
         };
         let (wanted, mut cures): (Vec<_>, Vec<_>) =
             needs.iter().filter(|need| !need.0).map(|need| (need.1, need.2)).unzip();
-        if present == 0 {
+        if present & !self.optional == 0 {
             cures.push("if the file has no header, name its columns with --columns");
         }
         let wanted = Some(wanted).filter(|wanted| !wanted.is_empty())?;

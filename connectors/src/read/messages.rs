@@ -51,18 +51,19 @@ pub(crate) fn read_messages(
     reading: &Reading,
     source_id: impl FnOnce() -> String,
 ) -> Parsed {
-    let context =
-        Context::new(Layout::new(reading, false), Default::default(), reading.id_from_row.then(source_id));
+    let context = Context::new(Layout::new(reading, false), false, reading.id_from_row.then(source_id));
     let (mut parsed, mut scratch) = (Parsed::default(), String::new());
     let mut records = Records::with_capacity(messages.values.len() * 80);
     Chunk::parse_json(&messages.bytes, &messages.values, &context.layout, |row| {
-        let outcome = row.cells.clone().and_then(|cells| match Fields::new(&context, cells) {
+        let outcome = row.cells.clone().and_then(|cells| match Fields::new(&context, cells, row.origin) {
             // A void that is taken as an event would be counted, and for good.
             Some(fields) if !fields[Field::Diff].is_empty() => Err(Fault::new(
                 Rejection::BadField,
                 "it has a diff field; send corrections to their own topic",
             )),
-            Some(fields) => fields.event(row.line, &mut scratch, |event| records.push(event)),
+            Some(fields) => fields
+                .event(row.line, &mut scratch, |event| records.push(event))
+                .map(|()| fields.warn(&mut parsed.warnings)),
             None => {
                 parsed.skipped += 1;
                 Ok(())

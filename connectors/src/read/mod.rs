@@ -10,10 +10,12 @@ mod bots;
 mod chunks;
 mod csv;
 mod diff;
+mod doubts;
 mod error;
 mod events;
 mod fields;
 mod flags;
+mod joined;
 mod json;
 mod json_rows;
 mod layout;
@@ -24,11 +26,12 @@ mod parquet;
 mod respell;
 mod source;
 mod time;
+mod values;
 
 pub use bots::Agents;
 pub use diff::{Diff, read_diff};
 pub use error::{Problem, ReadError};
-pub use events::{Epochs, Finding, Parsed, is_diff_file, read_events};
+pub use events::{Epochs, Parsed, is_diff_file, read_events};
 pub(crate) use fields::normalize_dimension;
 pub use flags::{BadFlag, Reading, ReadingFlags};
 #[cfg(feature = "feeds")]

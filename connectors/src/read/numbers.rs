@@ -1,4 +1,4 @@
-//! Decimals as people write them, read exactly or refused.
+//! Decimals as people write them. They are read exactly, rounded where the caller is told so, or refused.
 
 use clicktally_dataflow::Money;
 
@@ -14,12 +14,15 @@ pub(super) enum Mark {
 
 /// Reads an amount of money, from 0 to 10^18, or says what is wrong with it.
 pub fn parse_money(text: &str) -> Result<Money, &'static str> {
-    let nanos = Some(decimal(text, Mark::Point, 9)?).filter(|nanos| (0..=10i128.pow(27)).contains(nanos));
+    let (nanos, false) = decimal(text, Mark::Point, 9)? else {
+        return Err("has too many decimal places; round it to 9");
+    };
+    let nanos = Some(nanos).filter(|nanos| (0..=10i128.pow(27)).contains(nanos));
     nanos.map(Money::from_nanos).ok_or("is not from 0 to 10^18")
 }
 
-/// The number in units of 10^-`places`, or why it cannot be read.
-pub(super) fn decimal(text: &str, mark: Mark, places: u32) -> Result<i128, &'static str> {
+/// Returns the number in units of 10^-`places`, rounded half to even, and whether that changed it.
+pub(super) fn decimal(text: &str, mark: Mark, places: u32) -> Result<(i128, bool), &'static str> {
     const NOT_A_NUMBER: &str =
         "is not a plain number; write it as 1234.56, without signs of currency or thousands";
     let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
@@ -43,18 +46,21 @@ pub(super) fn decimal(text: &str, mark: Mark, places: u32) -> Result<i128, &'sta
         );
     }
     let fraction = fraction.trim_end_matches('0');
-    let mut digits = whole.bytes().chain(fraction.bytes());
-    let value =
-        digits.try_fold(0i128, |value, digit| value.checked_mul(10)?.checked_add(i128::from(digit - b'0')));
     let shift = i64::from(places) + exponent - fraction.len() as i64;
-    let scale = 10i128.checked_pow(shift.unsigned_abs() as u32);
-    let value = match (value, scale) {
-        (Some(0), _) => 0,
-        (Some(value), Some(scale)) if shift < 0 && value % scale == 0 => value / scale,
-        _ if shift < 0 => return Err("has too many decimal places; round a price to 6, and a cost to 9"),
-        _ => value.zip(scale).and_then(|(value, scale)| value.checked_mul(scale)).ok_or("is too large")?,
-    };
-    Ok(if text.starts_with('-') { -value } else { value })
+    let mut digits = whole.bytes().chain(fraction.bytes()).map(|digit| digit - b'0');
+    let kept = (whole.len() + fraction.len()) as i64 + shift.min(0);
+    let mut kept_digits = digits.by_ref().take(kept.max(0) as usize);
+    let value = kept_digits.try_fold(0i128, |value, digit| value.checked_mul(10)?.checked_add(digit.into()));
+    // A number far below the last place has zeros there that were not written.
+    let next = if kept < 0 { 0 } else { digits.next().unwrap_or(0) };
+    let has_more = digits.any(|digit| digit != 0);
+    let value = value.and_then(|value| match value {
+        _ if next > 5 || (next == 5 && (has_more || value % 2 == 1)) => value.checked_add(1),
+        0 => Some(0),
+        _ => value.checked_mul(10i128.checked_pow(shift.max(0) as u32)?),
+    });
+    let value = value.ok_or("is too large")?;
+    Ok((if text.starts_with('-') { -value } else { value }, next != 0 || has_more))
 }
 
 /// A whole number. `1.000` is refused, since it is a thousand in much of the world.
@@ -81,27 +87,33 @@ mod tests {
             ("-3", -3_000_000),
             ("999999999999.999999", 999_999_999_999_999_999),
         ] {
-            assert_eq!(decimal(text, Mark::Point, 6), Ok(micros), "{text}");
+            assert_eq!(decimal(text, Mark::Point, 6), Ok((micros, false)), "{text}");
         }
-        assert_eq!(decimal("1,234", Mark::Comma, 6), Ok(1_234_000));
+        assert_eq!(decimal("1,234", Mark::Comma, 6), Ok((1_234_000, false)));
+    }
+
+    #[test]
+    fn further_places_are_rounded_half_to_even() {
+        for (text, micros) in [
+            ("0.30000000000000004", 300_000),
+            ("0.0000005", 0),
+            ("0.0000015", 2),
+            ("0.0000025", 2),
+            ("0.00000250000000000000000000000000000000000000001", 3),
+            ("0.9999999", 1_000_000),
+            ("6e-7", 1),
+            ("6e-8", 0),
+            ("1e-400", 0),
+            ("-0.0000016", -2),
+        ] {
+            assert_eq!(decimal(text, Mark::Point, 6), Ok((micros, true)), "{text}");
+        }
+        assert!(parse_money("0.0000000001").is_err());
     }
 
     #[test]
     fn doubtful_decimals_are_refused() {
-        for text in [
-            "1,234",
-            "1,234.56",
-            "1.234,56",
-            "$1",
-            "1 €",
-            "0.0000001",
-            "1e400",
-            "1e-400",
-            "NaN",
-            ".",
-            "-",
-            "e5",
-        ] {
+        for text in ["1,234", "1,234.56", "1.234,56", "$1", "1 €", "1e400", "NaN", ".", "-", "e5"] {
             assert!(decimal(text, Mark::Point, 6).is_err(), "{text}");
         }
         assert!(decimal("1.234", Mark::Comma, 6).is_err());

@@ -1,12 +1,15 @@
 //! Parquet: the wanted columns of each row group, in batches, with each value spelled as text.
 
+use std::borrow::Cow;
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Once;
 
 use clicktally_dataflow::Id;
+use clicktally_engine::{ARCHIVE_FORMAT_KEY, WarningKind, Warnings};
 use jiff::Timestamp;
 use parquet::basic::{ConvertedType, LogicalType, TimeUnit};
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
@@ -16,7 +19,7 @@ use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::schema::types::ColumnDescriptor;
 
 use super::Problem;
-use super::chunks::{Header, Row, check_utf8};
+use super::chunks::{Header, Origin, Row, check_utf8};
 use super::layout::{Layout, clean};
 
 const BATCH_ROWS: usize = 8192;
@@ -50,8 +53,46 @@ enum Meaning {
     Uuid,
 }
 
-/// Spells a column's values one after another, and nothing for a null.
-type Speller = Box<dyn Fn(&mut dyn FnMut(std::fmt::Arguments<'_>)) + Send>;
+/// Spells a column's values.
+type Speller = Box<dyn Fn() -> Texts + Send>;
+
+/// A column's values as text, one after another. A null is empty.
+#[derive(Default)]
+struct Texts {
+    text: String,
+    /// Where each value ends.
+    ends: Vec<usize>,
+    /// The rows whose bytes are not UTF-8, and those whose float is too large to tell whole numbers apart.
+    not_utf8: Vec<usize>,
+    inexact: Vec<usize>,
+}
+
+impl Texts {
+    fn put(&mut self, value: std::fmt::Arguments<'_>) {
+        self.text.write_fmt(value).expect("a String takes any text");
+        self.ends.push(self.text.len());
+    }
+
+    fn get(&self, row: usize) -> &str {
+        &self.text[row.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[row]]
+    }
+
+    /// Spells a float. A whole one is all its digits, so that an id reads as it does in CSV.
+    fn put_float(&mut self, value: impl Into<f64> + std::fmt::Display + Copy, mantissa_bits: u32) {
+        let number: f64 = value.into();
+        if number.abs() >= 2f64.powi(mantissa_bits as i32) {
+            self.inexact.push(self.ends.len());
+        }
+        if number.is_nan() {
+            // Data frames write NaN for a missing number.
+            self.put(format_args!(""));
+        } else if number.fract() == 0.0 {
+            self.put(format_args!("{:.0}", number + 0.0));
+        } else {
+            self.put(format_args!("{value}"));
+        }
+    }
+}
 
 pub(super) struct Batch {
     pub(super) rows: usize,
@@ -78,7 +119,7 @@ impl Reader {
         for (index, leaf) in leaves.iter().enumerate() {
             let Some(slot) = slots[index] else {
                 if let [outer, _, ..] = leaf.path().parts()
-                    && layout.slot(outer).is_some()
+                    && layout.slot(outer).is_some_and(|slot| layout.optional & 1 << slot == 0)
                     && !layout.reaches_into(outer)
                 {
                     let cure = format!("name a part of it with --map, or pass over it with --set {outer}=");
@@ -88,7 +129,9 @@ impl Reader {
                 }
                 continue;
             };
-            if leaf.max_rep_level() > 0 {
+            if leaf.max_rep_level() > 0 && layout.optional & 1 << slot != 0 {
+                continue;
+            } else if leaf.max_rep_level() > 0 {
                 return Err(Problem::Format(format!(
                     "column {} is a list; a field takes one value",
                     names[index]
@@ -96,8 +139,10 @@ impl Reader {
             }
             columns.push(Column { index, slot, meaning: Meaning::of(leaf), defined: leaf.max_def_level() });
         }
+        let mut marks = file.metadata().file_metadata().key_value_metadata().into_iter().flatten();
+        let is_archive = marks.any(|mark| mark.key == ARCHIVE_FORMAT_KEY);
         let reader = Self { file, columns, next_group: 0, readers: Vec::new(), rows_left: 0 };
-        Ok((reader, Header { columns: names, present, ..Header::default() }))
+        Ok((reader, Header { columns: names, present, lines_above: 0, is_archive }))
     }
 
     /// The share of the row groups that have been started.
@@ -152,25 +197,42 @@ fn guarded<T>(read: impl FnOnce() -> Result<T, ParquetError>) -> Result<T, Probl
 }
 
 impl Batch {
-    pub(super) fn parse(&self, rows_before: u64, layout: &Layout<'_>, mut visit: impl FnMut(Row<'_>)) {
-        let spell = |(slot, speller): &(usize, Speller)| {
-            let (mut text, mut ends) = (String::new(), vec![0]);
-            speller(&mut |value| {
-                text.write_fmt(value).expect("a String takes any text");
-                ends.push(text.len());
-            });
-            (*slot, text, ends)
+    /// Visits each row, and returns the warnings that only the columns' types show.
+    pub(super) fn parse(
+        &self,
+        rows_before: u64,
+        layout: &Layout<'_>,
+        mut visit: impl FnMut(Row<'_>),
+    ) -> Warnings {
+        let columns: Vec<_> = self.columns.iter().map(|(slot, speller)| (*slot, speller())).collect();
+        let holds = |c: char| columns.iter().any(|(_, texts)| texts.text.contains(c));
+        let origin = Origin {
+            may_have_replacement: holds(char::REPLACEMENT_CHARACTER),
+            may_have_nul: holds('\0'),
+            ..Origin::default()
         };
-        let columns: Vec<_> = self.columns.iter().map(spell).collect();
-        let is_utf8 = columns.iter().all(|(_, text, _)| !text.contains(char::REPLACEMENT_CHARACTER));
+        let not_utf8: BTreeSet<_> = columns.iter().flat_map(|(_, texts)| &texts.not_utf8).collect();
         let mut cells = vec![""; layout.slots()];
         for row in 0..self.rows {
-            for (slot, text, ends) in &columns {
-                cells[*slot] = clean(&text[ends[row]..ends[row + 1]]);
+            for (slot, texts) in &columns {
+                cells[*slot] = clean(texts.get(row));
             }
-            let cells = if is_utf8 { Ok(&cells[..]) } else { check_utf8(&cells, layout) };
-            visit(Row { line: rows_before + row as u64 + 1, text: "", cells });
+            let cells = if not_utf8.contains(&row) { check_utf8(&cells, layout) } else { Ok(&cells[..]) };
+            visit(Row { line: rows_before + row as u64 + 1, text: "", cells, origin });
         }
+        let mut warnings = Warnings::default();
+        for (slot, texts) in
+            columns.iter().filter(|(slot, _)| layout.identifiers & 1 << slot != 0 || layout.id.contains(slot))
+        {
+            let examples = texts.inexact.iter().map(|&row| texts.get(row));
+            warnings.add_many(
+                WarningKind::RoundedId,
+                layout.name(*slot),
+                texts.inexact.len() as u64,
+                examples,
+            );
+        }
+        warnings
     }
 }
 
@@ -180,13 +242,13 @@ impl Column {
         let is_unsigned = matches!(meaning, Meaning::Unsigned);
         match reader {
             ColumnReader::BoolColumnReader(reader) => {
-                self.values(reader, rows, |it, out| out(format_args!("{it}")))
+                self.values(reader, rows, |it, out| out.put(format_args!("{it}")))
             }
             ColumnReader::FloatColumnReader(reader) => {
-                self.values(reader, rows, |it, out| float(*it, it.is_nan(), out))
+                self.values(reader, rows, |it, out| out.put_float(*it, f32::MANTISSA_DIGITS))
             }
             ColumnReader::DoubleColumnReader(reader) => {
-                self.values(reader, rows, |it, out| float(*it, it.is_nan(), out))
+                self.values(reader, rows, |it, out| out.put_float(*it, f64::MANTISSA_DIGITS))
             }
             ColumnReader::Int32ColumnReader(reader) => self.values(reader, rows, move |&it, out| {
                 meaning.integer(if is_unsigned { it.cast_unsigned().into() } else { it.into() }, out);
@@ -210,14 +272,15 @@ impl Column {
         self,
         reader: &mut ColumnReaderImpl<T>,
         rows: usize,
-        spell: impl Fn(&T::T, &mut dyn FnMut(std::fmt::Arguments<'_>)) + Send + 'static,
+        spell: impl Fn(&T::T, &mut Texts) + Send + 'static,
     ) -> Result<Speller, ParquetError> {
         let (mut levels, mut values) = (Vec::new(), Vec::new());
         if reader.read_records(rows, Some(&mut levels), None, &mut values)?.0 < rows {
             return Err(ParquetError::EOF("a column has fewer values than its row group has rows".into()));
         }
-        Ok(Box::new(move |out| {
-            let mut values = values.iter();
+        Ok(Box::new(move || {
+            let (mut values, mut texts) = (values.iter(), Texts::default());
+            let out = &mut texts;
             for row in 0..rows {
                 match levels
                     .get(row)
@@ -226,16 +289,12 @@ impl Column {
                     .flatten()
                 {
                     Some(value) => spell(value, out),
-                    None => out(format_args!("")),
+                    None => out.put(format_args!("")),
                 }
             }
+            texts
         }))
     }
-}
-
-/// Data frames write NaN for a missing number.
-fn float(value: impl std::fmt::Display, is_nan: bool, out: &mut dyn FnMut(std::fmt::Arguments<'_>)) {
-    if is_nan { out(format_args!("")) } else { out(format_args!("{value}")) }
 }
 
 impl Meaning {
@@ -259,7 +318,7 @@ impl Meaning {
         }
     }
 
-    fn integer(self, value: i128, out: &mut dyn FnMut(std::fmt::Arguments<'_>)) {
+    fn integer(self, value: i128, out: &mut Texts) {
         // A time that is out of range is spelled as no time, so that its row is rejected.
         let instant = |unit_ns| {
             i64::try_from(value * unit_ns / 1_000_000)
@@ -270,25 +329,36 @@ impl Meaning {
             Self::Decimal { scale: scale @ 1..=38 } => {
                 let (sign, unit) = (if value < 0 { "-" } else { "" }, 10u128.pow(scale as u32));
                 let (whole, fraction) = (value.unsigned_abs() / unit, value.unsigned_abs() % unit);
-                out(format_args!("{sign}{whole}.{fraction:0width$}", width = scale as usize));
+                // A whole decimal is its digits, so that an id reads as it does in CSV.
+                if fraction == 0 {
+                    out.put(format_args!("{sign}{whole}"));
+                } else {
+                    out.put(format_args!("{sign}{whole}.{fraction:0width$}", width = scale as usize));
+                }
             }
-            Self::Decimal { scale: 39.. } => out(format_args!("a decimal of over 38 places")),
+            Self::Decimal { scale: 39.. } => out.put(format_args!("a decimal of over 38 places")),
             Self::Time { unit_ns, is_utc } => match instant(unit_ns) {
-                Some(time) if is_utc => out(format_args!("{time}")),
-                Some(time) => out(format_args!("{}", jiff::tz::Offset::UTC.to_datetime(time))),
-                None => out(format_args!("out of range")),
+                Some(time) if is_utc => out.put(format_args!("{time}")),
+                Some(time) => out.put(format_args!("{}", jiff::tz::Offset::UTC.to_datetime(time))),
+                None => out.put(format_args!("out of range")),
             },
             Self::Date => match instant(86_400_000_000_000) {
-                Some(time) => out(format_args!("{}", time.strftime("%F"))),
-                None => out(format_args!("out of range")),
+                Some(time) => out.put(format_args!("{}", time.strftime("%F"))),
+                None => out.put(format_args!("out of range")),
             },
-            _ => out(format_args!("{value}")),
+            _ => out.put(format_args!("{value}")),
         }
     }
 
-    fn bytes(self, value: &[u8], out: &mut dyn FnMut(std::fmt::Arguments<'_>)) {
+    fn bytes(self, value: &[u8], out: &mut Texts) {
         match (self, <[u8; 16]>::try_from(value), value) {
-            (Self::Uuid, Ok(uuid), _) => out(format_args!("{}", Id::Uuid(uuid))),
+            (Self::Uuid, Ok(uuid), _) => out.put(format_args!("{}", Id::Uuid(uuid))),
+            // A wide decimal repeats its sign in the bytes that it does not need.
+            (Self::Decimal { .. }, _, [sign @ (0 | 0xff), next, ..])
+                if value.len() > 16 && (sign ^ next) < 0x80 =>
+            {
+                self.bytes(&value[1..], out)
+            }
             (Self::Decimal { .. }, _, [first, rest @ ..]) if rest.len() < 16 => {
                 self.integer(
                     rest.iter()
@@ -296,7 +366,11 @@ impl Meaning {
                     out,
                 );
             }
-            _ => out(format_args!("{}", String::from_utf8_lossy(value))),
+            _ => {
+                let text = String::from_utf8_lossy(value);
+                out.not_utf8.extend(matches!(text, Cow::Owned(_)).then_some(out.ends.len()));
+                out.put(format_args!("{text}"));
+            }
         }
     }
 }

@@ -27,6 +27,10 @@ impl Fields<'_> {
             let value = match (field, own_id) {
                 (Field::IdParts, Some(Id::Tuple(parts))) => Some(parts.split('\0').collect()),
                 (Field::IdParts, Some(id)) => Some(id.to_string().into()),
+                // A void of a placeholder names it in the --id-from column, which the server does not have.
+                (Field::IdParts, None) if text.is_empty() && !reading.id_columns.is_empty() => {
+                    self.placeholder_id().map(Into::into)
+                }
                 _ if text.is_empty() => None,
                 (Field::IdParts, None) => Some(text.split('\0').collect()),
                 (Field::Ts | Field::Time, _) => self.time(field).ok().map(Into::into),
@@ -36,7 +40,13 @@ impl Fields<'_> {
                     edge.map(|edge| edge.to_string().into())
                 }
                 (Field::Price | Field::Cost, _) => {
-                    self.decimal(field, 9).ok().flatten().map(|it| Money::from_nanos(it).to_string().into())
+                    let nanos =
+                        |amount: i128| amount.checked_mul(if field == Field::Price { 1000 } else { 1 });
+                    self.amount(field)
+                        .ok()
+                        .flatten()
+                        .and_then(nanos)
+                        .map(|it| Money::from_nanos(it).to_string().into())
                 }
                 _ => Some(text.into()),
             };

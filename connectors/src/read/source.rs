@@ -36,8 +36,11 @@ enum Origin {
 
 /// A source, unwrapped.
 pub(super) enum Content {
-    /// UTF-8, as far as is known, without a byte-order mark.
-    Text(Stream),
+    /// UTF-8, as far as is known, without a byte-order mark. It is transcoded if the file is UTF-16.
+    Text {
+        stream: Stream,
+        is_transcoded: bool,
+    },
     Parquet(File),
 }
 
@@ -61,7 +64,10 @@ impl Source {
             path.parent().into_iter().flatten().filter_map(|folder| folder.to_str()?.split_once('='));
         let value = |text| match text {
             "__HIVE_DEFAULT_PARTITION__" => String::new(),
-            text => percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned(),
+            // Bytes that are not UTF-8 stay escaped, so that different values stay different.
+            text => {
+                percent_encoding::percent_decode_str(text).decode_utf8().unwrap_or(text.into()).into_owned()
+            }
         };
         let partition = folders.rev().map(|(column, text)| (column.to_owned(), value(text))).collect();
         Self { partition, ..Self::new(path.display().to_string(), Origin::Path(path.to_owned())) }
@@ -71,6 +77,11 @@ impl Source {
     /// they unpack to more than `max_bytes`.
     pub fn memory(name: &str, bytes: Bytes, max_bytes: u64) -> Self {
         Self { max_bytes, ..Self::new(name.to_owned(), Origin::Memory(bytes)) }
+    }
+
+    /// Returns its path, if it is a file.
+    pub fn path(&self) -> Option<&Path> {
+        if let Origin::Path(path) = &self.origin { Some(path) } else { None }
     }
 
     /// Its name in messages.
@@ -127,12 +138,15 @@ impl Source {
                     "this is a workbook or a zip archive; save or unpack it as CSV".into(),
                 ));
             }
-            _ => Content::Text(Box::new(
-                encoding_rs_io::DecodeReaderBytesBuilder::new()
-                    .utf8_passthru(true)
-                    .strip_bom(true)
-                    .build(stream),
-            )),
+            _ => Content::Text {
+                is_transcoded: matches!(magic[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]),
+                stream: Box::new(
+                    encoding_rs_io::DecodeReaderBytesBuilder::new()
+                        .utf8_passthru(true)
+                        .strip_bom(true)
+                        .build(stream),
+                ),
+            },
         })
     }
 

@@ -6,11 +6,13 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::Duration;
 
-use clicktally_engine::correction_id;
-use clicktally_engine::service::{Batch, FileMark, Mark, Service, Unavailable};
+use clicktally_engine::service::{Batch, CorrectionRequest, FileMark, Mark, Receipt, Service, Unavailable};
 
 use super::{QUIET_IF_BROKEN, QUIET_IF_UNENDED, Stamp, stamp};
 use crate::{Epochs, Problem, ReadError, Reading, Source, is_diff_file, read_diff, read_events};
+
+/// The name of the watched folder as a source.
+const SOURCE: &str = "watch";
 
 /// A batch is sent once it covers so many rows.
 const BATCH_ROWS: u64 = 50_000;
@@ -73,32 +75,33 @@ pub(super) fn take(
             _ => error.into(),
         })?;
         let correction = diff.corrections.remove(&0).unwrap_or_default();
-        // Voids and asserts can be repeated; adjustments add up.
-        if !correction.adjustments.is_empty() && has_grown(path, &mark, service)? {
-            return Err(Skip::Grown);
-        }
         unchanged()?;
-        let id = correction_id(&correction);
         mark.rows =
             (correction.actions.len() + correction.adjustments.len() + correction.blocks.len()) as u64;
-        let receipt = service
-            .correct(id.clone(), correction, false, Some(Mark::File(FileMark { is_done: true, ..mark })))?
-            .wait()?;
-        let unknown_voids = receipt.published.snapshot.unknown_voids.len();
-        tracing::info!(file = name, id, status = ?receipt.status, unknown_voids, "took a diff file");
+        let mark = Some(Mark::File(FileMark { is_done: true, ..mark }));
+        let request = CorrectionRequest {
+            correction,
+            source: SOURCE.into(),
+            warnings: diff.warnings,
+            mark,
+            ..Default::default()
+        };
+        let Receipt { id, status, warnings, .. } = service.correct(request)?.wait()?;
+        warnings.iter().for_each(|warning| tracing::warn!(file = name, "{warning}"));
+        tracing::info!(file = name, id, ?status, "took a diff file");
         return Ok(());
     }
 
     // Read it through first, so that nothing is taken of a file that turns out to be cut short.
     let mut ends_badly = false;
-    let findings = read_events::<Skip>(&source, reading, Epochs::ONE, 1, |parsed| {
+    let warnings = read_events::<Skip>(&source, reading, Epochs::ONE, 1, |parsed| {
         ends_badly = parsed.ends_in_reject;
         Ok(())
     })?;
     if ends_badly && may_be_cut {
         return Err(Skip::Cut(QUIET_IF_BROKEN));
     }
-    findings.iter().for_each(|finding| tracing::warn!(file = name, "{finding}"));
+
     // Ids made of a file's hash and row number are all new once the file has grown.
     if reading.makes_ids_from_rows() && has_grown(path, &mark, service)? {
         return Err(Skip::Grown);
@@ -107,10 +110,7 @@ pub(super) fn take(
     let send = |batch: &mut Batch, mark: &FileMark| {
         unchanged()?;
         service
-            .ingest(
-                Batch { source: "watch".into(), ..std::mem::take(batch) },
-                Some(Mark::File(mark.clone())),
-            )?
+            .ingest(Batch { source: SOURCE.into(), ..std::mem::take(batch) }, Some(Mark::File(mark.clone())))?
             .wait()?;
         Ok::<(), Skip>(())
     };
@@ -124,8 +124,9 @@ pub(super) fn take(
         sent_rows = mark.rows;
         send(&mut batch, &mark)
     })?;
-    mark.is_done = true;
+    (mark.is_done, batch.warnings) = (true, warnings.clone());
     send(&mut batch, &mark)?;
+    warnings.iter().for_each(|warning| tracing::warn!(file = name, "{warning}"));
     tracing::info!(file = name, rows = mark.rows, "took an event file");
     Ok(())
 }

@@ -21,7 +21,9 @@ use timely::dataflow::operators::vec::Map;
 use timely::progress::frontier::AntichainRef;
 
 use crate::arrangement::{Tallies, Time, arrange};
+use crate::conflict::Versions;
 use crate::correction::{Ruling, decide};
+use crate::findings::Remark;
 use crate::graph::{Collection, Products, Scan, Sources, State};
 use crate::policy::{Policy, Revision};
 use crate::tally::Grouper;
@@ -48,13 +50,24 @@ pub(crate) fn build<'scope>(sources: Sources<'scope>, options: &Options) -> Prod
             Fact::Copy(_) => None,
             Fact::Ruling(ruling) => Some(ruling),
         });
-        output.extend(winner.into_iter().flat_map(Note::of_winner).map(|note| (Err(note), 1i64)));
+        output
+            .extend(winner.into_iter().flat_map(Note::of_winner).map(|note| (Err(Remark::Note(note)), 1i64)));
+        let mut versions = Versions::default();
+        for (fact, _) in facts {
+            if let Fact::Copy(copy) = fact {
+                versions.insert(copy.record());
+            }
+        }
+        if versions.conflicts() > 0 {
+            output.push((Err(Remark::Conflicts(key.clone(), versions.conflicts())), 1));
+        }
         let event = decide(key, winner, rulings, |note| output.push((Err(note), 1)));
         output.extend(event.map(|event| (Ok(event), 1)));
     });
     let events = decided.clone().flat_map(|(_, decided)| decided.ok());
-    let notes =
-        decided.flat_map(|(_, decided)| decided.map_or_else(Some, |event| Note::of_event(event.record())));
+    let notes = decided.flat_map(|(_, decided)| {
+        decided.map_or_else(Some, |event| Note::of_event(event.record()).map(Remark::Note))
+    });
 
     let mut grouper = Grouper::new(&options.dimensions);
     let verdicts = rules::judge(events.clone(), policy(sources.revisions));

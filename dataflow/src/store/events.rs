@@ -6,12 +6,12 @@
 use std::io;
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
 use super::counts::{pack_reason, unpack_reason};
 use super::{DAY, HEAD_BYTES, Shelf, Store, get_all, hash, walk};
+use crate::conflict::Versions;
 use crate::correction::Ruling;
 use crate::counts::overlap;
+use crate::format::v2::decode_known;
 use crate::packing::Reader;
 use crate::{Filter, Labels, Minute, OwnedRecord, Reason, Record};
 
@@ -57,12 +57,14 @@ impl Place {
 }
 
 /// All that is known of an id.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 pub(crate) struct Known {
     pub(crate) winner: Option<OwnedRecord>,
     /// `Some` for good once a correction has named the id. Its event is then not always its winner, so
     /// this whole value is stored under the id, and prevails over any place.
     pub(crate) rulings: Option<Vec<Ruling>>,
+    /// `Some` for good once the id's copies have conflicted. The value is then stored under the id too.
+    pub(crate) versions: Option<Versions>,
 }
 
 pub(super) fn ruled_key(id: &[u8]) -> Vec<u8> {
@@ -79,7 +81,7 @@ pub(crate) fn recall(store: &dyn Store, ids: &[&[u8]], horizon: Minute) -> io::R
             place.event_key(ids[index], &mut key);
             places.push((key, index));
         }
-        None if key[9..] == *ids[index] => _ = ruled.entry(index).or_insert_with(|| decode::<Known>(value)),
+        None if key[9..] == *ids[index] => _ = ruled.entry(index).or_insert_with(|| decode_known(value)),
         _ => {}
     })?;
     places.retain(|(_, index)| !ruled.contains_key(index));
@@ -89,7 +91,7 @@ pub(crate) fn recall(store: &dyn Store, ids: &[&[u8]], horizon: Minute) -> io::R
     let mut found = ruled.into_iter().map(|(index, it)| Ok((index, it?))).collect::<io::Result<Vec<_>>>()?;
     get_all(store, Shelf::Events, &keys, |at, rest| {
         let winner = Record(&[ids[indexes[at]], rest].concat()).to_owned();
-        found.push((indexes[at], Known { winner: Some(winner), rulings: None }));
+        found.push((indexes[at], Known { winner: Some(winner), rulings: None, versions: None }));
         Ok(())
     })?;
     Ok(found)
@@ -158,8 +160,4 @@ pub(crate) fn cells(
 ) -> io::Result<()> {
     let keys: Vec<_> = wanted.iter().map(|(minute, ad)| cell_key(*minute, ad)).collect();
     get_all(store, Shelf::Cells, &keys, |index, value| visit(index, &mut unpack_cell(value)))
-}
-
-fn decode<T: serde::de::DeserializeOwned>(value: &[u8]) -> io::Result<T> {
-    bincode::deserialize(value).map_err(io::Error::other)
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::events::{self, Judged, Known, Place, cell_key, pack_cell, ruled_key};
 use super::{DAY, Partition, Put, Store, counts, hash};
+use crate::format::v2::encode_known;
 use crate::packing::Reader;
 use crate::tuned::{Cells, Generation};
 use crate::{ALL_TIME, Counts, LOOKAHEAD, Labels, Memo, Minute, Record, Records};
@@ -99,7 +100,7 @@ impl Frozen {
         places.dedup();
         let mut ruled = Vec::new();
         for (generation, _) in &self.workers {
-            ruled.extend(generation.ruled().map(|id| (ruled_key(id), id, generation)));
+            ruled.extend(generation.stored_whole().map(|id| (ruled_key(id), id, generation)));
         }
         ruled.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         let (mut ruled, mut key) = (ruled.into_iter().peekable(), Vec::new());
@@ -107,7 +108,7 @@ impl Frozen {
             place.inspect(|(hash, place)| place.id_key(*hash, &mut key));
             while let Some((key, id, generation)) = ruled.next_if(|it| place.is_none() || it.0 < key) {
                 let known: Known = generation.get(id).unwrap_or_default();
-                put(Partition::Ids, &key, &bincode::serialize(&known).map_err(io::Error::other)?)?;
+                put(Partition::Ids, &key, &encode_known(&known))?;
             }
             if place.is_some() {
                 put(Partition::Ids, &key, &[])?;

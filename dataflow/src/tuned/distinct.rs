@@ -16,16 +16,17 @@ use super::ids::{Changes, Ids};
 use super::route::{owner, route};
 use crate::arrangement::Time;
 use crate::correction::Ruling;
+use crate::findings::Remark;
 use crate::graph::Collection;
 use crate::policy::Revision;
-use crate::{Key, Note, Records};
+use crate::{Key, Records};
 
 /// The changes to the events that are left after dedup and corrections.
 pub(super) struct Distinct<'scope> {
     /// To those that no validity rule reads.
     pub(super) unjudged: StreamVec<'scope, Time, Changes>,
     pub(super) judged: StreamVec<'scope, Time, Changes>,
-    pub(super) notes: Collection<'scope, Note>,
+    pub(super) notes: Collection<'scope, Remark>,
 }
 
 pub(super) fn distinct<'scope>(

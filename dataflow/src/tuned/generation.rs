@@ -7,6 +7,7 @@ use std::ops::Range;
 use hashbrown::HashMap;
 
 use super::winners::Winners;
+use crate::conflict::Versions;
 use crate::correction::{Ruling, decide};
 use crate::store::events::Known;
 use crate::{Key, Minute, OwnedRecord, Record, Records};
@@ -19,22 +20,31 @@ pub(crate) struct Generation {
     pub(super) winners: Winners,
     /// Sorted, and only for ids that a correction has named.
     pub(super) rulings: HashMap<Key, Vec<Ruling>>,
+    /// The versions of the ids whose copies have conflicted.
+    pub(super) versions: HashMap<Key, Versions>,
+    /// How many hashes `versions` holds.
+    pub(super) version_count: usize,
     /// What its ids counted as before it. They are struck from the store when it is sealed.
     pub(crate) struck: Records,
 }
 
 impl Generation {
     pub(crate) fn len(&self) -> usize {
-        self.winners.len() + self.rulings.len()
+        self.winners.len() + self.rulings.len() + self.versions.len()
     }
 
     pub(super) fn size_bytes(&self) -> usize {
-        self.winners.size_bytes() + self.rulings.len() * RULED_BYTES + self.struck.size_bytes()
+        self.winners.size_bytes()
+            + (self.rulings.len() + self.versions.len()) * RULED_BYTES
+            + self.version_count * 16
+            + self.struck.size_bytes()
     }
 
     #[inline]
     pub(super) fn has(&self, id: &[u8]) -> bool {
-        self.winners.get(id).is_some() || self.is_ruled(id)
+        self.winners.get(id).is_some()
+            || self.is_ruled(id)
+            || (!self.versions.is_empty() && self.versions.contains_key(id))
     }
 
     #[inline]
@@ -42,6 +52,7 @@ impl Generation {
         self.has(id).then(|| Known {
             winner: self.winners.get(id).map(Record::to_owned),
             rulings: self.rulings.get(id).cloned(),
+            versions: self.versions.get(id).cloned(),
         })
     }
 
@@ -52,15 +63,18 @@ impl Generation {
             self.struck.push_record(event.record());
         }
         self.winners.offer_all(winner.into_iter(), 0, |_, _| {});
+        self.version_count += known.versions.as_ref().map_or(0, |versions| versions.0.len());
+        self.versions.extend(known.versions.map(|versions| (key.clone(), versions)));
         self.rulings.extend(known.rulings.map(|rulings| (key, rulings)));
     }
 
-    /// The ids that a correction has named.
-    pub(crate) fn ruled(&self) -> impl Iterator<Item = &[u8]> {
-        self.rulings.keys().map(Key::bytes)
+    /// The ids whose whole state is stored under the id: those that a correction has named, or whose copies conflict.
+    pub(crate) fn stored_whole(&self) -> impl Iterator<Item = &[u8]> {
+        let conflicting = self.versions.keys().filter(|key| !self.is_ruled(key.bytes()));
+        self.rulings.keys().chain(conflicting).map(Key::bytes)
     }
 
-    /// What those count as.
+    /// The events that the ids which a correction has named count as.
     pub(crate) fn decided(&self) -> impl Iterator<Item = OwnedRecord> {
         self.rulings.iter().filter_map(|(key, it)| decide(key, self.winners.get(key.bytes()), it, drop))
     }

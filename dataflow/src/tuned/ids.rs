@@ -9,7 +9,9 @@ use std::sync::Arc;
 use super::generation::Generation;
 use super::older::Older;
 use super::winners::Offer;
+use crate::conflict::Versions;
 use crate::correction::{Ruling, decide};
+use crate::findings::Remark;
 use crate::graph::Scan;
 use crate::policy::{Policy, Revision};
 use crate::{Filter, Key, Minute, Note, Record, Records};
@@ -38,15 +40,26 @@ impl Ids {
         let mut known_copies = self.recall_copies(copies, older)?.into_iter().peekable();
         let is_judged = copies.iter().next().is_some_and(|first| self.output.policy.reads(first));
         self.output.changes[usize::from(is_judged)].added = Records::with_capacity(copies.size_bytes());
-        let Self { live: Generation { winners, rulings, .. }, output } = self;
+        let Self { live: Generation { winners, rulings, versions, version_count, .. }, output } = self;
         let copies = copies.iter().enumerate().filter(|(index, _)| known_copies.next_if_eq(index).is_none());
         winners.offer_all(copies.map(|(_, copy)| copy), output.horizon, |copy, offer| {
-            let ruled = if rulings.is_empty() { None } else { rulings.get_key_value(copy.key()) };
+            match offer {
+                Offer::Lost(other) | Offer::Beat(other) if copy.conflicts_with(other) => {
+                    *version_count +=
+                        output.conflict(versions.entry(copy.to_key()).or_default(), copy, other);
+                }
+                // An id that the horizon has passed starts afresh.
+                Offer::First if output.horizon > 0 && !versions.is_empty() => {
+                    versions.get_mut(copy.key()).into_iter().for_each(|versions| versions.0.clear());
+                }
+                _ => {}
+            }
             let beaten = match offer {
-                Offer::Lost => return,
+                Offer::Lost(_) => return,
                 Offer::First => None,
                 Offer::Beat(beaten) => Some(beaten),
             };
+            let ruled = if rulings.is_empty() { None } else { rulings.get_key_value(copy.key()) };
             for (winner, diff) in [(beaten, -1), (Some(copy), 1)] {
                 output.counted += i64::from(winner.is_some()) * diff;
                 output.late += i64::from(winner.is_some_and(Record::late)) * diff;
@@ -72,7 +85,9 @@ impl Ids {
             if self.live.has(ids[index]) {
                 continue;
             }
-            if known.winner.as_ref().is_some_and(|winner| winner.record() <= copies[index]) {
+            let changes_nothing =
+                |winner: Record<'_>| winner <= copies[index] && !winner.conflicts_with(copies[index]);
+            if known.winner.as_ref().is_some_and(|winner| changes_nothing(winner.record())) {
                 lost.push(index);
             } else {
                 self.live.adopt(copies[index].to_key(), known);
@@ -129,11 +144,12 @@ impl Ids {
     }
 
     /// The changes that no validity rule reads, then those that one does, and the notes.
-    pub(super) fn take_output(&mut self) -> ([Changes; 2], Vec<(Note, i64)>) {
+    pub(super) fn take_output(&mut self) -> ([Changes; 2], Vec<(Remark, i64)>) {
         let fresh = Emitter::new(Arc::clone(&self.output.policy), self.output.horizon);
         let Emitter { changes, mut notes, counted, late, unpriced, .. } =
             std::mem::replace(&mut self.output, fresh);
-        notes.extend([(Note::Counted, counted), (Note::Late, late), (Note::Unpriced, unpriced)]);
+        let sums = [(Note::Counted, counted), (Note::Late, late), (Note::Unpriced, unpriced)];
+        notes.extend(sums.map(|(note, diff)| (Remark::Note(note), diff)));
         notes.retain(|(_, diff)| *diff != 0);
         (changes, notes)
     }
@@ -146,7 +162,7 @@ pub(super) struct Emitter {
     policy: Arc<Policy>,
     pub(super) horizon: Minute,
     changes: [Changes; 2],
-    notes: Vec<(Note, i64)>,
+    notes: Vec<(Remark, i64)>,
     counted: i64,
     late: i64,
     unpriced: i64,
@@ -162,6 +178,19 @@ impl Emitter {
         self.unpriced += i64::from(Note::of_event(event).is_some()) * diff;
         let changes = &mut self.changes[usize::from(self.policy.reads(event))];
         (if diff > 0 { &mut changes.added } else { &mut changes.removed }).push_record(event);
+    }
+
+    /// Adds two copies that conflict to their id's versions, and returns how many versions are new.
+    #[cold]
+    fn conflict(&mut self, versions: &mut Versions, copy: Record<'_>, other: Record<'_>) -> usize {
+        let (length, before) = (versions.0.len(), versions.conflicts());
+        versions.insert(other);
+        versions.insert(copy);
+        if versions.conflicts() > before {
+            self.notes.extend((before > 0).then(|| (Remark::Conflicts(copy.to_key(), before), -1)));
+            self.notes.push((Remark::Conflicts(copy.to_key(), versions.conflicts()), 1));
+        }
+        versions.0.len() - length
     }
 
     fn ruled(&mut self, key: &Key, winner: Option<Record<'_>>, rulings: &[Ruling], diff: i64) {

@@ -115,7 +115,7 @@ impl State for Memory {
             .recall(&Vec::from_iter(older.iter().map(|key| key.bytes())), self.ids.output.horizon)?;
         let newer = newer.into_iter().filter_map(|key| Some((key, live.get(key.bytes())?)));
         let mut found = Records::default();
-        for (key, Known { winner, rulings }) in
+        for (key, Known { winner, rulings, .. }) in
             newer.chain(recalled.into_iter().map(|(at, known)| (older[at], known)))
         {
             let event = decide(key, winner.as_ref().map(OwnedRecord::record), rulings.iter().flatten(), drop);

@@ -16,8 +16,8 @@ pub(super) enum Offer<'a> {
     First,
     /// It took the place of this winner.
     Beat(Record<'a>),
-    /// It is a duplicate.
-    Lost,
+    /// It is a duplicate of this winner.
+    Lost(Record<'a>),
 }
 
 #[derive(Default)]
@@ -93,7 +93,7 @@ impl Winners {
             Err(free) => (free, None),
             Ok((index, place)) if copy < self.record(place) => (index, Some(place)),
             Ok((index, place)) if horizon > 0 && self.record(place).minute() < horizon => (index, None),
-            Ok(_) => return Offer::Lost,
+            Ok((_, place)) => return Offer::Lost(self.record(place)),
         };
         let place = self.append(copy);
         self.slots.set(tag, index, place);

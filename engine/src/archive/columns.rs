@@ -16,8 +16,11 @@ use parquet::file::reader::RowGroupReader;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 
-/// The key and value that mark a file's format.
-pub(super) const FORMAT: (&str, &str) = ("clicktally.format", "1");
+/// The key of the metadata that marks a Parquet file as the archive's. Its value is the version of the format.
+pub const FORMAT_KEY: &str = "clicktally.format";
+
+/// The versions that are read. The last is the one that is written.
+pub(super) const VERSIONS: [&str; 2] = ["1", "2"];
 /// Small, so that reading back a few epochs does not mean reading many.
 const GROUP_ROWS: usize = 1 << 15;
 
@@ -60,7 +63,10 @@ impl TableWriter {
         let mut properties = WriterProperties::builder()
             .set_compression(Compression::ZSTD(ZstdLevel::try_new(1)?))
             .set_statistics_enabled(EnabledStatistics::None)
-            .set_key_value_metadata(Some(vec![KeyValue::new(FORMAT.0.into(), FORMAT.1.to_owned())]));
+            .set_key_value_metadata(Some(vec![KeyValue::new(
+                FORMAT_KEY.into(),
+                VERSIONS[VERSIONS.len() - 1].to_owned(),
+            )]));
         let mut fields = String::new();
         for &(name, sort) in schema {
             let (physical, logical) = match sort {
@@ -255,6 +261,11 @@ pub(super) struct RowReader<'a> {
 }
 
 impl<'a> RowReader<'a> {
+    pub(super) fn skip(&mut self, cells: usize) -> &mut Self {
+        self.columns.by_ref().take(cells).for_each(drop);
+        self
+    }
+
     #[inline]
     pub(super) fn number(&mut self) -> Option<i64> {
         if let Cells::Numbers(numbers) = self.columns.next()? { *numbers.get(self.row)? } else { None }

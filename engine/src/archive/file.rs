@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ParquetMetaDataReader, RowGroupMetaData};
+use parquet::file::metadata::{FileMetaData, ParquetMetaDataReader, RowGroupMetaData};
 use parquet::file::properties::ReaderProperties;
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedRowGroupReader;
 use parquet::file::statistics::Statistics;
 
 use super::ArchiveError;
-use super::columns::{FORMAT, Group, Schema};
+use super::columns::{FORMAT_KEY, Group, Schema, VERSIONS};
 use super::objects::Objects;
 
 /// How much of a file's end is fetched in the hope that it is all of the footer, or of the file.
@@ -78,8 +78,7 @@ impl File {
         let footer = fetch(size.saturating_sub(8 + u64::from(length)), size.saturating_sub(8))?;
         let metadata =
             ParquetMetaDataReader::decode_metadata(&footer).map_err(|error| self.damaged(error))?;
-        let marks = metadata.file_metadata().key_value_metadata().into_iter().flatten();
-        if !marks.filter(|mark| mark.key == FORMAT.0).any(|mark| mark.value.as_deref() == Some(FORMAT.1)) {
+        if !is_readable(metadata.file_metadata()) {
             return Err(self
                 .damaged("it is not in a format that this release reads; is it from a later one?")
                 .into());
@@ -105,6 +104,12 @@ impl File {
     pub(super) fn damaged(&self, what: impl ToString) -> ArchiveError {
         ArchiveError::Damaged { path: self.path(), what: what.to_string() }
     }
+}
+
+/// Returns whether a Parquet file is marked as the archive's, in a version that this release reads.
+pub(super) fn is_readable(metadata: &FileMetaData) -> bool {
+    let mut marks = metadata.key_value_metadata().into_iter().flatten();
+    marks.any(|mark| mark.key == FORMAT_KEY && VERSIONS.contains(&mark.value.as_deref().unwrap_or_default()))
 }
 
 fn may_have(group: &RowGroupMetaData, epochs: &RangeInclusive<u64>) -> bool {

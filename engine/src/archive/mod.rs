@@ -5,6 +5,7 @@
 
 mod columns;
 mod file;
+mod local;
 mod objects;
 mod replay;
 mod search;
@@ -17,6 +18,8 @@ use std::time::Duration;
 
 use clicktally_dataflow::{Minute, Record, Records};
 
+pub use self::columns::FORMAT_KEY;
+pub use self::local::{ArchivedCorrection, has_horizon, read_corrections};
 pub use self::objects::Location;
 pub(crate) use self::tidy::Tidier;
 

@@ -40,7 +40,7 @@ impl Archive {
                 return Err(ArchiveError::Incomplete(format!("epoch {next}")).into());
             }
             next += 1;
-            size_bytes += bincode::serialized_size(&command).unwrap_or(0) as usize;
+            size_bytes += command.entry.encode_command(&command.accepted).len();
             size_bytes += EPOCH_BYTES + command.accepted.iter().sum::<u64>() as usize * EVENT_BYTES;
             waiting.push(command);
             if size_bytes < max_bytes && next <= *epochs.end() {
@@ -76,7 +76,7 @@ impl Archive {
             file.read(&self.objects, tables::COMMANDS, epochs, |group| {
                 group.rows().try_for_each(|mut row| match row.number() {
                     Some(epoch) if !epochs.contains(&(epoch as u64)) => Ok(()),
-                    _ => visit(bincode::deserialize(row.bytes()).map_err(|error| file.damaged(error))?),
+                    _ => visit(Command::decode(row.bytes()).map_err(|error| file.damaged(error))?),
                 })
             })?;
         }

@@ -62,11 +62,7 @@ impl Archive {
                 |group| {
                     group.rows().try_for_each(|mut row| {
                         if row.number().is_some_and(|epoch| epochs.contains(&(epoch as u64))) {
-                            visit(
-                                bincode::deserialize::<Command>(row.bytes())
-                                    .map_err(|error| file.damaged(error))?
-                                    .entry,
-                            );
+                            visit(Command::decode(row.bytes()).map_err(|error| file.damaged(error))?.entry);
                         }
                         Ok::<(), ArchiveError>(())
                     })

@@ -1,6 +1,8 @@
 //! The archive's three tables, column by column. They are a stored format, and one that users query.
 
-use clicktally_dataflow::{Action, Correction, Event, Id, Ip, Kind, Score, Target};
+use clicktally_dataflow::{
+    Action, Adjustment, Block, Correction, Event, Id, Ip, Key, Kind, OwnedRecord, Score, Target, minute_of,
+};
 use parquet::errors::Result;
 
 use super::columns::Type::{Bytes, Flag, Fraction, Money, Number, Text, Time, Word};
@@ -45,7 +47,7 @@ pub(super) const COMMANDS: &Schema = &[
     ("command", Word),
 ];
 
-/// A row for each row of a correction, and for each revert. Nothing here reads it.
+/// A row for each row of a correction, and for each revert.  `aggregate` reads it as a diff file.
 pub(super) fn corrections() -> Vec<(&'static str, super::columns::Type)> {
     let head = [
         ("epoch", Number),
@@ -60,13 +62,16 @@ pub(super) fn corrections() -> Vec<(&'static str, super::columns::Type)> {
 }
 
 /// An entry without its events, and how many each of its batches had.
-#[derive(serde::Serialize, serde::Deserialize)]
 pub(super) struct Command {
     pub(super) entry: Entry,
     pub(super) accepted: Vec<u64>,
 }
 
 impl Command {
+    pub(super) fn decode(bytes: &[u8]) -> std::io::Result<Self> {
+        Entry::decode_command(bytes).map(|(entry, accepted)| Self { entry, accepted })
+    }
+
     pub(super) fn write(&self, out: &mut TableWriter) -> Result<()> {
         let (mut rejected, mut words) = (0, Vec::new());
         for item in &self.entry.items {
@@ -83,11 +88,15 @@ impl Command {
                 }
                 Item::Budget { campaign_id, .. } => words.push(format!("budget {campaign_id}")),
                 Item::Close { day, .. } => words.push(format!("close {}", day.date)),
-                Item::Offsets { .. } | Item::Life(_) | Item::Refused { .. } => {}
+                Item::Offsets { .. }
+                | Item::Life(_)
+                | Item::Refused { .. }
+                | Item::Warnings { .. }
+                | Item::Watched { .. } => {}
                 Item::Horizon(minute) => words.push(format!("horizon {}", crate::instant(*minute))),
             }
         }
-        let bytes = bincode::serialize(self).expect("a Vec takes any bytes");
+        let bytes = self.entry.encode_command(&self.accepted);
         out.number(Some(self.entry.epoch as i64)).bytes(&bytes).number(Some(self.entry.arrival_ms));
         out.number(Some(self.accepted.iter().sum::<u64>() as i64)).number(Some(rejected as i64));
         out.text(&words.join("; ")).end_row()
@@ -122,12 +131,21 @@ fn write_id<'a>(
     }
 }
 
-/// Reads what [`write_event`] wrote.
-pub(super) fn read_event<'a>(row: &mut RowReader<'a>) -> Option<Event<'a>> {
-    let given = |text: &'a str| Some(text).filter(|text| !text.is_empty());
+fn given(text: &str) -> Option<&str> {
+    Some(text).filter(|text| !text.is_empty())
+}
+
+/// Reads what [`write_id`] wrote: the type, the id, and the click that a conversion names.
+#[inline]
+fn read_id<'a>(row: &mut RowReader<'a>) -> Option<(Kind, Id<'a>, Option<Id<'a>>)> {
     let (kind, click, event_id, parts) = (row.text()?.parse().ok()?, row.text()?, row.text()?, row.text()?);
     let id = given(parts).map(Id::Tuple).or(given(event_id).or(given(click)).map(Id::new))?;
-    let click_id = given(click).filter(|_| kind != Kind::Click).map(Id::new);
+    Some((kind, id, given(click).filter(|_| kind != Kind::Click).map(Id::new)))
+}
+
+/// Reads what [`write_event`] wrote.
+pub(super) fn read_event<'a>(row: &mut RowReader<'a>) -> Option<Event<'a>> {
+    let (kind, id, click_id) = read_id(row)?;
     let ts_ms = row.number()?;
     let dimensions = [row.text()?, row.text()?, row.text()?, row.text()?, row.text()?, row.text()?];
     Some(Event {
@@ -197,6 +215,42 @@ pub(super) fn write_correction(
         out.number(bounded(block.from_ms)).number(bounded(block.to_ms)).end_row()?;
     }
     Ok(())
+}
+
+/// Adds what [`write_correction`] wrote in one row to `correction`. The row has been read up to its `action`.
+pub(super) fn read_correction_row(
+    row: &mut RowReader<'_>,
+    action: &str,
+    correction: &mut Correction,
+) -> Option<()> {
+    let (clicks, cost) = (row.number(), row.bytes().try_into().ok().map(i128::from_be_bytes));
+    let (ip, user, from_ms, to_ms) = (row.text()?, row.text()?, row.number(), row.number());
+    match action {
+        "assert" => {
+            let record = OwnedRecord::new(&read_event(row)?).ok()?;
+            correction.actions.push((record.record().to_key(), Action::Assert(record)));
+        }
+        "void" | "score" => {
+            let (kind, id, _) = read_id(row)?;
+            let score = row.skip(12).number().and_then(|bits| Score::new(f64::from_bits(bits as u64)));
+            let action = if action == "void" { Action::Void } else { Action::Score(score?) };
+            correction.actions.push((Key::new(kind, id).ok()?, action));
+        }
+        "adjust" => correction.adjustments.push(Adjustment {
+            minute: minute_of(row.skip(4).number()?),
+            dimensions: [row.text()?, row.text()?, row.text()?, row.text()?, row.text()?, row.text()?]
+                .map(Into::into),
+            clicks: clicks?,
+            cost: clicktally_dataflow::Money::from_nanos(cost?),
+        }),
+        "block" => correction.blocks.push(Block {
+            target: if ip.is_empty() { Target::User(user.into()) } else { Target::of_ip(ip)? },
+            from_ms: from_ms.unwrap_or(0),
+            to_ms: to_ms.unwrap_or(i64::MAX),
+        }),
+        _ => return None,
+    }
+    Some(())
 }
 
 fn bits(score: Score) -> i64 {

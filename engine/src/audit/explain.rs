@@ -14,6 +14,12 @@ use clicktally_dataflow::{
 use super::{AuditError, MARGIN};
 use crate::service::{Published, Service};
 
+/// The most copies that lost which are shown for one event.
+const MAX_LOST: usize = 100;
+
+/// How far after one event its conflicting copies are looked for, in minutes.
+const CONFLICT_MARGIN: Minute = 24 * 60;
+
 /// What to explain.
 #[derive(Debug, Clone)]
 pub struct Subject {
@@ -38,6 +44,8 @@ pub struct Explained {
     pub invalid: Option<Reason>,
     /// How many copies of it have come, of those stamped within an hour of the range.
     pub copies: u64,
+    /// The copies that lost and differ from it in a dimension or in price: the least of each version, up to a limit.
+    pub lost: Vec<OwnedRecord>,
     /// The first of those to come: its epoch, its time in Unix milliseconds, and its source.
     pub first: Option<(u64, i64, String)>,
     /// The latest correction in force that names it, or whose block makes it invalid.
@@ -119,7 +127,15 @@ impl Service {
                 let correction = blocker.map(|it| it.id.clone());
                 events.insert(
                     record.record().to_key(),
-                    Explained { record, is_voided: false, invalid, copies: 0, first: None, correction },
+                    Explained {
+                        record,
+                        is_voided: false,
+                        invalid,
+                        copies: 0,
+                        lost: Vec::new(),
+                        first: None,
+                        correction,
+                    },
                 );
             }
         }
@@ -136,7 +152,9 @@ impl Service {
                 };
             }
         }
-        let near = minutes.start.saturating_sub(MARGIN)..minutes.end.saturating_add(MARGIN).min(ALL_TIME.end);
+        // Different events that share an id may be far apart, and the winner is the earliest.
+        let ahead = if key.is_some() && at.snapshot.totals.conflicts > 0 { CONFLICT_MARGIN } else { MARGIN };
+        let near = minutes.start.saturating_sub(MARGIN)..minutes.end.saturating_add(ahead).min(ALL_TIME.end);
         evidence.scan(&near, |copy| {
             let id = copy.record.key();
             if named.get(id).is_some_and(|(_, is_voided)| *is_voided) && !events.contains_key(id) {
@@ -148,6 +166,7 @@ impl Service {
                         is_voided: true,
                         invalid: None,
                         copies: 0,
+                        lost: Vec::new(),
                         first: None,
                         correction: None,
                     },
@@ -161,11 +180,24 @@ impl Service {
             if event.is_voided && copy.record < event.record.record() {
                 event.record = copy.record.to_owned();
             }
+            let has_room = event.lost.len() < MAX_LOST;
+            match event.lost.iter_mut().find(|it| !it.record().conflicts_with(copy.record)) {
+                Some(known) if copy.record < known.record() => *known = copy.record.to_owned(),
+                None if has_room
+                    && (event.is_voided || event.record.record().conflicts_with(copy.record)) =>
+                {
+                    event.lost.push(copy.record.to_owned());
+                }
+                _ => {}
+            }
             Ok(())
         })?;
         let mut events: Vec<_> =
             events.into_values().filter(|event| is_wanted(event.record.record())).collect();
         for event in &mut events {
+            let winner = event.record.record();
+            event.lost.retain(|copy| copy.record().conflicts_with(winner));
+            event.lost.sort_unstable();
             event.correction = named
                 .get(event.record.record().key())
                 .map(|(id, _)| id.to_string())

@@ -5,6 +5,7 @@
 
 mod attribution;
 mod bridge;
+mod doubts;
 mod explain;
 mod recount;
 mod settling;

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 use clicktally_dataflow::{
-    Counts, Input, Kept, Leaders, Minute, Note, Output, Records, Remote, Selection, Summary,
+    Counts, Findings, Input, Kept, Leaders, Minute, Note, Output, Records, Remote, Selection, Summary,
 };
 use serde::{Deserialize, Serialize};
 
@@ -35,12 +35,14 @@ pub(super) struct Report {
     pub(super) minutes: BTreeSet<Minute>,
     pub(super) leaders: Vec<Leaders>,
     pub(super) notes: BTreeMap<Note, i64>,
+    pub(super) findings: Findings,
     pub(super) events: Option<Vec<Records>>,
 }
 
 /// What the members gave for an order.
 pub(crate) struct Replies {
     pub(crate) outputs: Vec<Output>,
+    pub(crate) findings: Findings,
     pub(crate) minutes: BTreeSet<Minute>,
     /// `None` if any had too many.
     pub(crate) events: Option<Vec<Records>>,
@@ -85,7 +87,7 @@ impl Crew {
             wire.send(&(released, order)).unwrap_or_else(|error| member.lose(&error));
         }
         let (own, mut outputs, mut events) = (own()?, Vec::new(), Some(Vec::new()));
-        let mut minutes = BTreeSet::new();
+        let (mut minutes, mut findings) = (BTreeSet::new(), Findings::default());
         for (member, wire, health) in &mut self.0 {
             let report: Report = wire.receive().unwrap_or_else(|error| member.lose(&error));
             let lease =
@@ -101,8 +103,9 @@ impl Crew {
             events = events.zip(report.events).map(|(all, more)| [all, more].into_iter().flatten().collect());
             *health = report.health;
             minutes.extend(report.minutes);
+            findings.merge(report.findings);
         }
-        Ok((own, Replies { outputs, minutes, events }))
+        Ok((own, Replies { outputs, findings, minutes, events }))
     }
 
     /// That of the whole cluster, as of the last order.

@@ -70,6 +70,7 @@ fn obey(cluster: &Cluster, share: &mut Share, order: Order) -> Result<Report, St
                 Some((held.next, summary))
             });
             (report.leaders, report.notes) = (output.leaders, output.notes);
+            report.findings = share.dataflow.findings().clone();
         }
         Order::MakeRoom(now) => share.make_room(now)?,
         Order::Seal(stamp, kept) => {

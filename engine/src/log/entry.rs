@@ -1,4 +1,4 @@
-//! What the log holds. These types are the stored format: add variants at the end, and change nothing.
+//! What the log holds: one [`Entry`] for each epoch.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,11 +6,11 @@ use std::sync::Arc;
 use clicktally_dataflow::{Correction, Kind, Minute, Record, Records, Rules, minute_of};
 use serde::{Deserialize, Serialize};
 
-use crate::Rejection;
 use crate::service::{Day, Limits, Lines};
+use crate::{Rejection, Warnings};
 
 /// One epoch: everything that decides its answers, so that replay needs no clock and no settings.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Entry {
     pub(crate) epoch: u64,
     /// When it was logged, by the wall clock, in Unix milliseconds.
@@ -27,10 +27,19 @@ impl Entry {
 
     /// What changes counts in it, if that is not events.
     pub(crate) fn cause(&self) -> Option<String> {
-        self.items.iter().find_map(|item| match item {
+        let cause = |item: &Item| match item {
             Item::Correct { id, .. } => Some(format!("correction {id}")),
             Item::Revert { id } => Some(format!("revert of {id}")),
             Item::Rules { .. } => Some("change of the rules".into()),
+            _ => None,
+        };
+        self.items.iter().rev().filter_map(cause).reduce(|all, next| format!("{all}, and {next}"))
+    }
+
+    /// Returns the source of the entry's events or of its correction.
+    pub(crate) fn source(&self) -> Option<&str> {
+        self.items.iter().find_map(|item| match item {
+            Item::Batch(Batch { source, .. }) | Item::Warnings { source, .. } => Some(source.as_str()),
             _ => None,
         })
     }
@@ -67,7 +76,7 @@ pub(crate) struct Arrival<'a> {
     pub(crate) source: &'a str,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Item {
     Batch(Batch),
     Correct {
@@ -103,10 +112,20 @@ pub(crate) enum Item {
         campaign_id: String,
         limits: Option<Limits>,
     },
+    /// What was doubtful in the rows of this epoch. Every correction has one, which names its source.
+    Warnings {
+        source: String,
+        warnings: Warnings,
+    },
+    /// A watched file has the rows of a correction that was already in force.
+    Watched {
+        id: String,
+        file: String,
+    },
 }
 
 /// The server's clock and watermarks, in Unix milliseconds. None ever goes back.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Times {
     /// The time that sliding windows end with.
     pub clock_ms: i64,
@@ -136,6 +155,8 @@ pub struct Batch {
     pub rejected: BTreeMap<Rejection, u64>,
     /// The first of the rejected rows.
     pub dead_letters: Vec<DeadLetter>,
+    /// What was doubtful in the accepted rows. The sequencer moves these to an item of their own.
+    pub warnings: Warnings,
 }
 
 impl Batch {
@@ -216,7 +237,7 @@ impl From<Mark> for Item {
 }
 
 /// How far a topic has been read; or in a [`Mark`], what to add to that.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Offsets {
     /// Kafka's id of the topic, or 0 if it gives none.
     pub topic_id: u128,
@@ -244,7 +265,7 @@ impl Offsets {
 }
 
 /// How far a watched file has been applied. It is logged in the epoch of the rows that it covers.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct FileMark {
     /// A BLAKE3 hash of the file's bytes, which is what identifies it.
     pub hash: [u8; 32],

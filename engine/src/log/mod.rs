@@ -2,6 +2,7 @@
 
 mod entry;
 pub(crate) mod frame;
+pub(crate) mod stored;
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, Seek, SeekFrom};
@@ -18,7 +19,7 @@ use crate::files::{FileError, Format, PREAMBLE_BYTES, create_folder, numbered, s
 const FORMAT: Format = Format {
     name: "log",
     magic: b"clicktally-L",
-    version: 1,
+    version: 2,
     cure: "restore the data folder from a backup, or make another with `clicktally rebuild`",
 };
 
@@ -72,7 +73,9 @@ impl Log {
             (if is_torn { cut_off(&file, path, length) } else { Ok(()) })
                 .and_then(|()| file.sync_all())
                 .map_err(FileError::at(path))?;
-            segment = Some((file, length));
+            // A segment of an older version takes no new entry, which its preamble would misdescribe.
+            let version = FORMAT.check(File::open(path).map_err(FileError::at(path))?, path)?;
+            segment = (version == FORMAT.version).then_some((file, length));
         }
         Ok(Self { folder: folder.to_owned(), segment, segment_bytes, epochs, buffer: Vec::new() })
     }
@@ -94,8 +97,7 @@ impl Log {
         }
         self.buffer.clear();
         self.buffer.resize(HEADER_BYTES, 0);
-        bincode::serialize_into(&mut self.buffer, entry)
-            .map_err(|error| AppendError::Refused(io::Error::other(error)))?;
+        entry.encode(&mut self.buffer);
         self.write_frame().map(|()| self.epochs.end += 1)
     }
 
@@ -187,7 +189,7 @@ fn read_segment<E: From<FileError>>(
         match frame::read(&mut reader, &mut payload).map_err(FileError::at(path))? {
             Frame::Whole if payload.is_empty() => {}
             Frame::Whole => {
-                let entry: Entry = bincode::deserialize(&payload)
+                let entry = Entry::decode(&payload)
                     .map_err(|error| corrupt(format!("an entry that this release cannot read ({error})")))?;
                 if entry.epoch != epoch {
                     return Err(corrupt(format!("epoch {} stands where {epoch} should", entry.epoch)).into());
@@ -291,8 +293,8 @@ mod tests {
         let error = || open(folder.path()).err().unwrap().to_string();
         fs::write(middle, &whole[..whole.len() - 1]).unwrap();
         assert!(error().contains("00000000000000000002.log: corrupt at offset 16"));
-        fs::write(middle, [&FORMAT.magic[..], &[2, 0, 0, 0]].concat()).unwrap();
-        assert!(error().contains("log format 2 is newer"));
+        fs::write(middle, [&FORMAT.magic[..], &[3, 0, 0, 0]].concat()).unwrap();
+        assert!(error().contains("log format 3 is newer"));
         fs::remove_file(middle).unwrap();
         assert!(error().contains("epoch 3 stands where 2 should"));
     }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, RwLock};
 use std::time::{Duration, Instant};
 
-use clicktally_dataflow::{Correction, Options, Records, Stopped};
+use clicktally_dataflow::{Correction, Key, Options, Records, Stopped};
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use tokio::sync::{oneshot, watch};
 
@@ -13,11 +13,12 @@ use super::gate::Pass;
 use super::scanner::{Scan, Scanner, Unscanned};
 use super::{Books, History, Meters, Published, Receipt, Retention, Settings, Status, Unavailable};
 use crate::cluster::Crew;
+use crate::engine::conflict_warning;
 use crate::log::Entry;
-use crate::share::decode;
+
 use crate::store::lock;
 use crate::threads::fatal;
-use crate::{Command, Disk, Engine, Health, Snapshot};
+use crate::{Command, Disk, Engine, Health, Snapshot, Warnings};
 
 /// A checkpoint is also due once a restart would have to replay this much, counting so much for an epoch,
 const MAX_REPLAY_BYTES: usize = 128 << 20;
@@ -28,8 +29,13 @@ const MAX_REPLAY_AGE: Duration = Duration::from_secs(3600);
 pub(super) enum Job {
     /// With how long it took to log.
     Epoch(Entry, Vec<Command>, Vec<Waiter>, Duration),
-    /// A dry run, under the number that the correction would get.
-    Preview(u64, Arc<Correction>, Waiter),
+    /// A dry run, under the number that the correction would get, with the number of any that it replaces.
+    Preview {
+        number: u64,
+        correction: Arc<Correction>,
+        replaced: Option<u64>,
+        waiter: Waiter,
+    },
     /// Nothing to do but answer.
     Answer(Waiter),
     Scan(Scan, Waiter),
@@ -38,23 +44,25 @@ pub(super) enum Job {
 /// Somebody who waits for a receipt, and their room in the queue.
 pub(super) struct Waiter {
     pub(super) reply: oneshot::Sender<Result<Receipt, Unavailable>>,
-    pub(super) status: Status,
     pub(super) pass: Pass,
-    pub(super) expired: u64,
+    /// What is known of the answer so far.
+    pub(super) receipt: Receipt,
 }
 
 impl Waiter {
-    pub(super) fn with(self, status: Status) -> Self {
-        Self { status, ..self }
+    pub(super) fn with(mut self, status: Status) -> Self {
+        self.receipt.status = status;
+        self
     }
 
     pub(super) fn fail(self, cause: Unavailable) {
         self.send(Err(cause));
     }
 
-    fn answer(self, published: Published) {
-        let (status, expired) = (self.status, self.expired);
-        self.send(Ok(Receipt { status, published, events: None, expired }));
+    fn answer(mut self, published: Published) {
+        let mut receipt = Receipt { published, ..std::mem::take(&mut self.receipt) };
+        receipt.warnings.extend(receipt.published.snapshot.correction_warnings().iter());
+        self.send(Ok(receipt));
     }
 
     fn send(self, outcome: Result<Receipt, Unavailable>) {
@@ -89,7 +97,7 @@ impl Applier {
         crew: Crew,
     ) -> Result<Self, Stopped> {
         let (engine, notes) = Engine::open(options, disk, crew)?;
-        let mut books: Books = decode(&notes)?;
+        let mut books = Books::decode(&notes)?;
         let latest = Published { snapshot: Arc::clone(engine.latest()), times: books.times };
         books.history = History::new(latest, settings.history_bytes);
         Ok(Self {
@@ -122,9 +130,21 @@ impl Applier {
 
     fn work(&mut self, job: Job) -> Result<(), Stopped> {
         match job {
-            Job::Epoch(entry, commands, waiters, logging) => {
-                let start = Instant::now();
+            Job::Epoch(entry, commands, mut waiters, logging) => {
+                let (start, conflicts_before) = (Instant::now(), self.engine.latest().totals.conflicts);
+                // When requests share an epoch, each is told only of the conflicts among its own ids.
+                let batches: Vec<_> =
+                    entry.batches().filter(|_| waiters.len() > 1).map(|it| it.events.clone()).collect();
                 self.apply(entry, commands)?;
+                let Snapshot { totals, conflicting_ids, .. } = &**self.engine.latest();
+                for (index, waiter) in waiters.iter_mut().enumerate().filter(|_| !conflicting_ids.is_empty())
+                {
+                    let warning = match batches.get(index) {
+                        Some(events) => conflicts_among(events, conflicting_ids),
+                        None => conflict_warning(totals.conflicts - conflicts_before, conflicting_ids),
+                    };
+                    waiter.receipt.warnings.extend(warning.iter());
+                }
                 self.meters.dataflow_seconds.observe(start.elapsed().as_secs_f64());
                 let slowest = &self.meters.slowest_epoch_seconds;
                 slowest.set(slowest.get().max((logging + start.elapsed()).as_secs_f64()));
@@ -132,8 +152,8 @@ impl Applier {
                     .into_iter()
                     .for_each(|waiter| waiter.answer(self.published(Arc::clone(self.engine.latest()))));
             }
-            Job::Preview(number, correction, waiter) => {
-                let preview = self.engine.preview(number, correction)?;
+            Job::Preview { number, correction, replaced, waiter } => {
+                let preview = self.engine.preview(number, correction, replaced)?;
                 waiter.with(Status::DryRun).answer(self.published(preview));
             }
             Job::Scan(Scan(max_events, select), waiter) => {
@@ -146,17 +166,13 @@ impl Applier {
                     }
                     Err(Unscanned::Stopped(error)) => return Err(error),
                 };
-                waiter.send(events.map(|events| Receipt {
-                    status: Status::Applied,
-                    published,
-                    events,
-                    expired: 0,
-                }));
+                waiter.send(events.map(|events| Receipt { published, events, ..Receipt::default() }));
             }
             Job::Answer(waiter) => {
                 let unchanged = Snapshot {
                     changes: Default::default(),
                     unknown_voids: Vec::new(),
+                    revived: Vec::new(),
                     ..(**self.engine.latest()).clone()
                 };
                 waiter.answer(self.published(Arc::new(unchanged)));
@@ -213,10 +229,18 @@ impl Applier {
 
     fn seal(&mut self) -> Result<(), Stopped> {
         let rollups = self.retention.rollups_at(self.engine.latest());
-        let notes = || bincode::serialize(&*self.books.read()).expect("a Vec takes any bytes");
+        let notes = || self.books.read().encode();
         if self.engine.seal(rollups, notes)? {
             (self.logged_bytes, self.sealed) = (0, Instant::now());
         }
         Ok(())
     }
+}
+
+/// Returns the warning about those of an epoch's conflicting ids that occur among `events`.
+fn conflicts_among(events: &[Records], conflicting_ids: &[(Key, u32)]) -> Warnings {
+    let keys: hashbrown::HashSet<_> =
+        events.iter().flat_map(Records::iter).map(|event| event.key()).collect();
+    let own = || conflicting_ids.iter().filter(|(key, _)| keys.contains(key.bytes()));
+    conflict_warning(own().map(|(_, count)| u64::from(*count)).sum(), own())
 }

@@ -4,21 +4,22 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{BufReader, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use bincode::Options as _;
 use clicktally_dataflow::{By, Counts, Dimension, Metrics, Minute, Money, Query, Row};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::Service;
 use crate::audit::AuditError;
 use crate::files::{Format, PREAMBLE_BYTES, create_folder, sync_folder};
+use crate::format::{decode_prefix, encode, v1};
 use crate::log::frame::{self, Frame, HEADER_BYTES};
 use crate::log::{Entry, Item};
-use crate::{Rows, Snapshot};
+use crate::{Rows, Snapshot, Warnings};
 
 const FORMAT: Format = Format {
     name: "statement",
@@ -27,8 +28,8 @@ const FORMAT: Format = Format {
     cure: "delete the folder `state`, and the next start writes it anew from the archive and the log",
 };
 
-/// A day of billing. It is a stored format, as is all here.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+/// A day of billing.
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Day {
     /// Such as `2026-05-28`.
     pub date: String,
@@ -42,10 +43,12 @@ pub struct Day {
     pub epoch: u64,
     /// Whether it was closed without a passed watermark and a clean reconciliation being asked for.
     pub is_forced: bool,
+    /// What made it doubtful when it was closed.
+    pub doubts: Warnings,
 }
 
 /// A day that is closed.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Closed {
     /// The day.
     pub day: Day,
@@ -53,14 +56,15 @@ pub struct Closed {
     pub arrival_ms: i64,
     /// How many epochs have restated it.
     pub restatements: u64,
-    length: u64,
+    /// The epoch that closed it.
+    pub epoch: u64,
+    pub(super) length: u64,
 }
 
 /// A row of a statement, or by how much one is restated.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Line<'a> {
     /// The advertiser, the campaign and the ad.
-    #[serde(borrow)]
     pub labels: [&'a str; 3],
     /// Clicks, invalid ones included.
     pub clicks: i64,
@@ -71,19 +75,25 @@ pub struct Line<'a> {
 }
 
 /// Lines in the order of their labels, packed.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Lines(#[serde(with = "serde_bytes")] Vec<u8>);
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Lines(pub(crate) Vec<u8>);
 
 impl Lines {
     /// Unpacks them.
     pub fn iter(&self) -> impl Iterator<Item = Line<'_>> {
         let mut reader = bincode::Deserializer::from_slice(&self.0, bincode::options());
-        std::iter::from_fn(move || Line::deserialize(&mut reader).ok())
+        std::iter::from_fn(move || {
+            let v1::Line { labels, clicks, invalid_clicks, cost } =
+                v1::Line::deserialize(&mut reader).ok()?;
+            Some(Line { labels, clicks, invalid_clicks, cost: Money::from_nanos(cost) })
+        })
     }
 
     fn push(&mut self, line: &Line<'_>) {
         if (line.clicks, line.invalid_clicks, line.cost) != Default::default() {
-            bincode::options().serialize_into(&mut self.0, line).expect("a Vec takes any bytes");
+            let Line { labels, clicks, invalid_clicks, cost } = *line;
+            let line = v1::Line { labels, clicks, invalid_clicks, cost: cost.nanos() };
+            bincode::options().serialize_into(&mut self.0, &line).expect("a Vec takes any bytes");
         }
     }
 
@@ -139,7 +149,7 @@ impl Lines {
 }
 
 /// A part of a day's file: the statement, or one epoch's restatement of it.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Page {
     /// The epoch that logged it,
     pub epoch: u64,
@@ -184,8 +194,13 @@ impl Billing {
         }
         for item in &entry.items {
             let Item::Close { day, statement } = item else { continue };
-            let mut closed =
-                Closed { day: day.clone(), arrival_ms: entry.arrival_ms, restatements: 0, length: 0 };
+            let mut closed = Closed {
+                day: day.clone(),
+                arrival_ms: entry.arrival_ms,
+                restatements: 0,
+                epoch: entry.epoch,
+                length: 0,
+            };
             self.append(&mut closed, &page(None, statement.clone()))?;
             if day.minutes.start >= kept_from {
                 let cause = "what came while it was closed, or was mended since".to_owned();
@@ -201,7 +216,13 @@ impl Billing {
             return Ok(());
         }
         let (folder, mut bytes) = (self.data_folder.join("billing"), vec![0; HEADER_BYTES]);
-        bincode::serialize_into(&mut bytes, page).map_err(io::Error::other)?;
+        let Page { epoch, arrival_ms, .. } = *page;
+        bytes.extend(encode(&v1::Page {
+            epoch,
+            arrival_ms,
+            cause: page.cause.clone(),
+            lines: &page.lines.0,
+        }));
         frame::seal(&mut bytes)?;
         if closed.length == 0 {
             create_folder(&folder)?;
@@ -248,7 +269,13 @@ impl Service {
         while offset < closed.length {
             let is_whole =
                 matches!(frame::read(&mut file, &mut payload).map_err(AuditError::from)?, Frame::Whole);
-            let page = bincode::deserialize(&payload).ok().filter(|_| is_whole);
+            let page = decode_prefix(&payload).ok().filter(|_| is_whole);
+            let page = page.map(|(v1::Page { epoch, arrival_ms, cause, lines }, _)| Page {
+                epoch,
+                arrival_ms,
+                cause,
+                lines: Lines(lines.to_vec()),
+            });
             visit(page.ok_or_else(|| {
                 AuditError::from(FORMAT.corrupt(&path, offset, "a checksum does not match"))
             })?)?;

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use clicktally_dataflow::{Action, Correction, Minute, Schedule, minute_of};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::seams::Seams;
 use super::{Closed, History, Limits, Published, Touched};
+use crate::engine::conflict_warning;
 use crate::ledger::Fingerprint;
 use crate::log::{Batch, DeadLetter, Entry, FileMark, Item, Offsets, Times};
-use crate::{Ledger, Rejection, Snapshot};
+use crate::{Engine, Ledger, Rejection, Snapshot, Warnings};
 
 const MAX_LIVES: usize = 1000;
 
@@ -27,20 +28,23 @@ impl SharedBooks {
     }
 }
 
-/// Everything that the log adds up to. A checkpoint holds it, so it and its parts are a stored format.
-#[derive(Default, Serialize, Deserialize)]
+/// Everything that the log adds up to. A checkpoint holds it.
+#[derive(Default)]
 pub struct Books {
     /// The counts, now and of late.
-    #[serde(skip)]
     pub history: History,
     /// How many rows were rejected, for each reason.
     pub rejected: BTreeMap<Rejection, u64>,
     /// What each source has sent.
     pub sources: BTreeMap<String, SourceTotals>,
+    /// What has been doubtful in the rows of each source.
+    pub warnings: BTreeMap<String, SourceWarnings>,
     /// The latest dead letters, oldest first.
     pub dead_letters: VecDeque<Kept>,
     /// Every correction, in the order they were applied.
     pub corrections: Vec<Listed>,
+    /// The file of each correction that came from the watched folder, by the correction's id.
+    pub(super) watched: BTreeMap<String, String>,
     /// The watched files that have been taken, by their hash.
     pub files: HashMap<[u8; 32], FileMark>,
     /// The validity rules of each minute.
@@ -57,14 +61,14 @@ pub struct Books {
     /// The first start's random number, which every backup and rebuild of the folder has too; 0 before that.
     pub origin: u64,
     /// The latest starts: each one's first epoch, and its random number.
-    lives: VecDeque<(u64, u64)>,
+    pub(super) lives: VecDeque<(u64, u64)>,
     /// Those of the latest epoch.
     pub(super) arrival_ms: i64,
     pub(super) times: Times,
 }
 
 /// What one source has sent.
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct SourceTotals {
     /// Rows, rejected ones included.
     pub received: u64,
@@ -74,8 +78,17 @@ pub struct SourceTotals {
     pub arrival_ms: i64,
 }
 
+/// What has been doubtful in the rows of one source.
+#[derive(Debug, Clone, Default)]
+pub struct SourceWarnings {
+    /// One warning for each kind and column.
+    pub warnings: Warnings,
+    /// When the last case came, in Unix milliseconds.
+    pub arrival_ms: i64,
+}
+
 /// A dead letter, and how it came.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Kept {
     /// The row.
     pub letter: DeadLetter,
@@ -92,7 +105,7 @@ pub struct Kept {
 }
 
 /// A correction that was applied.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Listed {
     /// Its id.
     pub id: String,
@@ -104,22 +117,30 @@ pub struct Listed {
     pub reverted_epoch: Option<u64>,
     /// What it holds.
     pub contents: Contents,
-    rows: Fingerprint,
-    /// The earliest minute that reverting it would change, as far as was known when it applied.
+    pub(super) rows: Fingerprint,
+    /// The earliest minute whose events reverting it would change, as far as was known when it applied.
     pub(super) reaches: Option<Minute>,
 }
 
 /// How many rows of each sort a correction has. A replacement is one assert.
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, Serialize)]
 pub struct Contents {
-    voids: usize,
-    asserts: usize,
-    scores: usize,
-    adjustments: usize,
-    blocks: usize,
+    pub(super) voids: usize,
+    pub(super) asserts: usize,
+    pub(super) scores: usize,
+    pub(super) adjustments: usize,
+    pub(super) blocks: usize,
 }
 
 impl Contents {
+    pub(super) fn rows(&self) -> usize {
+        self.voids + self.asserts + self.scores + self.adjustments + self.blocks
+    }
+
+    pub(super) fn names_ids(&self) -> bool {
+        self.voids + self.asserts + self.scores > 0
+    }
+
     pub(crate) fn has_blocks(&self) -> bool {
         self.blocks > 0
     }
@@ -150,10 +171,38 @@ impl Books {
     }
 
     /// The ledger that has had these corrections.
-    pub(super) fn ledger(&self) -> Ledger {
+    pub(super) fn ledger(&self, engine: &Engine) -> std::io::Result<Ledger> {
         let mut ledger = Ledger::default();
-        self.corrections.iter().for_each(|it| _ = ledger.enter(&it.id, it.rows, it.reverted_epoch.is_none()));
-        ledger
+        for listed in &self.corrections {
+            let adjusts = listed.reverted_epoch.is_none() && listed.contents.adjustments > 0;
+            let rows = adjusts.then(|| engine.correction(ledger.next_number())).transpose()?;
+            ledger.enter(&listed.id, listed.rows, rows.as_ref().map_or(&[], |rows| &rows.adjustments));
+            if listed.reverted_epoch.is_some() {
+                ledger.revert(&listed.id);
+            }
+        }
+        Ok(ledger)
+    }
+
+    /// Counts an epoch's warnings under its source. Each is logged only the first time that the source has it.
+    fn enter_warnings(&mut self, entry: &Entry, snapshot: &Snapshot) {
+        let conflicts = snapshot.totals.conflicts - self.history.latest().snapshot.totals.conflicts;
+        let mut warnings = conflict_warning(conflicts, &snapshot.conflicting_ids);
+        warnings.extend(snapshot.correction_warnings().iter());
+        for item in &entry.items {
+            if let Item::Warnings { warnings: logged, .. } = item {
+                warnings.extend(logged.iter());
+            }
+        }
+        let Some(source) = entry.source().filter(|_| !warnings.is_empty()) else { return };
+        let known = self.warnings.entry(source.to_owned()).or_default();
+        for warning in warnings.iter() {
+            if !known.warnings.iter().any(|it| it.kind == warning.kind && it.column == warning.column) {
+                tracing::warn!(source, "{warning}");
+            }
+        }
+        known.warnings.extend(warnings.iter());
+        known.arrival_ms = entry.arrival_ms;
     }
 
     /// Enters an epoch whose batches `accepted` so many events each, and which closed or restated `days`.
@@ -171,6 +220,7 @@ impl Books {
             snapshot.totals.counted.saturating_sub(self.history.latest().snapshot.totals.counted),
         );
         self.days.extend(days.into_iter().map(|closed| (closed.day.date.clone(), closed)));
+        self.enter_warnings(&entry, &snapshot);
         let cause = entry.cause();
         let Entry { epoch, arrival_ms, times, items } = entry;
         (self.arrival_ms, self.times) = (arrival_ms, times);
@@ -204,7 +254,13 @@ impl Books {
                     self.dead_letters
                         .drain(..self.dead_letters.len().saturating_sub(Batch::MAX_DEAD_LETTERS));
                 }
+                Item::Watched { id, file } => _ = self.watched.insert(id, file),
                 Item::Correct { id, correction } => {
+                    if let Some(Item::File(mark)) = items.peek() {
+                        self.watched.insert(id.clone(), mark.name.clone());
+                    }
+                    // Only an adjustment changes a minute behind the horizon.
+                    let changed = snapshot.minutes.iter().copied().find(|&minute| minute >= snapshot.horizon);
                     self.corrections.push(Listed {
                         id,
                         epoch,
@@ -213,11 +269,11 @@ impl Books {
                         contents: (&*correction).into(),
                         rows: (&*correction).into(),
                         // A block may be lifted at any time. What it did behind the horizon then stays.
-                        reaches: [reach(&correction), snapshot.minutes.first().copied()]
+                        reaches: [reach(&correction), changed]
                             .into_iter()
                             .flatten()
                             .min()
-                            .filter(|_| !correction.actions.is_empty() || !correction.adjustments.is_empty()),
+                            .filter(|_| !correction.actions.is_empty()),
                     });
                 }
                 Item::Revert { id } => {
@@ -238,19 +294,19 @@ impl Books {
                     drop(self.budgets.insert(campaign_id, limits))
                 }
                 Item::Budget { campaign_id, limits: None } => drop(self.budgets.remove(&campaign_id)),
-                Item::Horizon(_) | Item::Refused { .. } | Item::Close { .. } => {}
+                Item::Horizon(_) | Item::Refused { .. } | Item::Warnings { .. } | Item::Close { .. } => {}
             }
         }
         self.history.push(Published { snapshot, times }, cause)
     }
 }
 
-/// The earliest minute that a correction names, or that one of its blocks ends in.
+/// The earliest minute that a correction asserts an event in, or that one of its blocks ends in.
 pub(super) fn reach(correction: &Correction) -> Option<Minute> {
     let asserts = correction.actions.iter().filter_map(|(_, action)| match action {
         Action::Assert(version) => Some(version.record().minute()),
         Action::Void | Action::Score(_) => None,
     });
     let blocks = correction.blocks.iter().map(|block| minute_of(block.to_ms.saturating_sub(1)));
-    asserts.chain(correction.adjustments.iter().map(|it| it.minute)).chain(blocks).min()
+    asserts.chain(blocks).min()
 }

@@ -11,7 +11,6 @@ use clicktally_dataflow::{
     ALL_TIME, Buckets, By, Counts, Dimension, Minute, Money, Query, Unanswered, minute_of,
 };
 use jiff::tz::TimeZone;
-use serde::{Deserialize, Serialize};
 
 use super::{Pending, Service, Unavailable, Work};
 use crate::store::lock;
@@ -20,8 +19,8 @@ use crate::store::lock;
 const PAST_DAYS: i64 = 7;
 pub(super) const MAX_BUDGETS: usize = 100_000;
 
-/// A campaign's budget. It is a stored format.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// A campaign's budget.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Limits {
     /// Whose it is. Only that advertiser's events are then its spend.
     pub advertiser_id: Option<String>,

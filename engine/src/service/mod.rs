@@ -14,6 +14,7 @@ mod billing;
 mod books;
 mod budgets;
 mod clock;
+mod correcting;
 mod evidence;
 mod gate;
 mod history;
@@ -27,6 +28,7 @@ mod scanner;
 mod seams;
 mod sequencer;
 mod settings;
+mod stored;
 mod touched;
 
 use std::collections::BTreeMap;
@@ -35,14 +37,15 @@ use std::sync::{Arc, Mutex, RwLockReadGuard};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use clicktally_dataflow::{Correction, Kind, Records, Selection};
+use clicktally_dataflow::{Kind, Records, Selection};
 use crossbeam_channel::{Receiver, Sender, TrySendError};
 use tokio::sync::{oneshot, watch};
 
 pub use self::billing::{Closed, Day, Line, Lines, Page};
-pub use self::books::{Books, Contents, Kept, Listed, SourceTotals};
+pub use self::books::{Books, Contents, Kept, Listed, SourceTotals, SourceWarnings};
 pub use self::budgets::{Limits, Pace};
 pub use self::clock::{ClockSettings, Follow};
+pub use self::correcting::CorrectionRequest;
 pub use self::evidence::Evidence;
 pub use self::history::{History, NoEpoch, Published, Step, Trail};
 pub use self::meters::{Meters, StorageStatus};
@@ -68,6 +71,11 @@ use crate::{Health, Question};
 
 /// How long closing waits for the archive. What it lacks then stays in the log.
 const LAST_UPLOAD: Duration = Duration::from_secs(5);
+
+/// How long a caller waits for an archive that is behind, and for one that fails. The second outlasts the
+/// archiver's longest pause, so that a retry succeeds once the store is back.
+const SLOW_ARCHIVE: Duration = Duration::from_secs(50);
+const FAILING_ARCHIVE: Duration = Duration::from_secs(12);
 
 /// A data folder that is being served.
 pub struct Service {
@@ -124,16 +132,8 @@ impl Service {
     }
 
     /// Applies a correction as an epoch of its own, or only tries it.
-    pub fn correct(
-        &self,
-        id: String,
-        correction: Correction,
-        dry_run: bool,
-        mark: Option<Mark>,
-    ) -> Result<Pending, Unavailable> {
-        let size_bytes =
-            (correction.actions.len() + correction.adjustments.len() + correction.blocks.len()) * 128;
-        self.submit(size_bytes, true, Work::Correct { id, correction: Arc::new(correction), dry_run, mark })
+    pub fn correct(&self, request: CorrectionRequest) -> Result<Pending, Unavailable> {
+        self.submit(Contents::from(&request.correction).rows() * 128, true, Work::Correct(request))
     }
 
     /// Takes a correction out of force, as an epoch of its own.
@@ -177,6 +177,30 @@ impl Service {
     /// How far the data folder and the archive have come.
     pub fn storage(&self) -> StorageStatus {
         self.archiving.status(lock(&self.health).clone())
+    }
+
+    /// Blocks until the archive has `epoch`, and fails if it does not get there in time.
+    pub fn wait_until_archived(&self, epoch: u64) -> Result<(), Unavailable> {
+        let start = std::time::Instant::now();
+        if self.storage().archived_epoch < epoch {
+            self.requests.send(Request::Roll).map_err(|_| Unavailable::Closed)?;
+        }
+        loop {
+            let StorageStatus { archived_epoch, archive_problem, .. } = self.storage();
+            if archived_epoch >= epoch {
+                return Ok(());
+            } else if start.elapsed() > if archive_problem.is_some() { FAILING_ARCHIVE } else { SLOW_ARCHIVE }
+            {
+                return Err(Unavailable::Unarchived(archive_problem.unwrap_or("it is behind".into())));
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+
+    /// Returns whether the archive is outside the data folder, so that it would survive the loss of that.
+    pub fn has_archive_elsewhere(&self) -> bool {
+        let own = self.raw.folder.join("archive").canonicalize().ok();
+        !matches!(&self.raw.archive.location, Location::Folder(folder) if folder.canonicalize().ok() == own)
     }
 
     /// What the service measures of itself.
@@ -236,5 +260,5 @@ fn waiter(gate: &Gate, size_bytes: usize, is_billable: bool) -> Result<(Waiter, 
         Unavailable::Shed
     })?;
     let (reply, receipt) = oneshot::channel();
-    Ok((Waiter { reply, status: Status::Applied, pass, expired: 0 }, Pending(receipt)))
+    Ok((Waiter { reply, pass, receipt: Receipt::default() }, Pending(receipt)))
 }

@@ -42,6 +42,7 @@ impl Service {
             horizon: snapshot.horizon,
             meters: meters.clone(),
             books: books.clone(),
+            health: Arc::clone(&health),
             roll_at: Some(Instant::now() + interval),
             refused: Arc::default(),
             closed: books.read().days.values().map(|closed| closed.day.clone()).collect(),

@@ -4,9 +4,9 @@ use clicktally_dataflow::Records;
 use tokio::sync::oneshot;
 
 use super::Published;
-use crate::Refusal;
+use crate::{Refusal, Warnings};
 
-/// Why a request was not carried out. None of it was logged.
+/// Why a request was not carried out. Unless it is `Unarchived`, none of it was logged.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Unavailable {
     /// The queue is full.
@@ -38,16 +38,22 @@ pub enum Unavailable {
         super::budgets::MAX_BUDGETS
     )]
     TooManyBudgets,
+    /// The request is in the log, and not yet in the archive.
+    #[error(
+        "it is done here, but the archive does not have it yet ({0}); repeat the request until it succeeds"
+    )]
+    Unarchived(String),
     /// There is nothing to revert.
     #[error("there is no correction {0:?}")]
     NoSuchCorrection(String),
 }
 
 /// What became of a request.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     /// It is durable and visible.
+    #[default]
     Applied,
     /// It was only tried.
     DryRun,
@@ -58,6 +64,7 @@ pub enum Status {
 }
 
 /// The answer to a request.
+#[derive(Default)]
 pub struct Receipt {
     /// What became of it.
     pub status: Status,
@@ -67,6 +74,12 @@ pub struct Receipt {
     pub events: Option<Vec<Records>>,
     /// For a batch, how many of its events the horizon passed on their way, which are rejected after all.
     pub expired: u64,
+    /// For a correction, its id.
+    pub id: String,
+    /// For a correction, the others in force that have the same rows.
+    pub same_as: Vec<String>,
+    /// What was doubtful in the batch or the correction, as it was read and as it was applied.
+    pub warnings: Warnings,
 }
 
 /// A [`Receipt`] to come. The request is carried out whether or not anybody waits.

@@ -106,7 +106,8 @@ impl Recovery {
         let is_tuned = settings.options.plan == Plan::Tuned;
         create_folder(&log_folder)?;
         let applier = resume(folder, settings, &mut archive, is_rebuild)?;
-        let (ledger, max_bytes) = (applier.books.read().ledger(), settings.budget.events());
+        let (ledger, max_bytes) =
+            (applier.books.read().ledger(&applier.engine).map_err(Stopped::Store)?, settings.budget.events());
         let mut replay = Replay { applier, ledger, max_bytes, is_rebuild, is_tuned, deleted: 0 };
 
         let first = log::segments(&log_folder)?.first().map_or(1, |(first, _)| *first);

@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use clicktally_dataflow::{Minute, minute_of};
-use serde::{Deserialize, Serialize};
 
 use super::Service;
 use crate::audit::AuditError;
 use crate::log::{Entry, Item};
+use crate::{WarningKind, Warnings};
 
 /// Over ten years of one source. Beyond that the oldest hours go.
 const MAX_SEAMS: usize = 100_000;
 
-/// One source's hour. It is a stored format.
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+/// One source's hour.
+#[derive(Debug, Clone, Copy, Default)]
 pub struct Seam {
     /// Rows that were read, and turned away for lack of room. Their sender was told to try again.
     pub refused: u64,
@@ -30,8 +30,8 @@ pub struct Seam {
     pub epochs: Option<(u64, u64)>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
-pub(super) struct Seams(BTreeMap<(Minute, String), Seam>);
+#[derive(Default)]
+pub(super) struct Seams(pub(super) BTreeMap<(Minute, String), Seam>);
 
 impl Seams {
     /// Enters an epoch whose batches `accepted` so many rows each, and which `counted` so many new ids. An epoch
@@ -83,6 +83,16 @@ pub struct Checked {
 }
 
 impl Service {
+    /// Returns the warnings about the rows that were rejected, and the offsets that were lost, since a minute.
+    pub fn losses_since(&self, minute: Minute) -> Warnings {
+        let mut warnings = Warnings::default();
+        for ((_, source), seam) in self.books().seams.0.range((minute / 60 * 60, String::new())..) {
+            warnings.add_many(WarningKind::Rejected, "", seam.rejected, [format!("from {source}")]);
+            warnings.add_many(WarningKind::LostOffsets, "", seam.lost, [format!("from {source}")]);
+        }
+        warnings
+    }
+
     /// The latest epoch, and the seams of the hours that overlap `minutes`. It blocks.
     pub fn seams(&self, minutes: Range<Minute>) -> Result<(u64, Vec<Checked>), AuditError> {
         let _pin = self.raw.pin.read();

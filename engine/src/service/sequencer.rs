@@ -6,19 +6,19 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use clicktally_dataflow::{Correction, Minute, minute_of};
+use clicktally_dataflow::{Minute, minute_of};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
 use super::applier::{Job, Waiter};
-use super::books::{SharedBooks, reach};
+use super::books::SharedBooks;
 use super::clock::{Clock, is_a_tick, wall_ms};
 use super::scanner::Scan;
-use super::{Day, Limits, Lines, Meters, Retention, Status, Unavailable};
-use crate::ledger::Standing;
+use super::{CorrectionRequest, Day, Limits, Lines, Meters, Retention, Status, Unavailable};
+
 use crate::log::{AppendError, Batch, Entry, Item, Log, Mark, Times};
 use crate::store::lock;
 use crate::threads::fatal;
-use crate::{Command, Ledger, Refusal};
+use crate::{Command, Health, Ledger, Warnings};
 
 /// An epoch takes no further batch once it has so many events.
 const EPOCH_EVENTS: u64 = 25_000;
@@ -29,16 +29,18 @@ const IDLE_INTERVALS: u32 = 60;
 
 pub(super) enum Work {
     Ingest(Batch, Option<Mark>),
-    Correct { id: String, correction: Arc<Correction>, dry_run: bool, mark: Option<Mark> },
+    Correct(CorrectionRequest),
     Revert { id: String },
     Scan(Scan),
     Close(Day, Lines),
     Budget(String, Option<Limits>),
 }
 
-#[expect(clippy::large_enum_variant, reason = "all requests but the last are work")]
+#[expect(clippy::large_enum_variant, reason = "nearly all requests are work")]
 pub(super) enum Request {
     Work(Work, Waiter),
+    /// Closes the log's segment now, so that the archiver takes it.
+    Roll,
     Close,
 }
 
@@ -52,6 +54,7 @@ pub(super) struct Sequencer {
     pub(super) jobs: Sender<Job>,
     pub(super) meters: Meters,
     pub(super) books: SharedBooks,
+    pub(super) health: Arc<Mutex<Health>>,
     pub(super) retention: Retention,
     /// The last that was logged.
     pub(super) horizon: Minute,
@@ -76,9 +79,8 @@ impl Sequencer {
                 Ok(Request::Work(Work::Ingest(batch, mark), waiter)) => {
                     next = self.ingest((batch, mark, waiter), requests)
                 }
-                Ok(Request::Work(Work::Correct { id, correction, dry_run, mark }, waiter)) => {
-                    self.correct(id, correction, dry_run, mark, waiter);
-                }
+                Ok(Request::Work(Work::Correct(request), waiter)) => self.correct(request, waiter),
+                Ok(Request::Roll) => self.roll_at = Some(Instant::now()),
                 Ok(Request::Work(Work::Revert { id }, waiter)) => self.revert(id, waiter),
                 Ok(Request::Work(Work::Scan(scan), waiter)) => self.send(Job::Scan(scan, waiter)),
                 Ok(Request::Work(Work::Close(day, statement), waiter)) => {
@@ -126,9 +128,11 @@ impl Sequencer {
         // Events are late by the watermark that they found, not by the one that they leave.
         let (found, clock) = (self.read_clock(), self.clock.clone());
         let (mut items, mut waiters, mut events, mut other) = (Vec::new(), Vec::new(), 0, None);
-        let (source, mut next) = (first.0.source.clone(), Some(first));
+        let (source, mut next, mut warnings) = (first.0.source.clone(), Some(first), Warnings::default());
         while let Some((mut batch, mark, mut waiter)) = next.take() {
-            waiter.expired = batch.expire(self.horizon);
+            waiter.receipt.expired = batch.expire(self.horizon);
+            waiter.receipt.warnings = std::mem::take(&mut batch.warnings);
+            warnings.extend(waiter.receipt.warnings.iter());
             for records in &mut batch.events {
                 records.mark_late(|record| record.minute() < found.first_open(record.kind()));
                 self.clock.observe(records, Instant::now());
@@ -143,53 +147,11 @@ impl Sequencer {
                 request => other = request,
             }
         }
+        items.extend((!warnings.is_empty()).then_some(Item::Warnings { source, warnings }));
         if !self.commit(items, waiters) {
             self.clock = clock;
         }
         other
-    }
-
-    fn correct(
-        &mut self,
-        id: String,
-        correction: Arc<Correction>,
-        dry_run: bool,
-        mark: Option<Mark>,
-        waiter: Waiter,
-    ) {
-        let status = match self.ledger.standing(&id, &correction) {
-            Err(refusal) => return waiter.fail(refusal.into()),
-            Ok(Standing::New) if let Some(refusal) = self.frozen(reach(&correction)) => {
-                return waiter.fail(refusal.into());
-            }
-            Ok(Standing::New) if dry_run => {
-                return self.send(Job::Preview(self.ledger.next_number(), correction, waiter));
-            }
-            Ok(Standing::New) => {
-                let items = [Item::Correct { id, correction }].into_iter().chain(mark.map(Item::from));
-                self.commit(items.collect(), vec![waiter]);
-                return;
-            }
-            Ok(Standing::Applied) => Status::AlreadyApplied,
-            Ok(Standing::Reverted) => Status::Reverted,
-        };
-        match mark {
-            Some(mark) => _ = self.commit(vec![mark.into()], vec![waiter.with(status)]),
-            // Through the applier all the same, so that the answer comes only once the first is visible.
-            None => self.send(Job::Answer(waiter.with(status))),
-        }
-    }
-
-    fn revert(&mut self, id: String, waiter: Waiter) {
-        let reaches = self.books.read().corrections.iter().find(|it| it.id == id).and_then(|it| it.reaches);
-        match self.ledger.standing_of(&id) {
-            Standing::Applied if let Some(refusal) = self.frozen(reaches) => waiter.fail(refusal.into()),
-            Standing::New => waiter.fail(Unavailable::NoSuchCorrection(id)),
-            Standing::Applied => {
-                _ = self.commit(vec![Item::Revert { id }], vec![waiter.with(Status::Reverted)]);
-            }
-            Standing::Reverted => self.send(Job::Answer(waiter.with(Status::Reverted))),
-        }
     }
 
     fn close_day(&mut self, day: Day, statement: Lines, waiter: Waiter) {
@@ -201,11 +163,6 @@ impl Sequencer {
         } else if self.commit(vec![Item::Close { day: day.clone(), statement }], vec![waiter]) {
             self.closed.push(day);
         }
-    }
-
-    fn frozen(&self, reaches: Option<Minute>) -> Option<Refusal> {
-        let reaches = crate::instant(reaches.filter(|&minute| minute < self.horizon)?);
-        Some(Refusal::Expired { reaches, horizon: crate::instant(self.horizon) })
     }
 
     /// Logs the items as the next epoch, and passes it on. Nothing here changes unless the log took it.
@@ -278,6 +235,8 @@ pub(super) fn commands(ledger: &mut Ledger, entry: &Entry) -> Vec<Command> {
         | Item::Life(_)
         | Item::Refused { .. }
         | Item::Close { .. }
+        | Item::Warnings { .. }
+        | Item::Watched { .. }
         | Item::Budget { .. } => None,
     });
     commands.chain([Command::Clock(minute_of(entry.times.clock_ms))]).collect()

@@ -9,10 +9,10 @@ use clicktally_dataflow::Minute;
 const MAX_MINUTES: usize = 10_000;
 
 /// The last epoch that changed each minute.
-#[derive(Default, serde::Serialize, serde::Deserialize)]
+#[derive(Default)]
 pub struct Touched {
-    minutes: BTreeMap<Minute, u64>,
-    hours: BTreeMap<Minute, u64>,
+    pub(super) minutes: BTreeMap<Minute, u64>,
+    pub(super) hours: BTreeMap<Minute, u64>,
 }
 
 impl Touched {

@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::files::{FileError, Format, PREAMBLE_BYTES, sync_folder, write_whole};
 
-const FORMAT: Format = Format { name: "checkpoint", magic: b"clicktally-C", version: 1, cure: super::CURE };
+use crate::format::{decode_prefix, encode, same_fields, v1};
+
+const FORMAT: Format = Format { name: "checkpoint", magic: b"clicktally-C", version: 2, cure: super::CURE };
 
 /// Which checkpoint it is, and whose part of it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,14 +22,15 @@ pub(crate) struct Stamp {
     pub(crate) processes: usize,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+same_fields!(Stamp, v1::Stamp { epoch, id, process, processes });
+
+#[derive(Default)]
 pub(super) struct Checkpoint {
     pub(super) stamp: Stamp,
     /// The number of each layer, oldest first within its partition.
     pub(super) layers: Vec<(Partition, u64)>,
     pub(super) kept: Kept,
     /// All that the epoch left beside the layers.
-    #[serde(with = "serde_bytes")]
     pub(super) rest: Vec<u8>,
 }
 
@@ -44,14 +47,23 @@ impl Checkpoint {
         let corrupt = |what: &dyn ToString| FORMAT.corrupt(path, PREAMBLE_BYTES, what.to_string());
         match bytes[PREAMBLE_BYTES as usize..].split_last_chunk() {
             Some((payload, checksum)) if crc32fast::hash(payload).to_le_bytes() == *checksum => {
-                bincode::deserialize(payload).map_err(|error| corrupt(&error))
+                let (v1::Checkpoint { stamp, layers, kept, rest }, _) =
+                    decode_prefix(payload).map_err(|error| corrupt(&error))?;
+                let layers =
+                    layers.into_iter().map(|(partition, number)| (partition.into(), number)).collect();
+                Ok(Self { stamp: stamp.into(), layers, kept: kept.into(), rest: rest.to_vec() })
             }
             _ => Err(corrupt(&"its checksum does not match")),
         }
     }
 
     pub(super) fn write(&self, folder: &Path) -> Result<(), FileError> {
-        let payload = bincode::serialize(self).expect("a Vec takes any bytes");
+        let payload = encode(&v1::Checkpoint {
+            stamp: (&self.stamp).into(),
+            layers: self.layers.iter().map(|(partition, number)| (partition.into(), *number)).collect(),
+            kept: (&self.kept).into(),
+            rest: &self.rest,
+        });
         let bytes = [&FORMAT.preamble()[..], &payload, &crc32fast::hash(&payload).to_le_bytes()].concat();
         let path = Self::path(folder, self.stamp.epoch);
         // The names of new layers must be durable before one that refers to them.

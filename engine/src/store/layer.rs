@@ -9,16 +9,16 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use clicktally_dataflow::{Minute, Shelf};
-use serde::{Deserialize, Serialize};
 
 use super::block::BlockReader;
 use crate::files::{FileError, Format};
+use crate::format::{decode_prefix, encode, same_fields, v1};
 
 pub(super) const FORMAT: Format =
-    Format { name: "layer", magic: b"clicktally-S", version: 1, cure: super::CURE };
+    Format { name: "layer", magic: b"clicktally-S", version: 2, cure: super::CURE };
 
 /// Where some bytes are. Their CRC-32 follows them.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy)]
 pub(super) struct Extent {
     pub(super) offset: u64,
     pub(super) length: u64,
@@ -35,7 +35,7 @@ impl Extent {
     }
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub(super) struct Footer {
     pub(super) entries: u64,
     /// For each shelf, the minutes that its entries span.
@@ -44,6 +44,32 @@ pub(super) struct Footer {
     pub(super) root: Vec<(Vec<u8>, Extent)>,
     pub(super) filter_blocks: u64,
     pub(super) filter_chunks: Vec<Extent>,
+}
+
+same_fields!(Extent, v1::Extent { offset, length });
+
+impl Footer {
+    pub(super) fn encode(&self) -> Vec<u8> {
+        encode(&v1::Footer {
+            entries: self.entries,
+            spans: self.spans.clone(),
+            root: self.root.iter().map(|(key, extent)| (key.clone(), extent.into())).collect(),
+            filter_blocks: self.filter_blocks,
+            filter_chunks: self.filter_chunks.iter().map(Into::into).collect(),
+        })
+    }
+
+    fn decode(bytes: &[u8]) -> io::Result<Self> {
+        let v1::Footer { entries, spans, root, filter_blocks, filter_chunks } = decode_prefix(bytes)?.0;
+        let root = root.into_iter().map(|(key, extent)| (key, extent.into())).collect();
+        Ok(Self {
+            entries,
+            spans,
+            root,
+            filter_blocks,
+            filter_chunks: filter_chunks.into_iter().map(Into::into).collect(),
+        })
+    }
 }
 
 pub(super) struct Layer {
@@ -71,7 +97,7 @@ impl Layer {
         let mut layer = Self { number, size_bytes, footer: Footer::default(), path, file };
         let footer =
             Extent::from_bytes(&layer.read(Extent { offset: size_bytes.saturating_sub(20), length: 16 })?);
-        layer.footer = bincode::deserialize(&layer.read(footer)?)
+        layer.footer = Footer::decode(&layer.read(footer)?)
             .map_err(|error| FORMAT.corrupt(&layer.path, footer.offset, error))?;
         Ok(layer)
     }

@@ -11,6 +11,7 @@ use clicktally_dataflow::{Correction, Frozen, Kept, Partition};
 use super::layer::Layer;
 use super::writer::LayerWriter;
 use super::{Shared, Stamp};
+use crate::format::{encode, v1};
 
 /// With more layers of ids than this, a seal waits for the merges, and so in turn does ingest.
 const MAX_ID_LAYERS: usize = 32;
@@ -73,11 +74,7 @@ impl Seal {
         };
         self.frozen.write(&mut put)?;
         for (number, rows) in &self.corrections {
-            put(
-                Partition::Corrections,
-                &number.to_be_bytes(),
-                &bincode::serialize(rows).map_err(io::Error::other)?,
-            )?;
+            put(Partition::Corrections, &number.to_be_bytes(), &encode(&v1::Correction::from(&**rows)))?;
         }
         finish(writer)
     }

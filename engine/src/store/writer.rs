@@ -85,7 +85,7 @@ impl LayerWriter {
                 self.footer.filter_chunks.push(self.out.write(&chunk)?);
             }
         }
-        let footer = self.out.write(&bincode::serialize(&self.footer).expect("a Vec takes any bytes"))?;
+        let footer = self.out.write(&self.footer.encode())?;
         self.out.write(&footer.to_bytes())?;
         self.out.sync().map_err(FileError::at(&self.out.path))?;
         let layer = Layer::open(self.out.path.parent().unwrap_or(Path::new("")), self.number)?;

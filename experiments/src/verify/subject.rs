@@ -181,6 +181,8 @@ impl Subject {
             )?;
         }
         same("the distinct events", &[snapshot.totals.counted as usize], &[truth.distinct()])?;
+        let conflicts = truth.conflicts().map(|(_, count)| count as usize).sum::<usize>();
+        same("the conflicts", &[snapshot.totals.conflicts as usize], &[conflicts])?;
         same("the duplicates", &[snapshot.totals.duplicates as usize], &[received - truth.distinct()])
     }
 }

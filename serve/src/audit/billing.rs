@@ -5,6 +5,7 @@ use std::sync::Arc;
 use clicktally_connectors::{Cell, Column, Format, Sheet, spell_minute};
 use clicktally_dataflow::{Dimension, Metric, Metrics, minute_of};
 use clicktally_engine::service::{Closed, Day, Evidence, Line, Page, Service};
+use clicktally_engine::{WarningKind, Warnings};
 use jiff::civil::Date;
 use serde_json::{Value, json};
 use warp::reply::Response;
@@ -26,7 +27,12 @@ pub(crate) async fn close(app: &Arc<App>, date: &str, params: Params) -> Result<
     }
     super::run(app, &app.audits.recounts, move |app, service| {
         let answer = |status: &str| {
-            let mut answer = heading(&closed(service, &day.date)?, true);
+            let closed = closed(service, &day.date)?;
+            // A day that only this disk has would be lost with it, after it had been billed.
+            if service.has_archive_elsewhere() {
+                service.wait_until_archived(closed.epoch)?;
+            }
+            let mut answer = heading(&closed, true);
             answer["status"] = status.into();
             Ok(json_response(&answer))
         };
@@ -37,10 +43,32 @@ pub(crate) async fn close(app: &Arc<App>, date: &str, params: Params) -> Result<
         if !day.is_forced {
             check_ready(app, &evidence, &day)?;
         }
-        service.close_day(day.clone(), &evidence.at.snapshot)?;
+        service.close_day(
+            Day { doubts: doubts(app, service, &evidence, &day)?, ..day.clone() },
+            &evidence.at.snapshot,
+        )?;
+        drop(evidence);
         answer("closed")
     })
     .await
+}
+
+/// Returns what makes a day doubtful just now.
+fn doubts(app: &App, service: &Service, evidence: &Evidence<'_>, day: &Day) -> Result<Warnings, ApiError> {
+    let (mut doubts, totals) = (service.losses_since(day.minutes.start), evidence.at.snapshot.totals);
+    // A forced close should be quick, so it reads the raw events only if some day has such events.
+    if !day.is_forced || totals.unpriced + totals.conflicts > 0 {
+        match evidence.doubts(&day.minutes) {
+            Ok(found) => doubts.extend(found.iter()),
+            Err(error) if day.is_forced => doubts.add(WarningKind::Unchecked, "", &error.to_string()),
+            Err(error) => return Err(error.into()),
+        }
+    }
+    let files = app.watcher.get().map(|watcher| watcher.problems()).unwrap_or_default();
+    doubts.add_many(WarningKind::RefusedFile, "", files.len() as u64, files.keys());
+    let sources = app.feeds.get().map(|feeds| feeds.stopped_sources()).unwrap_or_default();
+    doubts.add_many(WarningKind::StoppedSource, "", sources.len() as u64, sources);
+    Ok(doubts)
 }
 
 fn check_ready(app: &App, evidence: &Evidence<'_>, day: &Day) -> Result<(), ApiError> {
@@ -117,11 +145,12 @@ pub(crate) async fn get(app: &Arc<App>, params: Params) -> Result<Response, ApiE
         sheets.into_iter().try_for_each(Sheet::finish)?;
         let mut answer = heading(&closed, params.sees_all());
         answer["epoch"] = epoch.into();
+        let doubts = if params.sees_all() { closed.day.doubts.messages() } else { Vec::new() };
         if is_csv {
             return Ok(crate::reads::finish(
                 format,
                 answer,
-                Vec::new(),
+                doubts,
                 if of_restatements { restatements } else { statement },
             ));
         }
@@ -138,7 +167,7 @@ pub(crate) async fn get(app: &Arc<App>, params: Params) -> Result<Response, ApiE
                 "only the first {max_rows} rows are listed, though the totals are whole; format=csv has all"
             )
         });
-        Ok(crate::reads::finish(format, answer, cut.into_iter().collect(), statement))
+        Ok(crate::reads::finish(format, answer, doubts.into_iter().chain(cut).collect(), statement))
     })
     .await
 }
@@ -161,6 +190,7 @@ fn day(app: &App, date: &str) -> Result<Day, ApiError> {
         currency: billing.currency.clone(),
         epoch: 0,
         is_forced: false,
+        doubts: Warnings::default(),
     })
 }
 
@@ -181,5 +211,9 @@ fn heading(Closed { day, arrival_ms, restatements, .. }: &Closed, sees_all: bool
     (heading["statement_epoch"], heading["closed"]) = (day.epoch.into(), spell_instant(*arrival_ms).into());
     (heading["forced"], heading["times_restated"]) =
         (day.is_forced.into(), sees_all.then_some(*restatements).into());
+    // The doubts name ids and files of every advertiser.
+    if sees_all {
+        (heading["doubts"], heading["warnings"]) = (json!(day.doubts.counts()), day.doubts.messages().into());
+    }
     heading
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use clicktally_connectors::{spell_event, spell_minute};
-use clicktally_dataflow::{ALL_TIME, Dimension, Id, Key, Kind, Query};
+use clicktally_dataflow::{ALL_TIME, Dimension, Event, Filter, Id, Key, Kind, Query};
 use clicktally_engine::audit::{Explained, Explanation, Subject};
 use serde_json::{Value, json};
 use warp::reply::Response;
@@ -24,6 +24,8 @@ pub(crate) async fn get(app: &Arc<App>, params: Params) -> Result<Response, ApiE
     if key.is_some() && ["from", "to", "last"].iter().all(|name| params.get(name).is_none()) {
         minutes = ALL_TIME;
     }
+    // An advertiser's token is not shown a copy that names another advertiser.
+    let visible = if params.sees_all() { Filter::default() } else { filter.only(Dimension::AdvertiserId) };
     let limit = params.number("limit", 1..=10_000)?.unwrap_or(1000) as usize;
     let after = params.get("cursor").map(str::to_owned);
     if after.as_ref().is_some_and(|it| it.len() < 16 || !it.bytes().all(|byte| byte.is_ascii_hexdigit())) {
@@ -57,7 +59,7 @@ pub(crate) async fn get(app: &Arc<App>, params: Params) -> Result<Response, ApiE
         let later = &events
             [events.partition_point(|event| after.as_ref().is_some_and(|after| cursor(event) <= *after))..];
         answer["cursor"] = later.get(limit).map(|_| cursor(&later[limit - 1])).into();
-        answer["events"] = later.iter().take(limit).map(spell).collect();
+        answer["events"] = later.iter().take(limit).map(|event| spell(event, &visible)).collect();
         let spell = |(id, adjustment): &(String, clicktally_dataflow::Adjustment)| {
             let mut row: Value =
                 Dimension::ALL.iter().map(|it| it.word()).zip(adjustment.dimensions.clone()).collect();
@@ -83,13 +85,11 @@ fn cursor(event: &Explained) -> String {
 }
 
 fn spell(
-    explained @ Explained { record, is_voided, invalid, copies, first, correction }: &Explained,
+    explained @ Explained { record, is_voided, invalid, copies, lost, first, correction }: &Explained,
+    visible: &Filter,
 ) -> Value {
-    let (event, mut row) = (record.record().event(), spell_event(&record.record().event()));
-    if event.kind == Kind::Click {
-        row["click_id"] = event.id.to_string().into();
-    }
-    row.as_object_mut().map(|row| row.shift_remove("user_agent"));
+    let event = record.record().event();
+    let mut row = spell_copy(&event);
     row["status"] = if *is_voided {
         "voided"
     } else if invalid.is_some() {
@@ -100,9 +100,19 @@ fn spell(
     .into();
     (row["reason"], row["correction"], row["late"], row["copies"]) =
         (json!(invalid), json!(correction), event.late.into(), (*copies).into());
+    let lost = lost.iter().map(|copy| copy.record()).filter(|copy| visible.passes(copy.dimensions()));
+    row["lost"] = lost.map(|copy| spell_copy(&copy.event())).collect();
     row["cost"] = explained.cost().to_string().into();
     row["epoch"] = first.as_ref().map(|(epoch, ..)| *epoch).into();
     row["arrived"] = first.as_ref().and_then(|(_, arrival_ms, _)| spell_instant(*arrival_ms)).into();
     row["source"] = first.as_ref().map(|(.., source)| source.as_str()).into();
+    row
+}
+
+fn spell_copy(event: &Event<'_>) -> Value {
+    let mut row = spell_event(&Event { bot: false, ..*event });
+    if event.kind == Kind::Click {
+        row["click_id"] = event.id.to_string().into();
+    }
     row
 }

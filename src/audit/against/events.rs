@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::io;
 
 use clicktally_connectors::{Epochs, ReadingFlags, Source, read_events, spell_event, spell_id};
-use clicktally_dataflow::{Event, Key, Kind, OwnedRecord, Record};
+use clicktally_dataflow::{Dimension, Event, Key, Kind, OwnedRecord, Record};
 use clicktally_engine::audit::{Spool, bucket};
 use serde_json::Value;
 
@@ -15,34 +15,39 @@ use crate::summary::{Summary, count};
 
 const IDS_AT_ONCE: usize = 2000;
 
+const ADVERTISER: usize = Dimension::AdvertiserId as usize;
+
 impl Against<'_> {
     pub(super) fn events(
         &self,
         files: &[Source],
         write: &mut impl FnMut(&'static str, Value, i64) -> io::Result<()>,
     ) -> Result<u64, Error> {
-        // Each record is tagged with whether it is the files'.
-        let (mut by_id, reading) =
-            (Spool::new(&std::env::temp_dir(), crate::audit::MAX_BYTES)?, self.flags.clone().parse()?);
+        // A record of the files is tagged with its file's index and its line, and one of the server's with nothing.
+        let (mut by_id, reading) = (
+            Spool::new(&std::env::temp_dir(), crate::audit::MAX_BYTES)?,
+            self.flags.clone().parse()?.for_advertisers(self.advertisers),
+        );
         let (mut summary, mut spoken, mut in_range) = (Summary::new(None, files)?, BTreeMap::new(), 0);
-        for file in files {
-            let findings = read_events::<Error>(file, &reading, Epochs::ONE, 2, |parsed| {
+        for (index, file) in files.iter().enumerate() {
+            let warnings = read_events::<Error>(file, &reading, Epochs::ONE, 2, |parsed| {
                 if parsed.has_diff_column {
                     return Err(Error::Usage(format!(
                         "{} is a diff file; apply it with `correct`",
                         file.name()
                     )));
                 }
+                let mut lines = parsed.lines.iter().copied();
                 for record in parsed.events.iter().flat_map(|(_, records)| records.iter()) {
                     if self.query.minutes.contains(&record.minute()) {
                         *spoken.entry(record.kind()).or_insert(0) |= fields(&record.event());
                         in_range += 1;
                     }
-                    by_id.push(bucket(record.key()), record, true)?;
+                    by_id.push(bucket(record.key()), record, Some((index, lines.next().unwrap_or(0))))?;
                 }
                 summary.add(file, &parsed)
             })?;
-            summary.add_findings(file, findings);
+            summary.add_warnings(file.name(), &warnings);
         }
         let outside = summary.accepted() - in_range;
         if summary.finish(&format!("in the range {in_range} + outside it {outside}"))?
@@ -61,7 +66,7 @@ impl Against<'_> {
         read_served(&Source::file(served.path()), |record| {
             clicks += i64::from(record.kind() == Kind::Click);
             if spoken.contains_key(&record.kind()) {
-                by_id.push(bucket(record.key()), record, false)
+                by_id.push(bucket(record.key()), record, None)
             } else {
                 Ok(())
             }
@@ -71,43 +76,66 @@ impl Against<'_> {
         let (mut bare, mut unpriced) = (0, 0);
         by_id.drain(|lot| {
             let (mut all, mut absent) = (Vec::from_iter(lot.iter()), Vec::new());
-            let mut assert = |cause, event: &Event<'_>| {
+            let refuse = |(file, line): (usize, u64), cause| Error::Row {
+                file: files[file].name().to_owned(),
+                line,
+                cause,
+            };
+            let mut assert = |cause, event: &Event<'_>, place| {
+                if !self.advertisers.is_empty() && event.dimensions[ADVERTISER].is_empty() {
+                    return Err(refuse(
+                        place,
+                        "the row has no advertiser_id, and could be any of several advertisers'".into(),
+                    ));
+                }
                 unpriced += u64::from(event.price_micros.is_some() && event.pricing.is_none());
-                (cause, spell_event(event), 1)
+                Ok((cause, spell_event(event), 1))
             };
             let mut rows = Vec::new();
             all.sort_unstable();
             for copies in all.chunk_by(|a, b| a.0.key() == b.0.key()) {
-                let winner = |theirs: bool| copies.iter().find(|it| *it.1 == theirs).map(|it| it.0);
-                match (winner(true), winner(false).map(Record::event)) {
+                let theirs = copies.iter().find_map(|(record, place)| Some((*record, (**place)?)));
+                match (theirs, copies.iter().find(|it| it.1.is_none()).map(|it| it.0.event())) {
                     (Some(theirs), None) => {
-                        absent.extend(self.query.minutes.contains(&theirs.minute()).then_some(theirs))
+                        absent.extend(self.query.minutes.contains(&theirs.0.minute()).then_some(theirs))
                     }
                     // All its fields, for whoever reviews the file.
                     (None, Some(ours)) => rows.push(("extra", spell_event(&ours), -1)),
-                    (Some(theirs), Some(ours)) => {
-                        let due = overlay(theirs.event(), ours, spoken[&ours.kind]);
-                        rows.extend((due != ours).then(|| assert("different", &due)));
+                    (Some((theirs, place)), Some(ours)) => {
+                        let due = self.overlay(theirs.event(), ours, spoken[&ours.kind]);
+                        rows.extend((due != ours).then(|| assert("different", &due, place)).transpose()?);
                     }
                     (None, None) => {}
                 }
             }
             // The server may have them at another time, or voided, with fields that the files lack.
             for absent in absent.chunks(IDS_AT_ONCE) {
-                let known = self.look_up(absent)?;
-                for theirs in absent {
+                let known = self.look_up(absent.iter().map(|(record, _)| *record))?;
+                for &(theirs, place) in absent {
                     let Some(ours) = known.get(theirs.key()).map(OwnedRecord::record) else {
                         bare += u64::from(theirs.event().price_micros.is_none());
-                        rows.push(assert("missing", &theirs.event()));
+                        rows.push(assert("missing", &theirs.event(), place)?);
                         continue;
                     };
-                    let due = overlay(theirs.event(), ours.event(), spoken[&ours.kind()]);
+                    let Event { id, dimensions, .. } = ours.event();
+                    let owner = dimensions[ADVERTISER];
+                    if !self.advertisers.is_empty()
+                        && !owner.is_empty()
+                        && !self.advertisers.iter().any(|it| it == owner)
+                    {
+                        let cause = format!(
+                            "{:?} is an event of the advertiser {owner:?}, whose bill must not change",
+                            id.to_string()
+                        );
+                        return Err(refuse(place, cause));
+                    }
+                    let due = self.overlay(theirs.event(), ours.event(), spoken[&ours.kind()]);
                     if self.query.minutes.contains(&ours.minute())
                         && self.query.filter.passes(ours.dimensions())
                     {
-                        rows.push(assert("voided", &due));
+                        rows.push(assert("voided", &due, place)?);
                     } else if due != ours.event() {
-                        rows.push(assert("different", &due));
+                        rows.push(assert("different", &due, place)?);
                     }
                 }
             }
@@ -125,18 +153,23 @@ impl Against<'_> {
         Ok(epoch)
     }
 
-    fn look_up(&self, events: &[Record<'_>]) -> Result<HashMap<Key, OwnedRecord>, Error> {
-        let void = |record: &Record<'_>| {
+    /// Overlays their event on ours. For named advertisers, a row without an advertiser never takes ours away.
+    fn overlay<'e>(&self, theirs: Event<'e>, ours: Event<'e>, spoken: u16) -> Event<'e> {
+        let is_silent = !self.advertisers.is_empty() && theirs.dimensions[ADVERTISER].is_empty();
+        overlay(theirs, ours, spoken & !(u16::from(is_silent) << ADVERTISER))
+    }
+
+    fn look_up<'e>(
+        &self,
+        events: impl Iterator<Item = Record<'e>>,
+    ) -> Result<HashMap<Key, OwnedRecord>, Error> {
+        let void = |record: Record<'_>| {
             let mut row = spell_id(&record.event());
             row["diff"] = (-1).into();
             format!("{row}\n")
         };
-        let answer = self.client.post(
-            "/v1/lookup",
-            &[],
-            String::from_iter(events.iter().map(void)).as_bytes(),
-            warn,
-        )?;
+        let answer =
+            self.client.post("/v1/lookup", &[], String::from_iter(events.map(void)).as_bytes(), warn)?;
         let (body, mut known) = (answer["events"].to_string(), HashMap::new());
         read_served(&Source::memory("the server's answer", body.into(), u64::MAX), |record| {
             known.insert(record.to_key(), record.to_owned());

@@ -24,6 +24,8 @@ pub(super) struct Against<'a> {
     pub(super) step: &'a str,
     pub(super) query: Query,
     pub(super) flags: ReadingFlags,
+    /// The advertisers that the files are the truth for, or none for all. No other's bill may change.
+    pub(super) advertisers: &'a [String],
 }
 
 impl Against<'_> {

@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
+use std::path::Path;
 
-use clicktally_connectors::{ReadingFlags, Source, read_diff, spell_minute};
+use clicktally_connectors::{Reading, ReadingFlags, Source, read_diff, spell_minute};
 use clicktally_dataflow::{Adjustment, Dimension, Money, Query};
+use clicktally_engine::Warnings;
 use serde_json::Value;
 
 use super::Against;
@@ -18,9 +20,7 @@ impl Against<'_> {
         let (_, served) =
             self.download(&[("of", "counts"), ("by", "ad_id,campaign_id,advertiser_id"), ("step", "1d")])?;
         let mut owners = HashMap::new();
-        for Adjustment { dimensions: [ad, campaign, advertiser, ..], .. } in
-            read_totals(&Source::file(served.path()), ReadingFlags::default())?
-        {
+        for Adjustment { dimensions: [ad, campaign, advertiser, ..], .. } in read_served(served.path())? {
             let owner = [campaign, advertiser];
             owners.entry(ad).or_insert(Some(owner.clone())).take_if(|other| *other != owner);
         }
@@ -34,9 +34,10 @@ impl Against<'_> {
     ) -> Result<u64, Error> {
         let (Query { minutes, buckets, .. }, mut theirs) = (&self.query, Vec::new());
         for file in files {
-            theirs.extend(
-                read_totals(file, self.flags.clone())?.into_iter().filter(|it| minutes.contains(&it.minute)),
-            );
+            let (totals, warnings) =
+                read_totals(file, &as_totals(self.flags.clone()).parse()?.for_advertisers(self.advertisers))?;
+            warnings.iter().for_each(|warning| warn(&format!("{}: {warning}", file.name())));
+            theirs.extend(totals.into_iter().filter(|it| minutes.contains(&it.minute)));
         }
         if theirs.is_empty() {
             return Err(Error::Failed(
@@ -63,9 +64,7 @@ impl Against<'_> {
             self.download(&[("of", "counts"), ("by", &by), ("step", self.step), ("metrics", metrics)])?;
 
         let mut due = BTreeMap::<_, (i64, Money)>::new();
-        for (rows, sign) in
-            [(theirs, 1), (read_totals(&Source::file(served.path()), ReadingFlags::default())?, -1)]
-        {
+        for (rows, sign) in [(theirs, 1), (read_served(served.path())?, -1)] {
             for Adjustment { minute, dimensions, clicks, cost } in rows {
                 let sum = due.entry((minute, dimensions)).or_default();
                 sum.0 += clicks * sign;
@@ -86,6 +85,11 @@ impl Against<'_> {
                 if !by.contains(dimension.word()) {
                     dimensions[dimension as usize] = value;
                 }
+            }
+            if !self.advertisers.is_empty() && dimensions[Dimension::AdvertiserId as usize].is_empty() {
+                return Err(Error::Failed(
+                    "a total has no advertiser_id, and could be any of several advertisers'; add that column, or reconcile one advertiser at a time",
+                ));
             }
             let mut row: Value = Dimension::ALL
                 .iter()
@@ -109,10 +113,15 @@ impl Against<'_> {
     }
 }
 
-fn read_totals(file: &Source, flags: ReadingFlags) -> Result<Vec<Adjustment>, Error> {
-    let rows = read_diff(file, &as_totals(flags).parse()?)?.corrections.remove(&0).unwrap_or_default();
+fn read_served(path: &Path) -> Result<Vec<Adjustment>, Error> {
+    Ok(read_totals(&Source::file(path), &as_totals(ReadingFlags::default()).parse()?)?.0)
+}
+
+fn read_totals(file: &Source, reading: &Reading) -> Result<(Vec<Adjustment>, Warnings), Error> {
+    let mut diff = read_diff(file, reading)?;
+    let rows = diff.corrections.remove(&0).unwrap_or_default();
     if rows.actions.is_empty() {
-        Ok(rows.adjustments)
+        Ok((rows.adjustments, diff.warnings))
     } else {
         Err(Error::Failed("a file of totals has no ids"))
     }

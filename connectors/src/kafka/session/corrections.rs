@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use clicktally_engine::service::{DeadLetter, Pending, Unavailable};
-use clicktally_engine::{Rejection, correction_id};
+use clicktally_engine::service::{CorrectionRequest, DeadLetter, Pending, Unavailable};
+use clicktally_engine::{Refusal, Rejection};
 
 use super::{ROUND_BYTES, Session, Stop};
 use crate::read::Messages;
@@ -15,7 +15,7 @@ impl Session<'_> {
         &mut self,
         number: i32,
         messages: &Messages,
-        ids: Vec<Option<String>>,
+        ids: Vec<Option<Vec<u8>>>,
     ) -> Result<(), Stop> {
         let (source, service) = (self.source, &self.source.service);
         for ((offset, value), id) in messages.iter().zip(ids) {
@@ -25,21 +25,30 @@ impl Session<'_> {
                 &Source::memory("the message", value.to_vec().into(), ROUND_BYTES as u64 * 4),
                 &source.topic.reading,
             );
-            let (reason, message) = match diff
-                .map(|mut diff| diff.corrections.remove(&0).filter(|it| *it != Default::default()))
-            {
-                Err(error) => (Rejection::Malformed, error.problem.to_string()),
-                Ok(None) => (Rejection::Malformed, "the message has no rows".into()),
-                Ok(Some(_)) if let Some(Err(why)) = id.as_deref().map(crate::check_correction_id) => {
-                    (Rejection::BadField, why)
+            let diff = diff.map(|mut diff| (diff.corrections.remove(&0).unwrap_or_default(), diff.warnings));
+            let id =
+                id.map(|id| String::from_utf8(id).map_err(|_| "id: it is not UTF-8".to_owned())).transpose();
+            let id = id.and_then(|id| id.as_deref().map_or(Ok(()), crate::check_correction_id).map(|()| id));
+            let (reason, message) = match (diff, id) {
+                (Err(error), _) => (Rejection::Malformed, error.problem.to_string()),
+                (Ok((correction, _)), _) if correction == Default::default() => {
+                    (Rejection::Malformed, "the message has no rows".into())
                 }
-                Ok(Some(correction)) => {
-                    let (id, mark) =
-                        (id.unwrap_or_else(|| correction_id(&correction)), self.mark(next.clone(), 0));
-                    match service.correct(id, correction, false, Some(mark)).and_then(Pending::wait) {
-                        Err(Unavailable::Refused(refusal @ clicktally_engine::Refusal::Expired { .. })) => {
-                            (Rejection::Expired, refusal.to_string())
-                        }
+                (Ok(_), Err(why)) => (Rejection::BadField, why),
+                (Ok((correction, warnings)), Ok(id)) => {
+                    let mark = Some(self.mark(next.clone(), 0));
+                    let request = CorrectionRequest {
+                        id,
+                        correction,
+                        source: source.name(),
+                        warnings,
+                        mark,
+                        ..Default::default()
+                    };
+                    match service.correct(request).and_then(Pending::wait) {
+                        Err(Unavailable::Refused(
+                            refusal @ (Refusal::Expired { .. } | Refusal::Deleted { .. }),
+                        )) => (Rejection::Expired, refusal.to_string()),
                         Err(Unavailable::Refused(refusal)) => (Rejection::BadField, refusal.to_string()),
                         outcome => {
                             outcome?;

@@ -63,7 +63,7 @@ struct Partition {
     complete_ms: i64,
     messages: Messages,
     /// For corrections, each message's `id` header.
-    ids: Vec<Option<String>>,
+    ids: Vec<Option<Vec<u8>>>,
 }
 
 impl Session<'_> {
@@ -138,7 +138,7 @@ impl Session<'_> {
             if self.source.topic.is_corrections {
                 let id =
                     message.headers().and_then(|all| all.iter().find(|header| header.key == "id")?.value);
-                partition.ids.push(id.map(|id| String::from_utf8_lossy(id).into_owned()));
+                partition.ids.push(id.map(<[u8]>::to_vec));
             }
             (count, bytes) = (count + 1, bytes + message.payload_len());
         }

@@ -1,0 +1,30 @@
+//! Version 2 of the dataflow's stored values: an id whose copies conflict is followed by the hashes of their versions.
+
+use std::io;
+
+use serde_bytes::ByteBuf;
+
+use super::{decode, encode, v1};
+use crate::Record;
+use crate::conflict::Versions;
+use crate::store::events::Known;
+
+pub(crate) fn encode_known(Known { winner, rulings, versions }: &Known) -> Vec<u8> {
+    let mut bytes = encode(&v1::Known {
+        winner: winner.as_ref().map(|winner| ByteBuf::from(winner.record().0)),
+        rulings: rulings.as_ref().map(|all| all.iter().map(|(number, it)| (*number, it.into())).collect()),
+    });
+    if let Some(Versions(hashes)) = versions {
+        bytes.extend(encode(&Some(hashes)));
+    }
+    bytes
+}
+
+pub(crate) fn decode_known(bytes: &[u8]) -> io::Result<Known> {
+    let (v1::Known { winner, rulings }, hashes): (_, Option<Vec<u64>>) = decode(bytes)?;
+    Ok(Known {
+        winner: winner.map(|winner| Record(&winner).to_owned()),
+        rulings: rulings.map(|all| all.into_iter().map(|(number, it)| (number, it.into())).collect()),
+        versions: hashes.map(Versions),
+    })
+}

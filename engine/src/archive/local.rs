@@ -1,0 +1,77 @@
+//! Reads single files of an archive from the local disk, so that `aggregate` can recount it without a server.
+
+use std::fs::File;
+use std::path::Path;
+
+use clicktally_dataflow::Correction;
+use parquet::file::reader::{FileReader, SerializedFileReader};
+
+use super::columns::{Group, RowReader, Schema};
+use super::tables::{self, Command};
+use super::{ArchiveError, file};
+use crate::log::Item;
+
+/// A correction, or the revert of one, as a server logged it.
+#[derive(Debug)]
+pub struct ArchivedCorrection {
+    /// The server's epoch.
+    pub epoch: u64,
+    /// The correction's id.
+    pub id: String,
+    /// The correction's rows, or `None` for its revert.
+    pub rows: Option<Correction>,
+}
+
+/// Reads a file of the archive's `corrections` table. Returns `None` if the file is anything else.
+pub fn read_corrections(path: &Path) -> Result<Option<Vec<ArchivedCorrection>>, ArchiveError> {
+    let mut all = Vec::<ArchivedCorrection>::new();
+    let is_table = visit_rows(path, &tables::corrections(), |row| {
+        let (epoch, id, action) = (row.number()? as u64, row.skip(1).text()?, row.text()?);
+        if all.last().is_none_or(|last| last.epoch != epoch || last.id != id) {
+            let rows = (action != "revert").then(Correction::default);
+            all.push(ArchivedCorrection { epoch, id: id.to_owned(), rows });
+        }
+        all.last_mut()?.rows.as_mut().map_or(Some(()), |rows| tables::read_correction_row(row, action, rows))
+    })?;
+    Ok(is_table.then_some(all))
+}
+
+/// Returns whether a file of the archive's `commands` table shows that the server had a horizon.
+pub fn has_horizon(path: &Path) -> Result<bool, ArchiveError> {
+    let mut found = false;
+    visit_rows(path, tables::COMMANDS, |row| {
+        let entry = Command::decode(row.skip(1).bytes()).ok()?.entry;
+        found |= entry.items.iter().any(|item| matches!(item, Item::Horizon(_)));
+        Some(())
+    })?;
+    Ok(found)
+}
+
+/// Visits the rows of a file if it belongs to the table with this schema, and returns whether it does.
+fn visit_rows(
+    path: &Path,
+    schema: &Schema,
+    mut visit: impl FnMut(&mut RowReader<'_>) -> Option<()>,
+) -> Result<bool, ArchiveError> {
+    let damaged = |what: &dyn ToString| ArchiveError::Damaged {
+        path: path.display().to_string(),
+        what: what.to_string(),
+    };
+    // A pipe can be read only once, so it is left alone for the reader of ordinary files.
+    let opened = path.is_file().then(|| File::open(path)).transpose()?;
+    let Some(Ok(reader)) = opened.map(SerializedFileReader::new) else { return Ok(false) };
+    let metadata = reader.metadata().file_metadata();
+    let names = metadata.schema_descr().columns().iter().map(|column| column.name());
+    if !file::is_readable(metadata) || !names.eq(schema.iter().map(|(name, _)| *name)) {
+        return Ok(false);
+    }
+    for index in 0..reader.num_row_groups() {
+        let group = reader.get_row_group(index).and_then(|group| Group::read(&*group, schema));
+        let group = group.map_err(|error| damaged(&error))?;
+        group
+            .rows()
+            .try_for_each(|mut row| visit(&mut row))
+            .ok_or_else(|| damaged(&"a row makes no sense"))?;
+    }
+    Ok(true)
+}

@@ -1,0 +1,141 @@
+//! Decides whether a correction or a revert may be logged, and logs it as an epoch of its own.
+
+use std::sync::Arc;
+
+use clicktally_dataflow::{Correction, Minute};
+
+use super::applier::{Job, Waiter};
+use super::books::reach;
+use super::sequencer::Sequencer;
+use super::{Status, Unavailable};
+use crate::ledger::{Standing, Verdict};
+use crate::log::{Item, Mark};
+use crate::store::lock;
+use crate::{Refusal, WarningKind, Warnings, instant};
+
+/// A correction to apply, or only to try.
+#[derive(Debug, Default)]
+pub struct CorrectionRequest {
+    /// Its name. Without one, the same rows as those of any correction in force are not applied again.
+    pub id: Option<String>,
+    /// Its rows.
+    pub correction: Correction,
+    /// A correction to revert in the same epoch.
+    pub replaces: Option<String>,
+    /// Whether only to say what would move.
+    pub dry_run: bool,
+    /// Where it came from, such as `http`.
+    pub source: String,
+    /// What was doubtful as it was read.
+    pub warnings: Warnings,
+    /// How far it takes its source.
+    pub mark: Option<Mark>,
+}
+
+impl Sequencer {
+    pub(super) fn correct(&mut self, request: CorrectionRequest, mut waiter: Waiter) {
+        let Verdict { id, standing, same_as, shares_with } = match self.check(&request) {
+            Ok(verdict) => verdict,
+            Err(cause) => return waiter.fail(cause),
+        };
+        let CorrectionRequest { correction, replaces, dry_run, source, mut warnings, mark, .. } = request;
+        let (kind, others) = match same_as.is_empty() {
+            true => (WarningKind::SharedAdjustments, &shares_with),
+            false => (WarningKind::SameRows, &same_as),
+        };
+        if standing == Standing::New {
+            warnings.add_many(kind, "", others.len() as u64, others);
+        }
+        (waiter.receipt.id, waiter.receipt.same_as, waiter.receipt.warnings) =
+            (id.clone(), same_as, warnings.clone());
+        let (correction, mut items) = (Arc::new(correction), Vec::new());
+        match standing {
+            Standing::New if dry_run => {
+                let replaced = replaces.and_then(|id| self.ledger.number(&id));
+                return self.send(Job::Preview {
+                    number: self.ledger.next_number(),
+                    correction,
+                    replaced,
+                    waiter,
+                });
+            }
+            Standing::New => {
+                items.extend(replaces.map(|id| Item::Revert { id }));
+                items.push(Item::Correct { id, correction });
+                items.extend(mark.map(Item::from));
+                items.push(Item::Warnings { source, warnings });
+            }
+            Standing::Applied | Standing::Reverted => {
+                waiter = waiter.with(if standing == Standing::Applied {
+                    Status::AlreadyApplied
+                } else {
+                    Status::Reverted
+                });
+                if let Some(Mark::File(mark)) = &mark {
+                    items.push(Item::Watched { id, file: mark.name.clone() });
+                }
+                items.extend(mark.map(Item::from));
+            }
+        }
+        if items.is_empty() {
+            // The answer goes through the applier, so that it comes only once the earlier request is visible.
+            self.send(Job::Answer(waiter));
+        } else {
+            self.commit(items, vec![waiter]);
+        }
+    }
+
+    pub(super) fn revert(&mut self, id: String, mut waiter: Waiter) {
+        waiter.receipt.id.clone_from(&id);
+        match self.ledger.standing_of(&id) {
+            Standing::New => waiter.fail(Unavailable::NoSuchCorrection(id)),
+            Standing::Applied if let Err(refusal) = self.check_revert(&id) => waiter.fail(refusal.into()),
+            Standing::Applied => {
+                _ = self.commit(vec![Item::Revert { id }], vec![waiter.with(Status::Reverted)])
+            }
+            Standing::Reverted => self.send(Job::Answer(waiter.with(Status::Reverted))),
+        }
+    }
+
+    fn check(&self, request: &CorrectionRequest) -> Result<Verdict, Unavailable> {
+        let CorrectionRequest { id, correction, replaces, mark, .. } = request;
+        if let Some(unknown) = replaces.as_ref().filter(|id| self.ledger.standing_of(id) == Standing::New) {
+            return Err(Unavailable::NoSuchCorrection(unknown.clone()));
+        }
+        let verdict = self.ledger.check(id.as_deref(), correction, replaces.as_deref())?;
+        if verdict.standing != Standing::New {
+            return Ok(verdict);
+        }
+        self.check_reach(reach(correction), correction.adjustments.iter().map(|it| it.minute).min())?;
+        replaces.iter().try_for_each(|id| self.check_revert(id))?;
+        // The watcher waits for each receipt, so the published state has all of its earlier files.
+        if let Some(Mark::File(mark)) = mark {
+            let books = self.books.read();
+            if let Some((id, file)) =
+                verdict.shares_with.iter().find_map(|id| books.watched.get_key_value(id))
+            {
+                let (file, id, other_file) = (mark.name.clone(), id.clone(), file.clone());
+                return Err(Refusal::SharedAdjustment { file, id, other_file }.into());
+            }
+        }
+        Ok(verdict)
+    }
+
+    fn check_revert(&self, id: &str) -> Result<(), Refusal> {
+        let reaches = self.books.read().corrections.iter().find(|it| it.id == id).and_then(|it| it.reaches);
+        self.check_reach(reaches, self.ledger.adjusts_from(id))
+    }
+
+    /// Events can change back to the horizon. Adjustments need no event, so they go back as far as the counts do.
+    fn check_reach(&self, events_from: Option<Minute>, adjusts_from: Option<Minute>) -> Result<(), Refusal> {
+        if let Some(minute) = events_from.filter(|&minute| minute < self.horizon) {
+            return Err(Refusal::Expired { reaches: instant(minute), horizon: instant(self.horizon) });
+        }
+        let due = self.retention.rollups_at(&self.books.read().history.latest().snapshot)[0];
+        let kept = due.max(lock(&self.health).rollups[0]);
+        match adjusts_from.filter(|&minute| minute < kept) {
+            Some(minute) => Err(Refusal::Deleted { reaches: instant(minute), kept: instant(kept) }),
+            None => Ok(()),
+        }
+    }
+}

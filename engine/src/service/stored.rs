@@ -1,0 +1,166 @@
+//! Converts the service's state to and from its [stored form](crate::format), which a checkpoint holds.
+
+use std::io;
+
+use super::books::{Books, Contents, Kept, Listed, SourceTotals, SourceWarnings};
+use super::seams::{Seam, Seams};
+use super::{Closed, History, Touched};
+use crate::format::{decode, encode, same_fields, v1, v2};
+use crate::ledger::Fingerprint;
+use crate::log::stored::{load_rejected, load_warnings, store_rejected, store_warnings};
+
+same_fields!(SourceTotals, v1::SourceTotals { received, rejected, arrival_ms });
+same_fields!(Contents, v1::Contents { voids, asserts, scores, adjustments, blocks });
+same_fields!(Fingerprint, v1::Fingerprint { digest, adjusted_clicks });
+same_fields!(Touched, v1::Touched { minutes, hours });
+same_fields!(Seam, v1::Seam { refused, rejected, logged, counted, lost, epochs });
+
+impl Books {
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let books = v1::Books {
+            rejected: store_rejected(&self.rejected),
+            sources: store_pairs(&self.sources),
+            dead_letters: self.dead_letters.iter().map(Into::into).collect(),
+            corrections: self.corrections.iter().map(Into::into).collect(),
+            files: store_pairs(&self.files),
+            schedule: (&self.schedule).into(),
+            offsets: store_pairs(&self.offsets),
+            touched: (&self.touched).into(),
+            days: store_pairs(&self.days),
+            budgets: store_pairs(&self.budgets),
+            seams: store_pairs(&self.seams.0),
+            origin: self.origin,
+            lives: self.lives.iter().copied().collect(),
+            arrival_ms: self.arrival_ms,
+            times: (&self.times).into(),
+        };
+        let warnings = self.warnings.iter().map(|(source, it)| v2::SourceWarnings {
+            source: source.clone(),
+            arrival_ms: it.arrival_ms,
+            warnings: store_warnings(&it.warnings),
+        });
+        let days = self.days.values().map(|Closed { day, epoch, .. }| v2::Closed {
+            date: day.date.clone(),
+            epoch: *epoch,
+            doubts: store_warnings(&day.doubts),
+        });
+        let watched = Some(self.watched.clone().into_iter().collect());
+        encode(&(books, v2::BooksAdditions { warnings: warnings.collect(), watched, days: days.collect() }))
+    }
+
+    /// Decodes the state in a checkpoint. A folder without a checkpoint has no bytes, and gives the empty state.
+    pub(crate) fn decode(bytes: &[u8]) -> io::Result<Self> {
+        if bytes.is_empty() {
+            return Ok(Self::default());
+        }
+        let (stored, additions): (v1::Books, v2::BooksAdditions) = decode(bytes)?;
+        let mut books = Self {
+            history: History::default(),
+            rejected: load_rejected(stored.rejected),
+            sources: load_pairs(stored.sources),
+            warnings: Default::default(),
+            dead_letters: stored.dead_letters.into_iter().map(Into::into).collect(),
+            corrections: stored.corrections.into_iter().map(Into::into).collect(),
+            watched: Default::default(),
+            files: load_pairs(stored.files),
+            schedule: stored.schedule.into(),
+            offsets: load_pairs(stored.offsets),
+            touched: stored.touched.into(),
+            days: load_pairs(stored.days),
+            budgets: load_pairs(stored.budgets),
+            seams: Seams(load_pairs(stored.seams)),
+            origin: stored.origin,
+            lives: stored.lives.into(),
+            arrival_ms: stored.arrival_ms,
+            times: stored.times.into(),
+        };
+        for v2::SourceWarnings { source, arrival_ms, warnings } in additions.warnings {
+            books.warnings.insert(source, SourceWarnings { warnings: load_warnings(warnings)?, arrival_ms });
+        }
+        for v2::Closed { date, epoch, doubts } in additions.days {
+            let closed = books
+                .days
+                .get_mut(&date)
+                .ok_or_else(|| io::Error::other("a day with doubts is not closed"))?;
+            (closed.epoch, closed.day.doubts) = (epoch, load_warnings(doubts)?);
+        }
+        books.watched = additions.watched.unwrap_or_else(|| books.infer_watched()).into_iter().collect();
+        Ok(books)
+    }
+
+    /// Version 1 did not record which corrections came from watched files. Such a correction is named by its hash,
+    /// and a file with its number of rows was applied.
+    fn infer_watched(&self) -> Vec<(String, String)> {
+        let unnamed = self.corrections.iter().filter(|it| it.id == it.rows.id());
+        let with_file = unnamed.filter_map(|it| {
+            let files =
+                self.files.values().filter(|file| file.is_done && file.rows == it.contents.rows() as u64);
+            Some((it.id.clone(), files.map(|file| &file.name).min()?.clone()))
+        });
+        with_file.collect()
+    }
+}
+
+fn store_pairs<'a, K: Clone + 'a, V: 'a, S: From<&'a V>>(
+    map: impl IntoIterator<Item = (&'a K, &'a V)>,
+) -> Vec<(K, S)> {
+    map.into_iter().map(|(key, value)| (key.clone(), value.into())).collect()
+}
+
+fn load_pairs<K, S, V: From<S>, M: FromIterator<(K, V)> + IntoIterator<Item = (K, V)>>(
+    pairs: Vec<(K, S)>,
+) -> M {
+    pairs.into_iter().map(|(key, value)| (key, value.into())).collect()
+}
+
+impl From<&Kept> for v1::KeptLetter {
+    fn from(kept: &Kept) -> Self {
+        let Kept { letter, source, file, partition, epoch, arrival_ms } = kept.clone();
+        Self { letter: (&letter).into(), source, file, partition, epoch, arrival_ms }
+    }
+}
+
+impl From<v1::KeptLetter> for Kept {
+    fn from(v1::KeptLetter { letter, source, file, partition, epoch, arrival_ms }: v1::KeptLetter) -> Self {
+        Self { letter: letter.into(), source, file, partition, epoch, arrival_ms }
+    }
+}
+
+impl From<&Listed> for v1::Listed {
+    fn from(listed: &Listed) -> Self {
+        let Listed { id, epoch, arrival_ms, reverted_epoch, contents, rows, reaches } = listed.clone();
+        Self {
+            id,
+            epoch,
+            arrival_ms,
+            reverted_epoch,
+            contents: (&contents).into(),
+            rows: (&rows).into(),
+            reaches,
+        }
+    }
+}
+
+impl From<v1::Listed> for Listed {
+    fn from(
+        v1::Listed { id, epoch, arrival_ms, reverted_epoch, contents, rows, reaches }: v1::Listed,
+    ) -> Self {
+        let contents = Contents::from(contents);
+        // Version 1 let adjustments count toward `reaches`, though they may now be reverted behind the horizon.
+        let reaches = reaches.filter(|_| contents.names_ids());
+        Self { id, epoch, arrival_ms, reverted_epoch, contents, rows: rows.into(), reaches }
+    }
+}
+
+impl From<&Closed> for v1::Closed {
+    fn from(&Closed { ref day, arrival_ms, restatements, length, epoch: _ }: &Closed) -> Self {
+        Self { day: day.into(), arrival_ms, restatements, length }
+    }
+}
+
+impl From<v1::Closed> for Closed {
+    fn from(v1::Closed { day, arrival_ms, restatements, length }: v1::Closed) -> Self {
+        // Version 1 has only the statement's epoch, which is before the one that closed the day.
+        Self { epoch: day.epoch + 1, day: day.into(), arrival_ms, restatements, length }
+    }
+}

@@ -1,0 +1,202 @@
+//! Warnings about input that was counted, though probably not as its sender meant.
+//!
+//! Every way into clicktally reports through [`Warnings`], which keeps one warning for each kind and column however
+//! many rows have the fault. A warning's text names the column, gives examples and says what to do.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// How many different examples a warning keeps, and how many bytes of each.
+const MAX_EXAMPLES: usize = 5;
+const MAX_EXAMPLE_BYTES: usize = 100;
+
+macro_rules! warning_kinds {
+    ($($variant:ident = $word:literal: $what:literal, $cure:literal;)+) => {
+        /// What is doubtful. A kind is stored and reported as its word.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        pub enum WarningKind {
+            $(#[doc = $what] $variant,)+
+        }
+
+        impl WarningKind {
+            /// Returns the kind that has this word.
+            pub fn from_word(word: &str) -> Option<Self> {
+                match word { $($word => Some(Self::$variant),)+ _ => None }
+            }
+
+            /// Returns the word that names this kind in `/v1/status` and the metrics.
+            pub fn word(self) -> &'static str {
+                match self { $(Self::$variant => $word,)+ }
+            }
+
+            /// Returns the fault and its cure. In both, `{column}` stands for the column's name.
+            fn texts(self) -> [&'static str; 2] {
+                match self { $(Self::$variant => [$what, $cure],)+ }
+            }
+        }
+    };
+}
+
+warning_kinds! {
+    Conflict = "conflicts": "copies of one id conflict, with other dimensions or another price, and count as one event",
+        "if they are different events, name a column that is unique with --map click_id=COLUMN, or use --id-from; `explain` shows the copies that lost";
+    UnknownType = "unknown_types": "column {column} has values that are no type of event, and their rows count as clicks",
+        "keep only the clicks with --where {column}=VALUE, or give all rows a type with --set type=click";
+    Totals = "totals": "column {column} has other values than 1, but each row counts once",
+        "to read the file as totals, run `clicktally aggregate /dev/null --diff FILE --map diff={column},time=ts`, or give `clicktally correct FILE` that --map";
+    FloatId = "float_ids": "column {column} has whole numbers with a decimal mark, which differ from the same numbers without it",
+        "drop the .0 with --integer {column}";
+    RoundedId = "rounded_ids": "column {column} has ids that look like 1.23457E+18, as a spreadsheet or a float rounds a long number, so different ones may have become one",
+        "export the column as text";
+    ReplacedText = "replaced_text": "column {column} holds U+FFFD, which a program writes for text that it cannot decode, so different values may have become one",
+        "export the original again, as UTF-8";
+    RoundedAmount = "rounded_amounts": "column {column} has more decimal places than are kept, and is rounded half to even",
+        "round a price to 6 places, and a cost to 9";
+    Unpriced = "unpriced": "events have a price and no pricing, so they cost nothing",
+        "say what the price is paid for in a pricing column, or with --set pricing=cpc (or cpm, cpa)";
+    LinesAboveHeader = "lines_above_header": "passed over lines above the header",
+        "take them out if they are a title, or move them below the header if they are rows";
+    DiffColumn = "diff_column": "its diff column was ignored and its rows read as events",
+        "if it is a diff file, apply it with --diff or `correct`";
+    AbsentColumn = "absent_columns": "no row has \"{column}\", which a flag names", "check the spelling in the flag";
+    BlockDates = "block_dates": "column {column} has dates, which are read in UTC and not in the billing time zone",
+        "add tz=billing (to `correct`, --tz billing), or tz=UTC if that is meant";
+    UnknownVoid = "unknown_voids": "a voided id is unknown, and subtracts nothing",
+        "the void holds if its event comes later";
+    VoidBehindHorizon = "voids_behind_horizon": "a voided id is unknown, and subtracts nothing: it may be behind the horizon, where ids are forgotten",
+        "refund such a click with an adjustment, which is a row with ad_id, advertiser_id, time, cost and diff -1";
+    Revived = "revived": "an assert has revived an event that was voided, so it counts again",
+        "leave those rows out, or void them again under a new id";
+    SameRows = "same_rows": "a correction in force has the same rows, so any adjustment among them counts twice",
+        "revert one of them, unless that is meant";
+    SharedAdjustments = "shared_adjustments": "a correction in force has some of the same adjustment rows, so those count twice",
+        "if this is a new version of that correction, send it with replaces=ID";
+    Rejected = "rejected": "rows were rejected since the day began, and may belong to it",
+        "/v1/rejects lists the latest; mend them and send them again";
+    RefusedFile = "refused_files": "watched files were refused, and may have rows of the day",
+        "/v1/status says what is wrong with each";
+    StoppedSource = "stopped_sources": "sources are stopped or failing, and may have events of the day",
+        "/v1/status says what is wrong with each";
+    LostOffsets = "lost_offsets": "Kafka messages were lost in gaps that were accepted since the day began",
+        "send them again from another copy";
+    Unchecked = "unchecked": "the day's raw events could not be read, so conflicts and prices without pricing are not known",
+        "/v1/status has their totals for all days";
+}
+
+impl WarningKind {
+    /// Returns whether `message` is the text of a warning of this kind that names no column.
+    pub fn is_kind_of(self, message: &str) -> bool {
+        message.starts_with(self.texts()[0])
+    }
+}
+
+/// One fault of some input, however many rows have it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Warning {
+    /// What is doubtful.
+    pub kind: WarningKind,
+    /// The column at fault, or nothing if the fault is not in one column.
+    pub column: String,
+    /// How many rows, ids or files have the fault.
+    pub count: u64,
+    /// The first few different values that have it.
+    pub examples: Vec<String>,
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [what, cure] = self.kind.texts().map(|text| text.replace("{column}", &self.column));
+        write!(f, "{what} ({} in all)", self.count)?;
+        for (index, example) in self.examples.iter().enumerate() {
+            write!(f, "{} {example:?}", if index == 0 { ", such as" } else { "," })?;
+        }
+        write!(f, "; {cure}")
+    }
+}
+
+/// The warnings about some input, one for each kind and column.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Warnings(Vec<Warning>);
+
+impl Warnings {
+    /// Counts one more value that has a fault.
+    #[cold]
+    pub fn add(&mut self, kind: WarningKind, column: &str, example: &str) {
+        self.add_many(kind, column, 1, [example]);
+    }
+
+    /// Counts `count` more cases of a fault. It does nothing if `count` is zero.
+    pub fn add_many(
+        &mut self,
+        kind: WarningKind,
+        column: &str,
+        count: u64,
+        examples: impl IntoIterator<Item = impl AsRef<str>>,
+    ) {
+        if count == 0 {
+            return;
+        }
+        let index = self.0.binary_search_by(|it| (it.kind, it.column.as_str()).cmp(&(kind, column)));
+        let index = index.unwrap_or_else(|index| {
+            self.0.insert(index, Warning { kind, column: column.to_owned(), count: 0, examples: Vec::new() });
+            index
+        });
+        let warning = &mut self.0[index];
+        warning.count += count;
+        for example in examples {
+            let example = example.as_ref();
+            let example = &example[..example.floor_char_boundary(MAX_EXAMPLE_BYTES)];
+            if warning.examples.len() == MAX_EXAMPLES {
+                break;
+            } else if !warning.examples.iter().any(|known| known == example) {
+                warning.examples.push(example.to_owned());
+            }
+        }
+    }
+
+    /// Returns the warnings in the order of their kinds and columns.
+    pub fn iter(&self) -> impl Iterator<Item = &Warning> {
+        self.0.iter()
+    }
+
+    /// Returns whether there is nothing to warn of.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Returns the number of cases of each kind, by the kind's word.
+    pub fn counts(&self) -> BTreeMap<&'static str, u64> {
+        let mut counts = BTreeMap::new();
+        self.iter().for_each(|warning| *counts.entry(warning.kind.word()).or_default() += warning.count);
+        counts
+    }
+
+    /// Returns the text of each warning.
+    pub fn messages(&self) -> Vec<String> {
+        self.iter().map(Warning::to_string).collect()
+    }
+}
+
+impl<'a> Extend<&'a Warning> for Warnings {
+    fn extend<I: IntoIterator<Item = &'a Warning>>(&mut self, warnings: I) {
+        warnings.into_iter().for_each(|it| self.add_many(it.kind, &it.column, it.count, &it.examples));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fault_is_given_once_with_a_few_examples() {
+        let mut warnings = Warnings::default();
+        (0..100).for_each(|row| warnings.add(WarningKind::FloatId, "ad_id", &format!("{}.0", row / 2)));
+        let [message] = &warnings.messages()[..] else { panic!("{warnings:?}") };
+        assert!(message.starts_with("column ad_id has whole numbers"));
+        let end =
+            r#"(100 in all), such as "0.0", "1.0", "2.0", "3.0", "4.0"; drop the .0 with --integer ad_id"#;
+        assert!(message.ends_with(end), "{message}");
+    }
+}

@@ -1,0 +1,61 @@
+//! Sorts `aggregate`'s inputs into event files, diff files, and the corrections of a server's archive.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use clicktally_connectors::Source;
+use clicktally_engine::{ArchivedCorrection, has_horizon, read_corrections};
+
+use crate::flags::sources;
+use crate::outcome::Error;
+
+pub(super) const HORIZON_WARNING: &str = "the archive's server has a horizon, behind which it forgets ids and this \
+    recount does not, so late voids and copies may count differently here; `rebuild` gives the server's own numbers";
+
+pub(super) struct Inputs {
+    pub(super) files: Vec<Source>,
+    pub(super) diffs: Vec<Source>,
+    /// The archive's corrections and reverts, each once and in the order that the server applied them.
+    pub(super) archived: Vec<ArchivedCorrection>,
+    /// Whether the server of an archive among the inputs had a horizon.
+    pub(super) has_horizon: bool,
+}
+
+impl Inputs {
+    /// The folder of a whole archive stands for its events and its corrections.
+    pub(super) fn new(files: &[PathBuf], diffs: &[PathBuf]) -> Result<Self, Error> {
+        let is_archive =
+            |folder: &Path| ["events", "commands"].iter().all(|table| folder.join(table).is_dir());
+        let (mut events, mut corrections, mut archives) = (Vec::new(), Vec::new(), Vec::new());
+        for path in files {
+            if is_archive(path) {
+                events.push(path.join("events"));
+                corrections.extend(Some(path.join("corrections")).filter(|folder| folder.is_dir()));
+            } else {
+                events.push(path.clone());
+            }
+            archives.extend(path.ancestors().take(2).find(|folder| is_archive(folder)));
+        }
+        let (mut archived, mut plain) = (BTreeMap::new(), Vec::new());
+        for source in sources(&[&corrections, diffs].concat())? {
+            match source.path().map(read_corrections).transpose()?.flatten() {
+                // A compaction leaves the same rows in two files for a moment. In one epoch, a revert comes first.
+                Some(all) => archived
+                    .extend(all.into_iter().map(|it| ((it.epoch, it.rows.is_some(), it.id.clone()), it))),
+                None => plain.push(source),
+            }
+        }
+        let commands = sources(&Vec::from_iter(archives.iter().map(|folder| folder.join("commands"))))?;
+        Ok(Self {
+            has_horizon: commands
+                .iter()
+                .filter_map(Source::path)
+                .map(has_horizon)
+                .collect::<Result<Vec<_>, _>>()?
+                .contains(&true),
+            files: sources(&events)?,
+            diffs: plain,
+            archived: archived.into_values().collect(),
+        })
+    }
+}
