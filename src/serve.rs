@@ -195,7 +195,7 @@ fn with_variable(flag: clap::Arg) -> clap::Arg {
     match flag.get_long().filter(|_| flag.get_env().is_none()) {
         Some(name) => {
             let variable = format!("CLICKTALLY_{}", name.to_uppercase().replace('-', "_"));
-            flag.env(&*variable.leak())
+            flag.env(&*variable.leak()).hide_env_values(true)
         }
         None => flag,
     }

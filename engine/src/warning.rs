@@ -31,7 +31,8 @@ macro_rules! warning_kinds {
                 match self { $(Self::$variant => $word,)+ }
             }
 
-            /// Returns the fault and its cure. In both, `{column}` stands for the column's name.
+            /// Returns the fault and its cure. In both, `{column}` stands for the column's name. A fault that has
+/// `{example}` names its examples there, and gives no count.
             fn texts(self) -> [&'static str; 2] {
                 match self { $(Self::$variant => [$what, $cure],)+ }
             }
@@ -60,8 +61,8 @@ warning_kinds! {
         "take them out if they are a title, or move them below the header if they are rows";
     DiffColumn = "diff_column": "its diff column was ignored and its rows read as events",
         "if it is a diff file, apply it with --diff or `correct`";
-    AbsentColumn = "absent_columns": "no row has \"{column}\", which a flag names", "check the spelling in the flag";
-    BlockDates = "block_dates": "column {column} has dates, which are read in UTC and not in the billing time zone",
+    AbsentColumn = "absent_columns": "no row has \"{column}\", which {example} names", "check the spelling in the flag";
+    BlockDates = "block_dates": "a block has dates, which are read in UTC and not in the billing time zone",
         "add tz=billing (to `correct`, --tz billing), or tz=UTC if that is meant";
     UnknownVoid = "unknown_voids": "a voided id is unknown, and subtracts nothing",
         "the void holds if its event comes later";
@@ -107,7 +108,13 @@ pub struct Warning {
 
 impl fmt::Display for Warning {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [what, cure] = self.kind.texts().map(|text| text.replace("{column}", &self.column));
+        let [what, cure] = self.kind.texts();
+        let cure = cure.replace("{column}", &self.column);
+        if let Some((before, after)) = what.split_once("{example}") {
+            let before = before.replace("{column}", &self.column);
+            return write!(f, "{before}{}{after}; {cure}", self.examples.join(" and "));
+        }
+        let what = what.replace("{column}", &self.column);
         write!(f, "{what} ({} in all)", self.count)?;
         for (index, example) in self.examples.iter().enumerate() {
             write!(f, "{} {example:?}", if index == 0 { ", such as" } else { "," })?;

@@ -15,6 +15,7 @@ export function integrity(signal, seesAll) {
   return [
     filterForm(false),
     new Panel("Alerts", true).poll(signal, 15, alerts),
+    seesAll && new Panel("Doubtful input", true).poll(signal, 10, doubtfulInput),
     seesAll && new Panel("Seams, by the hour of arrival", true).poll(signal, 15, seams),
     new Panel("Settling curve of clicks", !seesAll).poll(signal, 30, settling),
     seesAll && new Panel("Sources and lag").poll(signal, 3, lag),
@@ -28,6 +29,11 @@ export function integrity(signal, seesAll) {
 async function alerts() {
   const { alerts } = await ask("alerts");
   return [table([["Kind", (it) => mark("bad", spaced(it.kind))], ["Of", (it) => it.subject], ["What", (it) => it.message, "prose"]], alerts, "All is well.")];
+}
+
+async function doubtfulInput() {
+  const { warnings } = await ask("status");
+  return [table([["Warning", (it) => it.text, "prose"]], warnings.map((/** @type {string} */ text) => ({ text })), "No input has looked doubtful.")];
 }
 
 async function seams() {
@@ -105,10 +111,11 @@ async function dayTable(restated) {
 
 /** @param {string} day */
 async function restatements(day) {
-  const { total, restated, current, currency, restatements } = await ask("billing", [["day", day]]);
+  const { total, restated, current, currency, restatements, warnings = [] } = await ask("billing", [["day", day]]);
   const save = (/** @type {string} */ of) => action(`Export the ${of}`, () => download(`${of}-${day}.csv`, "billing", [["day", day], ["of", of]]));
   return [
     note(`${day}, in ${currency}`),
+    ...warnings.map((/** @type {string} */ warning) => h("p", { className: "bad" }, warning)),
     figures([["Statement", money(total.cost)], ["Restated by", money(restated.cost)], ["Today's figure", money(current.cost)], ["Billable clicks, as closed", number(total.billable_clicks)]]),
     table(
       [

@@ -157,6 +157,6 @@ fn what_looks_like_a_mistake_is_said() {
     aggregate(JSON, "--map device=divice")
         .prints(0, &COUNTS)
         .says("no row has \"divice\", which --map names");
-    aggregate(CSV.replace("c1", "1.23457E+18"), "").prints(0, &COUNTS).says("1 id(s) look like 1.23457E+18");
-    aggregate(format!("Title\n{CSV}"), "").says("passed over 1 line(s) above the header");
+    aggregate(CSV.replace("c1", "1.23457E+18"), "").prints(0, &COUNTS).says("ids that look like 1.23457E+18");
+    aggregate(format!("Title\n{CSV}"), "").says("passed over lines above the header (1 in all)");
 }

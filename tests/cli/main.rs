@@ -4,6 +4,7 @@ mod aggregate;
 mod corrections;
 mod dashboard;
 mod databases;
+mod doubtful;
 mod experiments;
 mod formats;
 mod harness;

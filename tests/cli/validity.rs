@@ -153,7 +153,7 @@ fn a_price_without_pricing_is_reported_and_fails_a_cost() {
     aggregate(&events, "--metrics cost").fails(1, "--set pricing=");
     aggregate(&events, "--top 1")
         .prints(0, &["ad_id,clicks", "a,1"])
-        .says("warning: 1 event(s) have a price and no pricing");
+        .says("events have a price and no pricing, so they cost nothing (1 in all)");
     aggregate(&events, "--top 1 --metrics cost --set pricing=cpc").prints(0, &["ad_id,cost", "a,2"]);
 }
 

@@ -58,7 +58,7 @@ fn read(source: &Source, reading: &Reading) -> Result<Diff, Problem> {
                     fields.warn(&mut warnings);
                     for field in [Field::From, Field::To].into_iter().filter(|_| !reading.has_zone) {
                         if fields[field].len() == "2026-05-28".len() && fields[field].contains('-') {
-                            zoneless_dates.add(WarningKind::BlockDates, field.word(), &fields[field]);
+                            zoneless_dates.add(WarningKind::BlockDates, "", &fields[field]);
                         }
                     }
                     fields.respell(0, &mut scratch, &mut respelled)

@@ -43,6 +43,7 @@ impl Fields<'_> {
         let clicks = self.cells[CLICKS_SLOT];
         let is_click = self[Field::Type].is_empty() || self[Field::Type].eq_ignore_ascii_case("click");
         if !clicks.is_empty()
+            && !layout.is_diff
             && without_zero_fraction(clicks).unwrap_or(clicks) != "1"
             && (is_click || clicks != "0")
         {

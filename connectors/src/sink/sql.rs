@@ -217,3 +217,15 @@ fn row_key(labels: &Labels) -> String {
     labels.parts().take(6).for_each(|part| _ = hasher.update(part).update(&[0]));
     hasher.finalize().to_hex()[..32].to_owned()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Tables that a release wrote hold these keys, so a changed key would leave each of their rows there twice.
+    #[test]
+    fn the_row_key_is_pinned() {
+        let labels = Labels::new(["shoes", "spring", "acme", "", "US", "é"]);
+        assert_eq!(row_key(&labels), "ffd60ac556349e8c402f847ffae107ba");
+    }
+}

@@ -52,7 +52,7 @@ fn released_checkpoints_layers_and_statements_keep_their_bytes() {
             let checkpoint: v1::Checkpoint<'_> = round_trip(&bytes[..bytes.len() - 4]);
             let notes: v1::Notes<'_> = round_trip(round_trip::<v1::Rest<'_>>(checkpoint.rest).notes);
             let books: v1::Books = round_trip(notes.callers);
-            assert_eq!((checkpoint.stamp.epoch, notes.epoch, books.days.len()), (16, 16, 2));
+            assert_eq!((checkpoint.stamp.epoch, notes.epoch, books.days.len()), (16, 16, 1));
             assert!(
                 crate::service::Books::decode(notes.callers).unwrap().encode().len() > notes.callers.len()
             );

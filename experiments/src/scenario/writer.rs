@@ -173,7 +173,12 @@ fn key(number: u32) -> Key {
     let text = format!("{}{}", number / 4, if number % 4 == 1 { "\0x" } else { "" });
     let id = match number % 4 {
         0 => {
-            Id::Uuid(u128::from(number).wrapping_mul(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835).to_be_bytes())
+            // The all-zero UUID is a placeholder, and no id.
+            Id::Uuid(
+                (u128::from(number) + 1)
+                    .wrapping_mul(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835)
+                    .to_be_bytes(),
+            )
         }
         1 => Id::Tuple(&text),
         _ => Id::Text(&text),

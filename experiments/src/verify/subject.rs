@@ -182,7 +182,10 @@ impl Subject {
         }
         same("the distinct events", &[snapshot.totals.counted as usize], &[truth.distinct()])?;
         let conflicts = truth.conflicts().map(|(_, count)| count as usize).sum::<usize>();
-        same("the conflicts", &[snapshot.totals.conflicts as usize], &[conflicts])?;
+        // A wrong plan never sees the copies that it drops, and is to be caught by its counts.
+        if self.wrong.is_none() {
+            same("the conflicts", &[snapshot.totals.conflicts as usize], &[conflicts])?;
+        }
         same("the duplicates", &[snapshot.totals.duplicates as usize], &[received - truth.distinct()])
     }
 }

@@ -97,7 +97,7 @@ test("a correction lowers a past minute and says why; a file is tried, applied a
 
 test("an ad id that holds markup is text in every view, by keyboard and on a phone", async (t) => {
   const { page, url, post, panel } = await start(t, "", { viewport: { width: 360, height: 700 }, colorScheme: "dark" });
-  await post("v1/clicks", click(MARKUP, MARKUP), { click_id: MARKUP, ad_id: "a", ts: MARKUP });
+  await post("v1/clicks", click(MARKUP, MARKUP), { ...click(MARKUP, "other"), ts: Date.now() + 60_000 }, { click_id: MARKUP, ad_id: "a", ts: MARKUP });
   const isSound = async () => {
     assert.equal(await page.locator("main img").count(), 0);
     assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 360);
@@ -115,6 +115,7 @@ test("an ad id that holds markup is text in every view, by keyboard and on a pho
   await page.getByRole("link", { name: "Integrity" }).click();
   await panel("Dead letters").getByText("onerror").first().waitFor();
   await panel("Alerts").getByText("dead letters").waitFor();
+  await panel("Doubtful input").getByText("copies of one id conflict").waitFor();
   await isSound();
 });
 

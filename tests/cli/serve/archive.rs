@@ -108,6 +108,26 @@ fn a_folder_is_rebuilt_and_a_backup_restored_from_the_archive() {
 }
 
 #[test]
+fn aggregate_on_the_archive_gives_the_numbers_of_the_server() {
+    let scratch = Scratch::new();
+    let traffic = Traffic::generate(&scratch, &format!("--clicks 4000 --span 3h {FRAUD}"));
+    let server = Server::start(&scratch, &format!("{TINY} --fraud"));
+    traffic.post(&server);
+    server.call("DELETE", "/v1/corrections/0", &[], b"").is(200);
+    server.post("/v1/corrections", format!("ad_id,time,cost,diff\na,{T0},1.5,3")).is(200);
+    let metrics = "clicks,invalid_clicks,cost";
+    let words = format!("from=2000-01-01&step=1h&by=ad_id,reason&metrics={metrics}&format=csv");
+    let served = server.call("GET", &format!("/v1/counts?{words}"), &[], b"").text;
+    assert!(served.contains(",bot,"), "{served}");
+    server.stop();
+    for input in ["data/archive", "data/archive/events --diff data/archive/corrections"] {
+        let run = scratch
+            .run(&format!("aggregate {input} --fraud --by ad_id,reason --step 1h --metrics {metrics}"));
+        assert_eq!(run.stdout, served, "{}", run.stderr);
+    }
+}
+
+#[test]
 fn one_folder_is_refused_the_archive_of_another() {
     let scratch = Scratch::new();
     for (folder, clicks) in [("short", 1), ("long", 3)] {

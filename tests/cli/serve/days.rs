@@ -85,3 +85,37 @@ fn a_day_that_has_not_settled_closes_only_by_force() {
         json!([today.to_string(), true, null])
     );
 }
+
+#[test]
+fn a_closed_day_says_what_makes_it_doubtful() {
+    let (scratch, nowhere) = (Scratch::new(), crate::tools::Port::free());
+    scratch.write("drop/broken.csv", "x,y\n1,2\n");
+    let server = Server::start(&scratch, &format!("--watch drop --kafka {nowhere} --topic clicks"));
+    let rows = format!("1,a,{T0},0.5\n2,a,{T0},\n2,b,{T0},\n3,a,never,\n4,a,{},0.5\n", T0 + 86_400);
+    server.post("/v1/clicks", format!("click_id,ad_id,ts,price\n{rows}")).is(200);
+    super::eventually(|| {
+        server.get("/v1/status")["unapplied_files"][0]["file"] == "broken.csv"
+            && server.source("kafka/default/clicks")["state"] == "failing"
+    });
+    let closed = server.post("/v1/days/2026-05-28/close?force=true", "").is(200).json;
+    let doubts =
+        json!({"conflicts": 1, "unpriced": 1, "rejected": 1, "refused_files": 1, "stopped_sources": 1});
+    assert_eq!(closed["doubts"], doubts);
+    assert!(closed["warnings"].to_string().contains("broken.csv"), "{closed}");
+    drop(server);
+
+    let statement = Server::start(&scratch, "").get("/v1/billing?day=2026-05-28");
+    assert_eq!((&statement["doubts"], &statement["warnings"]), (&doubts, &closed["warnings"]));
+}
+
+#[test]
+fn a_closed_day_outlives_the_loss_of_the_disk() {
+    let scratch = Scratch::new();
+    let server = Server::start(&scratch, "--archive elsewhere --archive-interval 1h");
+    server.clicks(&[("1", "a", 0), ("2", "a", 0)]);
+    assert_eq!(server.post("/v1/days/2026-05-28/close", "").is(200).json["warnings"], json!([]));
+    drop(server);
+    std::fs::remove_dir_all(scratch.path("data")).unwrap();
+    assert_eq!(scratch.run("rebuild --archive elsewhere --data-dir data").code, 0);
+    assert_eq!(Server::start(&scratch, "").get("/v1/billing?day=2026-05-28")["total"]["clicks"], 2);
+}

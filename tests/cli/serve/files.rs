@@ -77,7 +77,9 @@ fn each_watched_file_applies_once_across_restarts() {
     eventually(|| server.total() != 12);
     assert_eq!((server.total(), server.totals()), (json!(13), [4, 3, 0, 3]));
     scratch.write("drop/rotated.csv", format!("{adjust}a,{T0},1\n"));
-    eventually(|| server.get("/v1/status")["unapplied_files"].to_string().contains("has grown"));
+    eventually(|| {
+        server.get("/v1/status")["unapplied_files"].to_string().contains("shares an adjustment row")
+    });
     assert_eq!(server.total(), 13);
 }
 

@@ -86,8 +86,9 @@ fn behind_the_horizon_counts_are_frozen_and_retention_deletes_what_it_is_told() 
         server.post("/v1/clicks", format!("click_id,ad_id,ts\n1,a,{}\n9,a,{T0}", T0 + 3 * DAY)).is(200).json;
     assert_eq!((&late["errors"][0]["reason"], &late["errors"][0]["line"]), (&json!("expired"), &json!(3)));
     assert_eq!(server.totals()[..3], [6, 5, 0], "the forgotten id counts anew");
-    server.post("/v1/corrections", format!("ad_id,time,diff\na,{T0},1")).fails(409, "expired", "frozen");
-    server.call("DELETE", "/v1/corrections/old", &[], b"").fails(409, "expired", "frozen");
+    server
+        .post("/v1/corrections", format!("click_id,ad_id,ts,diff\n8,a,{T0},1"))
+        .fails(409, "expired", "frozen");
     assert_eq!(server.post("/v1/corrections", "click_id,diff\n2,-1").is(200).json["unknown"], 1);
     first_day("1m&metrics=unique_users").fails(410, "gone", "horizon");
     assert_eq!(first_day("1m").is(200).json["total"]["clicks"], 7);
@@ -102,6 +103,8 @@ fn behind_the_horizon_counts_are_frozen_and_retention_deletes_what_it_is_told() 
         eventually(|| next_epoch() && first_day(gone).status == 410);
         assert_eq!(first_day(kept).is(200).json["total"]["clicks"], 7);
     }
+    server.post("/v1/corrections", format!("ad_id,time,diff\na,{T0},1")).fails(409, "expired", "retention");
+    server.call("DELETE", "/v1/corrections/old", &[], b"").fails(409, "expired", "retention");
     pass(9);
     eventually(|| next_epoch() && first_day("1d").json["warnings"].is_array());
     assert_eq!(first_day("1d").json["total"]["clicks"], 0);

@@ -18,8 +18,11 @@ mod ingest;
 mod kafka;
 mod manual;
 mod oracle;
+mod process;
 mod reads;
 mod sinks;
+mod slips;
+mod warnings;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
