@@ -57,17 +57,23 @@ warning_kinds! {
         "round a price to 6 places, and a cost to 9";
     Unpriced = "unpriced": "events have a price and no pricing, so they cost nothing",
         "say what the price is paid for in a pricing column, or with --set pricing=cpc (or cpm, cpa)";
+    MissingPrice = "missing_prices": "events have a pricing and no price, so they cost nothing",
+        "give each a price, or 0 if it is free";
     LinesAboveHeader = "lines_above_header": "passed over lines above the header",
         "take them out if they are a title, or move them below the header if they are rows";
     DiffColumn = "diff_column": "its diff column was ignored and its rows read as events",
         "if it is a diff file, apply it with --diff or `correct`";
     AbsentColumn = "absent_columns": "no row has \"{column}\", which {example} names", "check the spelling in the flag";
-    BlockDates = "block_dates": "a block has dates, which are read in UTC and not in the billing time zone",
+    BlockDates = "block_dates": "a block has dates or times without an offset, which are read in UTC and not in the billing time zone",
         "add tz=billing (to `correct`, --tz billing), or tz=UTC if that is meant";
+    AdjustedCost = "adjusted_costs": "an adjustment has a price and no cost, or a cost whose sign is not that of its diff",
+        "an adjustment moves money only by its cost column, which is negative for a refund";
+    RewrittenFile = "rewritten_files": "a watched diff file was written again with other rows, and the correction from its earlier rows is still in force",
+        "if the new rows replace those, revert that correction";
     UnknownVoid = "unknown_voids": "a voided id is unknown, and subtracts nothing",
         "the void holds if its event comes later";
     VoidBehindHorizon = "voids_behind_horizon": "a voided id is unknown, and subtracts nothing: it may be behind the horizon, where ids are forgotten",
-        "refund such a click with an adjustment, which is a row with ad_id, advertiser_id, time, cost and diff -1";
+        "unless it was voided before, refund such a click with an adjustment, which is a row with ad_id, advertiser_id, time, cost and diff -1";
     Revived = "revived": "an assert has revived an event that was voided, so it counts again",
         "leave those rows out, or void them again under a new id";
     SameRows = "same_rows": "a correction in force has the same rows, so any adjustment among them counts twice",
@@ -82,6 +88,8 @@ warning_kinds! {
         "/v1/status says what is wrong with each";
     LostOffsets = "lost_offsets": "Kafka messages were lost in gaps that were accepted since the day began",
         "send them again from another copy";
+    OtherSettings = "other_settings": "the day is closed in another time zone or currency than the day closed before it",
+        "check [billing] in the --config file";
     Unchecked = "unchecked": "the day's raw events could not be read, so conflicts and prices without pricing are not known",
         "/v1/status has their totals for all days";
 }

@@ -1,13 +1,16 @@
 //! `/v1/corrections`: apply, try, list and revert.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use clicktally_connectors::{
     Format, QuestionWords, Reading, check_correction_id, parse_zone, question_cells, question_columns,
     read_diff,
 };
-use clicktally_dataflow::{Dimension, Metrics, Query, minute_of};
-use clicktally_engine::service::{Contents, CorrectionRequest, Listed, Receipt};
+use clicktally_dataflow::{
+    Action, By, Correction, DAY, Dimension, Event, Key, Metrics, Query, Row, minute_of,
+};
+use clicktally_engine::service::{Contents, CorrectionRequest, Listed, Pending, Receipt, Service, Status};
 use clicktally_engine::{Snapshot, correction_id};
 use serde_json::{Value, json};
 use warp::reply::Response;
@@ -29,6 +32,10 @@ struct Posted {
     replaces: Option<String>,
     /// How many of the blocks are for minutes in which the `blocked` rule is off.
     idle_blocks: usize,
+    /// How many of the asserts lack a price or a pricing.
+    free_asserts: usize,
+    /// Whether the rows were applied before, and a later correction has overruled some of them since.
+    is_overruled: bool,
 }
 
 pub(crate) async fn post(app: &Arc<App>, params: Params, body: Received) -> Result<Response, ApiError> {
@@ -42,7 +49,7 @@ pub(crate) async fn post(app: &Arc<App>, params: Params, body: Received) -> Resu
         Some(name) => Some(parse_zone(name).map_err(|why| Code::BadParameter.because(format!("tz: {why}")))?),
     };
     let bills_in_utc = billing_zone.to_fixed_offset().is_ok_and(|offset| offset.is_zero());
-    let (posted, pending) = in_turn(&app.parsers, move || {
+    let (posted, receipt) = in_turn(&app.parsers, move || {
         let (body, reading) = (body, shared.settings.reading.clone());
         let mut diff = read_diff(&body.source, &zone.into_iter().fold(reading, Reading::in_zone))?;
         let correction = diff.corrections.remove(&0).unwrap_or_default();
@@ -59,12 +66,39 @@ pub(crate) async fn post(app: &Arc<App>, params: Params, body: Received) -> Resu
         let schedule = shared.service()?.books().schedule.clone();
         let idle_blocks = correction.blocks.iter().filter(|block| !schedule.at(minute_of(block.from_ms)).blocked).count();
         let replaces = params.get("replaces").map(str::to_owned);
-        let posted = Posted { contents: Some(Contents::from(&correction)), digest: Some(digest), replaces: replaces.clone(), idle_blocks };
-        let request = CorrectionRequest { id: given, correction, replaces, dry_run, source: "http".into(), warnings: diff.warnings, mark: None };
-        Ok((posted, shared.service()?.correct(request)?))
+        let is_free = |event: Event<'_>| event.price_micros.is_none() || event.pricing.is_none();
+        let free_asserts = correction.actions.iter().filter(|(_, it)| matches!(it, Action::Assert(it) if is_free(it.record().event()))).count();
+        let (contents, actions) = (Some(Contents::from(&correction)), correction.actions.clone());
+        let request = CorrectionRequest { id: given, correction, replaces: replaces.clone(), dry_run, source: "http".into(), warnings: diff.warnings, mark: None };
+        let receipt = shared.service()?.correct(request)?.wait()?;
+        let is_overruled = receipt.status == Status::AlreadyApplied && would_move(shared.service()?, actions);
+        Ok((Posted { contents, digest: Some(digest), replaces, idle_blocks, free_asserts, is_overruled }, receipt))
     })
     .await?;
-    report(app, posted, pending.receipt().await?).await
+    report(app, posted, receipt).await
+}
+
+/// Returns whether these voids, asserts and scores would change a count if they were applied anew.
+fn would_move(service: &Service, actions: Vec<(Key, Action)>) -> bool {
+    // No correction has an empty id, so this one is always new.
+    let (id, correction) = (Some(String::new()), Correction { actions, ..Correction::default() });
+    let tried = service.correct(CorrectionRequest { id, correction, dry_run: true, ..Default::default() });
+    tried.and_then(Pending::wait).is_ok_and(|it| it.published.snapshot.changes.entries() > 0)
+}
+
+/// Returns how many ads a correction has moved without an advertiser, though they have one on that day.
+fn unowned_ads(Snapshot { counts, changes, .. }: &Snapshot) -> Result<usize, ApiError> {
+    let by = [Dimension::AdId, Dimension::AdvertiserId].map(By::Dimension).into();
+    let mut query = Query { by, ..Query::default() };
+    let has_advertiser = |row: &Row| row.labels.texts().nth(1).is_some_and(|it| !it.is_empty());
+    let moved = changes.table(&query, usize::MAX)?;
+    let unowned = moved.rows().filter(|row| !has_advertiser(row) && row.metrics != Metrics::default());
+    query.filter.require(Dimension::AdId, unowned.map(|row| row.labels.first().to_owned()));
+    let days = Vec::from_iter(changes.minutes().into_iter().map(|minute| minute / DAY * DAY));
+    query.minutes = days.first().map_or(0, |first| *first)..days.last().map_or(0, |last| last + DAY);
+    let owned = counts.table(&query, usize::MAX)?;
+    Ok(BTreeSet::from_iter(owned.rows().filter(has_advertiser).map(|row| row.labels.first().to_owned()))
+        .len())
 }
 
 pub(crate) async fn revert(app: &App, id: String) -> Result<Response, ApiError> {
@@ -93,7 +127,7 @@ pub(crate) fn list(app: &App, params: &Params) -> Result<Response, ApiError> {
 /// Says what moved, in all and by ad and minute. It is done by now, so this waits rather than refuses.
 async fn report(
     app: &App,
-    Posted { contents, digest, replaces, idle_blocks }: Posted,
+    Posted { contents, digest, replaces, idle_blocks, free_asserts, is_overruled }: Posted,
     receipt: Receipt,
 ) -> Result<Response, ApiError> {
     in_turn(&app.parsers, move || {
@@ -126,6 +160,9 @@ negative += counts.table(&query, usize::MAX)?.rows().filter(|row| row.metrics.cl
         let warnings = [
             (negative, "the clicks of an ad and minute are below zero"),
             (idle_blocks, "a block does nothing in minutes for which the blocked rule is off"),
+(if contents.is_some_and(|it| it.adjustments > 0) { unowned_ads(&receipt.published.snapshot)? } else { 0 }, "an ad that has an advertiser was adjusted without advertiser_id, so no bill has moved"),
+(if moved.cost.nanos() < 0 { free_asserts } else { 0 }, "an assert without price and pricing takes the whole cost from its event"),
+(is_overruled.into(), "a later correction has overruled these rows; to apply them again, give a new id"),
 
         ];
         let warnings = warnings.iter().filter(|(cases, _)| *cases > 0).map(|(cases, what)| format!("{what} ({cases} in all)"));

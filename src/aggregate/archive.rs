@@ -19,6 +19,8 @@ pub(super) struct Inputs {
     pub(super) archived: Vec<ArchivedCorrection>,
     /// Whether the server of an archive among the inputs had a horizon.
     pub(super) has_horizon: bool,
+    /// Whether an archive's events were named without its corrections.
+    pub(super) lacks_corrections: bool,
 }
 
 impl Inputs {
@@ -53,6 +55,8 @@ impl Inputs {
                 .map(has_horizon)
                 .collect::<Result<Vec<_>, _>>()?
                 .contains(&true),
+            lacks_corrections: archived.is_empty()
+                && archives.iter().any(|it| it.join("corrections").is_dir()),
             files: sources(&events)?,
             diffs: plain,
             archived: archived.into_values().collect(),

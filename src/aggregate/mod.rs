@@ -122,7 +122,8 @@ impl Aggregate {
         let rankings = results.ranking().into_iter().collect();
         let plan = self.plan.or(config.plan).unwrap_or_default();
 
-        let Inputs { files, diffs, archived, has_horizon } = Inputs::new(&self.files, &self.diff)?;
+        let Inputs { files, diffs, archived, has_horizon, lacks_corrections } =
+            Inputs::new(&self.files, &self.diff)?;
         let inputs = [&files[..], &diffs[..]].concat();
         let mut summary = Summary::new(self.rejects.as_deref(), &inputs)?;
         let options = Options { plan, workers, dimensions, rankings, ..Options::default() };
@@ -170,6 +171,9 @@ impl Aggregate {
             })?;
             summary.add_warnings(source.name(), &warnings);
             progress.finish_source(source);
+        }
+        if lacks_corrections {
+            summary.warn("the archive has corrections, which were not applied; name the archive's own folder to apply them".into());
         }
         if has_horizon {
             summary.warn(archive::HORIZON_WARNING.into());

@@ -137,6 +137,9 @@ fn a_cost_of_zero_says_what_is_missing() {
         .says("price")
         .warns(1);
     aggregate(clicks_with("price", &["0.25"]), &flags).says("--set pricing=cpc");
+    aggregate(clicks_with("price", &["0.25", ""]), &format!("{flags} --set pricing=cpc"))
+        .prints(0, &["clicks,cost", "2,0.25"])
+        .says("a pricing and no price");
 }
 
 #[test]

@@ -54,10 +54,13 @@ fn read(source: &Source, reading: &Reading) -> Result<Diff, Problem> {
                         &fields,
                         row.line,
                         &mut scratch,
+                        &mut warnings,
                     )?;
                     fields.warn(&mut warnings);
                     for field in [Field::From, Field::To].into_iter().filter(|_| !reading.has_zone) {
-                        if fields[field].len() == "2026-05-28".len() && fields[field].contains('-') {
+                        let (date, time) =
+                            fields[field].split_at_checked("2026-05-28".len()).unwrap_or_default();
+                        if date.contains('-') && !time.contains(['Z', 'z', '+', '-', 'U']) {
                             zoneless_dates.add(WarningKind::BlockDates, "", &fields[field]);
                         }
                     }
@@ -109,7 +112,13 @@ struct Said {
 }
 
 impl Draft {
-    fn add(&mut self, fields: &Fields<'_>, line: u64, scratch: &mut String) -> Result<(), Fault> {
+    fn add(
+        &mut self,
+        fields: &Fields<'_>,
+        line: u64,
+        scratch: &mut String,
+        warnings: &mut Warnings,
+    ) -> Result<(), Fault> {
         fields.check_sizes()?;
         fields.check_advertiser()?;
         let text = &fields[Field::Diff];
@@ -125,7 +134,12 @@ impl Draft {
         // An earlier release counted events under placeholders, so a void that cannot be an adjustment may name one.
         let placeholder = fields.placeholder_id().filter(|_| diff == -1 && fields[Field::Time].is_empty());
         let Some(id) = fields.id(kind, 0, scratch)?.or(placeholder.map(Id::new)) else {
-            self.adjustments.push(adjustment(fields, kind, diff)?);
+            let adjustment = adjustment(fields, kind, diff)?;
+            let has_only_price = fields[Field::Cost].is_empty() && !fields[Field::Price].is_empty();
+            if has_only_price || adjustment.cost.nanos().signum() * i128::from(diff.signum()) < 0 {
+                warnings.add(WarningKind::AdjustedCost, "", &format!("line {line}"));
+            }
+            self.adjustments.push(adjustment);
             return Ok(());
         };
         let said = self.ids.entry(Key::new(kind, id)?).or_default();

@@ -1,9 +1,11 @@
 //! Finds what is doubtful in a row that was accepted. Event files, diff files and Kafka's messages all pass here.
 
+use clicktally_dataflow::{Kind, Pricing};
 use clicktally_engine::{WarningKind, Warnings};
 
 use super::fields::Fields;
 use super::layout::{CLICKS_SLOT, Field, IDENTIFIERS, TYPE_SLOTS};
+use super::numbers::whole;
 use super::values::{looks_rounded, may_be_float, without_zero_fraction};
 
 impl Fields<'_> {
@@ -20,14 +22,34 @@ impl Fields<'_> {
         for &slot in layout.id.iter().filter(|&&slot| layout.identifiers & 1 << slot == 0) {
             warn_of_number(self.cells[slot], layout.name(slot), layout.id.len() == 1, warnings);
         }
-        if !self[Field::Price].is_empty() && self[Field::Pricing].is_empty() && !layout.is_diff {
-            warnings.add(WarningKind::Unpriced, "", &self[Field::Price]);
+        if self[Field::Price].is_empty() != self[Field::Pricing].is_empty() {
+            self.warn_of_price(warnings);
         }
         if let Some(field) = self.rounded.get() {
             warnings.add(WarningKind::RoundedAmount, layout.column_of(field), &self[field]);
         }
         if self.has_hints | self.origin.may_have_replacement {
             self.warn_of_rare_faults(warnings);
+        }
+    }
+
+    /// Warns of an event or an assert that has only one of a price and a pricing.
+    #[cold]
+    fn warn_of_price(&self, warnings: &mut Warnings) {
+        let is_assert = || whole(&self[Field::Diff]) == Some(1) && self[Field::Time].is_empty();
+        if self.context.layout.is_diff && !is_assert() {
+            return;
+        }
+        match (self.kind(), self[Field::Pricing].parse()) {
+            _ if self[Field::Pricing].is_empty() => {
+                warnings.add(WarningKind::Unpriced, "", &self[Field::Price])
+            }
+            (Ok(Kind::Click), Ok(Pricing::Cpc))
+            | (Ok(Kind::Impression), Ok(Pricing::Cpm))
+            | (Ok(Kind::Conversion), Ok(Pricing::Cpa)) => {
+                warnings.add(WarningKind::MissingPrice, "", &format!("on ad {}", &self[Field::AdId]));
+            }
+            _ => {}
         }
     }
 

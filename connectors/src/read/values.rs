@@ -8,7 +8,7 @@ use std::net::{IpAddr, SocketAddr};
 #[inline]
 pub(super) fn is_placeholder(value: &str) -> bool {
     match value.as_bytes() {
-        [b'0', b'0', b'0', b'0', ..] | [b'(' | b'[' | b'{' | b'%' | b'_' | b'-', ..] => {
+        [b'0', b'0', b'0', b'0', ..] | [b'(' | b'[' | b'{' | b'%' | b'_' | b'-' | b'#' | b'<', ..] => {
             is_listed_placeholder(value)
         }
         [b'n' | b'N' | b'u' | b'U', second, ..] if !second.is_ascii_digit() => is_listed_placeholder(value),
@@ -17,7 +17,14 @@ pub(super) fn is_placeholder(value: &str) -> bool {
 }
 
 fn is_listed_placeholder(value: &str) -> bool {
-    const WORDS: [&str; 12] = [
+    const WORDS: [&str; 19] = [
+        "#N/A",
+        "#REF!",
+        "#VALUE!",
+        "#NAME?",
+        "<NA>",
+        "<nil>",
+        "(null)",
         "undefined",
         "none",
         "nil",
@@ -31,12 +38,20 @@ fn is_listed_placeholder(value: &str) -> bool {
         "00000000-0000-0000-0000-000000000000",
         "00000000000000000000000000000000",
     ];
-    /// The brackets of the macros that ad servers fill in. The last two are `{}` as a URL spells it.
-    const MACROS: [(&str, &str); 7] =
-        [("{", "}"), ("{{", "}}"), ("[", "]"), ("%%", "%%"), ("__", "__"), ("%7B", "%7D"), ("%7b", "%7d")];
+    /// The brackets of the macros that ad servers fill in. The last three are `{}` and `${}` as a URL spells them.
+    const MACROS: [(&str, &str); 8] = [
+        ("{", "}"),
+        ("{{", "}}"),
+        ("[", "]"),
+        ("%%", "%%"),
+        ("__", "__"),
+        ("%7B", "%7D"),
+        ("%7b", "%7d"),
+        ("%24%7B", "%7D"),
+    ];
     let is_name = |name: &str| {
         name.bytes().any(|byte| byte.is_ascii_alphabetic())
-            && name.bytes().all(|byte| byte.is_ascii_alphabetic() || matches!(byte, b'_' | b'.'))
+            && name.bytes().all(|byte| byte.is_ascii_alphabetic() || matches!(byte, b'_' | b'.' | b'-'))
     };
     WORDS.iter().any(|word| word.eq_ignore_ascii_case(value))
         || MACROS.iter().any(|(open, close)| {
@@ -99,7 +114,7 @@ mod tests {
     #[test]
     fn placeholders_and_real_ids() {
         let placeholders = "undefined|UNDEFINED|None|nil|Null|N/A|NaN|Unknown|(not set)|[object Object]|-|{gclid}|\
-            {{ad.click_id}}|{{ click_id }}|[CLICK_ID]|%%CLICK_ID%%|__CALLBACK__|%7Bgclid%7D|\
+            {{ad.click_id}}|{{ click_id }}|[CLICK_ID]|%%CLICK_ID%%|__CALLBACK__|%7Bgclid%7D|#N/A|<NA>|{click-id}|\
             00000000-0000-0000-0000-000000000000";
         placeholders.split('|').for_each(|value| assert!(is_placeholder(value), "{value}"));
         let ids = "0|-1|u1|nancy|none1|{0f8fad5b-d9cb-469f-a165-70867728950e}|[::1]|{}|____|_a_|\

@@ -128,7 +128,8 @@ pub struct Contents {
     pub(super) voids: usize,
     pub(super) asserts: usize,
     pub(super) scores: usize,
-    pub(super) adjustments: usize,
+    /// The number of adjustment rows.
+    pub adjustments: usize,
     pub(super) blocks: usize,
 }
 

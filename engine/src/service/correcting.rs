@@ -46,6 +46,13 @@ impl Sequencer {
         if standing == Standing::New {
             warnings.add_many(kind, "", others.len() as u64, others);
         }
+        if let Some(Mark::File(mark)) = mark.as_ref().filter(|_| standing == Standing::New) {
+            for (id, _) in self.books.read().watched.iter().filter(|(_, file)| **file == mark.name) {
+                if self.ledger.standing_of(id) == Standing::Applied {
+                    warnings.add(WarningKind::RewrittenFile, "", &format!("{id} from {}", mark.name));
+                }
+            }
+        }
         (waiter.receipt.id, waiter.receipt.same_as, waiter.receipt.warnings) =
             (id.clone(), same_as, warnings.clone());
         let (correction, mut items) = (Arc::new(correction), Vec::new());

@@ -64,6 +64,14 @@ fn doubts(app: &App, service: &Service, evidence: &Evidence<'_>, day: &Day) -> R
             Err(error) => return Err(error.into()),
         }
     }
+    let last = service.books().days.values().max_by_key(|it| it.epoch).map(|it| it.day.clone());
+    if let Some(last) = last.filter(|last| (&last.tz, &last.currency) != (&day.tz, &day.currency)) {
+        doubts.add(
+            WarningKind::OtherSettings,
+            "",
+            &format!("{} in {} and {}", last.date, last.tz, last.currency),
+        );
+    }
     let files = app.watcher.get().map(|watcher| watcher.problems()).unwrap_or_default();
     doubts.add_many(WarningKind::RefusedFile, "", files.len() as u64, files.keys());
     let sources = app.feeds.get().map(|feeds| feeds.stopped_sources()).unwrap_or_default();
@@ -77,6 +85,11 @@ fn check_ready(app: &App, evidence: &Evidence<'_>, day: &Day) -> Result<(), ApiE
         let (open, end) = (spell_minute(open), spell_minute(day.minutes.end));
         let why = format!("the day ends at {end}, and the watermark is at {open}; wait, or add force=true");
         return Err(Code::NotSettled.because(why));
+    }
+    if day.minutes.start < evidence.at.snapshot.horizon {
+        return Err(
+            Code::Gone.because("the day is behind the horizon, so it cannot be reconciled; add force=true")
+        );
     }
     if reconcile(app, evidence, day.minutes.clone())?["drift_rows"] != 0 {
         return Err(Code::Drift.because(

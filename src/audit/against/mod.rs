@@ -38,8 +38,9 @@ impl Against<'_> {
         let totals = as_totals(self.flags.clone()).parse()?;
         let are_totals =
             files.iter().map(|file| is_diff_file(file, &totals)).collect::<Result<BTreeSet<_>, _>>()?;
-        let mut differences = Differences::new();
+        let (mut differences, mut raised) = (Differences::new(), BTreeSet::new());
         let mut write = |cause, mut row: Value, change: i64| {
+            raised.extend(row["ad_id"].as_str().filter(|_| change > 0).map(str::to_owned));
             (row["diff"], row["cause"]) = (change.into(), Value::from(cause));
             *differences.entry(cause).or_default() += 1;
             writeln!(diff, "{row}")
@@ -49,7 +50,26 @@ impl Against<'_> {
             (true, false) => self.totals(files, &mut write)?,
             (false, _) => self.events(files, &mut write)?,
         };
+        if !self.advertisers.is_empty() && !raised.is_empty() {
+            self.check_owners(raised)?;
+        }
         Ok((epoch, differences))
+    }
+
+    /// Warns of those `ads` that have only other advertisers' clicks in the range.
+    fn check_owners(&self, ads: BTreeSet<String>) -> Result<(), Error> {
+        let range = Vec::from_iter(self.range.iter().copied().filter(|(name, _)| *name != "advertiser_id"));
+        let everyone =
+            Against { range: &range, query: self.query.clone(), flags: self.flags.clone(), ..*self };
+        for (ad, owner) in everyone.owners()?.into_iter().filter(|(ad, _)| ads.contains(ad)) {
+            if let Some([_, owner]) = owner.filter(|[_, it]| !it.is_empty() && !self.advertisers.contains(it))
+            {
+                warn(&format!(
+                    "the files bill ad {ad:?}, whose clicks in the range are all {owner:?}'s; check --advertiser-id"
+                ));
+            }
+        }
+        Ok(())
     }
 
     fn download(&self, more: &[(&str, &str)]) -> Result<(u64, tempfile::NamedTempFile), Error> {

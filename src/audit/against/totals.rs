@@ -16,7 +16,7 @@ use crate::summary::count;
 
 impl Against<'_> {
     /// The campaign and advertiser of each ad that has only one in the range.
-    fn owners(&self) -> Result<HashMap<String, Option<[String; 2]>>, Error> {
+    pub(super) fn owners(&self) -> Result<HashMap<String, Option<[String; 2]>>, Error> {
         let (_, served) =
             self.download(&[("of", "counts"), ("by", "ad_id,campaign_id,advertiser_id"), ("step", "1d")])?;
         let mut owners = HashMap::new();

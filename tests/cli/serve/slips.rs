@@ -183,6 +183,7 @@ fn reconciling_one_advertiser_never_touches_another() {
         reconcile(format!("ad_id,advertiser_id,time,clicks\nb,bolt,{T0},9\n"), "--step 1m").says("bolt");
     assert_eq!((run.code, server.bill().as_str()), (1, "acme,1,1\nbolt,1,5\n"));
     assert_eq!((with_row("a2,a,").code, server.bill().as_str()), (0, "acme,2,2\nbolt,1,5\n"));
+    with_row("a3,b,").says(r#"ad "b", whose clicks in the range are all "bolt"'s"#);
 }
 
 #[test]
@@ -204,4 +205,37 @@ fn the_dates_of_a_block_follow_the_billing_zone_when_asked() {
         .write("block", block)
         .run(&format!("correct block --url http://{} --tz billing", server.address));
     assert_eq!(serde_json::from_str::<Value>(&run.stdout).unwrap()["moved"]["invalid_clicks"], 1);
+}
+
+#[test]
+fn a_correction_that_misses_its_aim_says_so() {
+    let scratch = Scratch::new();
+    let server = Server::start(&scratch, "");
+    server
+        .post("/v1/clicks", format!("click_id,ad_id,advertiser_id,ts,price,pricing\nc1,a,acme,{T0},2,cpc"))
+        .is(200);
+    for (rows, warning) in [
+        (format!("ad_id,time,cost,diff\na,{T0},-2,-1"), "without advertiser_id"),
+        (format!("ad_id,advertiser_id,time,cost,diff\na,acme,{T0},2,-1"), "negative for a refund"),
+        (format!("ad_id,advertiser_id,time,price,diff\na,acme,{T0},2,-1"), "only by its cost"),
+        (format!("click_id,ad_id,ts,diff\nc1,a,{T0},1"), "takes the whole cost"),
+        (format!("click_id,ad_id,ts,price,diff\nc1,a,{T0},3,1"), "a price and no pricing"),
+    ] {
+        assert_warns(&server.correct("dry_run", &rows), warning);
+    }
+    let void = "click_id,diff\nc1,-1";
+    assert_eq!([0, 1].map(|_| server.correct("", void)["warnings"].take()), [json!([]), json!([])]);
+    server.correct("", &format!("click_id,ad_id,ts,diff\nc1,a,{T0},1"));
+    assert_warns(&server.correct("", void), "give a new id");
+}
+
+#[test]
+fn a_watched_diff_file_that_is_edited_says_that_both_versions_apply() {
+    let scratch = Scratch::new();
+    scratch.write("drop/fix.csv", adjustments(&[10]));
+    let server = Server::start(&scratch, "--watch drop");
+    eventually(|| server.total() == 10);
+    scratch.write("drop/fix.csv", adjustments(&[12]));
+    eventually(|| server.total() == 22);
+    assert_warns(&server.get("/v1/status"), "from fix.csv");
 }
