@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clicktally_connectors::{BadFlag, BadQuestion, ClientError, Problem, ReadError};
-use clicktally_dataflow::{Stopped, Unanswered};
+use clicktally_dataflow::{DataflowError, QueryError};
 use clicktally_engine::Refusal;
 use clicktally_experiments::bench::BenchError;
 use clicktally_serve::{BadAccess, ServeError};
@@ -44,11 +44,11 @@ pub(crate) enum Error {
     #[error("{0}")]
     Correction(#[from] Refusal),
     #[error("{0}")]
-    Unanswered(#[from] Unanswered),
+    Unanswered(#[from] QueryError),
     #[error("{0}")]
     Open(#[from] clicktally_engine::service::OpenError),
     #[error("the archive: {0}")]
-    Archive(#[from] clicktally_engine::service::ArchiveError),
+    Archive(#[from] clicktally_engine::ArchiveError),
     #[error("{0} does not fit in --memory; give it more")]
     Memory(&'static str),
     #[error("unique_users is counted over at most {0} clicks; ask for a shorter range or a filter")]
@@ -58,7 +58,7 @@ pub(crate) enum Error {
     )]
     Unpriced(u64),
     #[error("{0}")]
-    Stopped(#[from] Stopped),
+    Stopped(#[from] DataflowError),
     #[error("{0}")]
     Bench(#[from] BenchError),
     #[error("{0}")]

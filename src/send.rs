@@ -8,8 +8,7 @@ use clicktally_connectors::kafka::{Brokers, Producer};
 use clicktally_connectors::{
     Client, Epochs, Reading, ReadingFlags, Source, is_plain_name, parse_duration, read_diff, read_events,
 };
-
-use clicktally_engine::WarningKind;
+use clicktally_dataflow::WarningKind;
 
 use crate::feeds::PropertyArgs;
 use crate::flags::{ReadingArgs, sources};

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use clicktally_connectors::parse_duration;
 use clicktally_dataflow::Options;
-use clicktally_engine::Budget;
-use clicktally_engine::service::{Location, Retention, Settings, rebuild};
+use clicktally_engine::service::{Retention, Settings, rebuild};
+use clicktally_engine::{Budget, Location};
 
 use crate::config::{Config, Size};
 use crate::outcome::{Error, Finished, Outcome, say};

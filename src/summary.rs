@@ -5,7 +5,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use clicktally_connectors::{Cell, Column, Format, Parsed, Sheet, Source};
-use clicktally_engine::{Rejection, WarningKind, Warnings};
+use clicktally_dataflow::{Rejection, WarningKind, Warnings};
 
 use crate::outcome::{Error, Finished, say};
 

@@ -8,11 +8,11 @@ mod validity;
 use std::collections::{BTreeMap, BTreeSet};
 
 use clicktally_dataflow::{
-    Action, Adjustment, By, Correction, Event, Id, Kind, Labels, Leaders, MAX_CONFLICTS, Metric, Metrics,
-    Minute, Money, Pricing, Query, Reason, Row, Schedule,
+    Action, Adjustment, By, Correction, Event, Id, Kind, Labels, MAX_CONFLICTS, Metric, Metrics, Minute,
+    Money, Pricing, Query, Reason, Row, Schedule, TopK,
 };
 
-pub use validity::is_blocked;
+pub use self::validity::is_blocked;
 
 /// What counts, given a set of events, an ordered list of corrections and the rules.
 #[derive(Debug)]
@@ -134,8 +134,8 @@ impl<'a> Truth<'a> {
     }
 
     /// The `depth` rows of a query that are highest in `metric`, of those above zero.
-    pub fn top(&self, query: &Query, metric: Metric, depth: usize) -> Leaders {
-        let mut top: Leaders =
+    pub fn top(&self, query: &Query, metric: Metric, depth: usize) -> TopK {
+        let mut top: TopK =
             self.rows(query).into_iter().map(|row| (row.labels, row.metrics.get(metric))).collect();
         top.retain(|(_, value)| *value > 0);
         // Stable, so ties stay in the order of their labels.

@@ -2,25 +2,23 @@
 
 mod client;
 mod formula;
-#[cfg(feature = "feeds")]
 pub mod kafka;
 mod names;
 mod question;
 mod read;
-#[cfg(feature = "feeds")]
 pub mod sink;
 mod watch;
 mod write;
 
-pub use client::{Client, ClientError};
-pub use names::{check_correction_id, is_plain_name};
-pub use question::{BadQuestion, QuestionWords, parse_duration, parse_zone};
-pub use read::{
+pub use self::client::{Client, ClientError};
+pub use self::names::{check_correction_id, is_plain_name};
+pub use self::question::{BadQuestion, QuestionWords, parse_duration, parse_zone};
+pub use self::read::{
     Agents, BadFlag, Diff, Epochs, Parsed, Problem, ReadError, Reading, ReadingFlags, Source, is_diff_file,
     parse_money, parse_time, read_diff, read_events,
 };
-pub use watch::Watcher;
-pub use write::{
+pub use self::watch::Watcher;
+pub use self::write::{
     Cell, Column, Format, Sheet, leader_cells, question_cells, question_columns, spell_correction,
     spell_event, spell_id, spell_minute,
 };

@@ -3,8 +3,9 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use clicktally_dataflow::{ALL_TIME, Buckets, By, Dimension, Filter, Metric, Minute, Window, minute_of};
-use clicktally_engine::Question;
+use clicktally_dataflow::{
+    ALL_TIME, Buckets, By, Dimension, Filter, Metric, Minute, QueryRequest, Window, minute_of,
+};
 use jiff::tz::TimeZone;
 
 use crate::read::{normalize_dimension, parse_time};
@@ -44,7 +45,7 @@ pub struct QuestionWords {
 
 impl QuestionWords {
     /// Reads the words.
-    pub fn parse(&self) -> Result<Question, BadQuestion> {
+    pub fn parse(&self) -> Result<QueryRequest, BadQuestion> {
         let zone = read("tz", &self.tz, parse_zone)?.unwrap_or(TimeZone::UTC);
         let step =
             read("step", &self.step, |step| if step == "all" { Ok(None) } else { minutes(step).map(Some) })?;
@@ -73,7 +74,7 @@ impl QuestionWords {
                 filter.require(dimension, values);
             }
         }
-        Ok(Question {
+        Ok(QueryRequest {
             window: self.window(&zone)?,
             filter,
             by: by.unwrap_or_default(),

@@ -31,59 +31,46 @@
 //!
 //! `examples/changes.rs` feeds a correction, and reads each step's changes.
 
-mod arrangement;
-mod blocks;
-mod conflict;
-mod correction;
 mod counts;
-mod directory;
-mod event;
-mod findings;
 pub mod format;
-mod graph;
-mod labels;
-mod mesh;
-mod metrics;
-mod money;
-mod packing;
-mod policy;
-mod query;
-mod record;
-mod reference;
-mod remote;
-mod run;
-mod select;
-mod step;
+mod model;
+pub mod operators;
+mod plan;
+mod runtime;
 mod store;
-mod table;
-mod tally;
-mod time;
-mod tuned;
-mod words;
-mod workers;
 
-pub use blocks::{Block, Target};
-pub use conflict::MAX_CONFLICTS;
-pub use correction::{Action, Adjustment, Correction};
-pub use counts::Counts;
-pub use event::{Dimension, Event, Id, Ip, Kind, Pricing, Reason, Score};
-pub use findings::Findings;
-pub use labels::Labels;
-pub use mesh::{Link, Mesh};
-pub use metrics::{Metric, Metrics};
-pub use money::Money;
-pub use policy::{Rules, Schedule};
-pub use query::{By, Filter, Leaders, Query, Ranking, Window, leaders};
-pub use record::{InvalidEvent, Key, OwnedRecord, Record, Records};
-pub use remote::{Remote, Summary};
-pub use select::Selection;
-pub use step::{Input, Options, Output, Plan};
-pub use store::{Cursor, DAY, Found, Frozen, Kept, Partition, Shelf, Store};
-pub use table::{Row, Table, Unanswered};
-pub use tally::Note;
-pub use time::{ALL_TIME, Buckets, Minute, minute_of};
-pub use words::UnknownWord;
-pub use workers::{Dataflow, Memo, Stopped};
+pub use self::counts::{Counts, Remote, Summary, Table};
+pub use self::model::{
+    ALL_TIME, ARCHIVE_FORMAT_KEY, Action, Adjustment, Block, Buckets, By, Correction, DAY, DeadLetter,
+    Diagnostic, Dimension, Event, Filter, Finding, Findings, Group, Id, InvalidEvent, Ip, Key, Kind, Labels,
+    MAX_CONFLICTS, Metric, Metrics, Minute, Money, OwnedRecord, Policy, PolicyState, Pricing, Query,
+    QueryError, QueryRequest, Ranking, Reason, Record, Records, Rejection, Revision, Row, Rules, Ruling,
+    Schedule, Score, Selection, Tally, Target, Time, TopK, UnknownWord, Warning, WarningKind, Warnings,
+    Window, leaders, minute_of, minute_start,
+};
+pub use self::runtime::{
+    ClusterNetwork, Dataflow, DataflowError, Frozen, Input, Link, Options, Output, Plan,
+};
+pub use self::store::{Cursor, Found, Keyspace, Partition, RetentionBounds, Store};
 
-/// How many scattered places are read ahead of the work on them, so that their cache misses overlap.
-const LOOKAHEAD: usize = 64;
+/// The differential dataflow that the [`operators`] are built on, so that a program can use the same version.
+pub use differential_dataflow;
+/// The timely dataflow that they run on.
+pub use timely;
+
+/// The first name of [`Diagnostic`].
+pub use self::model::Diagnostic as Note;
+/// The first name of [`PolicyState`].
+pub use self::model::PolicyState as Memo;
+/// The first name of [`QueryError`].
+pub use self::model::QueryError as Unanswered;
+/// The first name of [`TopK`].
+pub use self::model::TopK as Leaders;
+/// The first name of [`ClusterNetwork`].
+pub use self::runtime::ClusterNetwork as Mesh;
+/// The first name of [`DataflowError`].
+pub use self::runtime::DataflowError as Stopped;
+/// The first name of [`Keyspace`].
+pub use self::store::Keyspace as Shelf;
+/// The first name of [`RetentionBounds`].
+pub use self::store::RetentionBounds as Kept;

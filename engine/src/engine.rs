@@ -3,15 +3,17 @@
 use std::io;
 use std::sync::Arc;
 
+use clicktally_dataflow::format::{decode, encode};
 use clicktally_dataflow::{
-    Correction, Counts, Input, Kept, Key, Leaders, Minute, Note, Options, Records, Rules, Selection, Stopped,
+    Correction, Counts, DataflowError, Diagnostic, Input, Key, Minute, Options, Records, RetentionBounds,
+    Rules, Selection, TopK, WarningKind, Warnings,
 };
 
 use crate::cluster::{Crew, Order};
-use crate::format::{decode, encode, v1, v2};
+use crate::format::{v1, v2};
+use crate::health::Health;
 use crate::share::Share;
-use crate::store::Stamp;
-use crate::{Disk, Health, WarningKind, Warnings};
+use crate::store::{Disk, Stamp};
 
 /// How many of the ids with the most conflicts are kept, to name them in a warning.
 pub(crate) const WORST_IDS: usize = 5;
@@ -64,7 +66,7 @@ pub struct Snapshot {
     /// The minutes that it changed, in order.
     pub minutes: Vec<Minute>,
     /// The list of each of the engine's rankings.
-    pub leaders: Vec<Leaders>,
+    pub leaders: Vec<TopK>,
     /// What became of the events so far.
     pub totals: Totals,
     /// The ids that this epoch's corrections voided without any such event being known.
@@ -116,16 +118,20 @@ pub struct Engine {
 
 impl Engine {
     /// Starts with nothing, at epoch 0, and keeps everything in memory.
-    pub fn start(options: Options) -> Result<Self, Stopped> {
+    pub fn start(options: Options) -> Result<Self, DataflowError> {
         Ok(Self::open(options, None, Crew::default())?.0)
     }
 
     /// Starts the tuned plan at the disk's checkpoint, and gives the notes that were [sealed](Self::seal) in it.
-    pub fn resume(options: Options, disk: Disk) -> Result<(Self, Vec<u8>), Stopped> {
+    pub fn resume(options: Options, disk: Disk) -> Result<(Self, Vec<u8>), DataflowError> {
         Self::open(options, Some(disk), Crew::default())
     }
 
-    pub(crate) fn open(options: Options, disk: Option<Disk>, crew: Crew) -> Result<(Self, Vec<u8>), Stopped> {
+    pub(crate) fn open(
+        options: Options,
+        disk: Option<Disk>,
+        crew: Crew,
+    ) -> Result<(Self, Vec<u8>), DataflowError> {
         let (share, notes) = Share::open(options, disk)?;
         let (sealed, callers) = if notes.is_empty() { Default::default() } else { decode_notes(&notes)? };
         let Snapshot { epoch, now, horizon, .. } = sealed;
@@ -140,7 +146,7 @@ impl Engine {
     }
 
     /// Carries out the commands together, as `epoch`.
-    pub fn advance(&mut self, epoch: u64, commands: Vec<Command>) -> Result<&Arc<Snapshot>, Stopped> {
+    pub fn advance(&mut self, epoch: u64, commands: Vec<Command>) -> Result<&Arc<Snapshot>, DataflowError> {
         let mut input = Input::default();
         for command in commands {
             match command {
@@ -195,16 +201,16 @@ impl Engine {
         let mut unknown_voids = Vec::new();
         for (note, diff) in output.notes {
             match note {
-                Note::Counted => {
+                Diagnostic::Counted => {
                     totals.counted = totals.counted.strict_add_signed(diff);
                     totals.duplicates = totals.duplicates.strict_sub_signed(diff);
                 }
-                Note::Late => totals.late = totals.late.strict_add_signed(diff),
-                Note::Unpriced => totals.unpriced = totals.unpriced.strict_add_signed(diff),
-                Note::UnknownVoid { correction, key } if applied.contains(&correction) => {
+                Diagnostic::Late => totals.late = totals.late.strict_add_signed(diff),
+                Diagnostic::Unpriced => totals.unpriced = totals.unpriced.strict_add_signed(diff),
+                Diagnostic::UnknownVoid { correction, key } if applied.contains(&correction) => {
                     unknown_voids.push(key)
                 }
-                Note::UnknownVoid { .. } => {}
+                Diagnostic::UnknownVoid { .. } => {}
             }
         }
         let (counts, changes, leaders) = (output.counts, output.changes, output.leaders);
@@ -232,7 +238,7 @@ impl Engine {
         number: u64,
         correction: Arc<Correction>,
         replaced: Option<u64>,
-    ) -> Result<Arc<Snapshot>, Stopped> {
+    ) -> Result<Arc<Snapshot>, DataflowError> {
         let before = Arc::clone(&self.latest);
         let (mut commands, mut undo) =
             (vec![Command::Apply(number, correction)], vec![Command::Revert(number)]);
@@ -256,7 +262,7 @@ impl Engine {
         &mut self,
         selection: &Selection,
         max_events: usize,
-    ) -> Result<Option<Vec<Records>>, Stopped> {
+    ) -> Result<Option<Vec<Records>>, DataflowError> {
         let order = Order::Select(selection.clone(), max_events);
         let (own, others) = self.crew.order(&order, || self.share.dataflow.select(selection, max_events))?;
         let all = own
@@ -272,12 +278,12 @@ impl Engine {
 
     /// Lets go of state that has been written, having waited a little if the writing lags. With a disk, call
     /// this before each epoch.
-    pub fn make_room(&mut self) -> Result<(), Stopped> {
+    pub fn make_room(&mut self) -> Result<(), DataflowError> {
         self.share.make_room(self.latest.now)
     }
 
     /// The same in every process. The others need it only while no epoch comes.
-    pub(crate) fn make_room_everywhere(&mut self) -> Result<(), Stopped> {
+    pub(crate) fn make_room_everywhere(&mut self) -> Result<(), DataflowError> {
         let now = self.latest.now;
         self.crew.order(&Order::MakeRoom(now), || self.share.make_room(now)).map(drop)
     }
@@ -285,20 +291,26 @@ impl Engine {
     /// Starts to write the latest epoch as a checkpoint, with the caller's `notes`, and says so; unless it has
     /// no disk, is one already, or the one before is not done. Each rollup is given up before its minute in
     /// `rollups`.
-    pub fn seal(&mut self, rollups: [Minute; 3], notes: impl FnOnce() -> Vec<u8>) -> Result<bool, Stopped> {
+    pub fn seal(
+        &mut self,
+        rollups: [Minute; 3],
+        notes: impl FnOnce() -> Vec<u8>,
+    ) -> Result<bool, DataflowError> {
         let Snapshot { epoch, horizon, .. } = *self.latest;
         if self.health().is_none_or(|health| health.is_sealing || health.checkpoint_epoch == epoch) {
             return Ok(false);
         }
         let notes = encode_notes(&self.latest, &notes());
         let id = getrandom::u64().map_err(io::Error::other)?;
-        let (stamp, kept) =
-            (Stamp { epoch, id, process: 0, processes: 1 + self.crew.len() }, Kept { horizon, rollups });
+        let (stamp, kept) = (
+            Stamp { epoch, id, process: 0, processes: 1 + self.crew.len() },
+            RetentionBounds { horizon, rollups },
+        );
         self.crew.order(&Order::Seal(stamp, kept), || self.share.seal(stamp, kept, notes)).map(|_| true)
     }
 
     /// Waits until the checkpoint that is being written is durable, or fails with what keeps it from being.
-    pub fn finish_sealing(&mut self) -> Result<(), Stopped> {
+    pub fn finish_sealing(&mut self) -> Result<(), DataflowError> {
         loop {
             self.make_room_everywhere()?;
             match self.health().filter(|health| health.is_sealing).map(|health| health.failure) {
@@ -339,7 +351,7 @@ mod tests {
     use clicktally_dataflow::{Event, Id, Query};
 
     use super::*;
-    use crate::Budget;
+    use crate::budget::Budget;
 
     /// In each of 20 minutes, a click on one ad by each of these users, so many seconds in.
     fn clicks(users: std::ops::Range<u32>, second: i64) -> Command {

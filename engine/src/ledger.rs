@@ -4,10 +4,11 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use clicktally_dataflow::format::encode;
 use clicktally_dataflow::{Action, Adjustment, Correction, Dimension, Minute, OwnedRecord};
 
-use crate::Command;
-use crate::format::{encode, v1};
+use crate::engine::Command;
+use crate::format::v1;
 
 /// The most that all adjustments together may move `clicks`, so that no sum of them overflows.
 const MAX_ADJUSTED_CLICKS: u128 = 1_000_000_000_000_000_000;

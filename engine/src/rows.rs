@@ -8,7 +8,7 @@ use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use clicktally_dataflow::{Counts, Query, Records, Row, Table, Unanswered};
+use clicktally_dataflow::{Counts, Query, QueryError, Records, Row, Table};
 
 /// An answer's rows. After reading them, call [`Self::finish`].
 pub struct Rows {
@@ -21,7 +21,7 @@ pub struct Rows {
 
 impl Rows {
     /// Answers a query in memory.
-    pub fn whole(counts: &Counts, query: &Query) -> Result<Self, Unanswered> {
+    pub fn whole(counts: &Counts, query: &Query) -> Result<Self, QueryError> {
         let table = counts.table(query, usize::MAX)?;
         Ok(Self { table, file: None, runs: Vec::new(), failure: RefCell::default() })
     }
@@ -32,7 +32,7 @@ impl Rows {
         query: &Query,
         max_bytes: usize,
         folder: &Path,
-    ) -> Result<Self, Unanswered> {
+    ) -> Result<Self, QueryError> {
         let (mut file, mut runs) = (None, Vec::new());
         let table = counts.tables(query, max_bytes, |table| {
             let file = match &mut file {
@@ -88,7 +88,7 @@ impl Rows {
     }
 
     /// Fails if the rows that were read ended early.
-    pub fn finish(self) -> Result<(), Unanswered> {
+    pub fn finish(self) -> Result<(), QueryError> {
         self.failure.take().map_or(Ok(()), |error| Err(error.into()))
     }
 }

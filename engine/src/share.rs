@@ -6,13 +6,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use clicktally_dataflow::format::{decode_prefix, encode};
 use clicktally_dataflow::{
-    Correction, Dataflow, Input, Kept, Memo, Minute, Options, Output, Partition, Stopped, Store,
+    Correction, Dataflow, DataflowError, Input, Minute, Options, Output, Partition, PolicyState,
+    RetentionBounds, Store,
 };
 
-use crate::format::{decode_prefix, encode, v1};
+use crate::format::v1;
+use crate::health::{Health, Usage};
 use crate::store::{Disk, Seal, Stack, Stamp};
-use crate::{Health, Usage};
 
 /// The longest that one epoch is held back for a seal, while new state is within so many thousandths of its share.
 /// Past the last, it waits for as long as it takes.
@@ -39,10 +41,11 @@ struct Sealing {
 
 impl Share {
     /// Starts at the disk's checkpoint, and gives the notes that were sealed in it; or with no disk, at nothing.
-    pub(crate) fn open(options: Options, disk: Option<Disk>) -> Result<(Self, Vec<u8>), Stopped> {
-        let (memo, notes) = match &disk.as_ref().map(Disk::rest).unwrap_or_default()[..] {
-            [] => (Memo::default(), Vec::new()),
-            rest => decode_prefix(rest).map(|(v1::Rest { memo, notes }, _)| (memo.into(), notes.to_vec()))?,
+    pub(crate) fn open(options: Options, disk: Option<Disk>) -> Result<(Self, Vec<u8>), DataflowError> {
+        let (policy_state, notes) = match &disk.as_ref().map(Disk::rest).unwrap_or_default()[..] {
+            [] => (PolicyState::default(), Vec::new()),
+            rest => decode_prefix(rest)
+                .map(|(v1::Rest { policy_state, notes }, _)| (policy_state.into(), notes.to_vec()))?,
         };
         let sealing = disk.map(|disk| {
             let stack = disk.shared.stack();
@@ -51,14 +54,14 @@ impl Share {
         let dataflow = match &sealing {
             Some(Sealing { disk, stack, .. }) => {
                 let options = Options { recalled_bytes: disk.shared.budget.unsealed() / 2, ..options };
-                Dataflow::resume(options, stack.clone(), memo)?
+                Dataflow::resume(options, stack.clone(), policy_state)?
             }
             None => Dataflow::start(options)?,
         };
         Ok((Self { dataflow, corrections: BTreeMap::new(), unsealed_bytes: 0, sealing }, notes))
     }
 
-    pub(crate) fn step(&mut self, input: Input) -> Result<Output, Stopped> {
+    pub(crate) fn step(&mut self, input: Input) -> Result<Output, DataflowError> {
         let output = self.dataflow.step(input)?;
         let rows =
             self.corrections.values().map(|it| it.actions.len() + it.adjustments.len() + it.blocks.len());
@@ -82,7 +85,7 @@ impl Share {
 
     /// Gives the dataflow the latest stack. First it waits for as long as new state is ahead of the seal that
     /// makes room for it: a little before each epoch is better than one long stall.
-    pub(crate) fn make_room(&mut self, now: Minute) -> Result<(), Stopped> {
+    pub(crate) fn make_room(&mut self, now: Minute) -> Result<(), DataflowError> {
         let Some(Sealing { disk: Disk { shared, .. }, stack, usage, pending }) = &mut self.sealing else {
             return Ok(());
         };
@@ -113,10 +116,15 @@ impl Share {
     }
 
     /// Starts to write its state as a checkpoint. The one before must be done.
-    pub(crate) fn seal(&mut self, stamp: Stamp, kept: Kept, notes: Vec<u8>) -> Result<(), Stopped> {
+    pub(crate) fn seal(
+        &mut self,
+        stamp: Stamp,
+        kept: RetentionBounds,
+        notes: Vec<u8>,
+    ) -> Result<(), DataflowError> {
         let Some(sealing) = &mut self.sealing else { return Ok(()) };
         let (frozen, corrections) = (self.dataflow.freeze()?, std::mem::take(&mut self.corrections));
-        let rest = encode(&v1::Rest { memo: frozen.memo().into(), notes: &notes });
+        let rest = encode(&v1::Rest { policy_state: frozen.policy_state().into(), notes: &notes });
         let seal = Arc::new(Seal { stamp, frozen, corrections, kept, rest, progress: 0.into() });
         (self.unsealed_bytes, sealing.pending) = (0, Some(Arc::clone(&seal)));
         Ok(sealing.disk.seal(seal)?)

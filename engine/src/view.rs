@@ -2,17 +2,15 @@
 
 use std::ops::Range;
 
-use clicktally_dataflow::{Counts, Labels, Leaders, Metrics, Minute, Query, Row, Unanswered};
+use clicktally_dataflow::{Counts, Labels, Metrics, Minute, Query, QueryError, QueryRequest, Row, TopK};
 use hashbrown::HashMap;
-
-use crate::Question;
 
 /// A row that leaves an answer (−1) or enters it (+1).
 pub type Change<T> = (T, i8);
 
 /// The rows of a question, kept up to date at the cost of what changes.
 pub struct View {
-    question: Question,
+    question: QueryRequest,
     max_rows: usize,
     /// The range that `rows` cover; empty at first.
     minutes: Range<Minute>,
@@ -21,7 +19,7 @@ pub struct View {
 
 impl View {
     /// A view without rows. The first call of [`Self::advance`] gives it all of them.
-    pub fn new(question: Question, max_rows: usize) -> Self {
+    pub fn new(question: QueryRequest, max_rows: usize) -> Self {
         Self { question, max_rows, minutes: 0..0, rows: HashMap::new() }
     }
 
@@ -32,7 +30,7 @@ impl View {
         counts: &Counts,
         changes: &Counts,
         now: Minute,
-    ) -> Result<Vec<Change<Row>>, Unanswered> {
+    ) -> Result<Vec<Change<Row>>, QueryError> {
         let query = self.question.at(now);
         let before = std::mem::replace(&mut self.minutes, query.minutes.clone());
         let moved = counts.moved(changes, before, query.minutes.clone());
@@ -40,7 +38,7 @@ impl View {
         let shown = &self.question.metrics;
         let mut diffs = Vec::new();
         let table = moved.table(&query, self.max_rows.saturating_mul(2)).map_err(|error| match error {
-            Unanswered::TooManyRows(_) => Unanswered::TooManyRows(self.max_rows),
+            QueryError::TooManyRows(_) => QueryError::TooManyRows(self.max_rows),
             other => other,
         })?;
         for delta in table.rows().filter(|delta| !delta.metrics.is_zero(shown)) {
@@ -56,7 +54,7 @@ impl View {
                     .filter_map(|(metrics, diff)| Some((Row { metrics: metrics?, ..delta.clone() }, diff))),
             );
         }
-        if self.rows.len() > self.max_rows { Err(Unanswered::TooManyRows(self.max_rows)) } else { Ok(diffs) }
+        if self.rows.len() > self.max_rows { Err(QueryError::TooManyRows(self.max_rows)) } else { Ok(diffs) }
     }
 
     /// Whether the question's range is another at `now`. Only then does [`Self::advance`] read `counts`.
@@ -74,12 +72,12 @@ impl View {
     }
 
     /// The `depth` rows that are highest in the question's first metric.
-    pub fn top(&self, depth: usize) -> Leaders {
+    pub fn top(&self, depth: usize) -> TopK {
         self.question.top(self.rows(), depth)
     }
 
     /// [`Self::top`], given what it was before `diffs`. Only if a leader fell does it look at all rows.
-    pub fn top_after(&self, before: &Leaders, diffs: &[Change<Row>], depth: usize) -> Leaders {
+    pub fn top_after(&self, before: &TopK, diffs: &[Change<Row>], depth: usize) -> TopK {
         let mut candidates: HashMap<&Labels, i128> =
             before.iter().map(|(labels, value)| (labels, *value)).collect();
         for (row, diff) in diffs {
@@ -97,7 +95,7 @@ impl View {
 }
 
 /// The diffs from one top list to the next, in the order of their labels, each old row before its new one.
-pub fn changes_between(old: &Leaders, new: &Leaders) -> Vec<Change<(Labels, i128)>> {
+pub fn changes_between(old: &TopK, new: &TopK) -> Vec<Change<(Labels, i128)>> {
     let mut diffs: HashMap<&(Labels, i128), i8> = old.iter().map(|row| (row, -1)).collect();
     new.iter().for_each(|row| *diffs.entry(row).or_default() += 1);
     let mut diffs: Vec<_> =

@@ -8,11 +8,11 @@ mod score;
 mod verify;
 mod workload;
 
-pub use auctions::write_auctions;
-pub use market::Market;
-pub use scenario::Scenario;
-pub use score::{Score, ScoreError, score};
-pub use verify::{Failure, Wrong, verify};
-pub use workload::Workload;
+pub use self::auctions::write_auctions;
+pub use self::market::Market;
+pub use self::scenario::Scenario;
+pub use self::score::{Score, ScoreError, score};
+pub use self::verify::{Failure, Wrong, verify};
+pub use self::workload::Workload;
 
 type Random = rand::rngs::Xoshiro256PlusPlus;

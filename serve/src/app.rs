@@ -13,7 +13,7 @@ use clicktally_engine::cluster::{Cluster, Standing};
 use clicktally_engine::service::{self, Service};
 use tokio::sync::{Semaphore, SemaphorePermit, watch};
 
-use crate::Access;
+use crate::access::Access;
 use crate::audit::Audits;
 use crate::error::{ApiError, Code};
 use crate::feeds::Feeds;
@@ -52,7 +52,7 @@ pub struct Settings {
     /// How often it reconciles what has lately settled.
     pub reconcile_every: Option<Duration>,
     /// When there is an alert.
-    pub alerts: crate::Thresholds,
+    pub alerts: crate::campaigns::alerts::Thresholds,
     /// Is told the address, once the server listens.
     pub on_listen: Option<fn(SocketAddr)>,
     /// Who may do what.

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clicktally_connectors::{Cell, Column, Format, leader_cells, question_columns};
-use clicktally_dataflow::{Counts, Leaders, Minute, Row};
-use clicktally_engine::service::{Published, Service, Times, Trail};
-use clicktally_engine::{Change, Question, View, changes_between};
+use clicktally_dataflow::{Counts, Minute, QueryRequest, Row, TopK};
+use clicktally_engine::service::{Published, Service, Trail};
+use clicktally_engine::{Change, Times, View, changes_between};
 use serde_json::json;
 use tokio::sync::mpsc;
 use warp::Reply;
@@ -20,7 +20,6 @@ use warp::reply::Response;
 use crate::app::App;
 use crate::error::{ApiError, Code};
 use crate::params::Params;
-
 use crate::render::{self, Settling};
 
 /// How many writes may wait for the client, and about how large each is.
@@ -143,10 +142,10 @@ async fn follow(
 
 /// What one client holds.
 struct Follower {
-    question: Question,
+    question: QueryRequest,
     step: String,
     /// For a top list: its depth, and the list.
-    top: Option<(usize, Leaders)>,
+    top: Option<(usize, TopK)>,
     view: View,
     settling: Settling,
     epoch: u64,
@@ -155,7 +154,7 @@ struct Follower {
 impl Follower {
     /// Also gives the snapshot event.
     fn start(
-        question: Question,
+        question: QueryRequest,
         step: String,
         depth: Option<usize>,
         max_rows: usize,

@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 
 use clicktally_connectors::{BadQuestion, Problem, ReadError};
-use clicktally_dataflow::Unanswered;
+use clicktally_dataflow::QueryError;
 use clicktally_engine::Refusal;
 use clicktally_engine::service::{NoEpoch, Unavailable};
 use serde_json::{Value, json};
@@ -72,12 +72,12 @@ impl From<BadQuestion> for ApiError {
     }
 }
 
-impl From<Unanswered> for ApiError {
-    fn from(error: Unanswered) -> Self {
+impl From<QueryError> for ApiError {
+    fn from(error: QueryError) -> Self {
         match error {
-            Unanswered::TooManyRows(_) => Code::TooManyRows,
-            Unanswered::TooFine { .. } => Code::Gone,
-            Unanswered::Store(ref error) => {
+            QueryError::TooManyRows(_) => Code::TooManyRows,
+            QueryError::TooFine { .. } => Code::Gone,
+            QueryError::Store(ref error) => {
                 tracing::error!(%error, "a read failed");
                 Code::Internal
             }

@@ -12,8 +12,7 @@ use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
 use warp::reply::Response;
 
-use crate::Settings;
-use crate::app::{App, in_turn};
+use crate::app::{App, Settings, in_turn};
 use crate::error::{ApiError, Code};
 use crate::params::Params;
 use crate::render::{json_response, spell_instant};

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use clicktally_connectors::{Epochs, Problem, ReadError, Source, read_events};
-use clicktally_dataflow::Minute;
-use clicktally_engine::service::{Batch, Pending};
-use clicktally_engine::{Rejection, Warnings};
+use clicktally_dataflow::{Minute, Rejection, Warnings};
+use clicktally_engine::Batch;
+use clicktally_engine::service::Pending;
 use futures_util::TryStreamExt;
 use http_body_util::BodyExt;
 use serde_json::{Value, json};

@@ -23,7 +23,7 @@ mod request;
 mod routes;
 mod status;
 
-pub use access::{Access, BadAccess, Scope, Token};
-pub use app::{Billing, Limits, Settings, standing_rankings};
-pub use campaigns::alerts::Thresholds;
-pub use listen::{ServeError, serve};
+pub use self::access::{Access, BadAccess, Scope, Token};
+pub use self::app::{Billing, Limits, Settings, standing_rankings};
+pub use self::campaigns::Thresholds;
+pub use self::listen::{ServeError, serve};

@@ -10,15 +10,14 @@ use clicktally_connectors::Watcher;
 use clicktally_engine::cluster::{Cluster, Peers, follow};
 use clicktally_engine::service::{OpenError, Service};
 use tokio::net::TcpListener;
-
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use crate::app::App;
+use crate::app::{App, Settings};
 use crate::connections::{accept, accept_members};
 use crate::feeds::Feeds;
 use crate::rejoin::{self, Signals};
-use crate::{Settings, audit, campaigns};
+use crate::{audit, campaigns};
 
 /// How long connections wait for a quick recovery, before they are told that it is going on.
 const HEAD_START: Duration = Duration::from_secs(2);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use clicktally_engine::Rejection;
+use clicktally_dataflow::Rejection;
 use clicktally_engine::service::{Meters, Published, Service};
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;

@@ -3,8 +3,7 @@
 use std::ops::RangeInclusive;
 
 use clicktally_connectors::QuestionWords;
-use clicktally_dataflow::{ALL_TIME, Dimension, Minute};
-use clicktally_engine::Question;
+use clicktally_dataflow::{ALL_TIME, Dimension, Minute, QueryRequest};
 
 use crate::error::{ApiError, Code};
 
@@ -80,7 +79,7 @@ impl Params {
     }
 
     /// Every question goes through here, which is what keeps an advertiser to their own rows.
-    pub(crate) fn question(&self, words: &QuestionWords) -> Result<Question, ApiError> {
+    pub(crate) fn question(&self, words: &QuestionWords) -> Result<QueryRequest, ApiError> {
         let mut question = words.parse()?;
         if let Some(advertiser) = &self.advertiser {
             question.filter.require(Dimension::AdvertiserId, [advertiser.clone()]);
@@ -89,7 +88,7 @@ impl Params {
     }
 
     /// The question of `/v1/counts` and its step, which by default suits the range.
-    pub(crate) fn series(&self, now: Minute) -> Result<(Question, String), ApiError> {
+    pub(crate) fn series(&self, now: Minute) -> Result<(QueryRequest, String), ApiError> {
         let mut words = self.ranged_words();
         if words.step.is_none() {
             let minutes = words.parse()?.window.at(now);
@@ -104,7 +103,7 @@ impl Params {
     }
 
     /// The question of `/v1/top`, and how many rows it wants.
-    pub(crate) fn ranking(&self, depth: &str) -> Result<(Question, usize), ApiError> {
+    pub(crate) fn ranking(&self, depth: &str) -> Result<(QueryRequest, usize), ApiError> {
         let mut words = self.ranged_words();
         words.by.get_or_insert_with(|| "ad_id".into());
         words.metrics = self.get("metric").map(str::to_owned).or(words.metrics);

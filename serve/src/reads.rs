@@ -1,9 +1,9 @@
 //! `GET /v1/counts`, `/v1/top` and `/v1/values`. Each reads one snapshot, so it is whole as of one epoch.
 
 use clicktally_connectors::{Format, QuestionWords, question_cells, question_columns};
-use clicktally_dataflow::{Dimension, Leaders, Metric, Metrics, Records, Unanswered};
+use clicktally_dataflow::{Dimension, Metric, Metrics, QueryError, QueryRequest, Records, TopK};
 use clicktally_engine::service::Published;
-use clicktally_engine::{Question, Rows, Snapshot};
+use clicktally_engine::{Rows, Snapshot};
 use serde_json::{Value, json};
 use tokio::sync::SemaphorePermit;
 use warp::http::HeaderValue;
@@ -40,7 +40,7 @@ pub(crate) async fn counts(app: &App, params: Params) -> Result<Response, ApiErr
         let rows = render::sheet(format, columns, |sheet| {
             for (index, row) in question.rows(|| table.rows(), snapshot.now).enumerate() {
                 if index == max_rows {
-                    return Err(Unanswered::TooManyRows(max_rows).into());
+                    return Err(QueryError::TooManyRows(max_rows).into());
                 }
                 total += row.metrics;
                 negative_rows += u64::from(row.metrics.clicks < 0);
@@ -120,7 +120,7 @@ pub(crate) async fn values(app: &App, params: Params) -> Result<Response, ApiErr
 }
 
 /// Which of the dataflow's own top lists starts with the answer.
-fn standing(app: &App, question: &Question, depth: usize) -> Option<usize> {
+fn standing(app: &App, question: &QueryRequest, depth: usize) -> Option<usize> {
     let asked = question.ranking(depth)?;
     let rankings = &app.settings.service.options.rankings;
     rankings
@@ -131,10 +131,10 @@ fn standing(app: &App, question: &Question, depth: usize) -> Option<usize> {
 fn scan_top(
     snapshot: &Snapshot,
     clicks: &[Records],
-    question: &Question,
+    question: &QueryRequest,
     depth: usize,
     (max_bytes, folder): &(usize, std::path::PathBuf),
-) -> Result<Leaders, ApiError> {
+) -> Result<TopK, ApiError> {
     let query = question.at(snapshot.now);
     let mut rows = Rows::within(&snapshot.counts, &query, *max_bytes, folder)?;
     rows.count_users(&query, clicks);
@@ -146,7 +146,7 @@ fn scan_top(
 async fn with_clicks<'a>(
     app: &'a App,
     params: &Params,
-    question: &Question,
+    question: &QueryRequest,
     published: Published,
 ) -> Result<(Published, Vec<Records>, Option<SemaphorePermit<'a>>), ApiError> {
     if !question.counts_users() {
@@ -193,7 +193,7 @@ pub(crate) fn format(params: &Params) -> Result<Format, ApiError> {
 }
 
 /// Why the numbers that are asked for may not mean what they seem to.
-fn warnings(app: &App, question: &Question, at: &Snapshot) -> Result<Vec<String>, ApiError> {
+fn warnings(app: &App, question: &QueryRequest, at: &Snapshot) -> Result<Vec<String>, ApiError> {
     let books = || app.service().map(|service| service.books());
     let mut warnings = Vec::new();
     if question.metrics.contains(&Metric::Cost) && books()?.history.latest().snapshot.totals.unpriced > 0 {

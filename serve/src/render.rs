@@ -5,9 +5,8 @@ use std::ops::Range;
 use clicktally_connectors::{
     Cell, Column, Format, Sheet, leader_cells, question_cells, question_columns, spell_minute,
 };
-use clicktally_dataflow::{ALL_TIME, Kind, Labels, Metric, Metrics, Minute, Row};
-use clicktally_engine::Question;
-use clicktally_engine::service::Times;
+use clicktally_dataflow::{ALL_TIME, Kind, Labels, Metric, Metrics, Minute, QueryRequest, Row};
+use clicktally_engine::Times;
 use serde_json::{Value, json};
 use warp::http::HeaderValue;
 use warp::http::header::CONTENT_TYPE;
@@ -59,7 +58,7 @@ pub(crate) fn sheet(
 /// The rows of a top list, as a file.
 pub(crate) fn leaders(
     format: Format,
-    question: &Question,
+    question: &QueryRequest,
     leaders: &[(Labels, i128)],
 ) -> Result<Vec<u8>, ApiError> {
     sheet(format, question_columns(question), |sheet| {
@@ -77,12 +76,12 @@ pub(crate) fn with_rows(heading: &Value, lines: &[u8]) -> Vec<u8> {
     body
 }
 
-pub(crate) fn series_columns(question: &Question) -> impl Iterator<Item = Column> {
+pub(crate) fn series_columns(question: &QueryRequest) -> impl Iterator<Item = Column> {
     question_columns(question).chain([Column::Flag("settled")])
 }
 
 pub(crate) fn series_cells<'a>(
-    question: &'a Question,
+    question: &'a QueryRequest,
     row: &'a Row,
     settling: Settling,
 ) -> impl Iterator<Item = Cell<'a>> {
@@ -97,7 +96,7 @@ pub(crate) struct Settling {
 }
 
 impl Settling {
-    pub(crate) fn new(question: &Question, now: Minute, times: &Times) -> Self {
+    pub(crate) fn new(question: &QueryRequest, now: Minute, times: &Times) -> Self {
         let kinds = question.metrics.iter().flat_map(|metric| match metric {
             Metric::Impressions => &[Kind::Impression][..],
             Metric::Deliveries => &[Kind::Delivery],

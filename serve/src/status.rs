@@ -1,8 +1,7 @@
 //! `GET /v1/status`, `/v1/rejects` and `/readyz`.
 
-use clicktally_dataflow::{Minute, Rules, Score};
+use clicktally_dataflow::{Minute, Rejection, Rules, Score, WarningKind};
 use clicktally_engine::service::{Books, Kept, Published};
-use clicktally_engine::{Rejection, WarningKind};
 use serde_json::{Value, json};
 use warp::reply::Response;
 

@@ -6,10 +6,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use clicktally_connectors::{Cell, Column, Source};
-use clicktally_dataflow::{Action, Correction, Record, Records};
-use clicktally_engine::{
-    ArchivedCorrection, Budget, Command, Engine, Ledger, Totals, WarningKind, Warnings, correction_id,
-};
+use clicktally_dataflow::{Action, Correction, Record, Records, WarningKind, Warnings};
+use clicktally_engine::{ArchivedCorrection, Budget, Command, Engine, Ledger, Totals, correction_id};
 
 use super::results::Results;
 use crate::outcome::Error;

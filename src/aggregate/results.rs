@@ -3,8 +3,10 @@
 use std::io;
 
 use clicktally_connectors::{Cell, Column, Format, Sheet, leader_cells, question_cells, question_columns};
-use clicktally_dataflow::{Buckets, Leaders, Metric, Query, Ranking, Records, Selection, Unanswered};
-use clicktally_engine::{Budget, Engine, Question, Rows, Snapshot, View, WarningKind, changes_between};
+use clicktally_dataflow::{
+    Buckets, Metric, Query, QueryError, QueryRequest, Ranking, Records, Selection, TopK, WarningKind,
+};
+use clicktally_engine::{Budget, Engine, Rows, Snapshot, View, changes_between};
 
 use super::printer::Printer;
 use crate::outcome::Error;
@@ -16,19 +18,19 @@ const MAX_SCANNED_CLICKS: usize = 100_000_000;
 const ROW_BYTES: usize = 256;
 
 pub(super) struct Results {
-    question: Question,
+    question: QueryRequest,
     top: Option<usize>,
     budget: Option<Budget>,
     sheet: Sheet<Printer>,
     /// With `--changes`: the rows, and the top list, as printed so far.
-    printed: Option<(View, Leaders)>,
+    printed: Option<(View, TopK)>,
     /// How many of the rows that stand have fewer than zero clicks.
     negative_rows: i64,
 }
 
 impl Results {
     pub(super) fn new(
-        question: Question,
+        question: QueryRequest,
         top: Option<usize>,
         changes: bool,
         format: Format,
@@ -50,7 +52,7 @@ impl Results {
             epoch.into_iter().chain(question_columns(&question)).chain(diff).collect(),
         )?;
         let max_rows = budget.map_or(usize::MAX, |budget| budget.0.max(Budget::LEAST.0) / 4 / ROW_BYTES);
-        let printed = changes.then(|| (View::new(question.clone(), max_rows), Leaders::new()));
+        let printed = changes.then(|| (View::new(question.clone(), max_rows), TopK::new()));
         Ok(Self { question, top, budget, sheet, printed, negative_rows: 0 })
     }
 
@@ -68,7 +70,7 @@ impl Results {
         let epoch = [Cell::Number(snapshot.epoch.cast_signed())];
         let mut advance = || {
             view.advance(&snapshot.counts, &snapshot.changes, snapshot.now).map_err(|error| match error {
-                Unanswered::TooManyRows(_) => Error::Memory("the answer that --changes follows"),
+                QueryError::TooManyRows(_) => Error::Memory("the answer that --changes follows"),
                 other => other.into(),
             })
         };

@@ -4,8 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use clicktally_connectors::{Cell, Column, Epochs, Format, ReadingFlags, Sheet, read_events};
-use clicktally_dataflow::{ALL_TIME, Filter, Kind, Schedule};
-use clicktally_engine::Rejection;
+use clicktally_dataflow::{ALL_TIME, Filter, Kind, Rejection, Schedule};
 use clicktally_engine::audit::{self, Unmatched};
 
 use crate::config::Config;

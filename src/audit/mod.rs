@@ -5,9 +5,9 @@ mod bridge;
 mod explain;
 mod reconcile;
 
-pub(crate) use bridge::Bridge;
-pub(crate) use explain::Explain;
-pub(crate) use reconcile::Reconcile;
+pub(crate) use self::bridge::Bridge;
+pub(crate) use self::explain::Explain;
+pub(crate) use self::reconcile::Reconcile;
 
 /// The memory for files that are joined here; the rest goes to the temporary folder.
 const MAX_BYTES: usize = 256 << 20;

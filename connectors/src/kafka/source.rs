@@ -9,12 +9,13 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use clicktally_engine::service::{Batch, Mark, Offsets, Service, Unavailable};
+use clicktally_engine::service::{Service, Unavailable};
+use clicktally_engine::{Batch, Mark, Offsets};
 
 use super::session::{Session, Stop};
-use super::survey::Survey;
-use super::{Brokers, Edge, KafkaProblem, offsets};
-use crate::Reading;
+use super::survey::{Edge, Survey, offsets};
+use super::{Brokers, KafkaProblem};
+use crate::read::Reading;
 
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -105,7 +106,7 @@ impl TopicSource {
     pub fn start(topic: Topic, service: Arc<Service>) -> std::io::Result<Arc<Self>> {
         let source = Arc::new(Self { topic, service, status: Mutex::default(), accepting: Mutex::default() });
         let shared = Arc::clone(&source);
-        clicktally_engine::spawn_vital("kafka", move || shared.run()).map(|_| source)
+        clicktally_engine::spawn("kafka", move || shared.run()).map(|_| source)
     }
 
     /// Its name.

@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 use std::ffi::CString;
 
-use rdkafka::bindings as native;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
-use rdkafka::{Offset, TopicPartitionList};
+use rdkafka::{Offset, TopicPartitionList, bindings as native};
 
 use super::{Context, KafkaProblem, PATIENCE};
 

@@ -4,15 +4,15 @@ use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
 
-use clicktally_engine::{Rejection, Warnings};
+use clicktally_dataflow::{Rejection, Warnings};
 
-use super::error::Fault;
+use super::error::{Fault, Problem};
 use super::joined::{self, BYTE_ORDER_MARK, Joint};
 use super::json_rows::JsonRows;
 use super::layout::{Layout, Slots};
 use super::numbers::Mark;
-use super::source::{Content, Stream};
-use super::{MAX_ROW_BYTES, Problem, Source, csv, json, parquet};
+use super::source::{Content, Source, Stream};
+use super::{MAX_ROW_BYTES, csv, json, parquet};
 
 const CHUNK_BYTES: usize = 1 << 19;
 

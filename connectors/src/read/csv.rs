@@ -6,13 +6,13 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use clicktally_engine::Rejection;
+use clicktally_dataflow::Rejection;
 
+use super::MAX_ROW_BYTES;
 use super::chunks::{Cut, Header, count_lines, cut_line};
-use super::error::Fault;
+use super::error::{Fault, Problem};
 use super::layout::{Layout, Slots, clean};
 use super::numbers::Mark;
-use super::{MAX_ROW_BYTES, Problem};
 use crate::formula::unguard;
 
 /// Among how many rows the header is looked for.

@@ -3,17 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use clicktally_dataflow::{
-    Action, Adjustment, Block, Correction, Dimension, Id, InvalidEvent, Key, Kind, Money, OwnedRecord, Score,
-    Target, minute_of,
+    Action, Adjustment, Block, Correction, Dimension, Id, InvalidEvent, Key, Kind, Money, OwnedRecord,
+    Rejection, Score, Target, WarningKind, Warnings, minute_of,
 };
-use clicktally_engine::{Rejection, WarningKind, Warnings};
 
-use super::error::Fault;
+use super::error::{Fault, Problem, ReadError};
+use super::events;
 use super::fields::Fields;
+use super::flags::Reading;
 use super::layout::Field;
 use super::numbers::whole;
+use super::source::Source;
 use super::values::bare_address;
-use super::{Problem, ReadError, Reading, Source, events};
 
 /// The most that one row may add to or take from `clicks`, or from `cost`.
 const MAX_ADJUSTMENT: i64 = 1_000_000_000_000;

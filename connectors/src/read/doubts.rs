@@ -1,7 +1,6 @@
 //! Finds what is doubtful in a row that was accepted. Event files, diff files and Kafka's messages all pass here.
 
-use clicktally_dataflow::{Kind, Pricing};
-use clicktally_engine::{WarningKind, Warnings};
+use clicktally_dataflow::{Kind, Pricing, WarningKind, Warnings};
 
 use super::fields::Fields;
 use super::layout::{CLICKS_SLOT, Field, IDENTIFIERS, TYPE_SLOTS};

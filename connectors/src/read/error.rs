@@ -1,7 +1,6 @@
 //! What goes wrong in reading: with one row, or with a whole file.
 
-use clicktally_engine::Rejection;
-use clicktally_engine::service::DeadLetter;
+use clicktally_dataflow::{DeadLetter, Rejection};
 
 /// How much of a rejected row is kept.
 const KEPT_ROW_BYTES: usize = 4096;

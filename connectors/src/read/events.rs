@@ -2,15 +2,16 @@
 
 use std::num::NonZeroU64;
 
-use clicktally_dataflow::Records;
-use clicktally_engine::service::{Batch, DeadLetter};
-use clicktally_engine::{WarningKind, Warnings};
+use clicktally_dataflow::{DeadLetter, Records, WarningKind, Warnings};
+use clicktally_engine::Batch;
 use crossbeam_channel::bounded;
 
 use super::chunks::{Chunk, Chunks, Header, Seen};
+use super::error::{Problem, ReadError};
 use super::fields::{Context, Fields};
+use super::flags::Reading;
 use super::layout::{Field, Layout, Slots};
-use super::{Problem, ReadError, Reading, Source};
+use super::source::Source;
 
 /// How many chunks may be parsed ahead of the consumer: over an epoch of the default size.
 const CHUNKS_AHEAD: usize = 48;

@@ -5,8 +5,8 @@ use std::cell::Cell;
 use std::fmt::Write;
 use std::str::FromStr;
 
+use clicktally_dataflow::Rejection::{self, BadField, BadTimestamp, MissingField};
 use clicktally_dataflow::{Dimension, Event, Id, InvalidEvent, Ip, Kind, Money, Score};
-use clicktally_engine::Rejection::{self, BadField, BadTimestamp, MissingField};
 
 use super::MAX_FIELD_BYTES;
 use super::chunks::Origin;

@@ -3,14 +3,12 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use clicktally_dataflow::Minute;
-
-use clicktally_engine::Question;
+use clicktally_dataflow::{Minute, QueryRequest};
 use jiff::tz::TimeZone;
 
-use super::Agents;
+use super::bots::Agents;
 use super::layout::{Field, normalize_name};
-use crate::parse_zone;
+use crate::question::parse_zone;
 
 /// The most columns that the flags may name, so that a row's cells fit in one bit mask.
 const MAX_NAMED_COLUMNS: usize = 32;
@@ -139,7 +137,7 @@ impl ReadingFlags {
 impl Reading {
     /// Leaves the user, the address and the user agent out of the events, unless `question` reads them. They come last
     /// in the winner rule, so while no validity rule is on this cannot change the answer. Not for diff files.
-    pub fn only_for(&self, question: &Question) -> Self {
+    pub fn only_for(&self, question: &QueryRequest) -> Self {
         Self { keeps_visitors: question.counts_users(), ..self.clone() }
     }
 

@@ -3,8 +3,8 @@
 //! The next file may have its columns in another order. Reading it by the first header would put one column's values
 //! in the place of another's, so every row is tested, by a screen that nearly all rows pass in their first bytes.
 
-use super::Problem;
 use super::csv::{DELIMITERS, Dialect};
+use super::error::Problem;
 use super::layout::Layout;
 
 pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();

@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use clicktally_engine::Rejection;
+use clicktally_dataflow::Rejection;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
@@ -261,7 +261,7 @@ mod tests {
     use rand::{RngExt, SeedableRng};
 
     use super::*;
-    use crate::ReadingFlags;
+    use crate::read::flags::ReadingFlags;
 
     #[test]
     fn the_fast_path_agrees_with_serde_json_on_mutated_rows() {

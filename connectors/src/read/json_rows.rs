@@ -1,7 +1,7 @@
 //! Where the rows of a JSON file end: at each line's end, or at the end of each value.
 
-use super::Problem;
 use super::chunks::{Cut, count_lines, cut_line};
+use super::error::Problem;
 
 #[derive(Clone)]
 pub(super) enum JsonRows {

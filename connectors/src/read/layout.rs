@@ -2,8 +2,9 @@
 //!
 //! The first slots are the columns that are named after a [`Field`]. Columns that flags name follow.
 
+use super::error::Problem;
+use super::flags::Reading;
 use super::values::without_zero_fraction;
-use super::{Problem, Reading};
 
 /// A name that means something in an event file or, from `Diff` on, in a diff file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
-use clicktally_dataflow::Records;
-use clicktally_engine::Rejection;
+use clicktally_dataflow::{Records, Rejection};
 
 use super::chunks::Chunk;
 use super::error::Fault;
+use super::events::Parsed;
 use super::fields::{Context, Fields};
+use super::flags::Reading;
 use super::layout::{Field, Layout};
-use super::{Parsed, Reading};
 
 /// The values of some messages of one partition, in the order of their offsets.
 #[derive(Default)]

@@ -19,7 +19,6 @@ mod joined;
 mod json;
 mod json_rows;
 mod layout;
-#[cfg(feature = "feeds")]
 mod messages;
 mod numbers;
 mod parquet;
@@ -28,18 +27,17 @@ mod source;
 mod time;
 mod values;
 
-pub use bots::Agents;
-pub use diff::{Diff, read_diff};
-pub use error::{Problem, ReadError};
-pub use events::{Epochs, Parsed, is_diff_file, read_events};
-pub(crate) use fields::normalize_dimension;
-pub use flags::{BadFlag, Reading, ReadingFlags};
-#[cfg(feature = "feeds")]
-pub(crate) use messages::{Messages, read_messages};
-pub use numbers::parse_money;
-pub use source::Source;
-pub(crate) use source::files_in;
-pub use time::parse_time;
+pub use self::bots::Agents;
+pub use self::diff::{Diff, read_diff};
+pub use self::error::{Problem, ReadError};
+pub use self::events::{Epochs, Parsed, is_diff_file, read_events};
+pub(crate) use self::fields::normalize_dimension;
+pub use self::flags::{BadFlag, Reading, ReadingFlags};
+pub(crate) use self::messages::{Messages, read_messages};
+pub use self::numbers::parse_money;
+pub use self::source::Source;
+pub(crate) use self::source::files_in;
+pub use self::time::parse_time;
 
 /// The most bytes in one row.
 const MAX_ROW_BYTES: usize = 1 << 20;

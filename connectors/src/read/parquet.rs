@@ -8,8 +8,7 @@ use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Once;
 
-use clicktally_dataflow::Id;
-use clicktally_engine::{ARCHIVE_FORMAT_KEY, WarningKind, Warnings};
+use clicktally_dataflow::{ARCHIVE_FORMAT_KEY, Id, WarningKind, Warnings};
 use jiff::Timestamp;
 use parquet::basic::{ConvertedType, LogicalType, TimeUnit};
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
@@ -18,8 +17,8 @@ use parquet::errors::ParquetError;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::schema::types::ColumnDescriptor;
 
-use super::Problem;
 use super::chunks::{Header, Origin, Row, check_utf8};
+use super::error::Problem;
 use super::layout::{Layout, clean};
 
 const BATCH_ROWS: usize = 8192;

@@ -65,7 +65,9 @@ impl Fields<'_> {
 
 #[cfg(test)]
 mod tests {
-    use crate::{ReadingFlags, Source, read_diff};
+    use crate::read::diff::read_diff;
+    use crate::read::flags::ReadingFlags;
+    use crate::read::source::Source;
 
     #[test]
     fn a_block_keeps_its_range_however_far_the_ends() {

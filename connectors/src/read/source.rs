@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 
-use super::{Problem, ReadError};
+use super::error::{Problem, ReadError};
 
 /// How deep folders may nest, which also ends a loop of links.
 const MAX_FOLDER_DEPTH: usize = 32;

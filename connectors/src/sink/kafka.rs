@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use super::{Cursor, Ending, METRICS, SinkError, Target, Update, read_metrics};
 use crate::kafka::{Brokers, Edge, KafkaProblem, PATIENCE, Producer, offsets, partitions};
-use crate::spell_minute;
+use crate::write::spell_minute;
 
 /// A round that takes longer is several transactions, since brokers abort one that lasts a minute.
 const TRANSACTION: Duration = Duration::from_secs(15);
@@ -151,7 +151,7 @@ impl Target for Topics {
     }
 
     fn commit(&mut self, Ending { cursor, now, tops }: &Ending<'_>) -> Result<(), SinkError> {
-        let list = |leaders: &clicktally_dataflow::Leaders| -> Value {
+        let list = |leaders: &clicktally_dataflow::TopK| -> Value {
             leaders
                 .iter()
                 .map(|(ad, clicks)| json!({"ad_id": ad.first(), "clicks": *clicks as i64}))

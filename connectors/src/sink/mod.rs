@@ -15,7 +15,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use clicktally_dataflow::{Dimension, Labels, Leaders, Metric, Metrics, Minute, Unanswered};
+use clicktally_dataflow::{Dimension, Labels, Metric, Metrics, Minute, QueryError, TopK};
 use clicktally_engine::service::Service;
 use serde::{Deserialize, Serialize};
 
@@ -99,7 +99,7 @@ pub enum SinkError {
     Taken(String),
     /// The counts cannot be read.
     #[error(transparent)]
-    Counts(#[from] Unanswered),
+    Counts(#[from] QueryError),
     /// A temporary file failed.
     #[error("a temporary file failed: {0}")]
     Io(#[from] std::io::Error),
@@ -125,12 +125,14 @@ impl Address {
             ("redis" | "rediss", _) => {
                 ::redis::Client::open(url).ok().map(|client| Place::Redis(Box::new(client)))
             }
-            ("kafka", rest) => match rest.split_once('/').filter(|(_, topic)| crate::is_plain_name(topic)) {
-                Some((servers, topic)) => {
-                    Some(Place::Kafka(Brokers::new(servers, properties)?, topic.to_owned()))
+            ("kafka", rest) => {
+                match rest.split_once('/').filter(|(_, topic)| crate::names::is_plain_name(topic)) {
+                    Some((servers, topic)) => {
+                        Some(Place::Kafka(Brokers::new(servers, properties)?, topic.to_owned()))
+                    }
+                    None => return Err(SinkError::Address("give kafka://host:port/topic")),
                 }
-                None => return Err(SinkError::Address("give kafka://host:port/topic")),
-            },
+            }
             _ => {
                 return Err(SinkError::Address(
                     "give a URL that starts with postgres://, mysql://, redis:// or kafka://",
@@ -188,7 +190,7 @@ struct Ending<'a> {
     cursor: &'a Cursor,
     now: Minute,
     /// The top lists, each behind its window's minutes.
-    tops: &'a [(u32, &'a Leaders)],
+    tops: &'a [(u32, &'a TopK)],
 }
 
 /// A system that holds rows. After any error it is dropped, and another connects.
@@ -259,7 +261,7 @@ impl Sink {
                 std::thread::sleep(backoff);
             }
         };
-        clicktally_engine::spawn_vital("sink", run).map(|_| sink)
+        clicktally_engine::spawn("sink", run).map(|_| sink)
     }
 
     /// How it is doing.

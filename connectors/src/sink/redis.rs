@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{
     ANSWERING, CONNECTING, Cursor, Ending, METRICS, SinkError, Target, Update, read_metrics, refused,
 };
-use crate::spell_minute;
+use crate::write::spell_minute;
 
 const PREFIX: &str = "clicktally";
 

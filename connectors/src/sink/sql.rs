@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use clicktally_dataflow::{Labels, Leaders, Metrics, Minute, minute_of};
+use clicktally_dataflow::{Labels, Metrics, Minute, TopK, minute_of};
 
 use super::{Cursor, Ending, METRICS, RESTATED, SinkError, Target, Update, read_metrics};
 
@@ -93,7 +93,7 @@ impl Table {
 pub(super) struct Tables<D> {
     database: D,
     /// The top lists as they were last written, and for which minute.
-    tops: Option<(Minute, Vec<Leaders>)>,
+    tops: Option<(Minute, Vec<TopK>)>,
 }
 
 impl<D: Database> Tables<D> {
@@ -208,7 +208,7 @@ impl<D: Database> Target for Tables<D> {
 }
 
 fn spell(minute: Minute) -> String {
-    crate::spell_minute(minute).replace('T', " ").replace('Z', "")
+    crate::write::spell_minute(minute).replace('T', " ").replace('Z', "")
 }
 
 /// 128 bits of the BLAKE3 of the six dimensions, each ending in NUL.

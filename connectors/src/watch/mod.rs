@@ -15,8 +15,7 @@ use clicktally_engine::service::{Service, Unavailable};
 use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
 
 use self::take::{Skip, take};
-use crate::Reading;
-use crate::read::files_in;
+use crate::read::{Reading, files_in};
 
 const POLL: Duration = Duration::from_millis(250);
 /// How long a file must be unchanged before it is taken.

@@ -6,10 +6,11 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::Duration;
 
-use clicktally_engine::service::{Batch, CorrectionRequest, FileMark, Mark, Receipt, Service, Unavailable};
+use clicktally_engine::service::{CorrectionRequest, Receipt, Service, Unavailable};
+use clicktally_engine::{Batch, FileMark, Mark};
 
 use super::{QUIET_IF_BROKEN, QUIET_IF_UNENDED, Stamp, stamp};
-use crate::{Epochs, Problem, ReadError, Reading, Source, is_diff_file, read_diff, read_events};
+use crate::read::{Epochs, Problem, ReadError, Reading, Source, is_diff_file, read_diff, read_events};
 
 /// The name of the watched folder as a source.
 const SOURCE: &str = "watch";

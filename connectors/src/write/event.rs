@@ -60,7 +60,7 @@ pub fn spell_correction(correction: &Correction) -> impl Iterator<Item = Value> 
             .filter(|(_, it)| !it.is_empty());
         (
             row.collect(),
-            json!({"time": super::spell_minute(*minute), "cost": cost.to_string(), "diff": clicks}),
+            json!({"time": super::text::spell_minute(*minute), "cost": cost.to_string(), "diff": clicks}),
         )
     });
     let blocks = correction.blocks.iter().map(|Block { target, from_ms, to_ms }| {
@@ -78,7 +78,7 @@ pub fn spell_correction(correction: &Correction) -> impl Iterator<Item = Value> 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Epochs, ReadError, ReadingFlags, Source, read_events};
+    use crate::read::{Epochs, ReadError, ReadingFlags, Source, read_events};
 
     #[test]
     fn events_read_back_as_they_were() {

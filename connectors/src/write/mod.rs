@@ -6,11 +6,10 @@ mod text;
 
 use std::io::{self, Write};
 
-use clicktally_dataflow::{Buckets, Labels, Metric, Minute, Money, Row};
-use clicktally_engine::Question;
+use clicktally_dataflow::{Buckets, Labels, Metric, Minute, Money, QueryRequest, Row};
 
-pub use event::{spell_correction, spell_event, spell_id};
-pub use text::spell_minute;
+pub use self::event::{spell_correction, spell_event, spell_id};
+pub use self::text::spell_minute;
 
 /// A format of results.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -81,7 +80,7 @@ impl Cell<'_> {
 }
 
 /// The columns of a question's answer: its `by`, then `time` unless it has one bucket, then its metrics.
-pub fn question_columns(question: &Question) -> impl Iterator<Item = Column> {
+pub fn question_columns(question: &QueryRequest) -> impl Iterator<Item = Column> {
     let time = matches!(question.buckets, Buckets::Every(..)).then_some(Column::Time("time"));
     let by = question.by.iter().map(|by| Column::Text(by.word()));
     by.chain(time).chain(question.metrics.iter().copied().map(Column::of))
@@ -89,7 +88,7 @@ pub fn question_columns(question: &Question) -> impl Iterator<Item = Column> {
 
 /// A row's cells, under [`question_columns`].
 #[inline]
-pub fn question_cells<'a>(question: &'a Question, row: &'a Row) -> impl Iterator<Item = Cell<'a>> {
+pub fn question_cells<'a>(question: &'a QueryRequest, row: &'a Row) -> impl Iterator<Item = Cell<'a>> {
     let time = matches!(question.buckets, Buckets::Every(..)).then_some(Cell::Time(row.time));
     let metrics = question.metrics.iter().map(|&metric| Cell::of(metric, row.metrics.get(metric)));
     row.labels.parts().take(question.by.len()).map(Cell::Text).chain(time).chain(metrics)
@@ -97,7 +96,7 @@ pub fn question_cells<'a>(question: &'a Question, row: &'a Row) -> impl Iterator
 
 /// The cells of a row of a top list, under [`question_columns`].
 pub fn leader_cells<'a>(
-    question: &Question,
+    question: &QueryRequest,
     (labels, value): &'a (Labels, i128),
 ) -> impl Iterator<Item = Cell<'a>> {
     let value = question.metrics.first().map(|&metric| Cell::of(metric, *value));

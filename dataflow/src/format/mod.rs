@@ -4,33 +4,8 @@
 //! release wrote. Only the types in these modules reach a disk, and a released module never changes. A later
 //! version appends its additions to the bytes of version 1, so a value shows by its length which version it is.
 
+mod encoding;
 pub mod v1;
 pub(crate) mod v2;
 
-use std::io;
-
-use serde::{Deserialize, Serialize};
-
-/// Encodes a value in the fixed-width bincode that stored values use.
-pub fn encode(value: &impl Serialize) -> Vec<u8> {
-    bincode::serialize(value).expect("stored types have known lengths, and a Vec takes any bytes")
-}
-
-/// Decodes the value at the start of `bytes`, and returns it with the bytes that follow it.
-pub fn decode_prefix<'a, T: Deserialize<'a> + Serialize>(bytes: &'a [u8]) -> io::Result<(T, &'a [u8])> {
-    let value = bincode::deserialize(bytes).map_err(io::Error::other)?;
-    let length = bincode::serialized_size(&value).map_err(io::Error::other)?;
-    Ok((value, &bytes[length as usize..]))
-}
-
-/// Decodes a version-1 value and the additions that follow it. Bytes of version 1 have the default additions.
-pub fn decode<'a, T, A>(bytes: &'a [u8]) -> io::Result<(T, A)>
-where
-    T: Deserialize<'a> + Serialize,
-    A: Deserialize<'a> + Default,
-{
-    match decode_prefix(bytes)? {
-        (value, []) => Ok((value, A::default())),
-        (value, additions) => Ok((value, bincode::deserialize(additions).map_err(io::Error::other)?)),
-    }
-}
+pub use self::encoding::{decode, decode_prefix, encode};

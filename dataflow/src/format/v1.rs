@@ -2,15 +2,16 @@
 //!
 //! Each converts from a reference to the live type of the same name, and back by value.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use crate::blocks::BlockList;
-use crate::policy::Policy;
-use crate::{self as live, Money};
+use crate::model::{self as live, BlockList, Money, Policy};
 
 /// The rows of a diff file. An unnamed correction's id is a hash of these bytes.
 #[derive(Serialize, Deserialize)]
@@ -103,8 +104,8 @@ pub enum Partition {
 /// The first minute that is kept of ids, and of counts by the minute, the hour and the day.
 #[derive(Serialize, Deserialize)]
 pub struct Kept {
-    horizon: u32,
-    rollups: [u32; 3],
+    pub(crate) horizon: u32,
+    pub(crate) rollups: [u32; 3],
 }
 
 /// The winning copy of an id, and the actions in force on it, each after its correction's number.
@@ -239,56 +240,21 @@ impl From<Schedule> for live::Schedule {
     }
 }
 
-impl From<&live::Memo> for Memo {
-    fn from(memo: &live::Memo) -> Self {
-        let BlockList { blocks, network_bits } = &memo.policy.blocks;
+impl From<&live::PolicyState> for Memo {
+    fn from(policy_state: &live::PolicyState) -> Self {
+        let BlockList { blocks, network_bits } = &policy_state.policy.blocks;
         Self {
-            schedule: (&memo.policy.schedule).into(),
+            schedule: (&policy_state.policy.schedule).into(),
             blocks: blocks.iter().map(Into::into).collect(),
             network_bits: network_bits.clone(),
-            horizon: memo.horizon,
+            horizon: policy_state.horizon,
         }
     }
 }
 
-impl From<Memo> for live::Memo {
+impl From<Memo> for live::PolicyState {
     fn from(Memo { schedule, blocks, horizon, .. }: Memo) -> Self {
         let blocks = BlockList::new(blocks.into_iter().map(Into::into).collect());
         Self { policy: Arc::new(Policy { schedule: schedule.into(), blocks }), horizon }
     }
 }
-
-impl From<&live::Partition> for Partition {
-    fn from(partition: &live::Partition) -> Self {
-        match *partition {
-            live::Partition::Ids => Self::Ids,
-            live::Partition::Day(day) => Self::Day(day),
-            live::Partition::Corrections => Self::Corrections,
-        }
-    }
-}
-
-impl From<Partition> for live::Partition {
-    fn from(partition: Partition) -> Self {
-        match partition {
-            Partition::Ids => Self::Ids,
-            Partition::Day(day) => Self::Day(day),
-            Partition::Corrections => Self::Corrections,
-        }
-    }
-}
-
-impl From<&live::Kept> for Kept {
-    fn from(&live::Kept { horizon, rollups }: &live::Kept) -> Self {
-        Self { horizon, rollups }
-    }
-}
-
-impl From<Kept> for live::Kept {
-    fn from(Kept { horizon, rollups }: Kept) -> Self {
-        Self { horizon, rollups }
-    }
-}
-
-#[cfg(test)]
-mod tests;

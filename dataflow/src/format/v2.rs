@@ -4,12 +4,11 @@ use std::io;
 
 use serde_bytes::ByteBuf;
 
-use super::{decode, encode, v1};
-use crate::Record;
-use crate::conflict::Versions;
-use crate::store::events::Known;
+use super::encoding::{decode, encode};
+use super::v1;
+use crate::model::{IdState, Record, Versions};
 
-pub(crate) fn encode_known(Known { winner, rulings, versions }: &Known) -> Vec<u8> {
+pub(crate) fn encode_known(IdState { winner, rulings, versions }: &IdState) -> Vec<u8> {
     let mut bytes = encode(&v1::Known {
         winner: winner.as_ref().map(|winner| ByteBuf::from(winner.record().0)),
         rulings: rulings.as_ref().map(|all| all.iter().map(|(number, it)| (*number, it.into())).collect()),
@@ -20,9 +19,9 @@ pub(crate) fn encode_known(Known { winner, rulings, versions }: &Known) -> Vec<u
     bytes
 }
 
-pub(crate) fn decode_known(bytes: &[u8]) -> io::Result<Known> {
+pub(crate) fn decode_known(bytes: &[u8]) -> io::Result<IdState> {
     let (v1::Known { winner, rulings }, hashes): (_, Option<Vec<u64>>) = decode(bytes)?;
-    Ok(Known {
+    Ok(IdState {
         winner: winner.map(|winner| Record(&winner).to_owned()),
         rulings: rulings.map(|all| all.into_iter().map(|(number, it)| (number, it.into())).collect()),
         versions: hashes.map(Versions),

@@ -6,73 +6,18 @@
 use std::io;
 use std::ops::Range;
 
-use super::counts::{pack_reason, unpack_reason};
-use super::{DAY, HEAD_BYTES, Shelf, Store, get_all, hash, walk};
-use crate::conflict::Versions;
-use crate::correction::Ruling;
-use crate::counts::overlap;
+use super::cursor::{Store, get_all, walk};
+use super::keys::{HEAD_BYTES, Keyspace, Place, RULED};
+use super::values::{pack_reason, unpack_reason};
 use crate::format::v2::decode_known;
-use crate::packing::Reader;
-use crate::{Filter, Labels, Minute, OwnedRecord, Reason, Record};
+use crate::model::{DAY, Filter, IdState, Labels, Minute, Reader, Reason, Record, hash, overlap};
 
-/// After its hash, a key of [`Partition::Ids`](super::Partition::Ids) has one of these.
-const PLACED: u8 = 0;
-const RULED: u8 = 1;
-
-/// An event's minute, and 32 bits of its ad's hash.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Place(u64);
-
-impl Place {
-    #[inline]
-    pub(super) fn of(event: Record<'_>) -> Self {
-        Self(u64::from(event.minute()) << 32 | hash(event.ad()) >> 32)
-    }
-
-    #[inline]
-    pub(super) fn of_id_key(key: &[u8]) -> Option<Self> {
-        (key[8] == PLACED).then(|| Self(u64::from_be_bytes(Reader(&key[9..]).array())))
-    }
-
-    #[inline]
-    pub(super) fn minute(self) -> Minute {
-        (self.0 >> 32) as Minute
-    }
-
-    #[inline]
-    pub(super) fn id_key(self, hash: u64, key: &mut Vec<u8>) {
-        key.clear();
-        key.extend_from_slice(&hash.to_be_bytes());
-        key.push(PLACED);
-        key.extend_from_slice(&self.0.to_be_bytes());
-    }
-
-    /// The value under this key is the rest of the record.
-    #[inline]
-    pub(super) fn event_key(self, id: &[u8], key: &mut Vec<u8>) {
-        Shelf::Events.start(self.minute(), key);
-        key.extend_from_slice(&(self.0 as u32).to_be_bytes());
-        key.extend_from_slice(id);
-    }
-}
-
-/// All that is known of an id.
-#[derive(Default)]
-pub(crate) struct Known {
-    pub(crate) winner: Option<OwnedRecord>,
-    /// `Some` for good once a correction has named the id. Its event is then not always its winner, so
-    /// this whole value is stored under the id, and prevails over any place.
-    pub(crate) rulings: Option<Vec<Ruling>>,
-    /// `Some` for good once the id's copies have conflicted. The value is then stored under the id too.
-    pub(crate) versions: Option<Versions>,
-}
-
-pub(super) fn ruled_key(id: &[u8]) -> Vec<u8> {
+pub(crate) fn ruled_key(id: &[u8]) -> Vec<u8> {
     [&hash(id).to_be_bytes()[..], &[RULED], id].concat()
 }
 
 /// What the store knows of these ids, each behind its index. Places before `horizon` are not looked at.
-pub(crate) fn recall(store: &dyn Store, ids: &[&[u8]], horizon: Minute) -> io::Result<Vec<(usize, Known)>> {
+pub(crate) fn recall(store: &dyn Store, ids: &[&[u8]], horizon: Minute) -> io::Result<Vec<(usize, IdState)>> {
     let hashes: Vec<u64> = ids.iter().map(|id| hash(id)).collect();
     let (mut ruled, mut places) = (hashbrown::HashMap::new(), Vec::new());
     store.find_ids(&hashes, &mut |index, key, value| match Place::of_id_key(key) {
@@ -89,9 +34,9 @@ pub(crate) fn recall(store: &dyn Store, ids: &[&[u8]], horizon: Minute) -> io::R
     places.dedup();
     let (keys, indexes): (Vec<_>, Vec<_>) = places.into_iter().unzip();
     let mut found = ruled.into_iter().map(|(index, it)| Ok((index, it?))).collect::<io::Result<Vec<_>>>()?;
-    get_all(store, Shelf::Events, &keys, |at, rest| {
+    get_all(store, Keyspace::Events, &keys, |at, rest| {
         let winner = Record(&[ids[indexes[at]], rest].concat()).to_owned();
-        found.push((indexes[at], Known { winner: Some(winner), rulings: None, versions: None }));
+        found.push((indexes[at], IdState { winner: Some(winner), rulings: None, versions: None }));
         Ok(())
     })?;
     Ok(found)
@@ -110,7 +55,7 @@ pub(crate) fn scan(
     let mut record = Vec::new();
     for day in store.days(minutes) {
         let minutes = overlap(minutes, &(day..day + DAY));
-        let goes_on = walk(store, Shelf::Events, minutes, ads.as_deref(), |_, key, rest| {
+        let goes_on = walk(store, Keyspace::Events, minutes, ads.as_deref(), |_, key, rest| {
             record.clear();
             record.extend_from_slice(&key[4..]);
             record.extend_from_slice(rest);
@@ -126,9 +71,9 @@ pub(crate) fn scan(
 /// A click, why it is invalid, and whether it is a repeat, whatever else it is.
 pub(crate) type Judged<'a> = (Record<'a>, Option<Reason>, bool);
 
-pub(super) fn cell_key(minute: Minute, ad: &Labels) -> Vec<u8> {
+pub(crate) fn cell_key(minute: Minute, ad: &Labels) -> Vec<u8> {
     let mut key = Vec::with_capacity(HEAD_BYTES + 16);
-    Shelf::Cells.start(minute, &mut key);
+    Keyspace::Cells.start(minute, &mut key);
     key.extend_from_slice(ad.first_bytes());
     key
 }
@@ -159,5 +104,5 @@ pub(crate) fn cells(
     mut visit: impl FnMut(usize, &mut dyn Iterator<Item = Judged<'_>>) -> io::Result<()>,
 ) -> io::Result<()> {
     let keys: Vec<_> = wanted.iter().map(|(minute, ad)| cell_key(*minute, ad)).collect();
-    get_all(store, Shelf::Cells, &keys, |index, value| visit(index, &mut unpack_cell(value)))
+    get_all(store, Keyspace::Cells, &keys, |index, value| visit(index, &mut unpack_cell(value)))
 }

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use clicktally_dataflow::ARCHIVE_FORMAT_KEY;
 use parquet::basic::{Compression, ZstdLevel};
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
 use parquet::column::writer::{ColumnWriter, ColumnWriterImpl};
@@ -15,9 +16,6 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::reader::RowGroupReader;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
-
-/// The key of the metadata that marks a Parquet file as the archive's. Its value is the version of the format.
-pub const FORMAT_KEY: &str = "clicktally.format";
 
 /// The versions that are read. The last is the one that is written.
 pub(super) const VERSIONS: [&str; 2] = ["1", "2"];
@@ -64,7 +62,7 @@ impl TableWriter {
             .set_compression(Compression::ZSTD(ZstdLevel::try_new(1)?))
             .set_statistics_enabled(EnabledStatistics::None)
             .set_key_value_metadata(Some(vec![KeyValue::new(
-                FORMAT_KEY.into(),
+                ARCHIVE_FORMAT_KEY.into(),
                 VERSIONS[VERSIONS.len() - 1].to_owned(),
             )]));
         let mut fields = String::new();

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
+use clicktally_dataflow::ARCHIVE_FORMAT_KEY;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{FileMetaData, ParquetMetaDataReader, RowGroupMetaData};
 use parquet::file::properties::ReaderProperties;
@@ -12,7 +13,7 @@ use parquet::file::serialized_reader::SerializedRowGroupReader;
 use parquet::file::statistics::Statistics;
 
 use super::ArchiveError;
-use super::columns::{FORMAT_KEY, Group, Schema, VERSIONS};
+use super::columns::{Group, Schema, VERSIONS};
 use super::objects::Objects;
 
 /// How much of a file's end is fetched in the hope that it is all of the footer, or of the file.
@@ -109,7 +110,9 @@ impl File {
 /// Returns whether a Parquet file is marked as the archive's, in a version that this release reads.
 pub(super) fn is_readable(metadata: &FileMetaData) -> bool {
     let mut marks = metadata.key_value_metadata().into_iter().flatten();
-    marks.any(|mark| mark.key == FORMAT_KEY && VERSIONS.contains(&mark.value.as_deref().unwrap_or_default()))
+    marks.any(|mark| {
+        mark.key == ARCHIVE_FORMAT_KEY && VERSIONS.contains(&mark.value.as_deref().unwrap_or_default())
+    })
 }
 
 fn may_have(group: &RowGroupMetaData, epochs: &RangeInclusive<u64>) -> bool {

@@ -18,7 +18,6 @@ use std::time::Duration;
 
 use clicktally_dataflow::{Minute, Record, Records};
 
-pub use self::columns::FORMAT_KEY;
 pub use self::local::{ArchivedCorrection, has_horizon, read_corrections};
 pub use self::objects::Location;
 pub(crate) use self::tidy::Tidier;
@@ -153,5 +152,5 @@ impl Archive {
 
 /// The folder of an hour's events. These sort as their hours do.
 fn folder_of(hour: Minute) -> String {
-    format!("{EVENTS}/{}", crate::instant(hour).strftime("date=%Y-%m-%d/hour=%H"))
+    format!("{EVENTS}/{}", clicktally_dataflow::minute_start(hour).strftime("date=%Y-%m-%d/hour=%H"))
 }

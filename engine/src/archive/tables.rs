@@ -81,7 +81,7 @@ impl Command {
                 Item::Revert { id } => words.push(format!("revert {id}")),
                 Item::File(mark) => words.push(format!("file {}", mark.name)),
                 Item::Rules { from, rules } => {
-                    words.push(format!("rules from {}: {rules}", crate::instant(*from)))
+                    words.push(format!("rules from {}: {rules}", clicktally_dataflow::minute_start(*from)))
                 }
                 Item::Offsets { source, offsets } if offsets.gaps > 0 => {
                     words.push(format!("gap in {source}"))
@@ -93,7 +93,9 @@ impl Command {
                 | Item::Refused { .. }
                 | Item::Warnings { .. }
                 | Item::Watched { .. } => {}
-                Item::Horizon(minute) => words.push(format!("horizon {}", crate::instant(*minute))),
+                Item::Horizon(minute) => {
+                    words.push(format!("horizon {}", clicktally_dataflow::minute_start(*minute)))
+                }
             }
         }
         let bytes = self.entry.encode_command(&self.accepted);

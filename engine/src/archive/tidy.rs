@@ -10,8 +10,8 @@ use clicktally_dataflow::Minute;
 
 use super::columns::TableWriter;
 use super::file::File;
-use super::objects::delete_drafts;
-use super::{Archive, ArchiveError, COMMANDS, CORRECTIONS, EVENTS, Location, RETENTION, folder_of, tables};
+use super::objects::{Location, delete_drafts};
+use super::{Archive, ArchiveError, COMMANDS, CORRECTIONS, EVENTS, RETENTION, folder_of, tables};
 
 /// A file of this size is left as it is.
 const LARGE_BYTES: u64 = 2 << 20;
@@ -101,7 +101,7 @@ impl Tidier {
             objects.put(&mark, Vec::new())?;
             let paths = marks.into_iter().map(|(path, _)| path).filter(|path| *path != mark);
             paths.chain(old.iter().map(File::path)).try_for_each(|path| objects.delete(&path))?;
-            tracing::info!(before = %crate::instant(from), files = old.len(), "deleted raw events");
+            tracing::info!(before = %clicktally_dataflow::minute_start(from), files = old.len(), "deleted raw events");
         }
         self.kept_from = from;
         Ok(())

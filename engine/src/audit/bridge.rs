@@ -16,7 +16,8 @@ use clicktally_dataflow::{
 use serde::{Deserialize, Serialize};
 
 use super::recount::Dealt;
-use super::{AuditError, MARGIN, Spool, bucket};
+use super::spool::{Spool, bucket};
+use super::{AuditError, MARGIN};
 use crate::service::Evidence;
 
 /// One step down the funnel.

@@ -5,13 +5,13 @@ use std::io;
 use std::ops::Range;
 
 use clicktally_batch::Truth;
-use clicktally_dataflow::{DAY, Key, Minute, Schedule, minute_of};
+use clicktally_dataflow::{DAY, Key, Minute, Schedule, WarningKind, Warnings, minute_of};
 
+use super::AuditError;
 use super::recount::Dealt;
-use super::{AuditError, Spool, bucket};
+use super::spool::{Spool, bucket};
 use crate::engine::{WORST_IDS, conflict_warning, sort_worst_first};
 use crate::service::Evidence;
-use crate::{WarningKind, Warnings};
 
 impl Evidence<'_> {
     /// Returns the warnings about the events in `minutes`. An id's copies are looked for up to a day outside the range.

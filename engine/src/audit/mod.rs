@@ -13,7 +13,7 @@ mod spool;
 
 use std::io;
 
-use clicktally_dataflow::Unanswered;
+use clicktally_dataflow::QueryError;
 
 pub use self::attribution::Credit;
 pub use self::bridge::{Bridge, Funnel, Stage, Unmatched};
@@ -21,6 +21,7 @@ pub use self::explain::{Explained, Explanation, Subject};
 pub use self::recount::{Drift, Reconciled};
 pub use self::settling::{DELAYS, Settling};
 pub use self::spool::{Lot, Spool, bucket};
+
 use crate::archive::ArchiveError;
 use crate::files::FileError;
 use crate::service::Unavailable;
@@ -50,7 +51,7 @@ pub enum AuditError {
     File(#[from] FileError),
     /// The counts cannot be.
     #[error(transparent)]
-    Counts(#[from] Unanswered),
+    Counts(#[from] QueryError),
     /// The service takes no requests.
     #[error(transparent)]
     Service(#[from] Unavailable),

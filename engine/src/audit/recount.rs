@@ -14,7 +14,8 @@ use clicktally_dataflow::{
     Record, Records, Row, Schedule,
 };
 
-use super::{AuditError, MARGIN, Spool, bucket};
+use super::spool::{Spool, bucket};
+use super::{AuditError, MARGIN};
 use crate::service::Evidence;
 
 /// How many of the rows that differ are listed.
@@ -222,7 +223,7 @@ impl Evidence<'_> {
         let horizon = self.at.snapshot.horizon;
         let forgotten = AuditError::Forgotten {
             what: "the horizon leaves counts open to reconciliation",
-            from: crate::instant(horizon),
+            from: clicktally_dataflow::minute_start(horizon),
         };
         if minutes.start < horizon { Err(forgotten) } else { Ok(()) }
     }

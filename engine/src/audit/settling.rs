@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use clicktally_dataflow::{Filter, Key, Kind, Minute, Record, Records};
 
-use super::{AuditError, MARGIN, Spool, bucket};
+use super::spool::{Spool, bucket};
+use super::{AuditError, MARGIN};
 use crate::service::Evidence;
 
 /// An epoch waits for so many ids to be looked up.

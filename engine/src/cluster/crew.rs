@@ -5,13 +5,14 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 use clicktally_dataflow::{
-    Counts, Findings, Input, Kept, Leaders, Minute, Note, Output, Records, Remote, Selection, Summary,
+    Counts, Diagnostic, Findings, Input, Minute, Output, Records, Remote, RetentionBounds, Selection,
+    Summary, TopK,
 };
 use serde::{Deserialize, Serialize};
 
 use super::Cluster;
 use super::wire::{Purpose, Wire};
-use crate::Health;
+use crate::health::Health;
 use crate::store::{Stamp, lock};
 
 /// A member answers each with a [`Report`].
@@ -21,7 +22,7 @@ pub(crate) enum Order {
     Step(Input, Minute),
     /// Lets go of what has been sealed, though no step comes.
     MakeRoom(Minute),
-    Seal(Stamp, Kept),
+    Seal(Stamp, RetentionBounds),
     /// The events that are selected, if they are at most so many.
     Select(Selection, usize),
 }
@@ -33,8 +34,8 @@ pub(super) struct Report {
     pub(super) counts: [Option<(u64, Summary)>; 2],
     /// The minutes of those changes.
     pub(super) minutes: BTreeSet<Minute>,
-    pub(super) leaders: Vec<Leaders>,
-    pub(super) notes: BTreeMap<Note, i64>,
+    pub(super) leaders: Vec<TopK>,
+    pub(super) notes: BTreeMap<Diagnostic, i64>,
     pub(super) findings: Findings,
     pub(super) events: Option<Vec<Records>>,
 }

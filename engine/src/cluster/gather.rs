@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use clicktally_dataflow::{Link, Mesh};
+use clicktally_dataflow::{ClusterNetwork, Link};
 use serde::{Deserialize, Serialize};
 
+use super::crew::Crew;
 use super::wire::{Purpose, Wire, closed};
-use super::{Cluster, ClusterError, Crew, Standing};
+use super::{Cluster, ClusterError, Standing};
 use crate::store::Stamp;
 
 /// How often a process gives a sign of life, and how long the others go without one.
@@ -28,7 +29,7 @@ enum Word {
 }
 
 pub(crate) struct Gathered<T> {
-    pub(crate) mesh: Mesh,
+    pub(crate) mesh: ClusterNetwork,
     /// This process's checkpoint to start from.
     pub(crate) stamp: Option<Stamp>,
     /// The way to the members, or to the leader.
@@ -140,7 +141,7 @@ fn wait(cluster: &Cluster, start: Instant, waiting: &str) -> Result<(), ClusterE
 }
 
 /// Calls each earlier process, and is called by each later one. From here on, any failure breaks the cluster.
-fn connect(cluster: &Arc<Cluster>, session: u64) -> Result<Mesh, ClusterError> {
+fn connect(cluster: &Arc<Cluster>, session: u64) -> Result<ClusterNetwork, ClusterError> {
     cluster.session.store(session, Ordering::Relaxed);
     let (own, deadline) = (cluster.peers.process, Instant::now() + SILENCE * 2);
     let mut streams: Vec<[Option<TcpStream>; 2]> =
@@ -177,7 +178,7 @@ fn connect(cluster: &Arc<Cluster>, session: u64) -> Result<Mesh, ClusterError> {
         !matches!(it, Standing::Broken(_)) && std::mem::replace(it, Standing::Whole) != Standing::Whole
     });
     tracing::info!(process = own, of = links.len(), "the cluster is whole");
-    Ok(Mesh { links })
+    Ok(ClusterNetwork { links })
 }
 
 /// A connection whose failure breaks the cluster.

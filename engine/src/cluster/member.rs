@@ -5,17 +5,16 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use clicktally_dataflow::{Counts, Options, Plan, Stopped};
+use clicktally_dataflow::{Counts, DataflowError, Options, Plan};
 
 use super::Cluster;
 use super::crew::{Order, Report};
 use super::gather::{Gathered, join};
 use super::wire::Wire;
-use crate::Disk;
 use crate::files::lock_folder;
 use crate::service::{OpenError, Settings};
 use crate::share::Share;
-use crate::store::{Stamp, lock};
+use crate::store::{Disk, Stamp, lock};
 use crate::threads::{fatal, spawn};
 
 /// The counts that the leader may still read, by their number.
@@ -52,10 +51,10 @@ pub fn follow(folder: &Path, settings: &Settings, cluster: &Arc<Cluster>) -> Res
             released.iter().map(take).for_each(drop);
         }
     });
-    Ok(follower.map(drop).map_err(|error| Stopped::Start(error.to_string()))?)
+    Ok(follower.map(drop).map_err(|error| DataflowError::Start(error.to_string()))?)
 }
 
-fn obey(cluster: &Cluster, share: &mut Share, order: Order) -> Result<Report, Stopped> {
+fn obey(cluster: &Cluster, share: &mut Share, order: Order) -> Result<Report, DataflowError> {
     let mut report = Report::default();
     match order {
         Order::Step(input, now) => {

@@ -4,10 +4,14 @@
 //! bytes of version 1. A value therefore shows by its length which version it is, and one file may hold both, as a
 //! compacted file of the archive does. The code that owns a live type converts it. `docs/storage.md` has the layout.
 
+#[cfg(test)]
+mod tests;
 pub(crate) mod v1;
 pub(crate) mod v2;
 
-pub(crate) use clicktally_dataflow::format::{decode, decode_prefix, encode};
+pub(crate) use clicktally_dataflow::format::decode;
+pub(crate) use clicktally_dataflow::format::decode_prefix;
+pub(crate) use clicktally_dataflow::format::encode;
 
 /// Implements `From` in both directions between a live struct and a stored one that have the same fields.
 macro_rules! same_fields {
@@ -27,6 +31,3 @@ macro_rules! same_fields {
 }
 
 pub(crate) use same_fields;
-
-#[cfg(test)]
-mod tests;

@@ -3,7 +3,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{decode_prefix, encode, v1};
+use clicktally_dataflow::format::{decode_prefix, encode};
+
+use super::v1;
 use crate::files::PREAMBLE_BYTES;
 use crate::log::frame::{self, Frame};
 
@@ -73,8 +75,8 @@ fn released_checkpoints_layers_and_statements_keep_their_bytes() {
 #[test]
 fn the_variants_keep_their_numbers() {
     let hex = |bytes: Vec<u8>| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
-    let reasons =
-        crate::Rejection::ALL.map(|reason| (reason.word(), encode(&v1::Rejection::from(reason))[0]));
+    let reasons = clicktally_dataflow::Rejection::ALL
+        .map(|reason| (reason.word(), encode(&v1::Rejection::from(reason))[0]));
     let words = [
         "malformed",
         "missing_field",

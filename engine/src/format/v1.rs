@@ -5,10 +5,17 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-pub(crate) use clicktally_dataflow::format::v1::{
-    Adjustment, Correction, Kept, Key, Memo, Partition, Records, Rules, Schedule,
-};
 use serde::{Deserialize, Serialize};
+
+pub(crate) use clicktally_dataflow::format::v1::Adjustment;
+pub(crate) use clicktally_dataflow::format::v1::Correction;
+pub(crate) use clicktally_dataflow::format::v1::Kept;
+pub(crate) use clicktally_dataflow::format::v1::Key;
+pub(crate) use clicktally_dataflow::format::v1::Memo;
+pub(crate) use clicktally_dataflow::format::v1::Partition;
+pub(crate) use clicktally_dataflow::format::v1::Records;
+pub(crate) use clicktally_dataflow::format::v1::Rules;
+pub(crate) use clicktally_dataflow::format::v1::Schedule;
 
 /// One epoch: the payload of a frame of the log.
 #[derive(Serialize, Deserialize)]
@@ -202,7 +209,7 @@ pub(crate) struct Stamp {
 /// What a process checkpoints beside its layers. In process 0, `notes` holds [`Notes`].
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Rest<'a> {
-    pub(crate) memo: Memo,
+    pub(crate) policy_state: Memo,
     #[serde(with = "serde_bytes")]
     pub(crate) notes: &'a [u8],
 }

@@ -2,9 +2,8 @@
 //!
 //! Each type of additions follows the bytes of the version-1 value that it is named for.
 
+use clicktally_dataflow::format::v1::Key;
 use serde::{Deserialize, Serialize};
-
-use super::v1::Key;
 
 /// A warning. `kind` is the kind's word.
 #[derive(Serialize, Deserialize)]

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use clicktally_dataflow::{Correction, Kind, Minute, Record, Records, Rules, minute_of};
+use clicktally_dataflow::{
+    Correction, DeadLetter, Kind, Minute, Record, Records, Rejection, Rules, Warnings, minute_of,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::service::{Day, Limits, Lines};
-use crate::{Rejection, Warnings};
 
 /// One epoch: everything that decides its answers, so that replay needs no clock and no settings.
 #[derive(Debug, Clone, PartialEq)]
@@ -202,20 +203,6 @@ impl Batch {
         let letters = self.dead_letters.iter().map(|letter| letter.row.len() + letter.message.len());
         self.events.iter().map(Records::size_bytes).chain(letters).sum()
     }
-}
-
-/// A row that was not counted.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct DeadLetter {
-    /// The line it starts on, from 1; in Parquet, the row's number; in Kafka, its offset. 0 if it was
-    /// rejected after it was read.
-    pub line: u64,
-    /// The counter it goes under.
-    pub reason: Rejection,
-    /// What is wrong with it.
-    pub message: String,
-    /// Its text, up to 4 KiB.
-    pub row: String,
 }
 
 /// How far a source has come. It is logged in the epoch of the rows that it covers.

@@ -10,8 +10,8 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-pub(crate) use entry::{Arrival, Entry, Item};
-pub use entry::{Batch, DeadLetter, FileMark, Mark, Offsets, Times};
+pub(crate) use self::entry::{Arrival, Entry, Item};
+pub use self::entry::{Batch, FileMark, Mark, Offsets, Times};
 
 use self::frame::{Frame, HEADER_BYTES};
 use crate::files::{FileError, Format, PREAMBLE_BYTES, create_folder, numbered, sync_folder, write_whole};

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use clicktally_dataflow::Money;
+use clicktally_dataflow::format::{decode, encode};
+use clicktally_dataflow::{DeadLetter, Money, Rejection, WarningKind, Warnings};
 
-use super::entry::{Batch, DeadLetter, Entry, FileMark, Item, Offsets, Times};
-use crate::format::{decode, encode, same_fields, v1, v2};
+use super::entry::{Batch, Entry, FileMark, Item, Offsets, Times};
+use crate::format::{same_fields, v1, v2};
 use crate::service::{Day, Limits, Lines};
-use crate::{Rejection, WarningKind, Warnings};
 
 same_fields!(Times, v1::Times { clock_ms, watermarks_ms });
 same_fields!(Offsets, v1::Offsets { topic_id, next, skipped, gaps, lost });
@@ -141,7 +141,7 @@ impl From<v1::Item<'_>> for Item {
 }
 
 pub(crate) fn store_warnings(warnings: &Warnings) -> Vec<v2::Warning> {
-    let store = |it: &crate::Warning| v2::Warning {
+    let store = |it: &clicktally_dataflow::Warning| v2::Warning {
         kind: it.kind.word().into(),
         column: it.column.clone(),
         count: it.count,

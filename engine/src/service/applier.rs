@@ -3,22 +3,25 @@
 use std::sync::{Arc, Mutex, RwLock};
 use std::time::{Duration, Instant};
 
-use clicktally_dataflow::{Correction, Key, Options, Records, Stopped};
+use clicktally_dataflow::{Correction, DataflowError, Key, Options, Records, Warnings};
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use tokio::sync::{oneshot, watch};
 
 use super::billing::Billing;
-use super::books::SharedBooks;
+use super::books::{Books, SharedBooks};
 use super::gate::Pass;
+use super::history::{History, Published};
+use super::meters::Meters;
+use super::receipt::{Receipt, Status, Unavailable};
+use super::retention::Retention;
 use super::scanner::{Scan, Scanner, Unscanned};
-use super::{Books, History, Meters, Published, Receipt, Retention, Settings, Status, Unavailable};
+use super::settings::Settings;
 use crate::cluster::Crew;
-use crate::engine::conflict_warning;
+use crate::engine::{Command, Engine, Snapshot, conflict_warning};
+use crate::health::Health;
 use crate::log::Entry;
-
-use crate::store::lock;
+use crate::store::{Disk, lock};
 use crate::threads::fatal;
-use crate::{Command, Disk, Engine, Health, Snapshot, Warnings};
 
 /// A checkpoint is also due once a restart would have to replay this much, counting so much for an epoch,
 const MAX_REPLAY_BYTES: usize = 128 << 20;
@@ -95,7 +98,7 @@ impl Applier {
         options: Options,
         disk: Option<Disk>,
         crew: Crew,
-    ) -> Result<Self, Stopped> {
+    ) -> Result<Self, DataflowError> {
         let (engine, notes) = Engine::open(options, disk, crew)?;
         let mut books = Books::decode(&notes)?;
         let latest = Published { snapshot: Arc::clone(engine.latest()), times: books.times };
@@ -128,7 +131,7 @@ impl Applier {
         }
     }
 
-    fn work(&mut self, job: Job) -> Result<(), Stopped> {
+    fn work(&mut self, job: Job) -> Result<(), DataflowError> {
         match job {
             Job::Epoch(entry, commands, mut waiters, logging) => {
                 let (start, conflicts_before) = (Instant::now(), self.engine.latest().totals.conflicts);
@@ -161,9 +164,9 @@ impl Applier {
                 let events = match select(&mut Scanner { engine: &mut self.engine, max_events }) {
                     Ok(events) => Ok(Some(events)),
                     Err(Unscanned::TooMany) => Ok(None),
-                    Err(Unscanned::Forgotten) => {
-                        Err(Unavailable::Forgotten(crate::instant(published.snapshot.horizon)))
-                    }
+                    Err(Unscanned::Forgotten) => Err(Unavailable::Forgotten(
+                        clicktally_dataflow::minute_start(published.snapshot.horizon),
+                    )),
                     Err(Unscanned::Stopped(error)) => return Err(error),
                 };
                 waiter.send(events.map(|events| Receipt { published, events, ..Receipt::default() }));
@@ -186,7 +189,11 @@ impl Applier {
     }
 
     /// The same for a new epoch and for one that is replayed.
-    pub(super) fn apply(&mut self, mut entry: Entry, mut commands: Vec<Command>) -> Result<(), Stopped> {
+    pub(super) fn apply(
+        &mut self,
+        mut entry: Entry,
+        mut commands: Vec<Command>,
+    ) -> Result<(), DataflowError> {
         let (events, accepted) = entry.take_events();
         self.logged_bytes += EPOCH_BYTES + events.iter().map(Records::size_bytes).sum::<usize>();
         commands.extend(events.into_iter().map(Command::Events));
@@ -206,13 +213,13 @@ impl Applier {
     }
 
     /// Returns once the latest epoch is a checkpoint.
-    pub(super) fn seal_now(&mut self) -> Result<(), Stopped> {
+    pub(super) fn seal_now(&mut self) -> Result<(), DataflowError> {
         self.engine.finish_sealing()?;
         self.seal()?;
         self.engine.finish_sealing()
     }
 
-    fn seal_if_due(&mut self) -> Result<(), Stopped> {
+    fn seal_if_due(&mut self) -> Result<(), DataflowError> {
         let Some(Health { is_full, rollups, .. }) = self.engine.health() else { return Ok(()) };
         let gives_up_more =
             self.retention.rollups_at(self.engine.latest()).iter().zip(rollups).any(|(due, it)| *due > it);
@@ -227,7 +234,7 @@ impl Applier {
         Ok(())
     }
 
-    fn seal(&mut self) -> Result<(), Stopped> {
+    fn seal(&mut self) -> Result<(), DataflowError> {
         let rollups = self.retention.rollups_at(self.engine.latest());
         let notes = || self.books.read().encode();
         if self.engine.seal(rollups, notes)? {

@@ -2,20 +2,20 @@
 //!
 //! Nothing waits for it. While the archive is slow or down, the log grows.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, RwLock};
 use std::time::Duration;
+use std::{fs, io};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 
 use super::books::SharedBooks;
-use super::{Retention, StorageStatus};
-use crate::Health;
+use super::meters::StorageStatus;
+use super::retention::Retention;
 use crate::archive::{Archive, ArchiveError, Tidier};
 use crate::files::FileError;
+use crate::health::Health;
 use crate::log;
 use crate::store::lock;
 

@@ -10,16 +10,18 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use bincode::Options as _;
-use clicktally_dataflow::{By, Counts, Dimension, Metrics, Minute, Money, Query, Row};
+use clicktally_dataflow::format::{decode_prefix, encode};
+use clicktally_dataflow::{By, Counts, Dimension, Metrics, Minute, Money, Query, Row, Warnings};
 use serde::Deserialize;
 
 use super::Service;
 use crate::audit::AuditError;
+use crate::engine::Snapshot;
 use crate::files::{Format, PREAMBLE_BYTES, create_folder, sync_folder};
-use crate::format::{decode_prefix, encode, v1};
+use crate::format::v1;
 use crate::log::frame::{self, Frame, HEADER_BYTES};
 use crate::log::{Entry, Item};
-use crate::{Rows, Snapshot, Warnings};
+use crate::rows::Rows;
 
 const FORMAT: Format = Format {
     name: "statement",
@@ -246,12 +248,12 @@ impl Service {
         if day.minutes.start < at.counts.kept_from() {
             return Err(AuditError::Forgotten {
                 what: "retention has left counts",
-                from: crate::instant(at.counts.kept_from()),
+                from: clicktally_dataflow::minute_start(at.counts.kept_from()),
             });
         }
         let statement = Lines::of(&at.counts, &day.minutes, self.raw.max_bytes, &self.raw.folder)?;
         Ok(self
-            .submit(0, true, super::Work::Close(Day { epoch: at.epoch, ..day }, statement))?
+            .submit(0, true, super::sequencer::Work::Close(Day { epoch: at.epoch, ..day }, statement))?
             .wait()
             .map(drop)?)
     }

@@ -3,15 +3,17 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use clicktally_dataflow::{Action, Correction, Minute, Schedule, minute_of};
+use clicktally_dataflow::{Action, Correction, DeadLetter, Minute, Rejection, Schedule, Warnings, minute_of};
 use serde::Serialize;
 
+use super::billing::Closed;
+use super::budgets::Limits;
+use super::history::{History, Published};
 use super::seams::Seams;
-use super::{Closed, History, Limits, Published, Touched};
-use crate::engine::conflict_warning;
-use crate::ledger::Fingerprint;
-use crate::log::{Batch, DeadLetter, Entry, FileMark, Item, Offsets, Times};
-use crate::{Engine, Ledger, Rejection, Snapshot, Warnings};
+use super::touched::Touched;
+use crate::engine::{Engine, Snapshot, conflict_warning};
+use crate::ledger::{Fingerprint, Ledger};
+use crate::log::{Batch, Entry, FileMark, Item, Offsets, Times};
 
 const MAX_LIVES: usize = 1000;
 

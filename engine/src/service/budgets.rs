@@ -8,11 +8,13 @@ use std::num::NonZeroU32;
 use std::ops::Range;
 
 use clicktally_dataflow::{
-    ALL_TIME, Buckets, By, Counts, Dimension, Minute, Money, Query, Unanswered, minute_of,
+    ALL_TIME, Buckets, By, Counts, Dimension, Minute, Money, Query, QueryError, minute_of,
 };
 use jiff::tz::TimeZone;
 
-use super::{Pending, Service, Unavailable, Work};
+use super::Service;
+use super::receipt::{Pending, Unavailable};
+use super::sequencer::Work;
 use crate::store::lock;
 
 /// How many past days a projection is made from.
@@ -80,7 +82,7 @@ pub(super) struct Spend {
 }
 
 impl Spend {
-    fn add(&mut self, counts: &Counts) -> Result<(), Unanswered> {
+    fn add(&mut self, counts: &Counts) -> Result<(), QueryError> {
         let Some((owners, zone, from)) = self.of.as_ref().filter(|(owners, ..)| !owners.is_empty()) else {
             return Ok(());
         };
@@ -131,7 +133,7 @@ impl Service {
     }
 
     /// The latest epoch, its day in `zone`, and how each campaign with a budget stands then. It blocks.
-    pub fn paces(&self, zone: &TimeZone) -> Result<(u64, Range<Minute>, Vec<Pace>), Unanswered> {
+    pub fn paces(&self, zone: &TimeZone) -> Result<(u64, Range<Minute>, Vec<Pace>), QueryError> {
         let (spend, kept_from) = (&mut *lock(&self.spend), self.storage().state.rollups[0]);
         let (at, budgets, trail) = {
             let books = self.books();
@@ -141,7 +143,8 @@ impl Service {
                 books.history.since(spend.epoch).ok(),
             )
         };
-        let (days, now) = (every(24 * 60, zone), crate::instant(at.now).to_zoned_datetime(zone.clone()));
+        let (days, now) =
+            (every(24 * 60, zone), clicktally_dataflow::minute_start(at.now).to_zoned_datetime(zone.clone()));
         let day_of = |minute| days.start(minute)..days.end(minute);
         let then = |days_ago| {
             minute_of(now.saturating_sub(jiff::Span::new().days(days_ago)).timestamp().as_millisecond())

@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
-use clicktally_dataflow::{Correction, Minute};
+use clicktally_dataflow::{Correction, Minute, WarningKind, Warnings, minute_start};
 
 use super::applier::{Job, Waiter};
 use super::books::reach;
+use super::receipt::{Status, Unavailable};
 use super::sequencer::Sequencer;
-use super::{Status, Unavailable};
-use crate::ledger::{Standing, Verdict};
+use crate::ledger::{Refusal, Standing, Verdict};
 use crate::log::{Item, Mark};
 use crate::store::lock;
-use crate::{Refusal, WarningKind, Warnings, instant};
 
 /// A correction to apply, or only to try.
 #[derive(Debug, Default)]
@@ -136,12 +135,15 @@ impl Sequencer {
     /// Events can change back to the horizon. Adjustments need no event, so they go back as far as the counts do.
     fn check_reach(&self, events_from: Option<Minute>, adjusts_from: Option<Minute>) -> Result<(), Refusal> {
         if let Some(minute) = events_from.filter(|&minute| minute < self.horizon) {
-            return Err(Refusal::Expired { reaches: instant(minute), horizon: instant(self.horizon) });
+            return Err(Refusal::Expired {
+                reaches: minute_start(minute),
+                horizon: minute_start(self.horizon),
+            });
         }
         let due = self.retention.rollups_at(&self.books.read().history.latest().snapshot)[0];
         let kept = due.max(lock(&self.health).rollups[0]);
         match adjusts_from.filter(|&minute| minute < kept) {
-            Some(minute) => Err(Refusal::Deleted { reaches: instant(minute), kept: instant(kept) }),
+            Some(minute) => Err(Refusal::Deleted { reaches: minute_start(minute), kept: minute_start(kept) }),
             None => Ok(()),
         }
     }

@@ -10,7 +10,8 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 
 use clicktally_dataflow::{Correction, DAY, Minute, Records, Schedule};
 
-use super::{Published, Service};
+use super::Service;
+use super::history::Published;
 use crate::archive::{Archive, ArchiveError};
 use crate::audit::AuditError;
 use crate::log::{self, Arrival, Entry, Item};
@@ -214,7 +215,10 @@ impl Evidence<'_> {
         let from =
             if minutes.start < self.at.snapshot.horizon { self.service.raw.archive.kept_from()? } else { 0 };
         if minutes.start < from {
-            Err(AuditError::Forgotten { what: "retention has left raw events", from: crate::instant(from) })
+            Err(AuditError::Forgotten {
+                what: "retention has left raw events",
+                from: clicktally_dataflow::minute_start(from),
+            })
         } else {
             Ok(())
         }

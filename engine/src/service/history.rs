@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use clicktally_dataflow::{ALL_TIME, Counts, Minute};
 
-use crate::Snapshot;
+use crate::engine::Snapshot;
 use crate::log::Times;
 
 /// About what an epoch takes in memory beside its changes.

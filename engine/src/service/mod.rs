@@ -37,7 +37,7 @@ use std::sync::{Arc, Mutex, RwLockReadGuard};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use clicktally_dataflow::{Kind, Records, Selection};
+use clicktally_dataflow::{Kind, QueryRequest, Records, Selection};
 use crossbeam_channel::{Receiver, Sender, TrySendError};
 use tokio::sync::{oneshot, watch};
 
@@ -56,8 +56,6 @@ pub(crate) use self::scanner::{Scanner, Unscanned};
 pub use self::seams::{Checked, Seam};
 pub use self::settings::Settings;
 pub use self::touched::Touched;
-pub use crate::archive::{ArchiveError, Location};
-pub use crate::log::{Batch, DeadLetter, FileMark, Mark, Offsets, Times};
 
 use self::applier::Waiter;
 use self::archiver::Progress;
@@ -66,8 +64,10 @@ use self::clock::Holds;
 use self::evidence::Raw;
 use self::gate::Gate;
 use self::sequencer::{Request, Work};
+use crate::archive::Location;
+use crate::health::Health;
+use crate::log::{Batch, Mark, Times};
 use crate::store::lock;
-use crate::{Health, Question};
 
 /// How long closing waits for the archive. What it lacks then stays in the log.
 const LAST_UPLOAD: Duration = Duration::from_secs(5);
@@ -142,7 +142,7 @@ impl Service {
     }
 
     /// Finds the clicks that a question selects, between two epochs, if they are at most `max_clicks`.
-    pub fn scan(&self, question: Question, max_clicks: usize) -> Result<Pending, Unavailable> {
+    pub fn scan(&self, question: QueryRequest, max_clicks: usize) -> Result<Pending, Unavailable> {
         self.select(max_clicks, move |scanner| scanner.select(Selection::Users(question.at(scanner.now()))))
     }
 

@@ -5,16 +5,18 @@ use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
-use clicktally_dataflow::{Metrics, Stopped};
+use clicktally_dataflow::{DataflowError, Metrics};
 use crossbeam_channel::bounded;
 
 use super::archiver::{Archiver, Progress};
 use super::clock::{Clock, Holds};
 use super::evidence::Raw;
 use super::gate::Gate;
-use super::recovery::Recovery;
+use super::history::Published;
+use super::recovery::{OpenError, Recovery};
 use super::sequencer::Sequencer;
-use super::{OpenError, Published, Service, Settings, applier, rules, waiter};
+use super::settings::Settings;
+use super::{Service, applier, rules, waiter};
 use crate::log::Item;
 
 /// The most requests that wait for the log, however small.
@@ -46,7 +48,7 @@ impl Service {
             roll_at: Some(Instant::now() + interval),
             refused: Arc::default(),
             closed: books.read().days.values().map(|closed| closed.day.clone()).collect(),
-            life: Some(getrandom::u64().map_err(|error| Stopped::Start(error.to_string()))?),
+            life: Some(getrandom::u64().map_err(|error| DataflowError::Start(error.to_string()))?),
         };
         let holds = Holds::new(&settings.sources);
         sequencer.clock.holds = holds.clone();
@@ -104,9 +106,9 @@ impl Service {
 /// Logs what a start changes: the clock, which the first read must not see as it was before, and the rules.
 fn bring_in(settings: &Settings, sequencer: &mut Sequencer, gate: &Gate) -> Result<(), OpenError> {
     sequencer.tick();
-    let (caught_up, receipt) = waiter(gate, 0, true).map_err(|_| Stopped::Panic)?;
+    let (caught_up, receipt) = waiter(gate, 0, true).map_err(|_| DataflowError::Panic)?;
     sequencer.send(applier::Job::Answer(caught_up));
-    let before = receipt.wait().map_err(|_| Stopped::Panic)?.published.snapshot;
+    let before = receipt.wait().map_err(|_| DataflowError::Panic)?.published.snapshot;
     let change =
         rules::change(&sequencer.books.read().schedule, settings.rules, settings.rules_from, &before);
     let Some(from) = change else { return Ok(()) };
@@ -124,6 +126,6 @@ fn bring_in(settings: &Settings, sequencer: &mut Sequencer, gate: &Gate) -> Resu
     Ok(())
 }
 
-fn spawn(name: &'static str, run: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, Stopped> {
-    crate::threads::spawn(name, run).map_err(|error| Stopped::Start(error.to_string()))
+fn spawn(name: &'static str, run: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, DataflowError> {
+    crate::threads::spawn(name, run).map_err(|error| DataflowError::Start(error.to_string()))
 }

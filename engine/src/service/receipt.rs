@@ -1,10 +1,10 @@
 //! What a service answers a request with.
 
-use clicktally_dataflow::Records;
+use clicktally_dataflow::{Records, Warnings};
 use tokio::sync::oneshot;
 
-use super::Published;
-use crate::{Refusal, Warnings};
+use super::history::Published;
+use crate::ledger::Refusal;
 
 /// Why a request was not carried out. Unless it is `Unarchived`, none of it was logged.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -5,16 +5,19 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clicktally_dataflow::{Options, Plan, Stopped};
+use clicktally_dataflow::{DataflowError, Options, Plan};
 
 use super::applier::Applier;
 use super::archiver::{check_lineage, foreign};
-use super::{Settings, Unavailable, sequencer};
+use super::receipt::Unavailable;
+use super::sequencer;
+use super::settings::Settings;
 use crate::archive::{Archive, ArchiveError, Location};
 use crate::cluster::{ClusterError, Crew, Gathered, common, lead};
 use crate::files::{FileError, create_folder, lock_folder, sync_folder, write_whole};
+use crate::ledger::Ledger;
 use crate::log::{self, Entry, Log};
-use crate::{Disk, Ledger};
+use crate::store::Disk;
 
 /// While a file of this name is in the data folder, its checkpoints are not to be trusted.
 pub(super) const START_OVER: &str = "start-over";
@@ -57,7 +60,7 @@ pub enum OpenError {
     Horizon,
     /// The dataflow failed.
     #[error(transparent)]
-    Stopped(#[from] Stopped),
+    Stopped(#[from] DataflowError),
 }
 
 /// What [`rebuild`] made.
@@ -106,8 +109,10 @@ impl Recovery {
         let is_tuned = settings.options.plan == Plan::Tuned;
         create_folder(&log_folder)?;
         let applier = resume(folder, settings, &mut archive, is_rebuild)?;
-        let (ledger, max_bytes) =
-            (applier.books.read().ledger(&applier.engine).map_err(Stopped::Store)?, settings.budget.events());
+        let (ledger, max_bytes) = (
+            applier.books.read().ledger(&applier.engine).map_err(DataflowError::Store)?,
+            settings.budget.events(),
+        );
         let mut replay = Replay { applier, ledger, max_bytes, is_rebuild, is_tuned, deleted: 0 };
 
         let first = log::segments(&log_folder)?.first().map_or(1, |(first, _)| *first);

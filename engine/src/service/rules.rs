@@ -1,8 +1,9 @@
 //! A change of the validity rules, which a service makes when it starts with other rules than it logged.
 
-use clicktally_dataflow::{ALL_TIME, Buckets, Metrics, Minute, Query, Rules, Schedule, Stopped};
+use clicktally_dataflow::{ALL_TIME, Buckets, DataflowError, Metrics, Minute, Query, Rules, Schedule};
 
-use crate::{Budget, Snapshot};
+use crate::budget::Budget;
+use crate::engine::Snapshot;
 
 /// About what a click takes in memory while it is judged again.
 const CLICK_BYTES: usize = 600;
@@ -31,7 +32,7 @@ fn unfrozen(latest: &Snapshot) -> Minute {
 
 /// The minutes to put the rules in force from, an epoch for each, going back to `from`. Each epoch then
 /// judges about as many clicks as the budget has room for, however long the history.
-pub(super) fn steps(from: Minute, latest: &Snapshot, budget: Budget) -> Result<Vec<Minute>, Stopped> {
+pub(super) fn steps(from: Minute, latest: &Snapshot, budget: Budget) -> Result<Vec<Minute>, DataflowError> {
     let buckets = Buckets::Every(std::num::NonZeroU32::MIN, jiff::tz::TimeZone::UTC);
     let table =
         latest.counts.table(&Query { minutes: from..ALL_TIME.end, buckets, ..Query::default() }, usize::MAX);
@@ -57,7 +58,8 @@ pub(super) fn moved(epoch: &Snapshot) -> Metrics {
 
 /// Says what a change did. `moved` is `None` if it changed no count.
 pub(super) fn report(from: Minute, rules: Rules, moved: Option<Metrics>) {
-    let from = if from > 0 { crate::instant(from).to_string() } else { "the start".into() };
+    let from =
+        if from > 0 { clicktally_dataflow::minute_start(from).to_string() } else { "the start".into() };
     let Some(Metrics { invalid_clicks, cost, .. }) = moved else {
         return tracing::info!(from, %rules, "the validity rules change; no click that is counted changes its verdict");
     };

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use clicktally_dataflow::{Key, Minute, Query, Records, Selection, Stopped};
+use clicktally_dataflow::{DataflowError, Key, Minute, Query, Records, Selection};
 
-use super::{Pending, Service, Unavailable};
-use crate::Engine;
+use super::Service;
+use super::receipt::{Pending, Unavailable};
+use crate::engine::Engine;
 
 /// Any number of selections, all of one epoch.
 pub(crate) struct Scanner<'a> {
@@ -18,7 +19,7 @@ pub(crate) enum Unscanned {
     TooMany,
     /// The range starts before the horizon.
     Forgotten,
-    Stopped(Stopped),
+    Stopped(DataflowError),
 }
 
 /// How many events a selection may have, and what makes them.

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use clicktally_dataflow::{Minute, minute_of};
+use clicktally_dataflow::{Minute, WarningKind, Warnings, minute_of};
 
 use super::Service;
 use crate::audit::AuditError;
 use crate::log::{Entry, Item};
-use crate::{WarningKind, Warnings};
 
 /// Over ten years of one source. Beyond that the oldest hours go.
 const MAX_SEAMS: usize = 100_000;

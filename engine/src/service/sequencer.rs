@@ -6,19 +6,25 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use clicktally_dataflow::{Minute, minute_of};
+use clicktally_dataflow::{Minute, Warnings, minute_of};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
 use super::applier::{Job, Waiter};
+use super::billing::{Day, Lines};
 use super::books::SharedBooks;
+use super::budgets::Limits;
 use super::clock::{Clock, is_a_tick, wall_ms};
+use super::correcting::CorrectionRequest;
+use super::meters::Meters;
+use super::receipt::{Status, Unavailable};
+use super::retention::Retention;
 use super::scanner::Scan;
-use super::{CorrectionRequest, Day, Limits, Lines, Meters, Retention, Status, Unavailable};
-
+use crate::engine::Command;
+use crate::health::Health;
+use crate::ledger::Ledger;
 use crate::log::{AppendError, Batch, Entry, Item, Log, Mark, Times};
 use crate::store::lock;
 use crate::threads::fatal;
-use crate::{Command, Health, Ledger, Warnings};
 
 /// An epoch takes no further batch once it has so many events.
 const EPOCH_EVENTS: u64 = 25_000;

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use clicktally_dataflow::{Minute, Options, Rules};
 
-use super::{ClockSettings, Location, Retention};
-use crate::Budget;
+use super::clock::ClockSettings;
+use super::retention::Retention;
+use crate::archive::Location;
+use crate::budget::Budget;
 use crate::cluster::Cluster;
 
 /// How a service runs. None of it is needed to read the log back.

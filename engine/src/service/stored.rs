@@ -2,10 +2,14 @@
 
 use std::io;
 
+use clicktally_dataflow::format::{decode, encode};
+
+use super::billing::Closed;
 use super::books::{Books, Contents, Kept, Listed, SourceTotals, SourceWarnings};
+use super::history::History;
 use super::seams::{Seam, Seams};
-use super::{Closed, History, Touched};
-use crate::format::{decode, encode, same_fields, v1, v2};
+use super::touched::Touched;
+use crate::format::{same_fields, v1, v2};
 use crate::ledger::Fingerprint;
 use crate::log::stored::{load_rejected, load_warnings, store_rejected, store_warnings};
 

@@ -3,12 +3,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use clicktally_dataflow::{Kept, Partition};
+use clicktally_dataflow::format::{decode_prefix, encode};
+use clicktally_dataflow::{Partition, RetentionBounds};
 use serde::{Deserialize, Serialize};
 
 use crate::files::{FileError, Format, PREAMBLE_BYTES, sync_folder, write_whole};
-
-use crate::format::{decode_prefix, encode, same_fields, v1};
+use crate::format::{same_fields, v1};
 
 const FORMAT: Format = Format { name: "checkpoint", magic: b"clicktally-C", version: 2, cure: super::CURE };
 
@@ -29,7 +29,7 @@ pub(super) struct Checkpoint {
     pub(super) stamp: Stamp,
     /// The number of each layer, oldest first within its partition.
     pub(super) layers: Vec<(Partition, u64)>,
-    pub(super) kept: Kept,
+    pub(super) kept: RetentionBounds,
     /// All that the epoch left beside the layers.
     pub(super) rest: Vec<u8>,
 }

@@ -8,11 +8,12 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use clicktally_dataflow::{Minute, Shelf};
+use clicktally_dataflow::format::{decode_prefix, encode};
+use clicktally_dataflow::{Keyspace, Minute};
 
 use super::block::BlockReader;
 use crate::files::{FileError, Format};
-use crate::format::{decode_prefix, encode, same_fields, v1};
+use crate::format::{same_fields, v1};
 
 pub(super) const FORMAT: Format =
     Format { name: "layer", magic: b"clicktally-S", version: 2, cure: super::CURE };
@@ -102,7 +103,7 @@ impl Layer {
         Ok(layer)
     }
 
-    pub(super) fn span(&self, shelf: Shelf) -> &Range<Minute> {
+    pub(super) fn span(&self, shelf: Keyspace) -> &Range<Minute> {
         &self.footer.spans[shelf as usize]
     }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use clicktally_dataflow::{Cursor, Partition, Shelf};
+use clicktally_dataflow::{Cursor, Keyspace, Partition};
 
 use super::Shared;
 use super::layer::Layer;
@@ -74,7 +74,7 @@ fn due(stack: &Stack, partition: Partition, busy: &[u64]) -> Option<Merge> {
     let all = stack.layers(partition);
     let start = all.iter().rposition(|layer| busy.contains(&layer.number)).map_or(0, |last| last + 1);
     let is_stale = |layer: &Arc<Layer>| {
-        Shelf::ALL.iter().any(|&shelf| (1..=stack.kept.first(shelf)).contains(&layer.span(shelf).end))
+        Keyspace::ALL.iter().any(|&shelf| (1..=stack.kept.first(shelf)).contains(&layer.span(shelf).end))
     };
     let sizes: Vec<_> = all[start..].iter().map(|layer| layer.size_bytes).collect();
     let chosen = alike(&sizes).or_else(|| all[start..].iter().position(is_stale).map(|at| at..at + 1))?;

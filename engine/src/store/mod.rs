@@ -13,13 +13,12 @@ mod stack;
 mod writer;
 
 use std::collections::HashSet;
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
+use std::{fs, io};
 
 use clicktally_dataflow::Partition;
 use crossbeam_channel::{Sender, bounded};
@@ -31,7 +30,7 @@ pub(crate) use self::stack::Stack;
 use self::checkpoint::Checkpoint;
 use self::layer::Layer;
 use self::writer::LayerWriter;
-use crate::Budget;
+use crate::budget::Budget;
 use crate::files::{FileError, create_folder, numbered, sync_folder};
 
 const CURE: &str = "delete the folder `state`, and the next start makes it anew from the archive and the log";

@@ -6,12 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use clicktally_dataflow::{Correction, Frozen, Kept, Partition};
+use clicktally_dataflow::format::encode;
+use clicktally_dataflow::{Correction, Frozen, Partition, RetentionBounds};
 
+use super::Shared;
+use super::checkpoint::Stamp;
 use super::layer::Layer;
 use super::writer::LayerWriter;
-use super::{Shared, Stamp};
-use crate::format::{encode, v1};
+use crate::format::v1;
 
 /// With more layers of ids than this, a seal waits for the merges, and so in turn does ingest.
 const MAX_ID_LAYERS: usize = 32;
@@ -22,7 +24,7 @@ pub(crate) struct Seal {
     pub(crate) frozen: Frozen,
     /// The rows of the corrections since the last, by their number.
     pub(crate) corrections: BTreeMap<u64, Arc<Correction>>,
-    pub(crate) kept: Kept,
+    pub(crate) kept: RetentionBounds,
     pub(crate) rest: Vec<u8>,
     /// How many thousandths of it are written.
     pub(crate) progress: AtomicUsize,
@@ -48,7 +50,7 @@ impl Seal {
             }
             // What was given up stays so, whatever the settings are now.
             let rollups = std::array::from_fn(|at| stack.kept.rollups[at].max(self.kept.rollups[at]));
-            (stack.kept, stack.stamp) = (Kept { rollups, ..self.kept }, self.stamp);
+            (stack.kept, stack.stamp) = (RetentionBounds { rollups, ..self.kept }, self.stamp);
         })
     }
 

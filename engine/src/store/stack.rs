@@ -5,7 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use clicktally_dataflow::{Cursor, DAY, Found, Kept, Minute, Partition, Shelf, Store};
+use clicktally_dataflow::{Cursor, DAY, Found, Keyspace, Minute, Partition, RetentionBounds, Store};
 
 use super::filter::{CHUNK_BYTES, Filter};
 use super::layer::{Layer, LayerCursor};
@@ -15,8 +15,8 @@ use crate::files::FileError;
 pub(crate) struct Stack {
     /// Oldest first, and none empty.
     pub(super) partitions: BTreeMap<Partition, Vec<Arc<Layer>>>,
-    pub(super) kept: Kept,
-    pub(crate) stamp: super::Stamp,
+    pub(super) kept: RetentionBounds,
+    pub(crate) stamp: super::checkpoint::Stamp,
     /// By the number of their layer.
     filters: HashMap<u64, Filter>,
 }
@@ -51,10 +51,10 @@ impl Stack {
         Ok(cursor.entry().filter(|(found, _)| *found == key).map(|(_, value)| value.to_vec()))
     }
 
-    pub(crate) fn usage(&self) -> crate::Usage {
+    pub(crate) fn usage(&self) -> crate::health::Usage {
         let layers = || self.partitions.values().flatten();
         let filters = self.layers(Partition::Ids).iter().flat_map(|layer| &layer.footer.filter_chunks);
-        crate::Usage {
+        crate::health::Usage {
             layers: layers().count() as u64,
             disk_bytes: layers().map(|layer| layer.size_bytes).sum(),
             filter_bytes: filters.map(|chunk| chunk.length).sum(),
@@ -90,7 +90,7 @@ impl Store for Stack {
         days.filter_map(|(it, _)| if let Partition::Day(day) = it { Some(*day) } else { None }).collect()
     }
 
-    fn cursor(&self, shelf: Shelf, minutes: &Range<Minute>) -> Box<dyn Cursor + '_> {
+    fn cursor(&self, shelf: Keyspace, minutes: &Range<Minute>) -> Box<dyn Cursor + '_> {
         let partition = Partition::Day(minutes.start / DAY * DAY);
         let overlaps =
             |it: &&Arc<Layer>| it.span(shelf).start < minutes.end && minutes.start < it.span(shelf).end;
@@ -99,14 +99,15 @@ impl Store for Stack {
 
     fn last_minute(&self) -> Option<Minute> {
         // Once a day's minutes are given up, only its end is known.
-        let end = |layer: &Arc<Layer>| match (layer.span(Shelf::Minutes).end, layer.span(Shelf::Days).end) {
-            (0, day @ 1..) => day - 1 + DAY,
-            (end, _) => end,
-        };
+        let end =
+            |layer: &Arc<Layer>| match (layer.span(Keyspace::Minutes).end, layer.span(Keyspace::Days).end) {
+                (0, day @ 1..) => day - 1 + DAY,
+                (end, _) => end,
+            };
         self.partitions.values().flatten().map(end).max()?.checked_sub(1)
     }
 
-    fn kept(&self) -> Kept {
+    fn kept(&self) -> RetentionBounds {
         self.kept
     }
 }

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use super::process::{Cost, measure};
 use super::{Bench, BenchError};
-use crate::Workload;
+use crate::workload::Workload;
 
 struct Case {
     name: &'static str,

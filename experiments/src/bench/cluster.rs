@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::http::Connection;
 use super::server::{Server, joined};
 use super::{Bench, BenchError};
-use crate::Workload;
+use crate::workload::Workload;
 
 const CONNECTIONS: usize = 8;
 const BATCH_ROWS: u64 = 5000;

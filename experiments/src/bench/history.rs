@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::http::{Connection, bare_server};
 use super::server::{Server, joined};
 use super::{Bench, BenchError};
-use crate::Workload;
+use crate::workload::Workload;
 
 const DAYS: i64 = 30;
 const DAY_MS: i64 = 86_400_000;

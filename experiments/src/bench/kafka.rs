@@ -11,7 +11,7 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use super::server::Server;
 use super::{Bench, BenchError};
-use crate::Workload;
+use crate::workload::Workload;
 
 const TOPIC: &str = "clicks";
 /// The mock cluster keeps 5 MiB of each partition, so a long topic needs many.

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::http::{Connection, bare_server};
 use super::server::{Server, joined};
 use super::{Bench, BenchError};
-use crate::Workload;
+use crate::workload::Workload;
 
 /// The rows that are generated. They are sent round and round, with new ids and times.
 const TEMPLATE_ROWS: u64 = 2_000_000;

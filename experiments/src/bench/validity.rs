@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::aggregate::write_workload;
 use super::process::{Cost, measure};
 use super::{Bench, BenchError};
-use crate::Workload;
+use crate::workload::Workload;
 
 pub(super) fn run(
     bench: &Bench,

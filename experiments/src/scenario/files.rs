@@ -1,10 +1,9 @@
 //! A scenario as files, for other systems to run and for `score` to read. Every row has its epoch.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::{fs, io};
 
 use clicktally_connectors::{
     Epochs, ReadError, ReadingFlags, Source, read_diff, read_events, spell_correction, spell_event,

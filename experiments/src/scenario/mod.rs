@@ -13,8 +13,10 @@ use rand::{RngExt, SeedableRng};
 
 pub(crate) use self::files::read;
 pub(crate) use self::prefix::Prefix;
+
 use self::writer::Writer;
-use crate::{Random, Wrong};
+use crate::Random;
+use crate::verify::Wrong;
 
 /// 2026-03-08T06:55Z, five minutes before New York's clocks go forward.
 pub(crate) const FIRST_MINUTE: Minute = 29_549_215;

@@ -9,13 +9,12 @@ use std::io;
 use std::path::Path;
 
 use clicktally_connectors::QuestionWords;
-use clicktally_dataflow::{By, Dimension, Minute, Plan};
-use clicktally_engine::Question;
+use clicktally_dataflow::{By, Dimension, Minute, Plan, QueryRequest};
+
+pub use self::wrong::Wrong;
 
 use self::subject::Subject;
-pub use self::wrong::Wrong;
-use crate::Scenario;
-use crate::scenario::{FIRST_MINUTE, Prefix, Script};
+use crate::scenario::{FIRST_MINUTE, Prefix, Scenario, Script};
 
 /// A small input on which a plan and the from-scratch computation differ.
 #[derive(Debug, thiserror::Error)]
@@ -70,7 +69,7 @@ fn check(fed: &Script, known: &Script) -> Result<(), String> {
 }
 
 /// Questions that between them take every path through a read.
-fn questions() -> Vec<Question> {
+fn questions() -> Vec<QueryRequest> {
     let words = |by: &str, step: &str, filters: &[(Dimension, &str)]| QuestionWords {
         by: Some(by.into()),
         step: Some(step.into()),
@@ -105,7 +104,7 @@ fn questions() -> Vec<Question> {
 }
 
 /// The questions that are also kept as top lists, and how deep.
-fn ranked(questions: &[Question]) -> impl Iterator<Item = (&Question, usize)> {
+fn ranked(questions: &[QueryRequest]) -> impl Iterator<Item = (&QueryRequest, usize)> {
     questions.iter().filter(|question| question.by == [By::Dimension(Dimension::AdId)]).zip([1, 3, 2])
 }
 

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use clicktally_batch::Truth;
 use clicktally_dataflow::{
-    Buckets, By, Labels, Leaders, Metric, Metrics, Minute, Options, Plan, Query, Ranking, Row, Selection,
+    Buckets, By, Labels, Metric, Metrics, Minute, Options, Plan, Query, QueryRequest, Ranking, Row,
+    Selection, TopK,
 };
-use clicktally_engine::{Budget, Command, Disk, Engine, Ledger, Question, View};
+use clicktally_engine::{Budget, Command, Disk, Engine, Ledger, View};
 
 use super::difference::same;
 use super::ranked;
@@ -26,15 +27,15 @@ pub(super) struct Subject {
     log: Vec<(u64, Vec<Command>)>,
     wrong: Option<(Wrong, Seen)>,
 
-    clients: Vec<(View, Rows, Leaders)>,
+    clients: Vec<(View, Rows, TopK)>,
 }
 
 type Fallible<T> = Result<T, Box<dyn std::error::Error>>;
 
 impl Subject {
-    pub(super) fn start(plan: Plan, script: &Script, questions: &[Question]) -> Fallible<Self> {
+    pub(super) fn start(plan: Plan, script: &Script, questions: &[QueryRequest]) -> Fallible<Self> {
         let rankings = ranked(questions)
-            .map(|(Question { window, filter, .. }, depth)| Ranking {
+            .map(|(QueryRequest { window, filter, .. }, depth)| Ranking {
                 window: window.clone(),
                 filter: filter.clone(),
                 depth,
@@ -49,7 +50,7 @@ impl Subject {
         };
         let clients = questions
             .iter()
-            .map(|question| (View::new(question.clone(), usize::MAX), BTreeMap::new(), Leaders::new()))
+            .map(|question| (View::new(question.clone(), usize::MAX), BTreeMap::new(), TopK::new()))
             .collect();
         let disk = match script.budget.filter(|_| plan == Plan::Tuned) {
             Some(budget) => Some((tempfile::tempdir()?, budget)),
@@ -113,7 +114,7 @@ impl Subject {
         &mut self,
         truth: &Truth<'_>,
         received: usize,
-        questions: &[Question],
+        questions: &[QueryRequest],
     ) -> Result<(), String> {
         let snapshot = Arc::clone(self.engine.latest());
 

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use clicktally_dataflow::{
-    Buckets, Event, Id, Key, Labels, Leaders, Minute, OwnedRecord, Query, Records, leaders,
+    Buckets, Event, Id, Key, Labels, Minute, OwnedRecord, Query, QueryRequest, Records, TopK, leaders,
 };
-use clicktally_engine::{Question, Snapshot};
+use clicktally_engine::Snapshot;
 
 /// How far behind the clock a row is dropped, or an id forgotten, in minutes.
 const PATIENCE: Minute = 4;
@@ -46,7 +46,7 @@ impl Wrong {
     }
 
     /// Its own top list, if it has a way of its own to make one.
-    pub(super) fn top(self, question: &Question, depth: usize, at: &Snapshot) -> Option<Leaders> {
+    pub(super) fn top(self, question: &QueryRequest, depth: usize, at: &Snapshot) -> Option<TopK> {
         let buckets = Buckets::Every(std::num::NonZeroU32::MIN, jiff::tz::TimeZone::UTC);
         let query =
             Some(Query { buckets, ..question.at(at.now) }).filter(|_| self == Self::ApproximateTop)?;

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use clicktally_connectors::{Cell, Column, Format, Sheet, spell_minute};
-use clicktally_dataflow::{Dimension, Metric, Metrics, minute_of};
+use clicktally_dataflow::{Dimension, Metric, Metrics, WarningKind, Warnings, minute_of};
 use clicktally_engine::service::{Closed, Day, Evidence, Line, Page, Service};
-use clicktally_engine::{WarningKind, Warnings};
 use jiff::civil::Date;
 use serde_json::{Value, json};
 use warp::reply::Response;

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use clicktally_connectors::spell_minute;
 use clicktally_dataflow::{Dimension, Filter, Kind, Metric, Minute};
+use clicktally_engine::Times;
 use clicktally_engine::audit::{Drift, Reconciled};
-use clicktally_engine::service::{Evidence, Published, Times};
+use clicktally_engine::service::{Evidence, Published};
 use serde_json::Value;
 use warp::reply::Response;
 

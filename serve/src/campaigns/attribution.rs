@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use clicktally_connectors::parse_duration;
-use clicktally_dataflow::{ALL_TIME, By, Dimension, Event, Minute, Query, Unanswered};
+use clicktally_dataflow::{ALL_TIME, By, Dimension, Event, Minute, Query, QueryError};
 use clicktally_engine::Snapshot;
 use clicktally_engine::audit::Credit;
 use serde_json::{Value, json};
@@ -56,7 +56,7 @@ pub(crate) async fn get(app: &Arc<App>, params: Params) -> Result<Response, ApiE
             }
         })?;
         if report.rows.len() > limits.rows {
-            return Err(Unanswered::TooManyRows(limits.rows).into());
+            return Err(QueryError::TooManyRows(limits.rows).into());
         }
         let mut answer = render::heading(at.snapshot.epoch, &minutes);
         answer["window"] = spelled.into();

@@ -3,3 +3,5 @@
 pub(crate) mod alerts;
 pub(crate) mod attribution;
 pub(crate) mod budgets;
+
+pub use self::alerts::Thresholds;

@@ -5,8 +5,7 @@ use std::io;
 use std::path::Path;
 
 use clicktally_connectors::{Reading, ReadingFlags, Source, read_diff, spell_minute};
-use clicktally_dataflow::{Adjustment, Dimension, Money, Query};
-use clicktally_engine::Warnings;
+use clicktally_dataflow::{Adjustment, Dimension, Money, Query, Warnings};
 use serde_json::Value;
 
 use super::Against;

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use clicktally_engine::service::{CorrectionRequest, DeadLetter, Pending, Unavailable};
-use clicktally_engine::{Refusal, Rejection};
+use clicktally_dataflow::{DeadLetter, Rejection};
+use clicktally_engine::Refusal;
+use clicktally_engine::service::{CorrectionRequest, Pending, Unavailable};
 
 use super::{ROUND_BYTES, Session, Stop};
-use crate::read::Messages;
-use crate::{Source, read_diff};
+use crate::read::{Messages, Source, read_diff};
 
 impl Session<'_> {
     /// Applies each message as a correction of its own.
@@ -28,7 +28,8 @@ impl Session<'_> {
             let diff = diff.map(|mut diff| (diff.corrections.remove(&0).unwrap_or_default(), diff.warnings));
             let id =
                 id.map(|id| String::from_utf8(id).map_err(|_| "id: it is not UTF-8".to_owned())).transpose();
-            let id = id.and_then(|id| id.as_deref().map_or(Ok(()), crate::check_correction_id).map(|()| id));
+            let id = id
+                .and_then(|id| id.as_deref().map_or(Ok(()), crate::names::check_correction_id).map(|()| id));
             let (reason, message) = match (diff, id) {
                 (Err(error), _) => (Rejection::Malformed, error.problem.to_string()),
                 (Ok((correction, _)), _) if correction == Default::default() => {

@@ -1,10 +1,11 @@
 //! Copies the messages that are rejected to a topic of their own.
 
-use clicktally_engine::service::DeadLetter;
+use clicktally_dataflow::DeadLetter;
 use rdkafka::producer::BaseRecord;
 
 use super::{Session, Stop};
-use crate::kafka::{PATIENCE, Producer};
+use crate::kafka::PATIENCE;
+use crate::kafka::producer::Producer;
 use crate::read::Messages;
 
 impl Session<'_> {

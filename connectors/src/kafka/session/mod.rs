@@ -7,16 +7,18 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use clicktally_dataflow::Records;
-use clicktally_engine::service::{Batch, Mark, Offsets, Pending, Unavailable};
+use clicktally_engine::service::{Pending, Unavailable};
+use clicktally_engine::{Batch, Mark, Offsets};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::Headers;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
+use super::producer::Producer;
 use super::source::{Gap, TopicSource};
-use super::survey::Survey;
-use super::{Context, Edge, KafkaProblem, Producer, offsets};
+use super::survey::{Edge, Survey, offsets};
+use super::{Context, KafkaProblem};
 use crate::read::{Messages, read_messages};
 
 /// A round ends with so many messages or bytes, or when no more have come.

@@ -2,8 +2,9 @@
 //! here means that a released data folder would no longer open.
 
 use super::*;
-use crate::format::{decode_prefix, encode};
-use crate::{Event, Id, Ip, Kind, OwnedRecord, Pricing, Reason, Score, Shelf};
+use crate::format::encoding::{decode_prefix, encode};
+use crate::model::{Event, Id, Ip, Kind, OwnedRecord, Pricing, Reason, Score};
+use crate::store::Keyspace;
 
 #[track_caller]
 fn assert_bytes(bytes: &[u8], expected: &str) {
@@ -54,8 +55,8 @@ fn the_order_of_the_enums_that_are_stored_by_number() {
     assert_eq!(words(&Kind::ALL[..6]), "[Click, Impression, Delivery, Conversion, Win, WinNotice]");
     assert_eq!(words(&Pricing::ALL[..3]), "[Cpc, Cpm, Cpa]");
     assert_eq!(words(&Reason::ALL[..6]), "[Blocked, Bot, Score, IpRate, SubnetRate, Repeat]");
-    assert_eq!(words(&Shelf::ALL[..6]), "[Events, Cells, Minutes, Hours, Days, Places]");
-    assert!(Shelf::ALL.iter().enumerate().all(|(number, shelf)| *shelf as usize == number));
+    assert_eq!(words(&Keyspace::ALL[..6]), "[Events, Cells, Minutes, Hours, Days, Places]");
+    assert!(Keyspace::ALL.iter().enumerate().all(|(number, keyspace)| *keyspace as usize == number));
 }
 
 #[test]
@@ -96,18 +97,19 @@ fn the_values_of_a_checkpoint_and_a_batch() {
     schedule.set(7, live::Rules::ALL);
     let block = live::Block { target: live::Target::Network { bits: 8, start: 0 }, from_ms: 1, to_ms: 2 };
     let policy = Arc::new(Policy { schedule, blocks: BlockList::new(vec![block]) });
-    let bytes = encode(&Memo::from(&live::Memo { policy: Arc::clone(&policy), horizon: 9 }));
+    let bytes = encode(&Memo::from(&live::PolicyState { policy: Arc::clone(&policy), horizon: 9 }));
     assert_bytes(
         &bytes,
         "0100000000000000 07000000 01 01 01cdccccccccccec3f 0164000000 01f4010000 011027
          0100000000000000 00000000 08 00000000000000000000000000000000 0100000000000000 0200000000000000
          0100000000000000 08 09000000",
     );
-    assert_eq!(live::Memo::from(decode_prefix::<Memo>(&bytes).unwrap().0).policy, policy);
+    assert_eq!(live::PolicyState::from(decode_prefix::<Memo>(&bytes).unwrap().0).policy, policy);
 
-    let partitions = [live::Partition::Ids, live::Partition::Day(1), live::Partition::Corrections];
+    let partitions =
+        [crate::store::Partition::Ids, crate::store::Partition::Day(1), crate::store::Partition::Corrections];
     assert_bytes(&encode(&partitions.each_ref().map(Partition::from)), "00000000 0100000001000000 02000000");
-    let kept = live::Kept { horizon: 1, rollups: [2, 3, 4] };
+    let kept = crate::store::RetentionBounds { horizon: 1, rollups: [2, 3, 4] };
     assert_bytes(&encode(&Kept::from(&kept)), "01000000 02000000 03000000 04000000");
     let records = live::Records::from_iter([click().record()]);
     assert_bytes(
@@ -119,7 +121,7 @@ fn the_values_of_a_checkpoint_and_a_batch() {
 #[test]
 fn an_id_without_conflicts_keeps_the_bytes_of_version_1() {
     let rulings = Some(vec![(4, live::Action::Void)]);
-    let known = crate::store::events::Known { winner: Some(click()), rulings, versions: None };
+    let known = crate::model::IdState { winner: Some(click()), rulings, versions: None };
     let expected = format!("01 1d00000000000000 {CLICK} 01 0100000000000000 0400000000000000 00000000");
     assert_bytes(&crate::format::v2::encode_known(&known), &expected);
 }

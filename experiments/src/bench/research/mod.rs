@@ -15,7 +15,7 @@ use self::stats::{aggregate, epoch_ms};
 use super::aggregate::{duckdb, hash, write_workload};
 use super::process::{Cost, measure, measure_with};
 use super::{Bench, BenchError};
-use crate::Workload;
+use crate::workload::Workload;
 
 const FLINK: &str = include_str!("../../../flink/flink.py");
 

@@ -1,0 +1,17 @@
+//! The counts: how they are arranged in memory, summed with sealed and remote counts, and queried.
+
+mod directory;
+mod remote;
+mod remote_query;
+mod rollups;
+mod run;
+mod sum;
+mod table;
+mod write;
+
+pub use self::remote::{Remote, Summary};
+pub(crate) use self::run::{Batch, Run};
+pub use self::sum::Counts;
+pub(crate) use self::sum::Sealed;
+pub use self::table::Table;
+pub(crate) use self::write::write;

@@ -1,0 +1,256 @@
+//! Answers a [`Query`]: sums the counts into sorted rows.
+
+use std::io;
+
+use differential_dataflow::difference::Semigroup;
+use hashbrown::{HashMap, HashSet};
+
+use super::remote_query;
+use super::sum::{Counts, Lane, Part};
+use crate::model::{
+    By, Entry, Group, Kind, Labels, Metrics, Minute, Query, QueryError, Reason, Records, Row, Tally,
+    consolidate,
+};
+
+/// A read of more entries than this is worth a thread for each worker's share.
+const PARALLEL_ENTRIES: usize = 500_000;
+/// How many entries gather before the first attempt to sum them.
+const UNSUMMED_ENTRIES: usize = 1 << 14;
+/// And how many times the sums so far, before the next.
+const GATHERED: usize = 3;
+
+type Overflow<'a> = dyn FnMut(Vec<Entry>) -> Result<(), QueryError> + 'a;
+
+/// The rows of an answer.
+pub struct Table {
+    /// One for each lane, sorted and summed. An entry's group holds its row's labels and time.
+    runs: Vec<Vec<Entry>>,
+    /// Likewise, but counting users.
+    users: Vec<Entry>,
+}
+
+impl Counts {
+    /// Answers `query`. `max_rows` bounds the memory that the read takes, and so the rows it gives.
+    pub fn table(&self, query: &Query, max_rows: usize) -> Result<Table, QueryError> {
+        let mut shares: Vec<_> = self.parts.iter().map(Part::lane).collect();
+        shares.sort_unstable();
+        shares.dedup();
+        let query = &self.within_retention(query);
+        let run = |share| {
+            let parts = self.parts.iter().filter(|part| part.lane() == share);
+            sum(parts, query, max_rows, &mut |_| Err(QueryError::TooManyRows(max_rows)))
+        };
+        let runs: Result<Vec<_>, _> =
+            if self.effort(query) < PARALLEL_ENTRIES && !matches!(shares[..], [.., Lane::Process(_), _]) {
+                shares.into_iter().map(run).collect()
+            } else {
+                std::thread::scope(|scope| {
+                    let threads: Vec<_> = shares.into_iter().map(|it| scope.spawn(move || run(it))).collect();
+                    let results = threads.into_iter().map(|thread| thread.join());
+                    results
+                        .map(|result| result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                        .collect()
+                })
+            };
+        let table = Table { runs: runs?, users: Vec::new() };
+        if table.runs.iter().map(Vec::len).sum::<usize>() > max_rows && table.rows().nth(max_rows).is_some() {
+            return Err(QueryError::TooManyRows(max_rows));
+        }
+        Ok(table)
+    }
+
+    /// Answers `query` in tables that add up to the answer, for when that may not fit in `max_bytes`. All but
+    /// the last go to `spill`.
+    pub fn tables(
+        &self,
+        query: &Query,
+        max_bytes: usize,
+        mut spill: impl FnMut(Table) -> io::Result<()>,
+    ) -> Result<Table, QueryError> {
+        let table = |entries| Table { runs: vec![entries], users: Vec::new() };
+        self.entries_within(query, max_bytes, &mut |entries| Ok(spill(table(entries))?)).map(table)
+    }
+
+    pub(crate) fn entries_within(
+        &self,
+        query: &Query,
+        max_bytes: usize,
+        spill: &mut Overflow<'_>,
+    ) -> Result<Vec<Entry>, QueryError> {
+        // Entries gather until they are several times the rows, and a sort takes half as much again.
+        let max_rows = max_bytes / (size_of::<Entry>() * GATHERED * 3 / 2);
+        sum(self.parts.iter(), &self.within_retention(query), max_rows, spill)
+    }
+
+    /// Changes that are subtracted to reach a past epoch may be of days that have been given up since.
+    fn within_retention(&self, query: &Query) -> Query {
+        Query { minutes: query.minutes.start.max(self.kept_from())..query.minutes.end, ..query.clone() }
+    }
+}
+
+impl Table {
+    /// Fills in `unique_users` from [`Selection::Users`](crate::Selection::Users) of the same query and
+    /// step. Returns how many there are in all rows together, which is not their sum.
+    pub fn count_users(&mut self, query: &Query, clicks: &[Records]) -> i64 {
+        let (mut labeller, mut rows) = (Labeller::new(query), HashMap::new());
+        let (mut everybody, mut seen) = (HashSet::new(), HashSet::new());
+        for click in clicks.iter().flat_map(Records::iter) {
+            let (next, user) = (rows.len() as u32, click.visitor().user);
+            let (number, users) =
+                rows.entry(labeller.row(click.minute(), click.dimensions(), None)).or_insert((next, 0));
+            *users += i64::from(seen.insert((*number, user)));
+            everybody.insert(user);
+        }
+        let group = |(labels, minute)| Group { minute, labels, kind: Kind::Click, invalid: None };
+        self.users = rows
+            .into_iter()
+            .map(|(row, (_, count))| (group(row), Tally { count, ..Tally::default() }))
+            .collect();
+        sort_by_row(&mut self.users);
+        everybody.len() as i64
+    }
+
+    /// The rows, by labels and then by time. Some may be zero in the metrics that the caller wants.
+    pub fn rows(&self) -> impl Iterator<Item = Row> {
+        let mut runs: Vec<&[Entry]> =
+            [&self.users].into_iter().chain(&self.runs).map(Vec::as_slice).collect();
+        std::iter::from_fn(move || {
+            let (labels, time) = runs.iter().filter_map(|run| run.first()).map(row_key).min()?;
+            let mut metrics = Metrics::default();
+            for (index, run) in runs.iter_mut().enumerate() {
+                while let [entry, rest @ ..] = run
+                    && row_key(entry) == (labels, time)
+                {
+                    if index == 0 {
+                        metrics.unique_users = entry.1.count;
+                    } else {
+                        add(&mut metrics, entry);
+                    }
+                    *run = rest;
+                }
+            }
+            Some(Row { labels: labels.clone(), time, metrics })
+        })
+    }
+}
+
+#[inline]
+fn row_key((group, _): &Entry) -> (&Labels, Minute) {
+    (&group.labels, group.minute)
+}
+
+fn add(metrics: &mut Metrics, (group, tally): &Entry) {
+    metrics.cost += tally.cost;
+    match group.kind {
+        Kind::Click => metrics.clicks += tally.count,
+        Kind::Impression => metrics.impressions += tally.count,
+        Kind::Delivery => metrics.deliveries += tally.count,
+        Kind::Conversion => metrics.conversions += tally.count,
+        Kind::Win | Kind::WinNotice => {}
+    }
+    if group.invalid.is_some() {
+        metrics.invalid_clicks += tally.count;
+    }
+}
+
+/// Sorted and summed entries. Whenever they make over `max_rows` rows, `overflow` takes them or fails.
+fn sum<'a>(
+    parts: impl Iterator<Item = &'a Part> + Clone,
+    query: &Query,
+    max_rows: usize,
+    overflow: &mut Overflow<'_>,
+) -> Result<Vec<Entry>, QueryError> {
+    let mut entries: Vec<Entry> = Vec::new();
+    let (mut sum_at, mut outcome) = (UNSUMMED_ENTRIES, Ok(()));
+    let mut condense = |entries: &mut Vec<Entry>, sum_at: &mut usize| {
+        sort_by_row(entries);
+        if entries.len() > max_rows && entries.chunk_by(|a, b| row_key(a) == row_key(b)).count() > max_rows {
+            overflow(std::mem::take(entries))?;
+        }
+        *sum_at = UNSUMMED_ENTRIES.max(entries.len().saturating_mul(GATHERED));
+        entries.reserve_exact(*sum_at - entries.len());
+        Ok(())
+    };
+    let mut remotes: Vec<_> = parts.clone().filter_map(|part| Some((part, part.remote()?))).collect();
+    remotes.sort_by_key(|(part, _)| part.lane());
+    for parts in remotes.chunk_by(|a, b| a.0.lane() == b.0.lane()) {
+        remote_query::ask(parts, query, |more| {
+            entries.extend(more);
+            if entries.len() >= sum_at { condense(&mut entries, &mut sum_at) } else { Ok(()) }
+        })?;
+    }
+    let mut labeller = Labeller::new(query);
+    for part in parts {
+        part.scan(query, |group, tally| {
+            if outcome.is_err() {
+                return;
+            }
+            // The usual case of a chart: no labels to build, and the same row as the entry before.
+            if let Some((last, sum)) =
+                entries.last_mut().filter(|_| query.by.is_empty() && labeller.bucket.0 == group.minute)
+                && (last.minute, last.kind, last.invalid) == (labeller.bucket.1, group.kind, group.invalid)
+            {
+                return sum.plus_equals(&tally);
+            }
+            let (labels, minute) = labeller.row(group.minute, group.labels.parts(), group.invalid);
+            let group = Group { minute, labels, kind: group.kind, invalid: group.invalid };
+            match entries.last_mut() {
+                Some((last, sum)) if *last == group => sum.plus_equals(&tally),
+                _ => entries.push((group, tally)),
+            }
+            if entries.len() >= sum_at {
+                outcome = condense(&mut entries, &mut sum_at);
+            }
+        })?;
+    }
+    sort_by_row(&mut entries);
+    outcome.map(|()| entries)
+}
+
+fn sort_by_row(entries: &mut Vec<Entry>) {
+    // The stable sort merges sorted runs, and the arrangement's runs often stay sorted.
+    entries.sort_by(|a, b| {
+        row_key(a).cmp(&row_key(b)).then((a.0.kind, a.0.invalid).cmp(&(b.0.kind, b.0.invalid)))
+    });
+    consolidate(entries);
+}
+
+/// Says which row of a query something belongs to.
+struct Labeller<'a> {
+    query: &'a Query,
+    /// The last minute asked for, and its bucket: finding one takes time zone look-ups.
+    bucket: (Minute, Minute),
+    /// How many of the dimensions, from the first, hold all that the query is by.
+    needed: usize,
+    scratch: Vec<u8>,
+}
+
+impl<'a> Labeller<'a> {
+    fn new(query: &'a Query) -> Self {
+        let needed =
+            query.by.iter().map(|by| if let By::Dimension(it) = by { *it as usize + 1 } else { 0 }).max();
+        Self { query, needed: needed.unwrap_or(0), bucket: (0, 0), scratch: Vec::new() }
+    }
+
+    #[inline]
+    fn row<'d>(
+        &mut self,
+        minute: Minute,
+        dimensions: impl Iterator<Item = &'d [u8]>,
+        invalid: Option<Reason>,
+    ) -> (Labels, Minute) {
+        if self.bucket.0 != minute {
+            self.bucket = (minute, self.query.buckets.start(minute));
+        }
+        if self.query.by.is_empty() {
+            return (Labels::default(), self.bucket.1);
+        }
+        let mut values: [&[u8]; 6] = [&[]; 6];
+        values[..self.needed].iter_mut().zip(dimensions).for_each(|(value, dimension)| *value = dimension);
+        let parts = self.query.by.iter().map(|by| match by {
+            By::Dimension(dimension) => values[*dimension as usize],
+            By::Reason => invalid.map_or("", Reason::word).as_bytes(),
+        });
+        (Labels::join(parts, &mut self.scratch), self.bucket.1)
+    }
+}

@@ -1,0 +1,16 @@
+//! Helpers for the NUL-terminated text that records and labels are made of.
+
+#[inline]
+pub(crate) fn first_nul(bytes: [u8; 16]) -> Option<usize> {
+    const ONES: u128 = u128::from_ne_bytes([1; 16]);
+    let word = u128::from_le_bytes(bytes);
+    let nuls = word.wrapping_sub(ONES) & !word & ONES << 7;
+    (nuls != 0).then(|| nuls.trailing_zeros() as usize / 8)
+}
+
+pub(crate) fn utf8(bytes: &[u8]) -> &str {
+    std::str::from_utf8(bytes).expect("packed text was a str")
+}
+
+/// How many scattered places are read ahead of the work on them, so that their cache misses overlap.
+pub(crate) const LOOKAHEAD: usize = 64;

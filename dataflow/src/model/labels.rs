@@ -1,0 +1,185 @@
+//! A short tuple of texts that sorts, hashes and clones fast: the dimensions of a count or a row.
+
+use std::cmp::Ordering;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::bytes::{first_nul, utf8};
+
+const INLINE_BYTES: usize = 24;
+
+/// A tuple of texts without NULs, ordered bytewise, text by text. Texts past the end are empty.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Labels {
+    /// The first bytes of the texts joined by NUL, padded with NUL. Mostly this decides a comparison.
+    head: [u8; INLINE_BYTES],
+    /// All of the bytes, when they do not fit in `head`.
+    whole: Option<Arc<Vec<u8>>>,
+}
+
+impl Labels {
+    /// Joins texts that hold no NUL.
+    pub fn new<'a>(texts: impl IntoIterator<Item = &'a str>) -> Self {
+        Self::join(texts.into_iter().map(str::as_bytes), &mut Vec::new())
+    }
+
+    /// The texts, followed by empty ones without end.
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
+        utf8(self.bytes()).split('\0').chain(std::iter::repeat(""))
+    }
+
+    /// The first text.
+    pub fn first(&self) -> &str {
+        utf8(self.first_bytes())
+    }
+
+    /// Like [`Self::texts`], without the cost of checking for UTF-8.
+    #[inline]
+    pub fn parts(&self) -> impl Iterator<Item = &[u8]> {
+        self.bytes().split(|&byte| byte == 0).chain(std::iter::repeat(&[][..]))
+    }
+
+    #[inline]
+    pub(crate) fn join<'a>(parts: impl IntoIterator<Item = &'a [u8]>, scratch: &mut Vec<u8>) -> Self {
+        scratch.clear();
+        for part in parts {
+            scratch.extend_from_slice(part);
+            scratch.push(0);
+        }
+        Self::from_joined(scratch)
+    }
+
+    #[inline]
+    pub(crate) fn from_joined(mut bytes: &[u8]) -> Self {
+        while let [front @ .., 0] = bytes
+            && bytes.len() > INLINE_BYTES
+        {
+            bytes = front;
+        }
+        let inline = bytes.len().min(INLINE_BYTES);
+        let mut head = [0; INLINE_BYTES];
+        head[..inline].copy_from_slice(&bytes[..inline]);
+        Self { head, whole: (bytes.len() > INLINE_BYTES).then(|| Arc::new(bytes.to_vec())) }
+    }
+
+    #[inline]
+    pub(crate) fn first_bytes(&self) -> &[u8] {
+        first_nul(self.prefix().to_be_bytes())
+            .map_or_else(|| self.parts().next().unwrap_or_default(), |end| &self.head[..end])
+    }
+
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        self.whole.as_ref().map_or(&self.head[..], |whole| whole)
+    }
+
+    /// Appends the first `count` texts, each ending in NUL. There are no more than that.
+    #[inline]
+    pub(crate) fn put_terminated(&self, count: usize, out: &mut Vec<u8>) {
+        let bytes = self.bytes();
+        let bytes = &bytes[..bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)];
+        let ends = bytes.iter().filter(|&&byte| byte == 0).count();
+        out.extend_from_slice(bytes);
+        out.resize(out.len() + count - ends, 0);
+    }
+
+    /// About how much memory it takes beyond its own size.
+    #[inline]
+    pub(crate) fn heap_bytes(&self) -> usize {
+        self.whole.as_ref().map_or(0, |whole| 56 + whole.len())
+    }
+
+    /// Whether the first text is that of `other`, which has no more.
+    #[inline]
+    pub(crate) fn has_first(&self, other: &Self) -> bool {
+        // The bits of the text and its NUL, if the prefix holds them.
+        match 128 - other.prefix().trailing_zeros() / 8 * 8 + 8 {
+            bits @ ..=128 => (self.prefix() ^ other.prefix()).leading_zeros() >= bits,
+            _ => self.first_bytes() == other.first_bytes(),
+        }
+    }
+
+    /// The first 16 bytes, which sort as the labels do where they differ.
+    #[inline]
+    pub(crate) fn prefix(&self) -> u128 {
+        self.words().0
+    }
+
+    #[inline]
+    fn words(&self) -> (u128, u64) {
+        let mut reader = super::packing::Reader(&self.head);
+        (u128::from_be_bytes(reader.array()), u64::from_be_bytes(reader.array()))
+    }
+}
+
+impl Ord for Labels {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        match (self.prefix(), other.prefix()) {
+            (ours, theirs) if ours != theirs => {
+                if ours < theirs {
+                    Ordering::Less
+                } else {
+                    Ordering::Greater
+                }
+            }
+            _ => (self.words().1, &self.whole).cmp(&(other.words().1, &other.whole)),
+        }
+    }
+}
+
+impl PartialOrd for Labels {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Hash for Labels {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match &self.whole {
+            None => self.words().hash(state),
+            Some(whole) => state.write(whole),
+        }
+    }
+}
+
+impl std::fmt::Debug for Labels {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_list().entries(utf8(self.bytes()).trim_end_matches('\0').split('\0')).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn labels_sort_as_tuples_whether_inline_or_not() {
+        let long = "a".repeat(25);
+        let texts = [
+            "",
+            "a",
+            "a\u{1}",
+            "b",
+            "é",
+            &long[..15],
+            &long[..16],
+            &long[..22],
+            &long[..23],
+            &long[..24],
+            &long,
+        ];
+        let tuples: Vec<[&str; 2]> = texts.iter().flat_map(|&a| texts.map(|b| [a, b])).collect();
+        for tuple in &tuples {
+            assert_eq!(Labels::new(*tuple).texts().take(2).collect::<Vec<_>>(), tuple);
+            for other in &tuples {
+                assert_eq!(Labels::new(*tuple).has_first(&Labels::new([other[0]])), tuple[0] == other[0]);
+                assert_eq!(Labels::new(*tuple).cmp(&Labels::new(*other)), tuple.cmp(other));
+            }
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! The numbers that users ask for.
+
+use super::money::Money;
+use super::string_enum::string_enum;
+
+string_enum! {
+    /// One of the [`Metrics`].
+    Metric, "metric" {
+        Clicks = "clicks",
+        InvalidClicks = "invalid_clicks",
+        BillableClicks = "billable_clicks",
+        Impressions = "impressions",
+        Deliveries = "deliveries",
+        Conversions = "conversions",
+        Cost = "cost",
+        UniqueUsers = "unique_users",
+    }
+}
+
+impl Metric {
+    /// Spells a value that [`Metrics::get`] gave for this metric.
+    pub fn spell(self, value: i128) -> String {
+        match self {
+            Self::Cost => Money::from_nanos(value).to_string(),
+            _ => value.to_string(),
+        }
+    }
+}
+
+/// Every metric of one row.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Metrics {
+    /// Distinct clicks, invalid ones included, plus adjustments.
+    pub clicks: i64,
+    /// Clicks that break a validity rule.
+    pub invalid_clicks: i64,
+    /// Distinct impressions.
+    pub impressions: i64,
+    /// Distinct deliveries.
+    pub deliveries: i64,
+    /// Distinct conversions.
+    pub conversions: i64,
+    /// What the events cost, plus adjustments.
+    pub cost: Money,
+    /// Distinct users who clicked. Rows do not add up in this one, and only a scan fills it in.
+    pub unique_users: i64,
+}
+
+impl Metrics {
+    /// One metric; `cost` is in billionths.
+    #[inline]
+    pub fn get(&self, metric: Metric) -> i128 {
+        match metric {
+            Metric::Clicks => self.clicks.into(),
+            Metric::InvalidClicks => self.invalid_clicks.into(),
+            Metric::BillableClicks => self.clicks.strict_sub(self.invalid_clicks).into(),
+            Metric::Impressions => self.impressions.into(),
+            Metric::Deliveries => self.deliveries.into(),
+            Metric::Conversions => self.conversions.into(),
+            Metric::Cost => self.cost.nanos(),
+            Metric::UniqueUsers => self.unique_users.into(),
+        }
+    }
+
+    /// Whether each of these metrics is zero.
+    pub fn is_zero(&self, metrics: &[Metric]) -> bool {
+        metrics.iter().all(|&metric| self.get(metric) == 0)
+    }
+}
+
+impl std::ops::AddAssign for Metrics {
+    fn add_assign(&mut self, other: Self) {
+        self.clicks = self.clicks.strict_add(other.clicks);
+        self.invalid_clicks = self.invalid_clicks.strict_add(other.invalid_clicks);
+        self.impressions = self.impressions.strict_add(other.impressions);
+        self.deliveries = self.deliveries.strict_add(other.deliveries);
+        self.conversions = self.conversions.strict_add(other.conversions);
+        self.cost += other.cost;
+        self.unique_users = self.unique_users.strict_add(other.unique_users);
+    }
+}

@@ -1,0 +1,89 @@
+//! Sums a step's changes on each worker before they are exchanged.
+//!
+//! Events arrive sharded by id, so a hot ad is spread over all workers, and what reaches the ad's own
+//! worker is one update for each group, however many clicks there were.
+
+use std::hash::BuildHasher;
+
+use differential_dataflow::AsCollection;
+use differential_dataflow::difference::{Multiply, Semigroup};
+use hashbrown::hash_table::{Entry, HashTable};
+use timely::dataflow::channels::pact::Pipeline;
+use timely::dataflow::operators::Operator;
+
+use super::shared::time_of;
+use crate::model::{Dimension, Grouper, Reason, Record, Time};
+use crate::operators::arrangement::{Tallies, Update};
+use crate::operators::packed::{Changes, Packed};
+
+/// The sums are sent early when there are this many, so that they stay in the cache.
+const MAX_GROUPS: usize = 7 << 13;
+
+/// Does what the stock [`count`](crate::operators::count()) does, and sends one update for each group that changes.
+pub fn count<'scope>(
+    verdicts: Packed<'scope, (Changes, Option<Reason>)>,
+    dimensions: &[Dimension],
+) -> Tallies<'scope> {
+    let (grouper, (updates, full, index, hasher)) = (Grouper::new(dimensions), Default::default());
+    let (mut sums, mut open) = (Sums { grouper, time: 0, updates, full, index, hasher }, None);
+    let updates = verdicts.inner.unary_frontier(Pipeline, "Count", |_, _| {
+        move |(input, frontier), output| {
+            input.for_each(|capability, parcels: &mut Vec<(Changes, Option<Reason>)>| {
+                sums.time = time_of(&capability, open.is_some().then_some(sums.time));
+                open = capability.retain_least(0);
+                for (Changes { added, removed }, invalid) in parcels.drain(..) {
+                    added.iter().for_each(|event| sums.add(event, invalid, 1));
+                    removed.iter().for_each(|event| sums.add(event, invalid, -1));
+                }
+                sums.full
+                    .drain(..)
+                    .for_each(|mut updates| output.session(&capability).give_container(&mut updates));
+            });
+            if let Some(capability) = open.take_if(|capability| !frontier.less_equal(capability.time())) {
+                output.session(&capability).give_container(&mut sums.take());
+            }
+        }
+    });
+    updates.as_collection()
+}
+
+struct Sums {
+    grouper: Grouper,
+    time: Time,
+    updates: Vec<Update>,
+    full: Vec<Vec<Update>>,
+    /// Where each group is in `updates`.
+    index: HashTable<u16>,
+    hasher: foldhash::fast::RandomState,
+}
+
+impl Sums {
+    #[inline]
+    fn add(&mut self, event: Record<'_>, invalid: Option<Reason>, diff: i64) {
+        if self.updates.len() == MAX_GROUPS {
+            let updates = self.take();
+            self.full.push(updates);
+        }
+        let (group, tally) = self.grouper.event(event, invalid);
+        let (tally, time) = (tally.multiply(&diff), self.time);
+        let Self { updates, index, hasher, .. } = self;
+        let group_at = |at: &u16| &updates[usize::from(*at)].0;
+        match index.entry(
+            hasher.hash_one(&group),
+            |at| *group_at(at) == group,
+            |at| hasher.hash_one(group_at(at)),
+        ) {
+            Entry::Occupied(at) => updates[usize::from(*at.get())].2.plus_equals(&tally),
+            Entry::Vacant(free) => {
+                free.insert(updates.len() as u16);
+                updates.push((group, time, tally));
+            }
+        }
+    }
+
+    fn take(&mut self) -> Vec<Update> {
+        self.index.clear();
+        let next = Vec::with_capacity(self.updates.len());
+        std::mem::replace(&mut self.updates, next)
+    }
+}

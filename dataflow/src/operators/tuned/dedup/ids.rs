@@ -1,0 +1,193 @@
+//! What one worker knows about its ids, and how each new fact changes the events that count.
+//!
+//! Every fact retracts what its id counted as and adds what it counts as now. Those diffs add up to
+//! the same whatever the order, so nothing waits for the end of the step.
+
+use std::io;
+use std::sync::Arc;
+
+use super::memtable::Memtable;
+use super::winners::Offer;
+use crate::model::findings::{Diagnostic, Finding};
+use crate::model::{Filter, Key, Minute, Policy, Record, Records, Revision, Ruling, Scan, Versions, decide};
+use crate::operators::packed::Changes;
+use crate::operators::tuned::cold::ColdState;
+
+#[derive(Default)]
+pub(crate) struct Ids {
+    pub(super) live: Memtable,
+    pub(super) output: Emitter,
+}
+
+impl Ids {
+    pub(super) fn add_copies(&mut self, copies: &Records, cold: &ColdState<Memtable>) -> io::Result<()> {
+        let mut known_copies = self.recall_copies(copies, cold)?.into_iter().peekable();
+        let is_judged = copies.iter().next().is_some_and(|first| self.output.policy.reads(first));
+        self.output.changes[usize::from(is_judged)].added = Records::with_capacity(copies.size_bytes());
+        let Self { live: Memtable { winners, rulings, versions, version_count, .. }, output } = self;
+        let copies = copies.iter().enumerate().filter(|(index, _)| known_copies.next_if_eq(index).is_none());
+        winners.offer_all(copies.map(|(_, copy)| copy), output.horizon, |copy, offer| {
+            match offer {
+                Offer::Lost(other) | Offer::Beat(other) if copy.conflicts_with(other) => {
+                    *version_count +=
+                        output.conflict(versions.entry(copy.to_key()).or_default(), copy, other);
+                }
+                // An id that the horizon has passed starts afresh.
+                Offer::First if output.horizon > 0 && !versions.is_empty() => {
+                    versions.get_mut(copy.key()).into_iter().for_each(|versions| versions.0.clear());
+                }
+                _ => {}
+            }
+            let beaten = match offer {
+                Offer::Lost(_) => return,
+                Offer::First => None,
+                Offer::Beat(beaten) => Some(beaten),
+            };
+            let ruled = if rulings.is_empty() { None } else { rulings.get_key_value(copy.key()) };
+            for (winner, diff) in [(beaten, -1), (Some(copy), 1)] {
+                output.counted += i64::from(winner.is_some()) * diff;
+                output.late += i64::from(winner.is_some_and(Record::late)) * diff;
+                match (ruled, winner) {
+                    (Some((key, rulings)), _) => output.ruled(key, winner, rulings, diff),
+                    (None, Some(winner)) => output.event(winner, diff),
+                    (None, None) => {}
+                }
+            }
+        });
+        Ok(())
+    }
+
+    /// Adopts the older ids that these copies change, and gives the indexes of the copies that an older
+    /// winner beats. Those leave nothing behind, so a file that is sent again takes no memory.
+    fn recall_copies(&mut self, copies: &Records, cold: &ColdState<Memtable>) -> io::Result<Vec<usize>> {
+        let mut lost = Vec::new();
+        if cold.is_empty() {
+            return Ok(lost);
+        }
+        let (copies, ids): (Vec<_>, Vec<_>) = copies.iter().map(|copy| (copy, copy.key())).unzip();
+        for (index, known) in cold.recall(&ids, self.output.horizon)? {
+            if self.live.has(ids[index]) {
+                continue;
+            }
+            let changes_nothing =
+                |winner: Record<'_>| winner <= copies[index] && !winner.conflicts_with(copies[index]);
+            if known.winner.as_ref().is_some_and(|winner| changes_nothing(winner.record())) {
+                lost.push(index);
+            } else {
+                self.live.adopt(copies[index].to_key(), known);
+            }
+        }
+        lost.sort_unstable();
+        Ok(lost)
+    }
+
+    pub(super) fn change_rulings(
+        &mut self,
+        changes: Vec<(Key, Ruling, i64)>,
+        cold: &ColdState<Memtable>,
+    ) -> io::Result<()> {
+        let Self { live, output } = self;
+        let ids: Vec<_> = changes.iter().map(|(key, _, _)| key.bytes()).collect();
+        for (index, known) in cold.recall(&ids, output.horizon)? {
+            if !live.has(ids[index]) {
+                live.adopt(changes[index].0.clone(), known);
+            }
+        }
+        for (key, ruling, diff) in changes {
+            let winner = live.winners.get(key.bytes()).filter(|winner| winner.minute() >= output.horizon);
+            let rulings = live.rulings.entry(key.clone()).or_default();
+            output.ruled(&key, winner, rulings, -1);
+            match rulings.binary_search(&ruling) {
+                Ok(index) if diff < 0 => drop(rulings.remove(index)),
+                Err(_) if diff < 0 => {}
+                Ok(index) | Err(index) => rulings.insert(index, ruling),
+            }
+            output.ruled(&key, winner, rulings, 1);
+        }
+        Ok(())
+    }
+
+    /// Takes back, and sends again, each click whose verdict the new policy could change.
+    pub(super) fn revise(
+        &mut self,
+        revision: &Revision,
+        worker: (usize, usize),
+        cold: &ColdState<Memtable>,
+    ) -> io::Result<()> {
+        let (old, new) =
+            (std::mem::replace(&mut self.output.policy, Arc::clone(&revision.policy)), &revision.policy);
+        let is_named = |click: Record<'_>| {
+            revision.blocks.as_ref().is_none_or(|it| it.covers(&click.visitor(), click.ts_ms()))
+        };
+        let scan = Scan {
+            minutes: revision.minutes.start.max(self.output.horizon)..revision.minutes.end,
+            filter: &Filter::default(),
+            test: &|click| (old.reads(click) || new.reads(click)) && is_named(click),
+        };
+        let changes = &mut self.output.changes;
+        cold.scan(&self.live, worker, &scan, &mut |click| {
+            changes[usize::from(old.reads(click))].removed.push_record(click);
+            changes[usize::from(new.reads(click))].added.push_record(click);
+            true
+        })
+    }
+
+    /// The changes that no validity rule reads, then those that one does, and the notes.
+    pub(super) fn take_output(&mut self) -> ([Changes; 2], Vec<(Finding, i64)>) {
+        let fresh = Emitter::new(Arc::clone(&self.output.policy), self.output.horizon);
+        let Emitter { changes, mut notes, counted, late, unpriced, .. } =
+            std::mem::replace(&mut self.output, fresh);
+        let sums =
+            [(Diagnostic::Counted, counted), (Diagnostic::Late, late), (Diagnostic::Unpriced, unpriced)];
+        notes.extend(sums.map(|(note, diff)| (Finding::Diagnostic(note), diff)));
+        notes.retain(|(_, diff)| *diff != 0);
+        (changes, notes)
+    }
+}
+
+/// Output that has yet to be sent. The frequent notes are summed here.
+#[derive(Default)]
+pub(crate) struct Emitter {
+    /// Says which way an event goes. Its retraction must go the way that it went.
+    policy: Arc<Policy>,
+    pub(super) horizon: Minute,
+    changes: [Changes; 2],
+    notes: Vec<(Finding, i64)>,
+    counted: i64,
+    late: i64,
+    unpriced: i64,
+}
+
+impl Emitter {
+    pub(super) fn new(policy: Arc<Policy>, horizon: Minute) -> Self {
+        Self { policy, horizon, ..Self::default() }
+    }
+
+    #[inline]
+    fn event(&mut self, event: Record<'_>, diff: i64) {
+        self.unpriced += i64::from(Diagnostic::of_event(event).is_some()) * diff;
+        self.changes[usize::from(self.policy.reads(event))].push(event, diff);
+    }
+
+    /// Adds two copies that conflict to their id's versions, and returns how many versions are new.
+    #[cold]
+    fn conflict(&mut self, versions: &mut Versions, copy: Record<'_>, other: Record<'_>) -> usize {
+        let (length, before) = (versions.0.len(), versions.conflicts());
+        versions.insert(other);
+        versions.insert(copy);
+        if versions.conflicts() > before {
+            self.notes.extend((before > 0).then(|| (Finding::Conflicts(copy.to_key(), before), -1)));
+            self.notes.push((Finding::Conflicts(copy.to_key(), versions.conflicts()), 1));
+        }
+        versions.0.len() - length
+    }
+
+    fn ruled(&mut self, key: &Key, winner: Option<Record<'_>>, rulings: &[Ruling], diff: i64) {
+        // An assert outlives the horizon, but what it counted for there is frozen.
+        if let Some(event) = decide(key, winner, rulings, |note| self.notes.push((note, diff)))
+            && event.record().minute() >= self.horizon
+        {
+            self.event(event.record(), diff);
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Dedup as a timely operator. Each id lives on one worker, which applies every fact about it as the fact arrives.
+
+use differential_dataflow::AsCollection;
+use timely::dataflow::StreamVec;
+use timely::dataflow::channels::pact::{Exchange, Pipeline};
+use timely::dataflow::operators::InputCapability;
+use timely::dataflow::operators::generic::OutputBuilder;
+use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
+use timely::dataflow::operators::vec::Map;
+
+use super::state::DedupState;
+use crate::model::findings::Finding;
+use crate::model::{Key, Reason, Records, Revision, Ruling, Time, owner};
+use crate::operators::packed::{Changes, Collection, Packed};
+use crate::operators::tuned::route::route;
+use crate::operators::tuned::shared::{Shared, time_of};
+
+/// The events that are left after dedup and corrections, split by whether a validity rule reads them.
+#[non_exhaustive]
+pub struct Deduplicated<'scope> {
+    /// The clicks that a rule reads, which go on to [`validity`](crate::operators::tuned::validity()).
+    pub checked: Packed<'scope, Changes>,
+    /// All other events, each already with the verdict that it is valid.
+    pub unchecked: Packed<'scope, (Changes, Option<Reason>)>,
+    /// The findings about the ids.
+    pub findings: Collection<'scope, Finding>,
+}
+
+/// Does what the stock [`dedup`](crate::operators::dedup()) does, on copies that are only ever added.
+///
+/// Every worker must get every revision. Only this operator holds all clicks, so when the policy changes, it retracts
+/// and sends again each click whose verdict could change.
+pub fn dedup<'scope>(
+    copies: Packed<'scope, Records>,
+    rulings: Collection<'scope, (Key, Ruling)>,
+    revisions: StreamVec<'scope, Time, Revision>,
+    state: &Shared<DedupState>,
+) -> Deduplicated<'scope> {
+    let (scope, state) = (copies.scope(), state.share());
+    let peers = scope.peers();
+    state.get().worker = (scope.index(), peers);
+    let mut builder = OperatorBuilder::new("Dedup".to_owned(), scope);
+    let mut copies =
+        builder.new_input(route(copies.inner.map(Changes::from), |record| record.key()), Pipeline);
+    let by_id = move |((key, _), _, _): &((Key, Ruling), Time, i64)| owner(key.bytes(), peers) as u64;
+    let mut rulings = builder.new_input(rulings.inner, Exchange::new(by_id));
+    let mut revisions = builder.new_input(revisions, Pipeline);
+    let ((unchecked_output, unchecked), (checked_output, checked)) =
+        (builder.new_output(), builder.new_output());
+    let mut changes_outputs = [unchecked_output, checked_output].map(OutputBuilder::from);
+    let (findings_output, findings) = builder.new_output();
+    let (mut findings_output, mut latest) = (OutputBuilder::from(findings_output), 0);
+
+    builder.build(move |_| {
+        move |_| {
+            let mut send = |capability: &InputCapability<Time>| {
+                let time = time_of(capability, None);
+                assert!(
+                    std::mem::replace(&mut latest, time) <= time,
+                    "a tuned operator takes one time at a time"
+                );
+                let (changes, findings) = state.get().ids.take_output();
+                for (output, changes) in
+                    changes_outputs.iter_mut().zip(changes).filter(|(_, changes)| !changes.is_empty())
+                {
+                    output.activate().session(capability).give(changes);
+                }
+                let updates = findings.into_iter().map(|(finding, diff)| (finding, time, diff));
+                findings_output.activate().session(capability).give_iterator(updates);
+            };
+            revisions.for_each(|capability, revisions| {
+                for revision in revisions.drain(..) {
+                    state.try_run(|it| it.ids.revise(&revision, it.worker, &it.cold));
+                    send(&capability);
+                }
+            });
+            copies.for_each(|capability, parcels| {
+                for parcel in parcels.drain(..) {
+                    state.try_run(|it| it.ids.add_copies(&parcel.added, &it.cold));
+                    send(&capability);
+                }
+            });
+            rulings.for_each(|capability, updates| {
+                time_of(&capability, updates.iter().map(|(_, time, _)| *time).max());
+                let changes = updates.drain(..).map(|((key, ruling), _, diff)| (key, ruling, diff)).collect();
+                state.try_run(|it| it.ids.change_rulings(changes, &it.cold));
+                send(&capability);
+            });
+        }
+    });
+    let unchecked: StreamVec<'_, Time, Changes> = unchecked;
+    Deduplicated {
+        checked: checked.as_collection(),
+        unchecked: unchecked.map(|changes| (changes, None)).as_collection(),
+        findings: findings.as_collection(),
+    }
+}

@@ -1,0 +1,163 @@
+//! The winning copy of each id: records laid end to end in pages, and a hash index into them.
+
+use std::hash::BuildHasher;
+use std::ops::Range;
+
+use super::slots::{PLACE_BITS, Slots, Tag};
+use crate::model::{ALL_TIME, LOOKAHEAD, Minute, Record, Records};
+
+const PAGE_BITS: u32 = 18;
+/// Leaves room for the allocator's header.
+const PAGE_BYTES: usize = (1 << PAGE_BITS) - 6144;
+
+/// What became of a copy.
+pub(super) enum Offer<'a> {
+    /// Its id is new.
+    First,
+    /// It took the place of this winner.
+    Beat(Record<'a>),
+    /// It is a duplicate of this winner.
+    Lost(Record<'a>),
+}
+
+#[derive(Default)]
+pub(super) struct Winners {
+    pages: Vec<Page>,
+    /// Holds each winner's place: its page, then its offset.
+    slots: Slots,
+    hasher: foldhash::quality::RandomState,
+}
+
+struct Page {
+    records: Records,
+    /// Covers the records' minutes, so that a scan skips most pages.
+    minutes: Range<Minute>,
+    /// The offsets of records that have been beaten.
+    beaten: Vec<u32>,
+}
+
+impl Winners {
+    pub(super) fn len(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub(super) fn size_bytes(&self) -> usize {
+        self.pages.iter().map(|page| page.records.size_bytes()).sum::<usize>() + self.slots.size_bytes()
+    }
+
+    /// The keys a few at a time, each lot behind its first index and with its slots already in the cache.
+    pub(super) fn touched<'a, 'k>(
+        &self,
+        keys: &'a [&'k [u8]],
+    ) -> impl Iterator<Item = (&'a [&'k [u8]], usize)> {
+        keys.chunks(LOOKAHEAD).zip((0..).step_by(LOOKAHEAD)).inspect(|(keys, _)| {
+            std::hint::black_box(keys.iter().fold(0, |seen, key| seen | self.slots.touch(self.tag(key))));
+        })
+    }
+
+    #[inline]
+    pub(super) fn get(&self, key: &[u8]) -> Option<Record<'_>> {
+        self.find(self.tag(key), key).ok().map(|(_, place)| self.record(place))
+    }
+
+    /// Keeps each copy that beats its id's winner, and tells `outcome`. A winner before `horizon` is as none.
+    pub(super) fn offer_all<'a>(
+        &mut self,
+        copies: impl Iterator<Item = Record<'a>>,
+        horizon: Minute,
+        mut outcome: impl FnMut(Record<'_>, Offer<'_>),
+    ) {
+        let mut copies = copies.peekable();
+        let mut batch = Vec::with_capacity(LOOKAHEAD);
+        while copies.peek().is_some() {
+            batch.extend(copies.by_ref().take(LOOKAHEAD).map(|copy| (self.tag(copy.key()), copy)));
+            std::hint::black_box(batch.iter().fold(0, |seen, (tag, _)| seen | self.slots.touch(*tag)));
+            for (tag, copy) in batch.drain(..) {
+                outcome(copy, self.offer(tag, copy, horizon));
+            }
+        }
+    }
+
+    /// The winners in `minutes`.
+    pub(super) fn within(&self, minutes: &Range<Minute>) -> impl Iterator<Item = Record<'_>> {
+        let pages = self
+            .pages
+            .iter()
+            .filter(|page| page.minutes.start < minutes.end && minutes.start < page.minutes.end);
+        pages.flat_map(Page::winners).filter(|winner| minutes.contains(&winner.minute()))
+    }
+
+    #[inline]
+    fn offer(&mut self, tag: Tag, copy: Record<'_>, horizon: Minute) -> Offer<'_> {
+        let (index, beaten) = match self.find(tag, copy.key()) {
+            Err(free) => (free, None),
+            Ok((index, place)) if copy < self.record(place) => (index, Some(place)),
+            Ok((index, place)) if horizon > 0 && self.record(place).minute() < horizon => (index, None),
+            Ok((_, place)) => return Offer::Lost(self.record(place)),
+        };
+        let place = self.append(copy);
+        self.slots.set(tag, index, place);
+        let Some(beaten) = beaten else { return Offer::First };
+        let (page, offset) = locate(beaten);
+        self.pages[page].beaten.push(offset as u32);
+        Offer::Beat(self.record(beaten))
+    }
+
+    #[inline]
+    fn find(&self, tag: Tag, key: &[u8]) -> Result<(usize, u64), usize> {
+        self.slots.find(tag, |place| self.record(place).key() == key)
+    }
+
+    #[inline]
+    fn append(&mut self, record: Record<'_>) -> u64 {
+        let size_bytes = record.0.len() + 2;
+        if self.pages.last().is_none_or(|page| page.records.size_bytes() + size_bytes > PAGE_BYTES) {
+            assert!(
+                self.pages.len() < 1 << (PLACE_BITS - PAGE_BITS),
+                "a worker holds at most 64 GiB of events"
+            );
+            let minutes = Range { start: ALL_TIME.end, end: 0 };
+            self.pages.push(Page {
+                records: Records::with_capacity(PAGE_BYTES),
+                minutes,
+                beaten: Vec::new(),
+            });
+        }
+        let index = self.pages.len() - 1;
+        let (page, minute) = (&mut self.pages[index], record.minute());
+        page.minutes = page.minutes.start.min(minute)..page.minutes.end.max(minute + 1);
+        let place = (index << PAGE_BITS | page.records.size_bytes()) as u64;
+        page.records.push_record(record);
+        place
+    }
+
+    #[inline]
+    fn tag(&self, key: &[u8]) -> Tag {
+        Tag::of(self.hasher.hash_one(key))
+    }
+
+    #[inline]
+    fn record(&self, place: u64) -> Record<'_> {
+        let (page, offset) = locate(place);
+        self.pages[page].records.at(offset)
+    }
+}
+
+#[inline]
+fn locate(place: u64) -> (usize, usize) {
+    let place = place as usize;
+    (place >> PAGE_BITS, place & ((1 << PAGE_BITS) - 1))
+}
+
+impl Page {
+    fn winners(&self) -> impl Iterator<Item = Record<'_>> {
+        let mut beaten = self.beaten.clone();
+        beaten.sort_unstable();
+        let mut next = 0;
+        self.records.iter().filter(move |record| {
+            let offset = next;
+            next += record.0.len() as u32 + 2;
+            beaten.binary_search(&offset).is_err()
+        })
+    }
+}

@@ -1,0 +1,101 @@
+//! Brings older cells back for the clicks that need them, within a limit.
+//!
+//! A step's late clicks may touch the busiest cells of all history. Those beyond the limit are only
+//! visited: opened a few at a time, and closed again into patches.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+
+use super::cells::{CellKey, Cells, Patch};
+use super::verdicts::{CELL_BYTES, Emit, Placed, Validity, click_bytes, restore};
+use crate::model::{Labels, Record};
+use crate::operators::tuned::cold::ColdState;
+use crate::store::events::Judged;
+
+/// A visit opens no more cells once it has this much.
+const VISIT_BYTES: usize = 1 << 20;
+
+/// Older cells that there was no room for, and about what each takes when it is open.
+pub(super) type Left = BTreeMap<CellKey, usize>;
+
+impl Validity {
+    /// The cell that a click is in, and those that it is near.
+    pub(super) fn needs(&self, click: Record<'_>) -> impl Iterator<Item = CellKey> {
+        let (minute, [looks_back, looks_ahead]) = (click.minute(), self.edges(click));
+        let minutes = minute - u32::from(looks_back)..=minute + u32::from(looks_ahead);
+        minutes.map(move |minute| (minute, Labels::from_joined(click.ad())))
+    }
+
+    /// Opens the older cells that these clicks need, to stay until the next freeze.
+    pub(super) fn recall<'a>(
+        &mut self,
+        clicks: impl Iterator<Item = Record<'a>>,
+        older: &ColdState<Cells>,
+    ) -> io::Result<Left> {
+        let mut left = Left::new();
+        if older.is_empty() {
+            return Ok(left);
+        }
+        let needed = clicks.flat_map(|click| self.needs(click));
+        let mut wanted: Vec<_> =
+            needed.filter(|(minute, ad)| self.cells.get(*minute, ad).is_none()).collect();
+        wanted.sort_unstable();
+        wanted.dedup();
+        older.cells(wanted, |key, clicks| {
+            let mut bytes = 0;
+            let clicks = clicks.inspect(|(click, _, _)| bytes += click_bytes(*click));
+            if self.max_recalled_bytes.is_none_or(|max| self.recalled_bytes <= max) {
+                self.open(key, clicks);
+                self.recalled_bytes += CELL_BYTES + bytes;
+                self.click_bytes += bytes;
+            } else if clicks.count() > 0 {
+                left.insert(key.clone(), CELL_BYTES + bytes);
+            }
+        })?;
+        Ok(left)
+    }
+
+    /// Makes the changes that need cells which were left. Each says whether its click is added.
+    pub(super) fn visit(
+        &mut self,
+        changes: &[(Placed<'_>, bool)],
+        left: &Left,
+        older: &ColdState<Cells>,
+        emit: &mut impl Emit,
+    ) -> io::Result<()> {
+        let (mut rest, mut open) = (changes, BTreeSet::<&CellKey>::new());
+        while !rest.is_empty() {
+            let (mut keys, mut bytes) = (BTreeSet::new(), 0);
+            let fits = |((_, click), _): &&(Placed<'_>, bool)| {
+                let is_full = bytes >= VISIT_BYTES;
+                self.needs(*click).filter_map(|key| left.get_key_value(&key)).all(|(key, size)| {
+                    if !is_full && keys.insert(key) {
+                        bytes += size;
+                    }
+                    keys.contains(key)
+                })
+            };
+            let changes;
+            (changes, rest) = rest.split_at(rest.iter().take_while(fits).count());
+            // The next minute's clicks need this one's cell again.
+            older.cells(open.difference(&keys).copied().cloned().collect(), |key, it| self.close(key, it))?;
+            older.cells(keys.difference(&open).copied().cloned().collect(), |key, it| self.open(key, it))?;
+            changes.iter().for_each(|((_, click), is_added)| self.change(*click, *is_added, emit));
+            open = keys;
+        }
+        older.cells(open.into_iter().cloned().collect(), |key, clicks| self.close(key, clicks))
+    }
+
+    fn open<'a>(&mut self, key: &CellKey, older: impl Iterator<Item = Judged<'a>>) {
+        let patch = self.cells.patches.remove(key).unwrap_or_default();
+        let cell = restore(patch.apply(older), &self.policy.schedule.at(key.0), &self.hasher);
+        self.cells.whole.entry(key.0).or_default().insert(key.1.clone(), cell);
+    }
+
+    fn close<'a>(&mut self, key: &CellKey, older: impl Iterator<Item = Judged<'a>>) {
+        let cell = self.cells.whole.get_mut(&key.0).and_then(|cells| cells.remove(&key.1));
+        if let Some(patch) = cell.and_then(|cell| Patch::between(older, cell.judged())) {
+            self.cells.patches.insert(key.clone(), patch);
+        }
+    }
+}

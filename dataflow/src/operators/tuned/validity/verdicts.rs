@@ -1,0 +1,230 @@
+//! Keeps each click's verdict right as clicks come and go.
+//!
+//! A click can change only the verdicts of its crowds, when it takes one across its limit, and of its
+//! user's next click. So only those are judged again, and a flood costs time linear in its clicks.
+
+use std::hash::BuildHasher;
+use std::io;
+use std::sync::Arc;
+
+use super::cell::Cell;
+use super::cells::Cells;
+use crate::model::{Labels, Policy, RateKey, Reason, Record, Rules, Visitor};
+use crate::operators::packed::Changes;
+use crate::operators::tuned::cold::ColdState;
+use crate::store::events::Judged;
+
+const LOOKAHEAD: usize = 16;
+/// About what a cell takes in memory, and a click beside twice its record: buffers grow by doubling.
+pub(super) const CELL_BYTES: usize = 400;
+const CLICK_BYTES: usize = 60;
+
+/// A click behind a number by which those of one ad sort together, in the order of time.
+pub(super) type Placed<'a> = (u64, Record<'a>);
+
+/// Takes a click, what it counts as, and +1 or −1.
+pub(super) trait Emit: FnMut(Record<'_>, Option<Reason>, i64) {}
+impl<F: FnMut(Record<'_>, Option<Reason>, i64)> Emit for F {}
+
+#[derive(Default)]
+pub(crate) struct Validity {
+    /// Set before any click of the step that changes it. The clicks it could affect are then sent again.
+    pub(super) policy: Arc<Policy>,
+    pub(super) cells: Cells,
+    pub(super) click_bytes: usize,
+    /// Of the older cells that this step has brought back to stay.
+    pub(super) recalled_bytes: usize,
+    pub(super) max_recalled_bytes: Option<usize>,
+    pub(super) hasher: foldhash::quality::RandomState,
+}
+
+impl Validity {
+    pub(super) fn new(policy: Arc<Policy>, max_recalled_bytes: usize) -> Self {
+        Self { policy, max_recalled_bytes: Some(max_recalled_bytes), ..Self::default() }
+    }
+
+    pub(super) fn begin_step(&mut self) {
+        self.recalled_bytes = 0;
+    }
+
+    pub(super) fn apply(
+        &mut self,
+        changes: &[Changes],
+        cold: &ColdState<Cells>,
+        mut emit: impl Emit,
+    ) -> io::Result<()> {
+        let added = self.by_cell(changes.iter().flat_map(|changes| changes.added.iter()));
+        let removed = self.by_cell(changes.iter().flat_map(|changes| changes.removed.iter()));
+        let left = self.recall(added.iter().chain(&removed).map(|(_, click)| *click), cold)?;
+        self.click_bytes += added.iter().map(|(_, click)| click_bytes(*click)).sum::<usize>();
+        let mut waiting = Vec::new();
+        for (mut clicks, is_added) in [(added, true), (removed, false)] {
+            if !left.is_empty() {
+                let waits =
+                    |(_, click): &mut Placed<'_>| self.needs(*click).any(|key| left.contains_key(&key));
+                waiting.extend(clicks.extract_if(.., waits).map(|click| (click, is_added)));
+            }
+            for batch in clicks.chunks(LOOKAHEAD) {
+                std::hint::black_box(batch.iter().fold(0, |seen, (_, click)| seen ^ self.touch(*click)));
+                batch.iter().for_each(|(_, click)| self.change(*click, is_added, &mut emit));
+            }
+        }
+        // Stable, so that a click is still added before it is removed.
+        waiting.sort_by_key(|((place, _), _)| *place);
+        self.visit(&waiting, &left, cold, &mut emit)
+    }
+
+    pub(super) fn freeze(&mut self) -> Cells {
+        self.click_bytes = 0;
+        std::mem::take(&mut self.cells)
+    }
+
+    pub(super) fn size_bytes(&self) -> usize {
+        self.click_bytes + self.cells.len() * CELL_BYTES
+    }
+
+    /// The clicks in the order of their places, so that each cell is met once.
+    fn by_cell<'a>(&self, clicks: impl Iterator<Item = Record<'a>>) -> Vec<Placed<'a>> {
+        let place =
+            |click: Record<'_>| self.hasher.hash_one(click.ad()) << 32 | u64::from(click.ts_ms() as u32);
+        let mut clicks: Vec<_> = clicks.map(|click| (place(click), click)).collect();
+        clicks.sort_unstable_by_key(|(place, _)| *place);
+        clicks
+    }
+
+    /// Reads what a click will need. Done for several at once, their cache misses overlap.
+    #[inline]
+    fn touch(&self, click: Record<'_>) -> usize {
+        let (minute, ad) = (click.minute(), Labels::from_joined(click.ad()));
+        let earlier = self.edges(click)[0].then(|| self.cells.get(minute - 1, &ad)).flatten();
+        self.cells.get(minute, &ad).map_or(0, Cell::touch) ^ earlier.map_or(0, Cell::touch)
+    }
+
+    pub(super) fn change(&mut self, click: Record<'_>, is_added: bool, emit: &mut impl Emit) {
+        let (minute, ad, visitor) = (click.minute(), Labels::from_joined(click.ad()), click.visitor());
+        let user = visitor.user;
+        let (rules, ts_ms) = (self.policy.schedule.at(minute), click.ts_ms());
+        let [looks_back, looks_ahead] = if user.is_empty() { [false; 2] } else { self.edges(click) };
+        let earlier = looks_back.then(|| self.cells.get(minute - 1, &ad)).flatten();
+        let earlier_ms = earlier.and_then(|cell| Some(cell.record(cell.ends(user, &self.hasher)?.1).ts_ms()));
+
+        let Self { policy, hasher, .. } = self;
+        let cell = self.cells.whole.entry(minute).or_default().entry(ad.clone()).or_default();
+        let (number, sizes) =
+            if is_added { cell.add(click, &visitor, &rules, hasher) } else { cell.remove(click, hasher) };
+        let (before, after) = cell.neighbours(number);
+        let before_ms = before.map(|before| cell.record(before).ts_ms()).or(earlier_ms);
+        // What the user's next click now comes after.
+        let previous_ms = if is_added { Some(ts_ms) } else { before_ms };
+        let mut evaluator = CellEvaluator { cell, rules, policy, hasher };
+
+        if is_added {
+            evaluator.cell.clicks[number as usize].is_repeat = is_repeat(&rules, before_ms, ts_ms);
+            evaluator.cell.clicks[number as usize].invalid =
+                evaluator.verdict(number, &visitor, ts_ms, sizes);
+        }
+        emit(click, evaluator.cell.clicks[number as usize].invalid, if is_added { 1 } else { -1 });
+        for rate_key in RateKey::BOTH {
+            if rate_key.limit(&rules) == Some(sizes[rate_key as usize] + u32::from(!is_added)) {
+                evaluator
+                    .cell
+                    .rate_key(rate_key, number, hasher)
+                    .into_iter()
+                    .for_each(|member| evaluator.judge_again(member, emit));
+            }
+        }
+        if let Some(after) = after {
+            evaluator.follow(after, previous_ms, emit);
+        }
+        if !is_added && cell.is_sparse() {
+            *cell = restore(cell.judged(), &rules, hasher);
+        }
+        if after.is_none()
+            && looks_ahead
+            && let Some(cell) = self.cells.whole.get_mut(&(minute + 1)).and_then(|cells| cells.get_mut(&ad))
+            && let Some((first, _)) = cell.ends(user, hasher)
+        {
+            CellEvaluator { cell, rules: policy.schedule.at(minute + 1), policy, hasher }.follow(
+                first,
+                previous_ms,
+                emit,
+            );
+        }
+    }
+
+    /// Whether a click is near enough to the minute before, and to the one after, for `repeat` to cross.
+    #[inline]
+    pub(super) fn edges(&self, click: Record<'_>) -> [bool; 2] {
+        let (minute, into_ms) = (click.minute(), click.ts_ms() % 60_000);
+        let window_ms = |minute| self.policy.schedule.at(minute).repeat_window_ms().unwrap_or(-1);
+        [minute > 0 && into_ms < window_ms(minute), 60_000 - into_ms <= window_ms(minute + 1)]
+    }
+}
+
+/// A cell, and what its clicks are judged by.
+struct CellEvaluator<'a> {
+    cell: &'a mut Cell,
+    rules: Rules,
+    policy: &'a Policy,
+    hasher: &'a foldhash::quality::RandomState,
+}
+
+impl CellEvaluator<'_> {
+    #[inline]
+    fn verdict(
+        &self,
+        number: u32,
+        visitor: &Visitor<'_>,
+        ts_ms: i64,
+        rate_counts: [u32; 2],
+    ) -> Option<Reason> {
+        let is_over = |rate_key: &RateKey| {
+            rate_key.limit(&self.rules).is_some_and(|limit| rate_counts[*rate_key as usize] >= limit.max(1))
+        };
+        (self.policy.own_reason(&self.rules, visitor, ts_ms))
+            .or_else(|| RateKey::BOTH.into_iter().find(is_over).map(RateKey::reason))
+            .or(self.cell.clicks[number as usize].is_repeat.then_some(Reason::Repeat))
+    }
+
+    fn judge_again(&mut self, number: u32, emit: &mut impl Emit) {
+        let click = self.cell.record(number);
+        let verdict =
+            self.verdict(number, &click.visitor(), click.ts_ms(), self.cell.rate_counts(number, self.hasher));
+        let old = std::mem::replace(&mut self.cell.clicks[number as usize].invalid, verdict);
+        if old != verdict {
+            emit(self.cell.record(number), old, -1);
+            emit(self.cell.record(number), verdict, 1);
+        }
+    }
+
+    /// Tells a click when its user's previous one now is.
+    fn follow(&mut self, number: u32, previous_ms: Option<i64>, emit: &mut impl Emit) {
+        let is_repeat = is_repeat(&self.rules, previous_ms, self.cell.record(number).ts_ms());
+        if std::mem::replace(&mut self.cell.clicks[number as usize].is_repeat, is_repeat) != is_repeat {
+            self.judge_again(number, emit);
+        }
+    }
+}
+
+fn is_repeat(rules: &Rules, previous_ms: Option<i64>, ts_ms: i64) -> bool {
+    previous_ms
+        .zip(rules.repeat_window_ms())
+        .is_some_and(|(previous_ms, window_ms)| ts_ms - previous_ms <= window_ms)
+}
+
+pub(super) fn click_bytes(click: Record<'_>) -> usize {
+    CLICK_BYTES + 2 * click.0.len()
+}
+
+pub(super) fn restore<'a>(
+    clicks: impl Iterator<Item = Judged<'a>>,
+    rules: &Rules,
+    hasher: &foldhash::quality::RandomState,
+) -> Cell {
+    let mut cell = Cell::default();
+    for (click, invalid, is_repeat) in clicks {
+        let number = cell.add(click, &click.visitor(), rules, hasher).0 as usize;
+        (cell.clicks[number].invalid, cell.clicks[number].is_repeat) = (invalid, is_repeat);
+    }
+    cell
+}

@@ -1,0 +1,9 @@
+//! The two plans, each a short function that composes the operators into the whole computation.
+//!
+//! Both give the same output at every step, and `clicktally verify` holds them to a recount.
+
+mod interface;
+pub(crate) mod reference;
+pub(crate) mod tuned;
+
+pub(crate) use self::interface::{Base, Products, Sources, State, select};

@@ -1,0 +1,80 @@
+//! The reference plan: the textbook program, on the stock operators. The tuned plan is checked against it.
+
+use std::io;
+use std::sync::Arc;
+
+use differential_dataflow::AsCollection;
+use differential_dataflow::operators::arrange::TraceAgent;
+use differential_dataflow::trace::cursor::cursor_list;
+use differential_dataflow::trace::implementations::KeySpine;
+use differential_dataflow::trace::{Cursor, TraceReader};
+use timely::dataflow::StreamVec;
+use timely::dataflow::channels::pact::Pipeline;
+use timely::dataflow::operators::Operator;
+use timely::progress::frontier::AntichainRef;
+
+use super::interface::{Products, Sources, State};
+use crate::model::{Dimension, OwnedRecord, Policy, Ranking, Record, Revision, Scan, Time};
+use crate::operators::{Collection, arrange, count, dedup, top_k, unpack, validity};
+
+pub(crate) fn build<'scope>(
+    sources: Sources<'scope>,
+    dimensions: &[Dimension],
+    rankings: &[Ranking],
+) -> Products<'scope> {
+    let (events, findings) = dedup(unpack(sources.events), sources.rulings);
+    let verdicts = validity(events.clone(), policy(sources.revisions));
+    let counts = count(verdicts, dimensions).concat(sources.adjustments);
+    let leaders =
+        rankings.iter().map(|it| top_k(counts.clone(), sources.clock.clone(), it.clone())).collect();
+
+    // Scans read this arrangement. The probe follows the findings, so they wait for the events to be arranged.
+    let events = events.arrange_by_self();
+    let notes = findings.concat(events.clone().flat_map_ref(|_, _| None));
+    Products { counts: arrange(counts), leaders, notes, state: Box::new(events.trace) }
+}
+
+/// One element, on worker 0: the policy in force.
+fn policy(revisions: StreamVec<'_, Time, Revision>) -> Collection<'_, Arc<Policy>> {
+    let is_first = revisions.scope().index() == 0;
+    let updates = revisions.unary(Pipeline, "Policy", |start, _| {
+        let (mut start, mut current) = (Some(start).filter(|_| is_first), Arc::<Policy>::default());
+        move |input, output| {
+            if let Some(start) = start.take() {
+                output.session(&start).give((Arc::clone(&current), 0, 1));
+            }
+            input.for_each(|capability, revisions: &mut Vec<Revision>| {
+                let time = *capability.least().expect("a message has a time");
+                for Revision { policy, .. } in revisions.drain(..).filter(|_| is_first) {
+                    let old = std::mem::replace(&mut current, Arc::clone(&policy));
+                    output
+                        .session(&capability)
+                        .give_iterator([(old, time, -1), (policy, time, 1)].into_iter());
+                }
+            });
+        }
+    });
+    updates.as_collection()
+}
+
+impl State for TraceAgent<KeySpine<OwnedRecord, Time, i64>> {
+    fn scan(&mut self, scan: &Scan<'_>, visit: &mut dyn FnMut(Record<'_>) -> bool) -> io::Result<()> {
+        let (mut cursor, storage) =
+            cursor_list(self.batches_through(AntichainRef::new(&[])).unwrap_or_default());
+        while let Some(event) = cursor.get_key(&storage) {
+            let mut weight = 0;
+            cursor.map_times(&storage, |_, diff| weight += diff);
+            if weight > 0 && scan.wants(event.record()) && !visit(event.record()) {
+                break;
+            }
+            cursor.step_key(&storage);
+        }
+        Ok(())
+    }
+
+    fn complete(&mut self, time: Time) -> io::Result<()> {
+        self.set_logical_compaction(AntichainRef::new(&[time + 1]));
+        self.set_physical_compaction(AntichainRef::new(&[time + 1]));
+        Ok(())
+    }
+}

@@ -1,0 +1,320 @@
+//! Runs the graph on timely workers, one step at a time.
+//!
+//! A step ends on every worker before the next starts on any. That is the backpressure which timely
+//! lacks, and it lets operators act on what arrives at once, since all of it belongs to one time.
+
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
+
+use timely::communication::WorkerGuards;
+use timely::worker::Worker;
+use timely::{CommunicationConfig, WorkerConfig};
+
+use super::frozen::Frozen;
+use super::graph::Graph;
+use super::step::{Input, Options, Output};
+use crate::counts::{Counts, Sealed};
+use crate::model::findings::Findings;
+use crate::model::{ALL_TIME, Minute, PolicyState, Records, Selection, TopK, leaders};
+use crate::plan::{Base, select};
+use crate::store::Store;
+
+/// How long a worker that waits for a peer sleeps before it checks that the peer is alive.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+/// The dataflow has failed for good, and its counts may be incomplete.
+#[derive(Debug, thiserror::Error)]
+pub enum DataflowError {
+    /// Threads could not be made.
+    #[error("the workers could not start: {0}; try fewer")]
+    Start(String),
+    /// A call to the [`Store`] failed.
+    #[error("the store of operator state failed: {0}")]
+    Store(#[from] io::Error),
+    /// A bug.
+    #[error("a dataflow worker panicked; please report this, with the message above")]
+    Panic,
+}
+
+type Job = Box<dyn FnOnce(&mut Worker, &mut Graph) + Send>;
+
+/// A running dataflow. Dropping it ends its threads.
+pub struct Dataflow {
+    // Dropped before the guards, which wait for the workers to see their queues close.
+    queues: Vec<mpsc::Sender<Job>>,
+    failed: Arc<AtomicBool>,
+    depths: Vec<usize>,
+    policy_state: PolicyState,
+    sealed: Option<Arc<Sealed>>,
+    /// The counts that are on their way to the store.
+    frozen: Option<Counts>,
+    findings: Findings,
+    _guards: WorkerGuards<()>,
+}
+
+impl Dataflow {
+    /// Starts the workers, with nothing.
+    pub fn start(options: Options) -> Result<Self, DataflowError> {
+        Self::spawn(options, PolicyState::default())
+    }
+
+    /// Starts the workers of the tuned plan where a [freeze](Self::freeze) left off, whatever their number was.
+    pub fn resume(
+        options: Options,
+        store: Arc<dyn Store>,
+        policy_state: PolicyState,
+    ) -> Result<Self, DataflowError> {
+        if options.plan != super::step::Plan::Tuned {
+            return Err(DataflowError::Start("only the tuned plan reads a store".into()));
+        }
+        let mut dataflow = Self::spawn(options, policy_state)?;
+        dataflow.rebase(store)?;
+        Ok(dataflow)
+    }
+
+    fn spawn(options: Options, policy_state: PolicyState) -> Result<Self, DataflowError> {
+        let workers = options.workers.max(1);
+        let (queues, kits): (Vec<_>, Vec<_>) = (0..workers)
+            .map(|_| mpsc::channel::<Job>())
+            .map(|(queue, jobs)| (queue, Mutex::new(Some(jobs))))
+            .unzip();
+        let communication = match (workers, options.serialize) {
+            // Alone there is nobody to serialize for, and timely would hand an input's buffer back
+            // uncleared, so that differential sent its updates twice.
+            (1, _) => CommunicationConfig::Thread,
+            (_, true) => CommunicationConfig::ProcessBinary(workers),
+            (_, false) => CommunicationConfig::Process(workers),
+        };
+        let depths = options.rankings.iter().map(|ranking| ranking.depth).collect();
+        let failed = Arc::new(AtomicBool::new(false));
+        let (alarm, first_state) = (Arc::clone(&failed), policy_state.clone());
+        let allocators = match &options.mesh {
+            Some(mesh) => mesh.allocators(workers).map(|builders| (builders, Box::new(()) as _)),
+            None => communication.try_build(),
+        };
+        let (builders, others) = allocators.map_err(DataflowError::Start)?;
+        let guards =
+            timely::execute::execute_from(builders, others, WorkerConfig::default(), move |worker| {
+                let Some(jobs) = kits[worker.index() % workers].lock().ok().and_then(|mut kit| kit.take())
+                else {
+                    return;
+                };
+                let outcome = catch_unwind(AssertUnwindSafe(|| {
+                    let mut graph = Graph::build(worker, &options, &first_state);
+                    jobs.into_iter().for_each(|job| job(worker, &mut graph));
+                }));
+                alarm.fetch_or(outcome.is_err(), Ordering::Relaxed);
+                // Timely would otherwise run the graph to its end, and wait for ever if a peer is gone.
+                worker.installed_dataflows().into_iter().for_each(|dataflow| worker.drop_dataflow(dataflow));
+            });
+        Ok(Self {
+            queues,
+            failed,
+            depths,
+            policy_state,
+            sealed: None,
+            frozen: None,
+            findings: Findings::default(),
+            _guards: guards.map_err(DataflowError::Start)?,
+        })
+    }
+
+    /// Feeds `input` and waits until every output reflects it.
+    pub fn step(&mut self, mut input: Input) -> Result<Output, DataflowError> {
+        input.clock = input.clock.map(|now| now.min(ALL_TIME.end));
+        let revision = {
+            let blocks = |all: &[(u64, Arc<crate::model::Correction>)]| {
+                Vec::from_iter(all.iter().flat_map(|(_, it)| it.blocks.clone()))
+            };
+            self.policy_state.policy.revised(blocks(&input.applied), blocks(&input.reverted), &input.rules)
+        };
+        self.policy_state = PolicyState {
+            policy: Arc::clone(
+                revision.as_ref().map_or(&self.policy_state.policy, |revision| &revision.policy),
+            ),
+            horizon: self.policy_state.horizon.max(input.horizon.unwrap_or(0)),
+        };
+        let events = std::mem::take(&mut input.events);
+        let mut shares = vec![input];
+        shares.resize_with(self.queues.len(), Input::default);
+        for (index, records) in events.into_iter().enumerate() {
+            shares[index % self.queues.len()].events.push(records);
+        }
+        let (failed, policy_state) = (Arc::clone(&self.failed), self.policy_state.clone());
+        let outputs = self.run(shares, move |share, worker, graph| {
+            graph.feed(share, &policy_state, revision.clone());
+            worker
+                .step_or_park_while(Some(PATIENCE), || graph.is_behind() && !failed.load(Ordering::Relaxed));
+            if graph.is_behind() { Err(DataflowError::Panic) } else { Ok(graph.finish()?) }
+        })?;
+        let (outputs, findings): (_, Vec<_>) = outputs.into_iter().unzip();
+        self.findings = Findings::default();
+        findings.into_iter().for_each(|share| self.findings.merge(share));
+        Ok(self.join(Output { counts: self.base().counts, ..Output::default() }, outputs))
+    }
+
+    /// Returns what the latest step found doubtful in this process.
+    pub fn findings(&self) -> &Findings {
+        &self.findings
+    }
+
+    /// Adds the outputs of other processes for the same step.
+    pub fn join(&self, mut whole: Output, others: Vec<Output>) -> Output {
+        whole.leaders.resize(self.depths.len(), TopK::new());
+        for output in others {
+            whole.counts.parts.extend(output.counts.parts);
+            whole.changes.parts.extend(output.changes.parts);
+            whole.unsealed_bytes += output.unsealed_bytes;
+            whole.leaders.iter_mut().zip(output.leaders).for_each(|(all, list)| all.extend(list));
+            output.notes.into_iter().for_each(|(note, diff)| *whole.notes.entry(note).or_default() += diff);
+        }
+        whole.notes.retain(|_, diff| *diff != 0);
+        whole.leaders =
+            whole.leaders.into_iter().zip(&self.depths).map(|(all, &depth)| leaders(all, depth)).collect();
+        whole
+    }
+
+    /// The events that are selected; `None` if there are over `max_events`. Steps wait while the workers scan.
+    pub fn select(
+        &mut self,
+        selection: &Selection,
+        max_events: usize,
+    ) -> Result<Option<Vec<Records>>, DataflowError> {
+        let shares = self.run(std::iter::repeat(selection.clone()), move |selection, _, graph| {
+            Ok(select(&mut *graph.state, &selection, max_events)?)
+        })?;
+        Ok(Some(shares).filter(|shares| shares.iter().map(Records::len).sum::<usize>() <= max_events))
+    }
+
+    /// Sets aside all that has changed since the last freeze, to be written to the store while steps go on.
+    /// It must be [sealed](Self::seal) before the next. The reference plan keeps its state, and gives nothing.
+    pub fn freeze(&mut self) -> Result<Frozen, DataflowError> {
+        let mut frozen =
+            Frozen { policy_state: self.policy_state.clone(), store: self.base().store, ..Frozen::default() };
+        for share in self.run(std::iter::repeat(()), |(), _, graph| Ok(graph.freeze()))? {
+            frozen.workers.extend(share.workers);
+            frozen.counts.parts.extend(share.counts.parts);
+        }
+        self.frozen = Some(frozen.counts.clone());
+        self.share_base().map(|()| frozen)
+    }
+
+    /// Lets go of what was frozen, which `store` now has. Its counts from `recent_from` on also stay in
+    /// memory, as far as they fit in `recent_bytes`.
+    pub fn seal(
+        &mut self,
+        store: Arc<dyn Store>,
+        recent_from: Minute,
+        recent_bytes: usize,
+    ) -> Result<(), DataflowError> {
+        let (mut counts, mut from) = (self.frozen.take().unwrap_or_default(), recent_from);
+        if let Some(sealed) = &self.sealed {
+            counts.add(&sealed.recent, ALL_TIME);
+            from = from.max(sealed.recent_from);
+        }
+        let (recent, recent_from) = counts.latest(from, recent_bytes);
+        self.sealed = Some(Arc::new(Sealed { store, recent, recent_from }));
+        self.share_base()
+    }
+
+    /// Goes on with another store that has the same state, as after a merge of its layers.
+    pub fn rebase(&mut self, store: Arc<dyn Store>) -> Result<(), DataflowError> {
+        self.sealed = Some(Arc::new(match &self.sealed {
+            Some(old) => Sealed { store, recent: old.recent.clone(), recent_from: old.recent_from },
+            None => Sealed::new(store),
+        }));
+        self.share_base()
+    }
+
+    fn base(&self) -> Base {
+        let mut counts = self.sealed.clone().map(Counts::sealed).unwrap_or_default();
+        self.frozen.iter().for_each(|frozen| counts.add(frozen, ALL_TIME));
+        let store = self.sealed.as_ref().map(|sealed| Arc::clone(&sealed.store));
+        Base { store, has_frozen: self.frozen.is_some(), counts }
+    }
+
+    fn share_base(&mut self) -> Result<(), DataflowError> {
+        self.run(std::iter::repeat(self.base()), |base, _, graph| {
+            graph.state.rebase(base);
+            Ok(())
+        })
+        .map(drop)
+    }
+
+    /// Runs `job` on every worker, with a share each, and waits for all.
+    fn run<S: Send + 'static, T: Send + 'static>(
+        &mut self,
+        shares: impl IntoIterator<Item = S>,
+        job: impl Fn(S, &mut Worker, &mut Graph) -> Result<T, DataflowError> + Send + Sync + 'static,
+    ) -> Result<Vec<T>, DataflowError> {
+        if self.failed.load(Ordering::Relaxed) {
+            return Err(DataflowError::Panic);
+        }
+        let job = Arc::new(job);
+        let (reply, replies) = mpsc::channel();
+        for (queue, share) in self.queues.iter().zip(shares) {
+            let (job, reply) = (Arc::clone(&job), reply.clone());
+            // A worker that is gone drops its `reply`, which is noticed below.
+            let _ = queue.send(Box::new(move |worker, graph| drop(reply.send(job(share, worker, graph)))));
+        }
+        drop(reply);
+        let results: Result<Vec<T>, _> =
+            self.queues.iter().map(|_| replies.recv().unwrap_or(Err(DataflowError::Panic))).collect();
+        self.failed.fetch_or(results.is_err(), Ordering::Relaxed);
+        results
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ops::Range;
+
+    use super::*;
+    use crate::model::{Event, Id};
+    use crate::store::{Cursor, Keyspace, RetentionBounds};
+
+    /// Fails or panics when it is asked for ids.
+    struct Broken {
+        panics: bool,
+    }
+
+    impl Store for Broken {
+        fn find_ids(&self, _: &[u64], _: &mut crate::store::Found<'_>) -> io::Result<()> {
+            assert!(!self.panics, "this panic is the test's");
+            Err(io::Error::other("the disk is gone"))
+        }
+
+        fn days(&self, _: &Range<Minute>) -> Vec<Minute> {
+            Vec::new()
+        }
+
+        fn cursor(&self, _: Keyspace, _: &Range<Minute>) -> Box<dyn Cursor + '_> {
+            unreachable!("it has no days")
+        }
+
+        fn last_minute(&self) -> Option<Minute> {
+            None
+        }
+
+        fn kept(&self) -> RetentionBounds {
+            RetentionBounds::default()
+        }
+    }
+
+    #[test]
+    fn one_worker_that_fails_stops_them_all_for_good() {
+        let mut records = Records::default();
+        records.push(&Event::click(Id::Text("c"), "a", 1)).unwrap();
+        let input = Input { events: vec![records], ..Input::default() };
+        for (panics, message) in [(false, "the disk is gone"), (true, "worker panicked")] {
+            let options = Options { workers: 3, ..Options::default() };
+            let mut dataflow =
+                Dataflow::resume(options, Arc::new(Broken { panics }), PolicyState::default()).unwrap();
+            assert!(dataflow.step(input.clone()).err().unwrap().to_string().contains(message));
+            assert!(dataflow.step(Input::default()).is_err());
+        }
+    }
+}
