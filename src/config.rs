@@ -3,18 +3,16 @@
 use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroU64};
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
-use std::time::Duration;
 
-use clicktally_connectors::{parse_duration, parse_zone};
-use clicktally_dataflow::{Kind, Plan};
+use clicktally_connectors::parse_zone;
+use clicktally_connectors::sink::Form;
+use clicktally_dataflow::{Dimension, Kind, Plan, Reason};
 use clicktally_engine::service::Follow;
 use clicktally_serve::{Billing, Scope, Thresholds};
 use serde::Deserialize;
 
-use crate::feeds::{KafkaConfig, SinkConfig};
-use crate::fraud::FraudConfig;
 use crate::outcome::Error;
+use crate::units::{Size, Span};
 
 const MAX_WORKERS: usize = 256;
 
@@ -157,65 +155,44 @@ impl Config {
     }
 }
 
-/// The value of an environment variable that the file names. A secret that is there by mistake is not repeated.
-pub(crate) fn env(variable: &str) -> Result<String, Error> {
-    let is_name =
-        variable.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_');
-    let shown = if is_name { variable } else { "an environment variable" };
-    std::env::var(variable)
-        .map_err(|_| Error::Usage(format!("the config file names {shown}, which is not set")))
+pub(crate) type Properties = BTreeMap<String, String>;
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct KafkaConfig {
+    pub(crate) name: Option<String>,
+    pub(crate) brokers: String,
+    pub(crate) topics: Vec<String>,
+    pub(crate) corrections_topic: Option<String>,
+    pub(crate) dead_letter_topic: Option<String>,
+    pub(crate) properties: Properties,
+    /// Properties whose values are in these environment variables.
+    pub(crate) properties_env: Properties,
 }
 
-/// A length of time, such as `"4m"`.
-#[derive(Debug, Clone, Copy, Deserialize)]
-#[serde(try_from = "String")]
-pub(crate) struct Span(pub(crate) Duration);
-
-impl TryFrom<String> for Span {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        parse_duration(&text).map(Self)
-    }
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct SinkConfig {
+    pub(crate) name: Option<String>,
+    pub(crate) url: Option<String>,
+    pub(crate) url_env: Option<String>,
+    pub(crate) form: Form,
+    pub(crate) by: Option<Vec<Dimension>>,
+    pub(crate) ttl: Option<Span>,
+    pub(crate) properties: Properties,
+    pub(crate) properties_env: Properties,
 }
 
-/// A number of bytes, such as `"64MiB"`.
-#[derive(Debug, Clone, Copy, Deserialize)]
-#[serde(try_from = "String")]
-pub(crate) struct Size(pub(crate) usize);
-
-impl FromStr for Size {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-        let units = [
-            ("B", 1),
-            ("KiB", 1 << 10),
-            ("MiB", 1 << 20),
-            ("GiB", 1 << 30),
-            ("TiB", 1 << 40),
-            ("KB", 1000),
-            ("MB", 1_000_000),
-            ("GB", 1_000_000_000),
-        ];
-        let unit = units.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit.trim()));
-        let bytes = number
-            .parse::<usize>()
-            .ok()
-            .zip(unit)
-            .and_then(|(number, (_, bytes))| number.checked_mul(*bytes));
-        bytes
-            .filter(|&bytes| bytes > 0)
-            .map(Self)
-            .ok_or_else(|| format!("{text:?} is not a size, like 512KiB, 64MiB or 2GiB"))
-    }
-}
-
-impl TryFrom<String> for Size {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
+#[derive(Clone, Default, Deserialize, Debug)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct FraudConfig {
+    pub(crate) rules: Option<Vec<Reason>>,
+    /// A text, or one of TOML's own dates.
+    pub(crate) from: Option<toml::Value>,
+    pub(crate) score: Option<f64>,
+    pub(crate) ip_rate: Option<NonZeroU32>,
+    pub(crate) subnet_rate: Option<NonZeroU32>,
+    pub(crate) repeat: Option<Span>,
+    pub(crate) bot_agents: Vec<String>,
+    pub(crate) human_agents: Vec<String>,
 }

@@ -3,7 +3,7 @@
 use std::net::{SocketAddr, TcpListener};
 use std::time::{Duration, SystemTime};
 
-use clicktally_connectors::{Client, ClientError, spell_minute};
+use clicktally_connectors::{Client, ClientError, format_minute};
 use clicktally_dataflow::minute_of;
 use clicktally_experiments::Market;
 use serde_json::json;
@@ -62,7 +62,7 @@ fn feed(address: SocketAddr) -> Result<(), ClientError> {
         let budget = json!({"advertiser_id": advertiser, "daily": daily, "total": daily * if campaign == "trains" { 1 } else { 30 }});
         client.put("/v1/budgets", campaign, &budget, |_| {})?;
     }
-    let yesterday = spell_minute(minute_of((start - 86_400) * 1000));
+    let yesterday = format_minute(minute_of((start - 86_400) * 1000));
     post(&format!("/v1/days/{}/close?force=true", &yesterday[..10]), "")?;
     post("/v1/corrections?id=dispute-1", &old_voids.unwrap_or_default())?;
     // The first request reads the campaigns' history.

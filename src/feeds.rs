@@ -1,44 +1,16 @@
 //! The flags and config tables for Kafka sources and for sinks.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use clicktally_connectors::kafka::{Brokers, Topic};
+use clicktally_connectors::kafka::Brokers;
 use clicktally_connectors::sink::{Address, Form, SinkSettings};
+use clicktally_connectors::source::Topic;
 use clicktally_connectors::{Reading, is_plain_name};
 use clicktally_dataflow::Dimension;
-use serde::Deserialize;
 
-use crate::config::{Config, Span, env};
+use crate::config::{Config, KafkaConfig, Properties, SinkConfig};
 use crate::outcome::Error;
-
-type Properties = BTreeMap<String, String>;
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct KafkaConfig {
-    name: Option<String>,
-    brokers: String,
-    topics: Vec<String>,
-    corrections_topic: Option<String>,
-    dead_letter_topic: Option<String>,
-    properties: Properties,
-    /// Properties whose values are in these environment variables.
-    properties_env: Properties,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct SinkConfig {
-    name: Option<String>,
-    url: Option<String>,
-    url_env: Option<String>,
-    form: Form,
-    by: Option<Vec<Dimension>>,
-    ttl: Option<Span>,
-    properties: Properties,
-    properties_env: Properties,
-}
+use crate::units::env;
 
 #[derive(Default, clap::Args)]
 pub(crate) struct PropertyArgs {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clicktally_connectors::{QuestionWords, ReadError, ReadingFlags, Source, parse_duration};
+use clicktally_connectors::{QueryParams, ReadError, ReadingFlags, Source, parse_duration};
 use clicktally_dataflow::Dimension;
 
 /// How a file's own columns become an event's fields.
@@ -126,7 +126,7 @@ pub(crate) struct QueryArgs {
     device: Vec<String>,
 }
 
-impl From<QueryArgs> for QuestionWords {
+impl From<QueryArgs> for QueryParams {
     fn from(args: QueryArgs) -> Self {
         let QueryArgs { from, to, last, step, by, tz, metrics, fill, .. } = args;
         let values =

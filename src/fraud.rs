@@ -1,27 +1,10 @@
 //! The `[fraud]` table of the config file, and `--fraud`.
 
-use std::num::NonZeroU32;
-
-use clicktally_connectors::{Agents, QuestionWords};
+use clicktally_connectors::{Agents, QueryParams};
 use clicktally_dataflow::{Minute, Reason, Rules, Score};
-use serde::Deserialize;
 
-use crate::config::Span;
+use crate::config::FraudConfig;
 use crate::outcome::Error;
-
-#[derive(Clone, Default, Deserialize, Debug)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct FraudConfig {
-    rules: Option<Vec<Reason>>,
-    /// A text, or one of TOML's own dates.
-    from: Option<toml::Value>,
-    score: Option<f64>,
-    ip_rate: Option<NonZeroU32>,
-    subnet_rate: Option<NonZeroU32>,
-    repeat: Option<Span>,
-    bot_agents: Vec<String>,
-    human_agents: Vec<String>,
-}
 
 /// What makes a click invalid. By default nothing does.
 #[derive(Default)]
@@ -60,7 +43,7 @@ impl Fraud {
         };
         let text =
             config.from.as_ref().map(|from| from.as_str().map_or_else(|| from.to_string(), str::to_owned));
-        let range = QuestionWords { from: text, ..QuestionWords::default() }.parse();
+        let range = QueryParams { from: text, ..QueryParams::default() }.parse();
         let from = range.map_err(|error| bad(&error.to_string()))?.window.at(0).start;
         Ok(Self {
             rules,

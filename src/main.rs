@@ -8,6 +8,7 @@ mod experiments;
 mod feeds;
 mod flags;
 mod fraud;
+mod logging;
 mod outcome;
 mod peers;
 mod progress;
@@ -15,6 +16,7 @@ mod send;
 mod serve;
 mod storage;
 mod summary;
+mod units;
 
 use std::io::Write;
 use std::process::ExitCode;

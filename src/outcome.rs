@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clicktally_connectors::{BadFlag, BadQuestion, ClientError, Problem, ReadError};
+use clicktally_connectors::{BadFlag, BadQuery, ClientError, Problem, ReadError};
 use clicktally_dataflow::{DataflowError, QueryError};
-use clicktally_engine::Refusal;
+use clicktally_engine::service::Refusal;
 use clicktally_experiments::bench::BenchError;
 use clicktally_serve::{BadAccess, ServeError};
 
@@ -34,7 +34,7 @@ pub(crate) enum Error {
     #[error("{0}")]
     Flag(#[from] BadFlag),
     #[error("--{0}")]
-    Question(#[from] BadQuestion),
+    Question(#[from] BadQuery),
     #[error("{0}")]
     Read(#[from] ReadError),
     #[error("{}: {cause}", path.display())]

@@ -4,7 +4,7 @@ use std::net::ToSocketAddrs;
 use std::time::Duration;
 
 use clicktally_connectors::parse_duration;
-use clicktally_engine::cluster::Peers;
+use clicktally_engine::Peers;
 
 use crate::config::Config;
 use crate::outcome::Error;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clicktally_connectors::{ReadingFlags, parse_duration};
 use clicktally_dataflow::{Kind, Options, Plan};
-use clicktally_engine::Budget;
+use clicktally_engine::MemoryBudget;
 use clicktally_engine::service::{self, ClockSettings, Follow};
 use clicktally_serve::{Access, Limits, Settings, Token, standing_rankings};
 
@@ -16,6 +16,7 @@ use crate::config::{Config, LimitsConfig, LogFormat, TokenConfig};
 use crate::feeds::FeedArgs;
 use crate::flags::ReadingArgs;
 use crate::fraud::Fraud;
+use crate::logging::start_logging;
 use crate::outcome::{Error, Finished, Outcome};
 use crate::peers::PeerArgs;
 use crate::storage::{StorageArgs, too_small};
@@ -216,7 +217,7 @@ fn address(text: &str) -> Result<SocketAddr, Error> {
 fn token(config: TokenConfig) -> Result<Token, Error> {
     let secret = match (config.token, config.token_env) {
         (Some(secret), None) => secret,
-        (None, Some(name)) => crate::config::env(&name)?,
+        (None, Some(name)) => crate::units::env(&name)?,
         _ => return Err(Error::Usage("each of [[tokens]] needs either token or token_env".into())),
     };
     Ok(Token::new(&secret, config.scopes, config.advertiser)?)
@@ -233,7 +234,7 @@ fn watched(folder: PathBuf, data_dir: &PathBuf) -> Result<PathBuf, Error> {
     Ok(folder)
 }
 
-fn limits(config: &LimitsConfig, budget: Budget) -> Limits {
+fn limits(config: &LimitsConfig, budget: MemoryBudget) -> Limits {
     let default = Limits::default();
     let number = |given: Option<NonZeroU32>, default| given.map_or(default, |number| number.get() as usize);
     Limits {
@@ -245,20 +246,4 @@ fn limits(config: &LimitsConfig, budget: Budget) -> Limits {
         subscribers: number(config.subscribers, default.subscribers),
         timeout: config.timeout.map_or(default.timeout, |span| span.0),
     }
-}
-
-pub(crate) fn start_logging(format: Option<LogFormat>, level: Option<String>) -> Result<(), Error> {
-    let level = level.map_or(Ok(tracing::Level::INFO), |level| level.parse());
-    let level = level.map_err(|_| Error::Usage("--log-level: give error, warn, info or debug".into()))?;
-    // Reporting a failed write would be another write to stderr, and that one panics.
-    let logger = tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_max_level(level)
-        .with_target(false)
-        .log_internal_errors(false);
-    match format {
-        Some(LogFormat::Json) => logger.json().flatten_event(true).init(),
-        Some(LogFormat::Text) | None => logger.init(),
-    }
-    Ok(())
 }

@@ -6,11 +6,12 @@ use std::time::Duration;
 use clicktally_connectors::parse_duration;
 use clicktally_dataflow::Options;
 use clicktally_engine::service::{Retention, Settings, rebuild};
-use clicktally_engine::{Budget, Location};
+use clicktally_engine::{Location, MemoryBudget};
 
-use crate::config::{Config, Size};
+use crate::config::Config;
 use crate::outcome::{Error, Finished, Outcome, say};
 use crate::summary::count;
+use crate::units::Size;
 
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Storage")]
@@ -89,8 +90,8 @@ impl StorageArgs {
 }
 
 /// Takes the flag, else the file's value, as the budget of this process.
-pub(crate) fn adopt_budget(flag: Option<Size>, config: &Config) -> Option<Budget> {
-    let budget = Budget(flag.or(config.memory)?.0);
+pub(crate) fn adopt_budget(flag: Option<Size>, config: &Config) -> Option<MemoryBudget> {
+    let budget = MemoryBudget(flag.or(config.memory)?.0);
     // The allocator keeps what is freed for some seconds. That is faster, and takes up to 200 MiB.
     if budget.0 < 1 << 30 {
         mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
@@ -99,9 +100,9 @@ pub(crate) fn adopt_budget(flag: Option<Size>, config: &Config) -> Option<Budget
 }
 
 /// What to say of a budget that cannot be kept.
-pub(crate) fn too_small(budget: Budget) -> Option<String> {
-    let least = Budget::LEAST.0 >> 20;
-    (budget.0 < Budget::LEAST.0)
+pub(crate) fn too_small(budget: MemoryBudget) -> Option<String> {
+    let least = MemoryBudget::LEAST.0 >> 20;
+    (budget.0 < MemoryBudget::LEAST.0)
         .then(|| format!("with a --memory under {least}MiB, fixed buffers may take more than it"))
 }
 
@@ -148,7 +149,7 @@ impl Rebuild {
             history_bytes: 0,
             ..default
         };
-        crate::serve::start_logging(config.log_format, config.log_level)?;
+        crate::logging::start_logging(config.log_format, config.log_level)?;
         let rebuilt = rebuild(&self.data_dir, &settings)?;
         let (folder, events) = (self.data_dir.display(), count(rebuilt.counted, "distinct event"));
         say(format_args!(

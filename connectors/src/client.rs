@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Seek};
 use std::time::{Duration, Instant};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use serde_json::Value;
 use ureq::Body;
 use ureq::http::{Method, Request, Response, Uri};
@@ -160,7 +161,8 @@ impl Client {
     ) -> Result<Value, ClientError> {
         let query: Vec<_> = query.iter().map(|(name, value)| format!("{name}={}", encode(value))).collect();
         let url = format!("{}{path}{}{}", self.url, if query.is_empty() { "" } else { "?" }, query.join("&"));
-        let (start, mut pause) = (Instant::now(), FIRST_PAUSE);
+        let backoff = ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_max_delay(LONGEST_PAUSE);
+        let (start, mut pauses) = (Instant::now(), backoff.without_max_times().build());
         loop {
             let (cause, asked) = match self.attempt(&method, &url, body, &mut read) {
                 Ok((200 | 400, answer, _)) if answer["epoch"].is_u64() => return Ok(answer),
@@ -176,14 +178,13 @@ impl Client {
                 }
                 Err(error) => (error.to_string(), Duration::ZERO),
             };
-            if start.elapsed() >= self.patience {
+            let Some(pause) = pauses.next().filter(|_| start.elapsed() < self.patience) else {
                 return Err(ClientError::GaveUp { server: self.server.clone(), cause });
-            }
+            };
             if pause == FIRST_PAUSE {
                 warn(&format!("{}: {cause}; retrying for up to {} s", self.server, self.patience.as_secs()));
             }
             std::thread::sleep(pause.max(asked).min(LONGEST_PAUSE));
-            pause = LONGEST_PAUSE.min(pause * 2);
         }
     }
 

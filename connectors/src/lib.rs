@@ -1,24 +1,23 @@
 //! clicktally's edges: files and Kafka in; result files, Kafka and databases out; and the words of a query.
 
 mod client;
-mod formula;
+mod formats;
 pub mod kafka;
-mod names;
-mod question;
-mod read;
 pub mod sink;
-mod watch;
-mod write;
+pub mod source;
 
 pub use self::client::{Client, ClientError};
-pub use self::names::{check_correction_id, is_plain_name};
-pub use self::question::{BadQuestion, QuestionWords, parse_duration, parse_zone};
-pub use self::read::{
-    Agents, BadFlag, Diff, Epochs, Parsed, Problem, ReadError, Reading, ReadingFlags, Source, is_diff_file,
-    parse_money, parse_time, read_diff, read_events,
+pub use self::formats::{
+    Agents, BadFlag, BadQuery, Cell, Column, Diff, Epochs, Format, Parsed, Problem, QueryParams, ReadError,
+    Reading, ReadingFlags, Sheet, Source, check_correction_id, format_correction, format_event, format_id,
+    format_minute, is_diff_file, is_plain_name, leader_cells, parse_duration, parse_money, parse_time,
+    parse_zone, query_cells, query_columns, read_diff, read_events,
 };
-pub use self::watch::Watcher;
-pub use self::write::{
-    Cell, Column, Format, Sheet, leader_cells, question_cells, question_columns, spell_correction,
-    spell_event, spell_id, spell_minute,
+
+/// The names that these had in the first release.
+#[doc(hidden)]
+pub use self::formats::{
+    BadQuery as BadQuestion, QueryParams as QuestionWords, format_correction as spell_correction,
+    format_event as spell_event, format_id as spell_id, format_minute as spell_minute,
+    query_cells as question_cells, query_columns as question_columns,
 };

@@ -5,29 +5,22 @@
 
 mod archive;
 pub mod audit;
-mod budget;
-pub mod cluster;
-mod engine;
-mod files;
+mod billing;
+mod cluster;
+mod env;
 mod format;
-mod health;
-mod ledger;
-mod log;
-mod rows;
+mod lsm;
+mod query;
 pub mod service;
-mod share;
-mod store;
-mod threads;
-mod view;
+mod shard;
+mod wal;
 
-pub use self::archive::{ArchiveError, ArchivedCorrection, Location, has_horizon, read_corrections};
-pub use self::budget::Budget;
-pub use self::engine::{Command, Engine, Snapshot, Totals};
-pub use self::files::FileError;
-pub use self::health::{Health, Usage};
-pub use self::ledger::{Ledger, Refusal, correction_id};
-pub use self::log::{Batch, FileMark, Mark, Offsets, Times};
-pub use self::rows::Rows;
-pub use self::store::Disk;
-pub use self::threads::spawn;
-pub use self::view::{Change, View, changes_between};
+pub use self::archive::{ArchivedCorrection, has_horizon, read_corrections};
+pub use self::billing::{BillingError, ClosedDay, Page};
+pub use self::cluster::{
+    Cluster, ClusterError, ClusterStatus, Command, Engine, Peers, Snapshot, Totals, follow,
+};
+pub use self::env::{ArchiveError, FileError, Location, MemoryBudget, spawn};
+pub use self::format::{Batch, CampaignBudget, Day, FileMark, Line, Lines, Mark, Offsets, Times};
+pub use self::lsm::{Disk, Health, Usage};
+pub use self::query::{Change, Rows, View, changes_between};

@@ -9,7 +9,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 
-use crate::Random;
+use crate::random::Random;
 
 /// What can go wrong with an auction. Each has at most one.
 const FAULTS: [&str; 12] = [

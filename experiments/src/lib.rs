@@ -3,6 +3,7 @@
 mod auctions;
 pub mod bench;
 mod market;
+mod random;
 mod scenario;
 mod score;
 mod verify;
@@ -14,5 +15,3 @@ pub use self::scenario::Scenario;
 pub use self::score::{Score, ScoreError, score};
 pub use self::verify::{Failure, Wrong, verify};
 pub use self::workload::Workload;
-
-type Random = rand::rngs::Xoshiro256PlusPlus;

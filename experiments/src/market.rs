@@ -6,7 +6,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 
-use crate::Random;
+use crate::random::Random;
 
 const COUNTRIES: [&str; 10] = ["US", "US", "US", "DE", "DE", "GB", "FR", "BR", "IN", "JP"];
 const DEVICES: [&str; 6] = ["mobile", "mobile", "mobile", "desktop", "desktop", "tablet"];

@@ -9,7 +9,7 @@ use clicktally_dataflow::{Id, Kind};
 use rand::{RngExt, SeedableRng};
 use rand_distr::Zipf;
 
-use crate::Random;
+use crate::random::Random;
 
 const COUNTRIES: [&str; 20] = [
     "US", "IN", "BR", "JP", "DE", "GB", "FR", "ID", "MX", "CA", "IT", "ES", "KR", "AU", "NL", "PL", "TR",

@@ -1,7 +1,7 @@
 //! Any bytes as an event file: every row is accounted for, and what is accepted reads back the same.
 #![no_main]
 
-use clicktally_connectors::{Epochs, ReadError, ReadingFlags, Source, read_events, spell_event};
+use clicktally_connectors::{Epochs, ReadError, ReadingFlags, Source, format_event, read_events};
 
 fn read(bytes: Vec<u8>) -> Vec<String> {
     let (source, mut rows) = (Source::memory("fuzz", bytes.into(), 1 << 22), Vec::new());
@@ -9,7 +9,7 @@ fn read(bytes: Vec<u8>) -> Vec<String> {
     let _ = read_events::<ReadError>(&source, &reading, Epochs::ONE, 0, |parsed| {
         let before = rows.len();
         let events = parsed.events.iter().flat_map(|(_, records)| records.iter());
-        rows.extend(events.map(|record| spell_event(&record.event()).to_string()));
+        rows.extend(events.map(|record| format_event(&record.event()).to_string()));
         assert_eq!(parsed.rows, (rows.len() - before + parsed.rejects.len()) as u64 + parsed.skipped);
         Ok(())
     });

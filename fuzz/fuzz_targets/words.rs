@@ -1,7 +1,7 @@
 //! Any text as the words of a query, a duration or an amount. A minute lies in its own bucket.
 #![no_main]
 
-use clicktally_connectors::{QuestionWords, parse_duration, parse_money};
+use clicktally_connectors::{QueryParams, parse_duration, parse_money};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let _ = parse_duration(text);
@@ -11,7 +11,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let mut words = text.split('|').map(|word| (!word.is_empty()).then(|| word.to_owned()));
     let [from, to, last, step, tz, by, metrics] = [(); 7].map(|()| words.next().flatten());
     if let Ok(question) =
-        (QuestionWords { from, to, last, step, tz, by, metrics, ..Default::default() }).parse()
+        (QueryParams { from, to, last, step, tz, by, metrics, ..Default::default() }).parse()
     {
         let query = question.at(29_666_666);
         let minute = query.minutes.start;

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use clicktally_connectors::kafka::Topic;
+use clicktally_connectors::Reading;
 use clicktally_connectors::sink::SinkSettings;
-use clicktally_connectors::{Reading, Watcher};
+use clicktally_connectors::source::{Topic, Watcher};
 use clicktally_dataflow::{Filter, Minute, Ranking, Window};
-use clicktally_engine::cluster::{Cluster, Standing};
 use clicktally_engine::service::{self, Service};
+use clicktally_engine::{Cluster, ClusterStatus};
 use tokio::sync::{Semaphore, SemaphorePermit, watch};
 
 use crate::access::Access;
@@ -174,16 +174,18 @@ impl App {
     /// Fails unless every process is there.
     pub(crate) fn check_cluster(&self) -> Result<(), ApiError> {
         match self.cluster().map(|cluster| cluster.standing().borrow().clone()) {
-            None | Some(Standing::Whole) => Ok(()),
-            Some(Standing::Gathering(why) | Standing::Broken(why)) => Err(Code::PeerMissing.because(why)),
+            None | Some(ClusterStatus::Whole) => Ok(()),
+            Some(ClusterStatus::Gathering(why) | ClusterStatus::Broken(why)) => {
+                Err(Code::PeerMissing.because(why))
+            }
         }
     }
 
     /// Returns only once the cluster is broken, and says why.
     pub(crate) async fn broken(&self) -> String {
         if let Some(mut standing) = self.cluster().map(|cluster| cluster.standing())
-            && let Ok(Standing::Broken(why)) =
-                standing.wait_for(|it| matches!(it, Standing::Broken(_))).await.as_deref()
+            && let Ok(ClusterStatus::Broken(why)) =
+                standing.wait_for(|it| matches!(it, ClusterStatus::Broken(_))).await.as_deref()
         {
             return why.clone();
         }
@@ -193,7 +195,7 @@ impl App {
     pub(crate) fn horizon(&self) -> Result<Minute, ApiError> {
         match &self.leader {
             Some(leader) => Ok(leader.cluster.horizon()),
-            None => Ok(self.service()?.books().history.latest().snapshot.horizon),
+            None => Ok(self.service()?.state().history.latest().snapshot.horizon),
         }
     }
 

@@ -6,7 +6,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use clicktally_connectors::{Cell, Column, Format, leader_cells, question_columns};
+use clicktally_connectors::{Cell, Column, Format, leader_cells, query_columns};
 use clicktally_dataflow::{Counts, Minute, QueryRequest, Row, TopK};
 use clicktally_engine::service::{Published, Service, Trail};
 use clicktally_engine::{Change, Times, View, changes_between};
@@ -39,7 +39,7 @@ pub(crate) async fn subscribe(
     let seat = seat.map_err(|_| {
         Code::SubscribersFull.because("too many streams are open; close one, or retry shortly")
     })?;
-    let latest = service.books().history.latest().clone();
+    let latest = service.state().history.latest().clone();
     let (question, step, depth) = match params.get("top") {
         Some(_) => {
             params.ranking("top").map(|(question, depth)| (question, "all".to_owned(), Some(depth)))?
@@ -55,7 +55,7 @@ pub(crate) async fn subscribe(
     }
     // A cursor that cannot be resumed from gets a snapshot, which replaces all that the client holds.
     let cursor = headers.get("last-event-id").and_then(|id| id.to_str().ok()?.parse().ok());
-    let resumed = cursor.and_then(|epoch| service.books().history.since(epoch).ok());
+    let resumed = cursor.and_then(|epoch| service.state().history.since(epoch).ok());
     let max_rows = app.settings.limits.rows;
     // To rank them, it follows every value in its range.
     let max_rows = max_rows.max(depth.map_or(0, |_| app.settings.service.budget.rows() / ROW_BYTES));
@@ -128,7 +128,7 @@ async fn follow(
             Ok(false) => return Code::ShuttingDown.because("the server is shutting down"),
             Err(_) => continue,
         }
-        let Ok(trail) = service.books().history.since(follower.epoch) else { return too_slow() };
+        let Ok(trail) = service.state().history.since(follower.epoch) else { return too_slow() };
         match crate::app::in_turn(&app.followers, move || {
             follower.advance(&trail).map(|write| (follower, write))
         })
@@ -212,7 +212,7 @@ impl Follower {
             changes_between(&std::mem::replace(listed, self.view.top_after(listed, diffs, *depth)), listed);
         render::sheet(
             Format::JsonLines,
-            question_columns(&self.question).chain([Column::Number("diff")]),
+            query_columns(&self.question).chain([Column::Number("diff")]),
             |sheet| {
                 Ok(changes.iter().try_for_each(|(it, diff)| {
                     sheet.row(leader_cells(&self.question, it).chain([Cell::Number((*diff).into())]))

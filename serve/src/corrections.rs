@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use clicktally_connectors::{
-    Format, QuestionWords, Reading, check_correction_id, parse_zone, question_cells, question_columns,
-    read_diff,
+    Format, QueryParams, Reading, check_correction_id, parse_zone, query_cells, query_columns, read_diff,
 };
 use clicktally_dataflow::{
     Action, By, Correction, DAY, Dimension, Event, Key, Metrics, Query, Row, minute_of,
 };
-use clicktally_engine::service::{Contents, CorrectionRequest, Listed, Pending, Receipt, Service, Status};
-use clicktally_engine::{Snapshot, correction_id};
+use clicktally_engine::Snapshot;
+use clicktally_engine::service::{
+    Contents, CorrectionRequest, ListedCorrection, Pending, Receipt, Service, Status, correction_id,
+};
 use serde_json::{Value, json};
 use warp::reply::Response;
 
@@ -19,7 +20,7 @@ use crate::app::{App, in_turn};
 use crate::body::Received;
 use crate::error::{ApiError, Code};
 use crate::params::Params;
-use crate::render::{self, json_response, spell_instant};
+use crate::render::{self, format_instant, json_response};
 
 /// How many of the rows that moved, and of the unknown ids, are listed.
 const LISTED: usize = 1000;
@@ -63,7 +64,7 @@ pub(crate) async fn post(app: &Arc<App>, params: Params, body: Received) -> Resu
             )));
         }
         diff.warnings.extend(diff.zoneless_dates.iter().filter(|_| !bills_in_utc));
-        let schedule = shared.service()?.books().schedule.clone();
+        let schedule = shared.service()?.state().schedule.clone();
         let idle_blocks = correction.blocks.iter().filter(|block| !schedule.at(minute_of(block.from_ms)).blocked).count();
         let replaces = params.get("replaces").map(str::to_owned);
         let is_free = |event: Event<'_>| event.price_micros.is_none() || event.pricing.is_none();
@@ -109,18 +110,19 @@ pub(crate) async fn revert(app: &App, id: String) -> Result<Response, ApiError> 
 pub(crate) fn list(app: &App, params: &Params) -> Result<Response, ApiError> {
     let limit = params.number("limit", 1..=10_000)?.unwrap_or(1000) as usize;
     let after = params.number("after", 0..=u64::MAX)?.unwrap_or(0);
-    let books = app.service()?.books();
-    let later = &books.corrections[books.corrections.partition_point(|listed| listed.epoch <= after)..];
-    let spell = |Listed { id, epoch, arrival_ms, reverted_epoch, contents, .. }: &Listed| {
-        let status = if reverted_epoch.is_some() { "reverted" } else { "applied" };
-        json!({
-            "id": id, "status": status, "epoch": epoch, "arrived": spell_instant(*arrival_ms),
-            "reverted_epoch": reverted_epoch, "contents": contents,
-        })
-    };
+    let state = app.service()?.state();
+    let later = &state.corrections[state.corrections.partition_point(|listed| listed.epoch <= after)..];
+    let spell =
+        |ListedCorrection { id, epoch, arrival_ms, reverted_epoch, contents, .. }: &ListedCorrection| {
+            let status = if reverted_epoch.is_some() { "reverted" } else { "applied" };
+            json!({
+                "id": id, "status": status, "epoch": epoch, "arrived": format_instant(*arrival_ms),
+                "reverted_epoch": reverted_epoch, "contents": contents,
+            })
+        };
     let corrections: Value = later.iter().take(limit).map(spell).collect();
     Ok(json_response(
-        &json!({"epoch": books.history.latest().snapshot.epoch, "corrections": corrections, "more": later.len() > limit}),
+        &json!({"epoch": state.history.latest().snapshot.epoch, "corrections": corrections, "more": later.len() > limit}),
     ))
 }
 
@@ -134,15 +136,15 @@ async fn report(
         let Snapshot { epoch, counts, changes, unknown_voids, revived, .. } = &*receipt.published.snapshot;
         let metrics = "clicks,invalid_clicks,billable_clicks,impressions,deliveries,conversions,cost";
         let [by, step, metrics] = ["ad_id", "1m", metrics].map(|word| Some(word.to_owned()));
-        let question = QuestionWords { by, step, metrics, ..QuestionWords::default() }.parse()?;
+        let question = QueryParams { by, step, metrics, ..QueryParams::default() }.parse()?;
         let table = changes.table(&question.at(0), usize::MAX)?;
         let (mut moved, mut lowered, mut rows_moved) = (Metrics::default(), Vec::new(), 0);
-        let lines = render::sheet(Format::JsonLines, question_columns(&question), |sheet| {
+        let lines = render::sheet(Format::JsonLines, query_columns(&question), |sheet| {
             for row in question.rows(|| table.rows(), 0) {
                 moved += row.metrics;
                 rows_moved += 1;
                 if rows_moved <= LISTED {
-                    sheet.row(question_cells(&question, &row))?;
+                    sheet.row(query_cells(&question, &row))?;
                 }
                 lowered.extend((row.metrics.clicks < 0).then_some((row.labels, row.time)));
             }

@@ -2,10 +2,9 @@
 
 use std::io::ErrorKind;
 
-use clicktally_connectors::{BadQuestion, Problem, ReadError};
+use clicktally_connectors::{BadQuery, Problem, ReadError};
 use clicktally_dataflow::QueryError;
-use clicktally_engine::Refusal;
-use clicktally_engine::service::{NoEpoch, Unavailable};
+use clicktally_engine::service::{NoEpoch, Refusal, Unavailable};
 use serde_json::{Value, json};
 use warp::http::StatusCode;
 
@@ -66,8 +65,8 @@ impl ApiError {
     }
 }
 
-impl From<BadQuestion> for ApiError {
-    fn from(error: BadQuestion) -> Self {
+impl From<BadQuery> for ApiError {
+    fn from(error: BadQuery) -> Self {
         Code::BadParameter.because(error)
     }
 }

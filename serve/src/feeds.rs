@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use clicktally_connectors::kafka::{SourceStatus, TopicSource};
 use clicktally_connectors::sink::{Sink, SinkStatus};
+use clicktally_connectors::source::{SourceStatus, TopicSource};
 use clicktally_dataflow::Window;
-use clicktally_engine::service::{Books, Service};
+use clicktally_engine::service::{Service, ServiceState};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
@@ -15,7 +15,7 @@ use warp::reply::Response;
 use crate::app::{App, Settings, in_turn};
 use crate::error::{ApiError, Code};
 use crate::params::Params;
-use crate::render::{json_response, spell_instant};
+use crate::render::{format_instant, json_response};
 
 /// Only the leader has any.
 #[derive(Default)]
@@ -47,20 +47,20 @@ impl Feeds {
     }
 
     /// Every source that has sent anything or is being read.
-    pub(crate) fn sources(&self, books: &Books) -> Value {
-        let mut all: std::collections::BTreeMap<_, _> = books.sources.clone();
+    pub(crate) fn sources(&self, state: &ServiceState) -> Value {
+        let mut all: std::collections::BTreeMap<_, _> = state.sources.clone();
         self.sources.iter().for_each(|source| _ = all.entry(source.name()).or_default());
-        books.warnings.keys().for_each(|name| _ = all.entry(name.clone()).or_default());
+        state.warnings.keys().for_each(|name| _ = all.entry(name.clone()).or_default());
         let spell = |(name, totals): (String, clicktally_engine::service::SourceTotals)| {
             let mut source = json!({
                 "name": name, "received": totals.received, "rejected": totals.rejected,
-                "last_arrived": spell_instant(totals.arrival_ms),
+                "last_arrived": format_instant(totals.arrival_ms),
             });
-            if let Some(it) = books.warnings.get(&name) {
+            if let Some(it) = state.warnings.get(&name) {
                 (source["warnings"], source["last_warned"]) =
-                    (json!(it.warnings.counts()), spell_instant(it.arrival_ms).into());
+                    (json!(it.warnings.counts()), format_instant(it.arrival_ms).into());
             }
-            if let Some(it) = books.offsets.get(&name) {
+            if let Some(it) = state.offsets.get(&name) {
                 source["offsets"] = json!(it.next);
                 (source["skipped"], source["gaps"], source["lost"]) =
                     (it.skipped.into(), it.gaps.into(), it.lost.into());
@@ -68,7 +68,7 @@ impl Feeds {
             if let Some(status) =
                 self.sources.iter().find(|source| source.name() == name).map(|it| it.status())
             {
-                source["state"] = state(&status).into();
+                source["state"] = phase(&status).into();
                 source["problem"] =
                     status.gap.as_ref().map(ToString::to_string).or(status.problem.clone()).into();
                 (source["lag_records"], source["lag_seconds"]) =
@@ -93,7 +93,7 @@ impl Feeds {
     /// Returns the names of the topics that are stopped at a gap, or cannot be read.
     pub(crate) fn stopped_sources(&self) -> Vec<String> {
         let stopped =
-            self.sources.iter().filter(|source| matches!(state(&source.status()), "stopped" | "failing"));
+            self.sources.iter().filter(|source| matches!(phase(&source.status()), "stopped" | "failing"));
         stopped.map(|source| source.name()).collect()
     }
 
@@ -107,7 +107,7 @@ impl Feeds {
     }
 
     /// Their names are plain, so none needs escaping.
-    pub(crate) fn register(&self, registry: &mut Registry, books: &Books) {
+    pub(crate) fn register(&self, registry: &mut Registry, state: &ServiceState) {
         let mut gauges = |name, help, label, values: Vec<(String, Option<u64>)>| {
             let family = Family::<[(&str, String); 1], Gauge>::default();
             for (of, value) in values.into_iter().filter_map(|(of, value)| Some((of, value?))) {
@@ -142,7 +142,7 @@ impl Feeds {
             "source",
             sources(|it| Some(it.problem.is_some().into())),
         );
-        let lost = books.offsets.iter().map(|(name, it)| (name.clone(), Some(it.lost))).collect();
+        let lost = state.offsets.iter().map(|(name, it)| (name.clone(), Some(it.lost))).collect();
         gauges("source_lost_offsets", "Offsets in the gaps that were accepted", "source", lost);
         let sinks = |value: fn(&Sink) -> Option<u64>| {
             self.sinks.iter().map(|it| (it.settings.name.clone(), value(it))).collect()
@@ -157,7 +157,7 @@ impl Feeds {
     }
 }
 
-fn state(status: &SourceStatus) -> &'static str {
+fn phase(status: &SourceStatus) -> &'static str {
     match status {
         SourceStatus { gap: Some(_), .. } => "stopped",
         SourceStatus { problem: Some(_), .. } => "failing",

@@ -1,14 +1,15 @@
 //! A member's way to the leader, which answers every request but the parsing of events.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use clicktally_engine::cluster::Cluster;
+use clicktally_engine::Cluster;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use warp::Reply;
 use warp::http::{self, HeaderMap, Method, header};
 use warp::reply::Response;
@@ -48,12 +49,12 @@ impl Leader {
             None => self.connect().await?,
         };
         let answer = connection.send_request(request).await.map_err(lost)?;
-        self.connections.lock().unwrap_or_else(PoisonError::into_inner).push((connection, Instant::now()));
+        self.connections.lock().push((connection, Instant::now()));
         Ok(answer)
     }
 
     fn take_idle(&self) -> Option<SendRequest<Full<Bytes>>> {
-        let mut connections = self.connections.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut connections = self.connections.lock();
         // One whose answer is still streaming goes on without this handle.
         connections.retain(|(_, used)| used.elapsed() < MAX_IDLE);
         let ready = connections.iter().rposition(|(connection, _)| connection.is_ready())?;

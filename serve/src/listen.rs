@@ -6,9 +6,9 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use clicktally_connectors::Watcher;
-use clicktally_engine::cluster::{Cluster, Peers, follow};
+use clicktally_connectors::source::Watcher;
 use clicktally_engine::service::{OpenError, Service};
+use clicktally_engine::{Cluster, Peers, follow};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -131,7 +131,8 @@ async fn recover(app: Arc<App>) -> Result<(), ServeError> {
     let opening = tokio::task::spawn_blocking(move || {
         let Settings { data_dir, service, watch, .. } = &app.settings;
         if let Some(leader) = &app.leader {
-            return Ok(follow(data_dir, service, &leader.cluster)?);
+            return Ok(follow(data_dir, &service.options, service.budget, &leader.cluster)
+                .map_err(OpenError::from)?);
         }
         let service = Arc::new(Service::open(data_dir, service.clone())?);
         tracing::info!(epoch = *service.epochs().borrow(), folder = %data_dir.display(), "ready");

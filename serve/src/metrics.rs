@@ -94,7 +94,7 @@ pub(crate) fn scrape(app: &App) -> Result<Response, ApiError> {
     if let Some(service) = app.service.get() {
         register_service(&mut registry, service);
         app.audits.last().register(&mut registry);
-        app.feeds.get().inspect(|feeds| feeds.register(&mut registry, &service.books()));
+        app.feeds.get().inspect(|feeds| feeds.register(&mut registry, &service.state()));
     }
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry)
@@ -129,7 +129,7 @@ fn register_service(registry: &mut Registry, service: &Service) {
         ("state_failing", "1 while sealed state cannot be written", storage.state.problem.is_some().into()),
         ("log_bytes", "The size of the log", storage.log_bytes),
         ("state_bytes", "The size of the sealed state", storage.state.usage.disk_bytes),
-        ("state_layers", "Its files", storage.state.usage.layers),
+        ("state_layers", "Its files", storage.state.usage.sstables),
         (
             "filter_bytes",
             "The size of the filters in front of the sealed ids",
@@ -140,21 +140,21 @@ fn register_service(registry: &mut Registry, service: &Service) {
         registry.register(name, help, ConstGauge::new(value as i64));
     }
 
-    let books = service.books();
-    let Published { snapshot, times } = books.history.latest();
-    let received = books.sources.iter().map(|(name, source)| (name.as_str(), source.received));
+    let state = service.state();
+    let Published { snapshot, times } = state.history.latest();
+    let received = state.sources.iter().map(|(name, source)| (name.as_str(), source.received));
     registry.register("received", "Rows logged, rejected ones included", counters("source", received));
     let rejected =
-        Rejection::ALL.map(|reason| (reason.word(), books.rejected.get(&reason).copied().unwrap_or(0)));
+        Rejection::ALL.map(|reason| (reason.word(), state.rejected.get(&reason).copied().unwrap_or(0)));
     registry.register("rejected", "Rows rejected", counters("reason", rejected));
     let warnings = Family::<[(&str, String); 2], Counter>::default();
-    for (source, it) in &books.warnings {
+    for (source, it) in &state.warnings {
         for (kind, count) in it.warnings.counts() {
             warnings.get_or_create(&[("source", source.clone()), ("kind", kind.into())]).inc_by(count);
         }
     }
     registry.register("warnings", "Rows and ids that were warned of", warnings);
-    let (totals, letters) = (snapshot.totals, books.dead_letters.len() as u64);
+    let (totals, letters) = (snapshot.totals, state.dead_letters.len() as u64);
     for (name, help, value) in [
         ("counted", "Distinct events", totals.counted),
         ("duplicates", "Further copies of events", totals.duplicates),
@@ -163,9 +163,9 @@ fn register_service(registry: &mut Registry, service: &Service) {
         (
             "dead_letters_dropped",
             "Rejected rows that are no longer listed",
-            books.rejected.values().sum::<u64>() - letters,
+            state.rejected.values().sum::<u64>() - letters,
         ),
-        ("corrections", "Corrections applied, reverted ones included", books.corrections.len() as u64),
+        ("corrections", "Corrections applied, reverted ones included", state.corrections.len() as u64),
     ] {
         registry.register(name, help, ConstCounter::new(value));
     }

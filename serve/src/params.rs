@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use clicktally_connectors::QuestionWords;
+use clicktally_connectors::QueryParams;
 use clicktally_dataflow::{ALL_TIME, Dimension, Minute, QueryRequest};
 
 use crate::error::{ApiError, Code};
@@ -63,7 +63,7 @@ impl Params {
         }
     }
 
-    pub(crate) fn words(&self) -> QuestionWords {
+    pub(crate) fn words(&self) -> QueryParams {
         let [from, to, last, step, by, tz, metrics, fill] =
             ["from", "to", "last", "step", "by", "tz", "metrics", "fill"]
                 .map(|name| self.get(name).map(str::to_owned));
@@ -75,11 +75,11 @@ impl Params {
             )
         });
         let filters = self.pairs.iter().filter_map(|(name, value)| Some((name.parse().ok()?, value.clone())));
-        QuestionWords { from, to, last, step, by, tz, metrics, fill, filters: filters.collect() }
+        QueryParams { from, to, last, step, by, tz, metrics, fill, filters: filters.collect() }
     }
 
     /// Every question goes through here, which is what keeps an advertiser to their own rows.
-    pub(crate) fn question(&self, words: &QuestionWords) -> Result<QueryRequest, ApiError> {
+    pub(crate) fn question(&self, words: &QueryParams) -> Result<QueryRequest, ApiError> {
         let mut question = words.parse()?;
         if let Some(advertiser) = &self.advertiser {
             question.filter.require(Dimension::AdvertiserId, [advertiser.clone()]);
@@ -117,7 +117,7 @@ impl Params {
     }
 
     /// By default, the last hour.
-    pub(crate) fn ranged_words(&self) -> QuestionWords {
+    pub(crate) fn ranged_words(&self) -> QueryParams {
         let mut words = self.words();
         if words.from.is_none() && words.to.is_none() {
             words.last.get_or_insert_with(|| "1h".into());

@@ -1,6 +1,6 @@
 //! `GET /v1/counts`, `/v1/top` and `/v1/values`. Each reads one snapshot, so it is whole as of one epoch.
 
-use clicktally_connectors::{Format, QuestionWords, question_cells, question_columns};
+use clicktally_connectors::{Format, QueryParams, query_cells, query_columns};
 use clicktally_dataflow::{Dimension, Metric, Metrics, QueryError, QueryRequest, Records, TopK};
 use clicktally_engine::service::Published;
 use clicktally_engine::{Rows, Snapshot};
@@ -35,8 +35,8 @@ pub(crate) async fn counts(app: &App, params: Params) -> Result<Response, ApiErr
         let settling = Settling::new(&question, snapshot.now, &times);
         let (mut total, mut negative_rows) = (Metrics::default(), 0);
         let is_json = format == Format::JsonLines;
-        let columns = render::series_columns(&question)
-            .take(question_columns(&question).count() + usize::from(is_json));
+        let columns =
+            render::series_columns(&question).take(query_columns(&question).count() + usize::from(is_json));
         let rows = render::sheet(format, columns, |sheet| {
             for (index, row) in question.rows(|| table.rows(), snapshot.now).enumerate() {
                 if index == max_rows {
@@ -47,7 +47,7 @@ pub(crate) async fn counts(app: &App, params: Params) -> Result<Response, ApiErr
                 if is_json {
                     sheet.row(render::series_cells(&question, &row, settling))
                 } else {
-                    sheet.row(question_cells(&question, &row))
+                    sheet.row(query_cells(&question, &row))
                 }?;
             }
             Ok(())
@@ -95,7 +95,7 @@ pub(crate) async fn values(app: &App, params: Params) -> Result<Response, ApiErr
     let field = params.get("field").unwrap_or_default().parse::<Dimension>();
     let field = field.map_err(|error| Code::BadParameter.because(format!("field: {error}")))?;
     let query =
-        params.question(&QuestionWords { by: Some(field.word().into()), ..params.words() })?.at(snapshot.now);
+        params.question(&QueryParams { by: Some(field.word().into()), ..params.words() })?.at(snapshot.now);
     let limit = params.number("limit", 1..=10_000)?.unwrap_or(100) as usize;
     let [prefix, after] = ["prefix", "after"].map(|name| params.get(name).unwrap_or_default().to_owned());
     let prefix = match field {
@@ -170,9 +170,9 @@ async fn with_clicks<'a>(
 async fn published(app: &App, params: &Params) -> Result<Published, ApiError> {
     let service = app.service()?;
     let Some(epoch) = params.number("as_of", 0..=u64::MAX)? else {
-        return Ok(service.books().history.latest().clone());
+        return Ok(service.state().history.latest().clone());
     };
-    let trail = service.books().history.since(epoch)?;
+    let trail = service.state().history.since(epoch)?;
     run(app, trail.steps().len() < 1000, move || Ok(trail.first())).await
 }
 
@@ -194,16 +194,16 @@ pub(crate) fn format(params: &Params) -> Result<Format, ApiError> {
 
 /// Why the numbers that are asked for may not mean what they seem to.
 fn warnings(app: &App, question: &QueryRequest, at: &Snapshot) -> Result<Vec<String>, ApiError> {
-    let books = || app.service().map(|service| service.books());
+    let state = || app.service().map(|service| service.state());
     let mut warnings = Vec::new();
-    if question.metrics.contains(&Metric::Cost) && books()?.history.latest().snapshot.totals.unpriced > 0 {
+    if question.metrics.contains(&Metric::Cost) && state()?.history.latest().snapshot.totals.unpriced > 0 {
         warnings.push("some events, here or elsewhere, have a price and no pricing, and cost nothing".into());
     }
     if question.window.at(at.now).start < at.counts.kept_from() {
-        let from = render::spell_instant(i64::from(at.counts.kept_from()) * 60_000);
+        let from = render::format_instant(i64::from(at.counts.kept_from()) * 60_000);
         warnings.push(format!("retention has deleted the counts before {}", from.unwrap_or_default()));
     }
-    if question.asks_validity() && books()?.schedule.changes().is_empty() {
+    if question.asks_validity() && state()?.schedule.changes().is_empty() {
         warnings.push("no click is invalid while the rules are off".into());
     }
     Ok(warnings)

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use clicktally_connectors::{
-    Cell, Column, Format, Sheet, leader_cells, question_cells, question_columns, spell_minute,
+    Cell, Column, Format, Sheet, format_minute, leader_cells, query_cells, query_columns,
 };
 use clicktally_dataflow::{ALL_TIME, Kind, Labels, Metric, Metrics, Minute, QueryRequest, Row};
 use clicktally_engine::Times;
@@ -24,13 +24,13 @@ pub(crate) fn json_response(body: &Value) -> Response {
     response("application/json", body.to_string().into_bytes())
 }
 
-pub(crate) fn spell_instant(unix_ms: i64) -> Option<String> {
+pub(crate) fn format_instant(unix_ms: i64) -> Option<String> {
     jiff::Timestamp::from_millisecond(unix_ms).ok().filter(|_| unix_ms > 0).map(|time| time.to_string())
 }
 
 /// What every answer over a range starts with. An open end is null.
 pub(crate) fn heading(epoch: u64, minutes: &Range<Minute>) -> Value {
-    let edge = |minute, open| (minute != open).then(|| spell_minute(minute));
+    let edge = |minute, open| (minute != open).then(|| format_minute(minute));
     json!({"epoch": epoch, "from": edge(minutes.start, ALL_TIME.start), "to": edge(minutes.end, ALL_TIME.end)})
 }
 
@@ -61,7 +61,7 @@ pub(crate) fn leaders(
     question: &QueryRequest,
     leaders: &[(Labels, i128)],
 ) -> Result<Vec<u8>, ApiError> {
-    sheet(format, question_columns(question), |sheet| {
+    sheet(format, query_columns(question), |sheet| {
         Ok(leaders.iter().try_for_each(|leader| sheet.row(leader_cells(question, leader)))?)
     })
 }
@@ -77,7 +77,7 @@ pub(crate) fn with_rows(heading: &Value, lines: &[u8]) -> Vec<u8> {
 }
 
 pub(crate) fn series_columns(question: &QueryRequest) -> impl Iterator<Item = Column> {
-    question_columns(question).chain([Column::Flag("settled")])
+    query_columns(question).chain([Column::Flag("settled")])
 }
 
 pub(crate) fn series_cells<'a>(
@@ -85,7 +85,7 @@ pub(crate) fn series_cells<'a>(
     row: &'a Row,
     settling: Settling,
 ) -> impl Iterator<Item = Cell<'a>> {
-    question_cells(question, row).chain([Cell::Flag(settling.covers(row))])
+    query_cells(question, row).chain([Cell::Flag(settling.covers(row))])
 }
 
 /// Which rows of an answer have settled: those whose minutes all have, for each type that is shown.

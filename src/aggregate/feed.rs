@@ -7,7 +7,8 @@ use std::time::Instant;
 
 use clicktally_connectors::{Cell, Column, Source};
 use clicktally_dataflow::{Action, Correction, Record, Records, WarningKind, Warnings};
-use clicktally_engine::{ArchivedCorrection, Budget, Command, Engine, Ledger, Totals, correction_id};
+use clicktally_engine::service::{CorrectionRegistry, correction_id};
+use clicktally_engine::{ArchivedCorrection, Command, Engine, MemoryBudget, Totals};
 
 use super::results::Results;
 use crate::outcome::Error;
@@ -18,7 +19,7 @@ const BATCH_BYTES: usize = 1 << 16;
 
 pub(super) struct Feed {
     engine: Engine,
-    ledger: Ledger,
+    registry: CorrectionRegistry,
     results: Results,
     stats: Option<SideFile>,
     waiting: BTreeMap<u64, Epoch>,
@@ -39,12 +40,19 @@ impl Feed {
         results: Results,
         stats: Option<&Path>,
         inputs: &[Source],
-        budget: Option<Budget>,
+        budget: Option<MemoryBudget>,
     ) -> Result<Self, Error> {
         let columns = ["epoch", "events", "micros", "diffs", "state_ids", "state_counts"].map(Column::Number);
         let stats = stats.map(|path| SideFile::create(path, &columns, inputs)).transpose()?;
-        let room_bytes = budget.map_or(usize::MAX, |budget| budget.0.max(Budget::LEAST.0) / 4);
-        Ok(Self { room_bytes, engine, ledger: Ledger::default(), results, stats, waiting: BTreeMap::new() })
+        let room_bytes = budget.map_or(usize::MAX, |budget| budget.0.max(MemoryBudget::LEAST.0) / 4);
+        Ok(Self {
+            room_bytes,
+            engine,
+            registry: CorrectionRegistry::default(),
+            results,
+            stats,
+            waiting: BTreeMap::new(),
+        })
     }
 
     pub(super) fn add_events(&mut self, epoch: u64, records: Records) -> Result<(), Error> {
@@ -107,10 +115,10 @@ impl Feed {
         let mut files = Vec::new();
         for (file, id, correction) in epoch.corrections {
             let Some(correction) = correction else {
-                commands.extend(self.ledger.revert(&id));
+                commands.extend(self.registry.revert(&id));
                 continue;
             };
-            match self.ledger.apply(&id, Arc::new(correction))? {
+            match self.registry.apply(&id, Arc::new(correction))? {
                 Some(command) => commands.push(command),
                 None => {
                     summary.warn(format!("{file}: already_applied: an earlier diff file has the same rows"))

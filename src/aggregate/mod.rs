@@ -9,20 +9,21 @@ use std::io::IsTerminal;
 use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 
-use clicktally_connectors::{Epochs, Format, QuestionWords, ReadingFlags, read_diff, read_events};
+use clicktally_connectors::{Epochs, Format, QueryParams, ReadingFlags, read_diff, read_events};
 use clicktally_dataflow::{Options, Plan};
 use clicktally_engine::{Command, Disk, Engine};
 
 use self::archive::Inputs;
 use self::feed::Feed;
 use self::results::Results;
-use crate::config::{Config, Size};
+use crate::config::Config;
 use crate::flags::{QueryArgs, ReadingArgs};
 use crate::fraud::Fraud;
 use crate::outcome::{Error, Outcome};
 use crate::progress::Progress;
 use crate::storage::{adopt_budget, too_small};
 use crate::summary::{Summary, count};
+use crate::units::Size;
 
 const EPOCH_ROWS: NonZeroU64 = NonZeroU64::new(100_000).unwrap();
 
@@ -97,7 +98,7 @@ impl Aggregate {
         if self.stats.is_some() && self.stats == self.rejects {
             return Err(Error::Usage("give --stats and --rejects a file each".into()));
         }
-        let mut words = QuestionWords::from(self.query);
+        let mut words = QueryParams::from(self.query);
         let (by, step) = if self.top.is_some() { ("ad_id", "all") } else { ("ad_id,country", "1m") };
         words.by.get_or_insert_with(|| by.into());
         words.step.get_or_insert_with(|| step.into());

@@ -2,11 +2,11 @@
 
 use std::io;
 
-use clicktally_connectors::{Cell, Column, Format, Sheet, leader_cells, question_cells, question_columns};
+use clicktally_connectors::{Cell, Column, Format, Sheet, leader_cells, query_cells, query_columns};
 use clicktally_dataflow::{
     Buckets, Metric, Query, QueryError, QueryRequest, Ranking, Records, Selection, TopK, WarningKind,
 };
-use clicktally_engine::{Budget, Engine, Rows, Snapshot, View, changes_between};
+use clicktally_engine::{Engine, MemoryBudget, Rows, Snapshot, View, changes_between};
 
 use super::printer::Printer;
 use crate::outcome::Error;
@@ -20,7 +20,7 @@ const ROW_BYTES: usize = 256;
 pub(super) struct Results {
     question: QueryRequest,
     top: Option<usize>,
-    budget: Option<Budget>,
+    budget: Option<MemoryBudget>,
     sheet: Sheet<Printer>,
     /// With `--changes`: the rows, and the top list, as printed so far.
     printed: Option<(View, TopK)>,
@@ -34,7 +34,7 @@ impl Results {
         top: Option<usize>,
         changes: bool,
         format: Format,
-        budget: Option<Budget>,
+        budget: Option<MemoryBudget>,
     ) -> Result<Self, Error> {
         let can_rank = matches!(question.buckets, Buckets::All)
             && question.metrics.len() == 1
@@ -49,9 +49,10 @@ impl Results {
         let sheet = Sheet::new(
             Printer::new(io::stdout())?,
             format,
-            epoch.into_iter().chain(question_columns(&question)).chain(diff).collect(),
+            epoch.into_iter().chain(query_columns(&question)).chain(diff).collect(),
         )?;
-        let max_rows = budget.map_or(usize::MAX, |budget| budget.0.max(Budget::LEAST.0) / 4 / ROW_BYTES);
+        let max_rows =
+            budget.map_or(usize::MAX, |budget| budget.0.max(MemoryBudget::LEAST.0) / 4 / ROW_BYTES);
         let printed = changes.then(|| (View::new(question.clone(), max_rows), TopK::new()));
         Ok(Self { question, top, budget, sheet, printed, negative_rows: 0 })
     }
@@ -93,7 +94,7 @@ impl Results {
                 self.sheet.row(
                     epoch
                         .into_iter()
-                        .chain(question_cells(&self.question, &row))
+                        .chain(query_cells(&self.question, &row))
                         .chain([Cell::Number(diff.into())]),
                 )?;
             }
@@ -106,7 +107,7 @@ impl Results {
         if !self.question.counts_users() {
             return Ok(Vec::new());
         }
-        let max_clicks = self.budget.map_or(MAX_SCANNED_CLICKS, Budget::scanned_clicks);
+        let max_clicks = self.budget.map_or(MAX_SCANNED_CLICKS, MemoryBudget::scanned_clicks);
         engine
             .select(&Selection::Users(self.question.at(engine.latest().now)), max_clicks)?
             .ok_or(Error::TooManyClicks(max_clicks))
@@ -170,7 +171,7 @@ impl Results {
                 let rows = read()?;
                 for row in self.question.rows(|| rows.iter(), snapshot.now) {
                     self.negative_rows += i64::from(row.metrics.clicks < 0);
-                    self.sheet.row(question_cells(&self.question, &row))?;
+                    self.sheet.row(query_cells(&self.question, &row))?;
                 }
                 return Ok(rows.finish()?);
             }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use clicktally_connectors::{Cell, Column, Format, QuestionWords, Sheet};
+use clicktally_connectors::{Cell, Column, Format, QueryParams, Sheet};
 use serde_json::Value;
 
 use crate::flags::QueryArgs;
@@ -54,7 +54,7 @@ pub(crate) struct Explain {
 
 impl Explain {
     pub(crate) fn run(self) -> Outcome {
-        let QuestionWords { from, to, last, tz, filters, step: None, by: None, metrics: None, fill: None } =
+        let QueryParams { from, to, last, tz, filters, step: None, by: None, metrics: None, fill: None } =
             self.query.into()
         else {
             return Err(Error::Usage(

@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clicktally_connectors::{Cell, Client, Column, Format, QuestionWords, ReadingFlags, Sheet};
+use clicktally_connectors::{Cell, Client, Column, Format, QueryParams, ReadingFlags, Sheet};
 use clicktally_dataflow::{Dimension, Metric};
 use serde_json::Value;
 
@@ -53,13 +53,13 @@ impl Reconcile {
     pub(crate) fn run(self) -> Outcome {
         let advertisers: Vec<_> = self.advertiser_id.iter().map(|id| id.trim().to_owned()).collect();
         let step = self.step.or(Some("1m".into()));
-        let words = QuestionWords {
+        let words = QueryParams {
             from: Some(self.from),
             to: Some(self.to),
             tz: self.tz,
             step,
             filters: advertisers.iter().map(|id| (Dimension::AdvertiserId, id.clone())).collect(),
-            ..QuestionWords::default()
+            ..QueryParams::default()
         };
         let (question, client) = (words.parse()?, self.server.client()?.unhurried());
         let given = [("from", &words.from), ("to", &words.to), ("tz", &words.tz), ("step", &words.step)];

@@ -23,9 +23,8 @@ fn run(command: &mut Command) {
 
 #[test]
 fn the_page_works_in_chromium() {
-    let Some(chromium) = chromium() else {
-        return crate::tools::skip("the dashboard", "Chromium is not on the PATH, nor named by CHROMIUM");
-    };
+    let chromium =
+        chromium().expect("install Chromium, and put it on the PATH or name it in the variable CHROMIUM");
     let (node, folder) =
         (program("nodejs", "node"), Path::new(env!("CARGO_MANIFEST_DIR")).join("serve/dashboard"));
     let (path, port) =

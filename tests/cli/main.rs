@@ -1,6 +1,7 @@
 //! End to end, through the real binary. One test binary, because each one has to be linked.
 
 mod aggregate;
+mod broker;
 mod corrections;
 mod dashboard;
 mod databases;

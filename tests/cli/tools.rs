@@ -1,18 +1,13 @@
 //! Outside programs that tests need. One that is not on the PATH is installed from conda-forge, once.
 
 use std::fs::File;
-use std::io::Write;
+
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
 pub(crate) fn find(name: &str) -> Option<PathBuf> {
     std::env::split_paths(&std::env::var_os("PATH")?).map(|it| it.join(name)).find(|it| it.is_file())
-}
-
-/// Not by `eprintln!`, which the test runner would hide.
-pub(crate) fn skip(test: &str, why: &str) {
-    let _ = writeln!(std::io::stderr(), "SKIPPED: {test}, because {why}");
 }
 
 pub(crate) fn is_root() -> bool {
@@ -23,6 +18,28 @@ pub(crate) fn program(package: &str, name: &str) -> PathBuf {
     if let Some(found) = find(name) {
         return found;
     }
+    let prefix = install_once(package, |prefix| {
+        let installer = ["micromamba", "mamba", "conda"].into_iter().find_map(find);
+        let mut command = Command::new(
+            installer.unwrap_or_else(|| panic!("put {name} on the PATH, or micromamba to install it")),
+        );
+        command.args([
+            "create",
+            "--yes",
+            "--quiet",
+            "--override-channels",
+            "--channel",
+            "conda-forge",
+            package,
+        ]);
+        command.arg("--prefix").arg(prefix);
+        command
+    });
+    prefix.join("bin").join(name)
+}
+
+/// Returns the folder of a package, having first run the command that installs it there if no test has yet.
+pub(crate) fn install_once(package: &str, installer: impl FnOnce(&Path) -> Command) -> PathBuf {
     // Root runs PostgreSQL as another user, who could not reach it in root's home.
     let tools = if is_root() {
         "/var/cache/clicktally-test-tools".into()
@@ -34,17 +51,16 @@ pub(crate) fn program(package: &str, name: &str) -> PathBuf {
     lock.lock().unwrap();
     let (prefix, done) = (tools.join(package), tools.join(format!("{package}.done")));
     if !done.exists() {
-        let installer = ["micromamba", "mamba", "conda"].into_iter().find_map(find);
-        let installer =
-            installer.unwrap_or_else(|| panic!("put {name} on the PATH, or micromamba to install it"));
         let _ = std::fs::remove_dir_all(&prefix);
-        let flags =
-            ["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", package];
-        let output = Command::new(installer).args(flags).arg("--prefix").arg(&prefix).output().unwrap();
-        assert!(output.status.success(), "{package}: {}", String::from_utf8_lossy(&output.stderr));
+        let output = installer(&prefix).output().unwrap();
+        assert!(
+            output.status.success(),
+            "{package}: {}",
+            String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
+        );
         File::create(done).unwrap();
     }
-    prefix.join("bin").join(name)
+    prefix
 }
 
 /// A process that is killed when it is dropped.

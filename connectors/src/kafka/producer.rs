@@ -1,13 +1,12 @@
 //! Writes messages, each once and in order, and knows when they are durable.
 
-use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _};
 
-use super::{Brokers, Context, KafkaProblem, PATIENCE};
+use super::brokers::{Brokers, Context, KafkaProblem, PATIENCE};
 
 /// An idempotent producer. After an error, make another.
 pub struct Producer {
@@ -101,7 +100,7 @@ impl Producer {
     }
 
     fn delivered(&self) -> Result<(), KafkaProblem> {
-        let error = self.client.context().undelivered.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let error = self.client.context().undelivered.lock().clone();
         self.check(error.map_or(Ok(()), Err))
     }
 

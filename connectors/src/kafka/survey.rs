@@ -7,21 +7,21 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList, bindings as native};
 
-use super::{Context, KafkaProblem, PATIENCE};
+use super::brokers::{Context, KafkaProblem, PATIENCE};
 
 /// A topic as it was at one time.
-pub(super) struct Survey {
+pub(crate) struct Survey {
     /// When it was asked for, in Unix milliseconds.
-    pub(super) at_ms: i64,
+    pub(crate) at_ms: i64,
     /// 0 from brokers before Kafka 2.8, which have none.
-    pub(super) topic_id: u128,
-    pub(super) partitions: Vec<i32>,
+    pub(crate) topic_id: u128,
+    pub(crate) partitions: Vec<i32>,
     /// It fails if any partition's leader is down, and the others can be read all the same.
-    pub(super) ends: Result<BTreeMap<i32, i64>, KafkaProblem>,
+    pub(crate) ends: Result<BTreeMap<i32, i64>, KafkaProblem>,
 }
 
 impl Survey {
-    pub(super) fn take(consumer: &BaseConsumer<Context>, topic: &str) -> Result<Self, KafkaProblem> {
+    pub(crate) fn take(consumer: &BaseConsumer<Context>, topic: &str) -> Result<Self, KafkaProblem> {
         let at_ms = jiff::Timestamp::now().as_millisecond();
         let (partitions, broker) = metadata(consumer, topic)?;
         let topic_id = topic_id(consumer, topic, broker)

@@ -13,9 +13,9 @@ use rdkafka::producer::BaseRecord;
 use rdkafka::{Message, Offset, TopicPartitionList};
 use serde_json::{Value, json};
 
-use super::{Cursor, Ending, METRICS, SinkError, Target, Update, read_metrics};
+use super::target::{Cursor, Ending, METRICS, SinkError, Target, Update, read_metrics};
+use crate::formats::format_minute;
 use crate::kafka::{Brokers, Edge, KafkaProblem, PATIENCE, Producer, offsets, partitions};
-use crate::write::spell_minute;
 
 /// A round that takes longer is several transactions, since brokers abort one that lasts a minute.
 const TRANSACTION: Duration = Duration::from_secs(15);
@@ -129,7 +129,7 @@ impl Target for Topics {
     fn put(&mut self, updates: &[Update], ending: &Ending<'_>) -> Result<(), SinkError> {
         let epoch = ending.cursor.epoch.to_string();
         for Update { time, labels, metrics, status } in updates {
-            let mut members = format!(r#"{{"time":"{}""#, spell_minute(*time));
+            let mut members = format!(r#"{{"time":"{}""#, format_minute(*time));
             for (dimension, value) in Dimension::ALL.iter().zip(labels.texts()) {
                 members += &format!(r#","{dimension}":{}"#, Value::from(value));
             }
@@ -160,7 +160,7 @@ impl Target for Topics {
         let top: serde_json::Map<_, _> =
             tops.iter().map(|(window, it)| (format!("{window}m"), list(it))).collect();
         let value =
-            json!({"epoch": cursor.epoch, "time": spell_minute(*now), "top": top, "resume_from": cursor})
+            json!({"epoch": cursor.epoch, "time": format_minute(*now), "top": top, "resume_from": cursor})
                 .to_string();
         // After the rows, so that even who reads what is not committed sees an epoch only once it is whole.
         self.producer.flush()?;

@@ -4,7 +4,7 @@ use mysql::prelude::Queryable;
 use mysql::{Conn, Opts, OptsBuilder, Row, SslOpts, Value};
 
 use super::sql::{COUNTS, Database, Sort, Table};
-use super::{ANSWERING, CONNECTING, SinkError};
+use super::target::{ANSWERING, CONNECTING, SinkError};
 
 /// Few enough that a statement of the longest rows fits in a packet of the default size.
 const STATEMENT_ROWS: usize = 500;

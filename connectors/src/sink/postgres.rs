@@ -6,7 +6,7 @@ use postgres::{Client, Config, NoTls, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::sql::{COUNTS, Database, Sort, Table};
-use super::{ANSWERING, CONNECTING, SinkError, refused};
+use super::target::{ANSWERING, CONNECTING, SinkError, refused};
 
 pub(super) fn connect(config: &Config) -> Result<Client, SinkError> {
     let mut config = config.clone();

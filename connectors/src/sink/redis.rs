@@ -7,10 +7,10 @@ use clicktally_dataflow::{Labels, Metric, Metrics, Minute, minute_of};
 use redis::{Client, Commands, Connection};
 use serde_json::{Value, json};
 
-use super::{
+use super::target::{
     ANSWERING, CONNECTING, Cursor, Ending, METRICS, SinkError, Target, Update, read_metrics, refused,
 };
-use crate::write::spell_minute;
+use crate::formats::format_minute;
 
 const PREFIX: &str = "clicktally";
 
@@ -31,7 +31,7 @@ impl Counters {
 }
 
 fn key(metric: Metric, minute: Minute) -> String {
-    format!("{PREFIX}:{metric}:{}", spell_minute(minute))
+    format!("{PREFIX}:{metric}:{}", format_minute(minute))
 }
 
 impl Target for Counters {

@@ -9,13 +9,14 @@ use std::ops::Range;
 use clicktally_dataflow::{ALL_TIME, By, Counts, Dimension, Filter, Kind, Labels, Metrics, Minute, Query};
 use clicktally_engine::service::{Published, Service, Trail};
 
-use super::{Cursor, Ending, Form, RESTATED, Sink, SinkError, SinkSettings, Target, Update};
+use super::address::SinkSettings;
+use super::target::{Cursor, Ending, Form, RESTATED, SinkError, Target, Update};
 
 /// About how many rows go to a target at once.
 const BATCH_ROWS: usize = 5000;
 
 fn origin(service: &Service) -> String {
-    format!("{:x}", service.books().origin)
+    format!("{:x}", service.state().origin)
 }
 
 /// Brings the target to the latest epoch, and gives that and how many rows it took. With `may_have_more`, a round
@@ -23,7 +24,8 @@ fn origin(service: &Service) -> String {
 pub(super) fn run(
     target: &mut dyn Target,
     service: &Service,
-    Sink { settings, others, .. }: &Sink,
+    settings: &SinkSettings,
+    others: &[String],
     windows: &[u32],
     may_have_more: bool,
 ) -> Result<(u64, u64), SinkError> {
@@ -116,15 +118,15 @@ struct Plan {
 
 impl Plan {
     fn new(service: &Service, settings: &SinkSettings, recorded: Option<Cursor>) -> Self {
-        let books = service.books();
-        let (at, life) = (books.history.latest().clone(), |epoch| format!("{:016x}", books.life_of(epoch)));
+        let state = service.state();
+        let (at, life) = (state.history.latest().clone(), |epoch| format!("{:016x}", state.life_of(epoch)));
         let open = [Kind::Click, Kind::Impression, Kind::Delivery, Kind::Conversion]
             .map(|kind| at.times.first_open(kind));
         let end =
             if settings.form == Form::Settled { open.into_iter().min().unwrap_or(0) } else { ALL_TIME.end };
         let start = u64::from(at.snapshot.now).saturating_sub(settings.ttl.as_secs() / 60) as Minute;
         let (epoch, form, by) = (at.snapshot.epoch, settings.form, settings.by.clone());
-        let (origin, sink) = (format!("{:x}", books.origin), settings.name.clone());
+        let (origin, sink) = (format!("{:x}", state.origin), settings.name.clone());
         let cursor = Cursor { epoch, life: life(epoch), origin, sink, form, by, minutes: start..end };
 
         let recorded = recorded.filter(|it| it.epoch <= epoch && it.life == life(it.epoch));
@@ -132,10 +134,12 @@ impl Plan {
             recorded.filter(|it| (it.form, &it.by) == (form, &cursor.by) && it.minutes.start <= start);
         let mut minutes = BTreeSet::new();
         if let Some(recorded) = &recorded {
-            minutes.extend(books.touched.since(recorded.epoch, start..recorded.minutes.end));
+            minutes.extend(state.changed_minutes.since(recorded.epoch, start..recorded.minutes.end));
         }
-        minutes.extend(books.touched.since(0, recorded.as_ref().map_or(start, |it| it.minutes.end)..end));
-        let trail = recorded.as_ref().and_then(|recorded| books.history.since(recorded.epoch).ok());
+        minutes.extend(
+            state.changed_minutes.since(0, recorded.as_ref().map_or(start, |it| it.minutes.end)..end),
+        );
+        let trail = recorded.as_ref().and_then(|recorded| state.history.since(recorded.epoch).ok());
         Self { at, cursor, before: recorded.map(|it| it.minutes), trail, minutes }
     }
 }

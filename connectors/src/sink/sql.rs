@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use clicktally_dataflow::{Labels, Metrics, Minute, TopK, minute_of};
 
-use super::{Cursor, Ending, METRICS, RESTATED, SinkError, Target, Update, read_metrics};
+use super::target::{Cursor, Ending, METRICS, RESTATED, SinkError, Target, Update, read_metrics};
 
 /// What a column holds.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -208,7 +208,7 @@ impl<D: Database> Target for Tables<D> {
 }
 
 fn spell(minute: Minute) -> String {
-    crate::write::spell_minute(minute).replace('T', " ").replace('Z', "")
+    crate::formats::format_minute(minute).replace('T', " ").replace('Z', "")
 }
 
 /// 128 bits of the BLAKE3 of the six dimensions, each ending in NUL.

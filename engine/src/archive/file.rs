@@ -12,15 +12,14 @@ use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedRowGroupReader;
 use parquet::file::statistics::Statistics;
 
-use super::ArchiveError;
 use super::columns::{Group, Schema, VERSIONS};
-use super::objects::Objects;
+use crate::env::{ArchiveError, Objects};
 
 /// How much of a file's end is fetched in the hope that it is all of the footer, or of the file.
 const TAIL_BYTES: u64 = 256 << 10;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct File {
+pub(crate) struct File {
     pub(super) folder: String,
     pub(super) first: u64,
     pub(super) last: u64,

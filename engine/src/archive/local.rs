@@ -7,9 +7,10 @@ use clicktally_dataflow::Correction;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 
 use super::columns::{Group, RowReader, Schema};
+use super::file;
 use super::tables::{self, Command};
-use super::{ArchiveError, file};
-use crate::log::Item;
+use crate::env::ArchiveError;
+use crate::format::Item;
 
 /// A correction, or the revert of one, as a server logged it.
 #[derive(Debug)]

@@ -6,8 +6,9 @@ use clicktally_dataflow::Records;
 
 use super::file::File;
 use super::tables::{self, Command};
-use super::{Archive, ArchiveError, COMMANDS, EVENTS};
-use crate::log::{Entry, Item};
+use super::upload::{Archive, COMMANDS, EVENTS};
+use crate::env::ArchiveError;
+use crate::format::{Entry, Item};
 
 /// About what an event takes in memory on its way, and an epoch.
 const EVENT_BYTES: usize = 100;

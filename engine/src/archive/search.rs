@@ -7,8 +7,9 @@ use clicktally_dataflow::{DAY, Minute, OwnedRecord, minute_of};
 
 use super::file::File;
 use super::tables::{self, Command};
-use super::{Archive, ArchiveError, COMMANDS, EVENTS, folder_of};
-use crate::log::{Arrival, Entry};
+use super::upload::{Archive, COMMANDS, EVENTS, folder_of};
+use crate::env::ArchiveError;
+use crate::format::{Arrival, Entry};
 
 /// Up to so many days are listed one by one, and not by listing all.
 const LISTED_DAYS: u32 = 4;

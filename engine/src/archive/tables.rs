@@ -7,7 +7,7 @@ use parquet::errors::Result;
 
 use super::columns::Type::{Bytes, Flag, Fraction, Money, Number, Text, Time, Word};
 use super::columns::{RowReader, Schema, TableWriter};
-use crate::log::{Entry, Item};
+use crate::format::{Entry, Item};
 
 /// A row for each accepted record.
 pub(super) const EVENTS: &Schema = &[
@@ -89,7 +89,7 @@ impl Command {
                 Item::Budget { campaign_id, .. } => words.push(format!("budget {campaign_id}")),
                 Item::Close { day, .. } => words.push(format!("close {}", day.date)),
                 Item::Offsets { .. }
-                | Item::Life(_)
+                | Item::Incarnation(_)
                 | Item::Refused { .. }
                 | Item::Warnings { .. }
                 | Item::Watched { .. } => {}

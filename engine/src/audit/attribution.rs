@@ -8,8 +8,7 @@ use clicktally_dataflow::{
     Correction, Dimension, Event, Filter, Key, Kind, Minute, Record, Records, Selection,
 };
 
-use super::AuditError;
-use crate::service::{Published, Scanner, Service, Unscanned};
+use crate::service::{AuditError, Published, Scanner, Service, Unscanned};
 
 /// A conversion, and the click that gets it.
 pub struct Credit<'a> {
@@ -39,10 +38,11 @@ impl Service {
         let receipt = self.select(max_events, move |scanner| gather(scanner, minutes, window))?.wait()?;
         let (at, found) = (receipt.published, receipt.events.ok_or(AuditError::TooMany(max_events))?);
         let (schedule, has_blocks) = {
-            let books = self.books();
-            (books.schedule.clone(), books.corrections.iter().any(|listed| listed.contents.has_blocks()))
+            let state = self.state();
+            (state.schedule.clone(), state.corrections.iter().any(|listed| listed.contents.has_blocks()))
         };
-        let corrections = if has_blocks { self.evidence_at(at.clone())?.corrections()? } else { Vec::new() };
+        let corrections =
+            if has_blocks { self.raw_events_at(at.clone())?.corrections()? } else { Vec::new() };
         let blocks = corrections.iter().flat_map(|it| it.rows.blocks.clone()).collect();
         let blocks = Correction { blocks, ..Correction::default() };
         let truth = Truth::new(records(&found).map(Record::event), [&blocks], &schedule);

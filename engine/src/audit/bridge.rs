@@ -15,10 +15,10 @@ use clicktally_dataflow::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::MARGIN;
 use super::recount::Dealt;
 use super::spool::{Spool, bucket};
-use super::{AuditError, MARGIN};
-use crate::service::Evidence;
+use crate::service::{AuditError, RawEventReader};
 
 /// One step down the funnel.
 #[derive(Debug, Clone, Default, Serialize)]
@@ -282,7 +282,7 @@ impl Tally {
     }
 }
 
-impl Evidence<'_> {
+impl RawEventReader<'_> {
     /// The [`Bridge`] of the raw records, where an auction's events lie within an hour of each other.
     pub fn bridge(
         &self,

@@ -7,13 +7,12 @@ use std::ops::Range;
 use clicktally_batch::Truth;
 use clicktally_dataflow::{DAY, Key, Minute, Schedule, WarningKind, Warnings, minute_of};
 
-use super::AuditError;
 use super::recount::Dealt;
 use super::spool::{Spool, bucket};
-use crate::engine::{WORST_IDS, conflict_warning, sort_worst_first};
-use crate::service::Evidence;
+use crate::cluster::{WORST_IDS, conflict_warning, sort_worst_first};
+use crate::service::{AuditError, RawEventReader};
 
-impl Evidence<'_> {
+impl RawEventReader<'_> {
     /// Returns the warnings about the events in `minutes`. An id's copies are looked for up to a day outside the range.
     pub fn doubts(&self, minutes: &Range<Minute>) -> Result<Warnings, AuditError> {
         self.check_retention(minutes)?;

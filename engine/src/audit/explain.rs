@@ -11,8 +11,8 @@ use clicktally_dataflow::{
     Reason, Record, Records, Selection,
 };
 
-use super::{AuditError, MARGIN};
-use crate::service::{Published, Service};
+use super::MARGIN;
+use crate::service::{AuditError, Published, Service};
 
 /// The most copies that lost which are shown for one event.
 const MAX_LOST: usize = 100;
@@ -96,11 +96,11 @@ impl Service {
         }
         // A click is judged among all those of its ad, back into the minute before.
         let Subject { minutes, kind, filter, key } = &subject;
-        let horizon = self.books().history.latest().snapshot.horizon;
+        let horizon = self.state().history.latest().snapshot.horizon;
         let start = if minutes.start == horizon { horizon } else { minutes.start.saturating_sub(1) };
         let (at, counted) = scan(Selection::Events(*kind, start..minutes.end, filter.only(Dimension::AdId)))?;
-        let evidence = self.evidence_at(at.clone())?;
-        let corrections = evidence.corrections()?;
+        let raw_events = self.raw_events_at(at.clone())?;
+        let corrections = raw_events.corrections()?;
         let is_wanted = |event: Record<'_>| {
             event.kind() == *kind
                 && minutes.contains(&event.minute())
@@ -116,7 +116,7 @@ impl Service {
         let truth = Truth::new(
             counted.iter().flat_map(Records::iter).map(Record::event),
             [&blocks],
-            &evidence.schedule,
+            &raw_events.schedule,
         );
         for (event, invalid) in truth.events() {
             let record = OwnedRecord::new(event).map_err(std::io::Error::other)?;
@@ -155,7 +155,7 @@ impl Service {
         // Different events that share an id may be far apart, and the winner is the earliest.
         let ahead = if key.is_some() && at.snapshot.totals.conflicts > 0 { CONFLICT_MARGIN } else { MARGIN };
         let near = minutes.start.saturating_sub(MARGIN)..minutes.end.saturating_add(ahead).min(ALL_TIME.end);
-        evidence.scan(&near, |copy| {
+        raw_events.scan(&near, |copy| {
             let id = copy.record.key();
             if named.get(id).is_some_and(|(_, is_voided)| *is_voided) && !events.contains_key(id) {
                 let record = copy.record.to_owned();

@@ -14,9 +14,9 @@ use clicktally_dataflow::{
     Record, Records, Row, Schedule,
 };
 
+use super::MARGIN;
 use super::spool::{Spool, bucket};
-use super::{AuditError, MARGIN};
-use crate::service::Evidence;
+use crate::service::{AuditError, RawEventReader};
 
 /// How many of the rows that differ are listed.
 const LISTED: usize = 10_000;
@@ -99,7 +99,7 @@ impl<'a> Dealt<'a> {
     }
 }
 
-impl Evidence<'_> {
+impl RawEventReader<'_> {
     /// Compares what is served with what the raw records and the corrections give.
     pub fn reconcile(&self, minutes: Range<Minute>) -> Result<Reconciled, AuditError> {
         self.check_horizon(&minutes)?;

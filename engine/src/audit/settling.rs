@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use clicktally_dataflow::{Filter, Key, Kind, Minute, Record, Records};
 
+use super::MARGIN;
 use super::spool::{Spool, bucket};
-use super::{AuditError, MARGIN};
-use crate::service::Evidence;
+use crate::service::{AuditError, RawEventReader};
 
 /// An epoch waits for so many ids to be looked up.
 const KEYS_AT_ONCE: usize = 2000;
@@ -28,7 +28,7 @@ pub struct Settling {
     pub last_ms: i64,
 }
 
-impl Evidence<'_> {
+impl RawEventReader<'_> {
     /// The curve of the events of one type that pass a filter.
     pub fn settling(
         &self,

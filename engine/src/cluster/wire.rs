@@ -1,18 +1,14 @@
 //! A connection between two processes: the handshake in which each proves the secret, and then frames.
 
 use std::io::{self, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::Cluster;
-use crate::store::Stamp;
+use crate::lsm::Stamp;
 
-const MAGIC: &[u8; 16] = b"clicktally-peer1";
-/// For all of a handshake, so that a caller cannot keep its seat by sending slowly.
-const HANDSHAKE: Duration = Duration::from_secs(3);
 const MAX_FRAME_BYTES: u64 = 4 << 30;
 
 /// What a connection is for. The numbers are sessions.
@@ -30,54 +26,10 @@ pub(super) enum Purpose {
     Http,
 }
 
-pub(super) struct Wire(TcpStream);
-
-impl Cluster {
-    /// A wrong secret is [`io::ErrorKind::PermissionDenied`].
-    pub(super) fn dial(&self, process: usize, purpose: Purpose) -> io::Result<Wire> {
-        let mut stream = Err(io::ErrorKind::AddrNotAvailable.into());
-        for address in self.peers.addresses[process].to_socket_addrs()? {
-            stream = stream.or_else(|_| TcpStream::connect_timeout(&address, HANDSHAKE));
-        }
-        let (mut wire, deadline, ours) = (Wire::new(stream?)?, Instant::now() + HANDSHAKE, nonce()?);
-        wire.0.write_all(MAGIC)?;
-        if wire.read_by(deadline)? != *MAGIC {
-            return Err(io::Error::other("what listens there is not clicktally's cluster port"));
-        }
-        let theirs = wire.read_by(deadline)?;
-        wire.0.write_all(&[ours, *self.proof(0, &ours, &theirs).as_bytes()].concat())?;
-        if self.proof(1, &ours, &theirs) != wire.read_by::<32>(deadline)? {
-            return Err(io::Error::new(io::ErrorKind::PermissionDenied, "its cluster secret is another"));
-        }
-        wire.send(&(self.peers.process, purpose))?;
-        wire.wait_at_most(None).map(|()| wire)
-    }
-
-    /// Gives the caller's process and purpose. Nothing of a caller's is parsed before it has proved the secret.
-    pub(super) fn greet(&self, stream: TcpStream) -> io::Result<(usize, Purpose, Wire)> {
-        let (mut wire, deadline, ours) = (Wire::new(stream)?, Instant::now() + HANDSHAKE, nonce()?);
-        if wire.read_by(deadline)? != *MAGIC {
-            return Err(io::ErrorKind::InvalidData.into());
-        }
-        wire.0.write_all(&[&MAGIC[..], &ours].concat())?;
-        let theirs = wire.read_by(deadline)?;
-        if self.proof(0, &theirs, &ours) != wire.read_by::<32>(deadline)? {
-            wire.0.write_all(&[0; 32])?;
-            return Err(io::ErrorKind::PermissionDenied.into());
-        }
-        wire.0.write_all(self.proof(1, &theirs, &ours).as_bytes())?;
-        let (process, purpose) = wire.receive()?;
-        wire.wait_at_most(None).map(|()| (process, purpose, wire))
-    }
-
-    /// Comparing it takes constant time.
-    fn proof(&self, side: u8, caller: &[u8; 32], called: &[u8; 32]) -> blake3::Hash {
-        blake3::keyed_hash(&self.key, &[&[side][..], caller, called].concat())
-    }
-}
+pub(super) struct Wire(pub(super) TcpStream);
 
 impl Wire {
-    fn new(stream: TcpStream) -> io::Result<Self> {
+    pub(super) fn new(stream: TcpStream) -> io::Result<Self> {
         stream.set_nodelay(true).map(|()| Self(stream))
     }
 
@@ -110,7 +62,7 @@ impl Wire {
         self.0.read_exact(&mut bytes).map_err(closed).map(|()| bytes)
     }
 
-    fn read_by<const N: usize>(&mut self, deadline: Instant) -> io::Result<[u8; N]> {
+    pub(super) fn read_by<const N: usize>(&mut self, deadline: Instant) -> io::Result<[u8; N]> {
         let (mut bytes, mut filled) = ([0; N], 0);
         while filled < N {
             // A time of zero is refused, which ends it too.
@@ -131,9 +83,4 @@ pub(super) fn closed(error: io::Error) -> io::Error {
         io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => io::Error::other("it does not answer"),
         _ => error,
     }
-}
-
-fn nonce() -> io::Result<[u8; 32]> {
-    let mut nonce = [0; 32];
-    getrandom::fill(&mut nonce).map(|()| nonce).map_err(io::Error::other)
 }

@@ -4,30 +4,17 @@
 //! bytes of version 1. A value therefore shows by its length which version it is, and one file may hold both, as a
 //! compacted file of the archive does. The code that owns a live type converts it. `docs/storage.md` has the layout.
 
+pub(crate) mod convert;
+mod entry;
+mod fields;
+pub(crate) mod frame;
+mod statement;
 #[cfg(test)]
 mod tests;
 pub(crate) mod v1;
 pub(crate) mod v2;
 
-pub(crate) use clicktally_dataflow::format::decode;
-pub(crate) use clicktally_dataflow::format::decode_prefix;
-pub(crate) use clicktally_dataflow::format::encode;
-
-/// Implements `From` in both directions between a live struct and a stored one that have the same fields.
-macro_rules! same_fields {
-    ($live:ty, $stored:ty { $($field:ident),+ }) => {
-        impl From<&$live> for $stored {
-            fn from(live: &$live) -> Self {
-                Self { $($field: Clone::clone(&live.$field)),+ }
-            }
-        }
-
-        impl From<$stored> for $live {
-            fn from(stored: $stored) -> Self {
-                Self { $($field: stored.$field),+ }
-            }
-        }
-    };
-}
-
-pub(crate) use same_fields;
+pub(crate) use self::entry::{Arrival, Entry, Item};
+pub use self::entry::{Batch, CampaignBudget, FileMark, Mark, Offsets, Times};
+pub(crate) use self::fields::same_fields;
+pub use self::statement::{Day, Line, Lines};

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use clicktally_dataflow::format::{decode_prefix, encode};
 
+use super::frame::{self, Frame};
 use super::v1;
-use crate::files::PREAMBLE_BYTES;
-use crate::log::frame::{self, Frame};
+use crate::env::PREAMBLE_BYTES;
 
 fn golden(folder: &str) -> Vec<(PathBuf, Vec<u8>)> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/golden").join(folder);
@@ -41,7 +41,7 @@ fn released_entries_keep_their_bytes_through_the_live_types() {
     assert!(frames.len() > 5);
     for bytes in frames {
         let mut again = Vec::new();
-        crate::log::Entry::decode(&bytes).unwrap().encode(&mut again);
+        super::entry::Entry::decode(&bytes).unwrap().encode(&mut again);
         assert_eq!(again, bytes);
     }
 }
@@ -53,10 +53,11 @@ fn released_checkpoints_layers_and_statements_keep_their_bytes() {
         if path.extension().unwrap() == "checkpoint" {
             let checkpoint: v1::Checkpoint<'_> = round_trip(&bytes[..bytes.len() - 4]);
             let notes: v1::Notes<'_> = round_trip(round_trip::<v1::Rest<'_>>(checkpoint.rest).notes);
-            let books: v1::Books = round_trip(notes.callers);
-            assert_eq!((checkpoint.stamp.epoch, notes.epoch, books.days.len()), (16, 16, 1));
+            let state: v1::Books = round_trip(notes.callers);
+            assert_eq!((checkpoint.stamp.epoch, notes.epoch, state.days.len()), (16, 16, 1));
             assert!(
-                crate::service::Books::decode(notes.callers).unwrap().encode().len() > notes.callers.len()
+                crate::service::ServiceState::decode(notes.callers).unwrap().encode().len()
+                    > notes.callers.len()
             );
             seen.0 += 1;
         } else {
@@ -112,7 +113,7 @@ fn the_variants_keep_their_numbers() {
                  0400000000000000 0500000000000000 0600000000000000"
             ),
         ),
-        (v1::Item::Life(1), "07000000 0100000000000000".into()),
+        (v1::Item::Incarnation(1), "07000000 0100000000000000".into()),
         (v1::Item::Refused { source: "s".into(), rows: 2 }, format!("08000000 {text} 73 0200000000000000")),
         (
             v1::Item::Budget { campaign_id: "c".into(), limits: Some(limits) },

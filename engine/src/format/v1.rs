@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 pub(crate) use clicktally_dataflow::format::v1::Adjustment;
 pub(crate) use clicktally_dataflow::format::v1::Correction;
 pub(crate) use clicktally_dataflow::format::v1::Kept;
-pub(crate) use clicktally_dataflow::format::v1::Key;
 pub(crate) use clicktally_dataflow::format::v1::Memo;
 pub(crate) use clicktally_dataflow::format::v1::Partition;
 pub(crate) use clicktally_dataflow::format::v1::Records;
@@ -56,7 +55,7 @@ pub(crate) enum Item<'a> {
         source: String,
         offsets: Offsets,
     },
-    Life(u64),
+    Incarnation(u64),
     Refused {
         source: String,
         rows: u64,
@@ -191,7 +190,7 @@ pub(crate) struct Extent {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Checkpoint<'a> {
     pub(crate) stamp: Stamp,
-    pub(crate) layers: Vec<(Partition, u64)>,
+    pub(crate) sstables: Vec<(Partition, u64)>,
     pub(crate) kept: Kept,
     #[serde(with = "serde_bytes")]
     pub(crate) rest: &'a [u8],
@@ -234,7 +233,7 @@ pub(crate) struct Totals {
     pub(crate) unpriced: u64,
 }
 
-/// The state of the service. `lives` has the first epoch and the random number of each recent start.
+/// The state of the service. `incarnations` has the first epoch and the random number of each recent start.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Books {
     pub(crate) rejected: Vec<(Rejection, u64)>,
@@ -244,12 +243,12 @@ pub(crate) struct Books {
     pub(crate) files: Vec<([u8; 32], FileMark)>,
     pub(crate) schedule: Schedule,
     pub(crate) offsets: Vec<(String, Offsets)>,
-    pub(crate) touched: Touched,
+    pub(crate) changed_minutes: Touched,
     pub(crate) days: Vec<(String, Closed)>,
     pub(crate) budgets: Vec<(String, Limits)>,
     pub(crate) seams: Vec<((u32, String), Seam)>,
     pub(crate) origin: u64,
-    pub(crate) lives: Vec<(u64, u64)>,
+    pub(crate) incarnations: Vec<(u64, u64)>,
     pub(crate) arrival_ms: i64,
     pub(crate) times: Times,
 }

@@ -4,129 +4,27 @@
 //! that it is cheap to poll.
 
 use std::collections::BTreeMap;
-use std::num::NonZeroU32;
 use std::ops::Range;
 
-use clicktally_dataflow::{
-    ALL_TIME, Buckets, By, Counts, Dimension, Minute, Money, Query, QueryError, minute_of,
-};
+use clicktally_dataflow::{ALL_TIME, Counts, Minute, Money, QueryError, minute_of};
 use jiff::tz::TimeZone;
 
-use super::Service;
-use super::receipt::{Pending, Unavailable};
-use super::sequencer::Work;
-use crate::store::lock;
-
-/// How many past days a projection is made from.
-const PAST_DAYS: i64 = 7;
-pub(super) const MAX_BUDGETS: usize = 100_000;
-
-/// A campaign's budget.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Limits {
-    /// Whose it is. Only that advertiser's events are then its spend.
-    pub advertiser_id: Option<String>,
-    /// For each day of the billing time zone.
-    pub daily: Option<Money>,
-    /// For all time.
-    pub total: Option<Money>,
-}
-
-/// How a campaign stands.
-#[derive(Debug, Clone)]
-pub struct Pace {
-    /// The campaign.
-    pub campaign_id: String,
-    /// Its budget.
-    pub limits: Limits,
-    /// What it has spent today,
-    pub today: Money,
-    /// and in all.
-    pub total: Money,
-    /// Today's spend, and what the rest of the day took on past days, on average.
-    pub projected: Money,
-}
-
-impl Pace {
-    /// What the tighter limit leaves, which may be below zero.
-    pub fn remaining(&self) -> Money {
-        let left = [(self.limits.daily, self.today), (self.limits.total, self.total)];
-        Money::from_nanos(
-            left.iter()
-                .filter_map(|(limit, spent)| Some((*limit)?.nanos() - spent.nanos()))
-                .min()
-                .unwrap_or(0),
-        )
-    }
-
-    /// Whether nothing is left.
-    pub fn is_exhausted(&self) -> bool {
-        self.remaining().nanos() <= 0
-    }
-
-    /// The share of the rest of the day's traffic that the remainder pays for.
-    pub fn pacing(&self) -> f64 {
-        let to_come = (self.projected.nanos() - self.today.nanos()).max(1);
-        (self.remaining().nanos() as f64 / to_come as f64).clamp(0.0, 1.0)
-    }
-}
-
-/// The spend of the campaigns that have a budget, as of an epoch.
-#[derive(Default)]
-pub(super) struct Spend {
-    epoch: u64,
-    /// Whose it is, by the hours of which zone, and from when.
-    of: Option<(BTreeMap<String, Option<String>>, TimeZone, Minute)>,
-    totals: BTreeMap<String, Money>,
-    hours: BTreeMap<String, BTreeMap<Minute, Money>>,
-}
-
-impl Spend {
-    fn add(&mut self, counts: &Counts) -> Result<(), QueryError> {
-        let Some((owners, zone, from)) = self.of.as_ref().filter(|(owners, ..)| !owners.is_empty()) else {
-            return Ok(());
-        };
-        let mut query = Query {
-            by: [Dimension::CampaignId, Dimension::AdvertiserId].map(By::Dimension).into(),
-            ..Query::default()
-        };
-        query.filter.require(Dimension::CampaignId, owners.keys().cloned());
-        let hourly = Query { minutes: *from..ALL_TIME.end, buckets: every(60, zone), ..query.clone() };
-        for (query, is_hourly) in [(query, false), (hourly, true)] {
-            for row in counts.table(&query, usize::MAX)?.rows() {
-                let campaign = row.labels.first().to_owned();
-                if owners[&campaign].as_deref().is_none_or(|owner| row.labels.texts().nth(1) == Some(owner)) {
-                    let sum = if is_hourly {
-                        self.hours.entry(campaign).or_default().entry(row.time).or_default()
-                    } else {
-                        self.totals.entry(campaign).or_default()
-                    };
-                    *sum += row.metrics.cost;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// In billionths. An hour that is only partly in the range counts by that part.
-    fn within(&self, campaign: &str, minutes: &Range<Minute>) -> i128 {
-        let hours = self
-            .hours
-            .get(campaign)
-            .into_iter()
-            .flat_map(|hours| hours.range(minutes.start.saturating_sub(59)..minutes.end));
-        hours
-            .map(|(hour, cost)| cost.nanos() * i128::from(60 - minutes.start.saturating_sub(*hour)) / 60)
-            .sum()
-    }
-}
+use super::api::Service;
+use super::receipt::{MAX_BUDGETS, Pending, Unavailable};
+use super::request::Work;
+use super::spend::{PAST_DAYS, Pace, Spend, every};
+use crate::format::CampaignBudget;
 
 impl Service {
     /// Sets a campaign's budget, or with `None` takes it away, as an epoch of its own.
-    pub fn set_budget(&self, campaign_id: String, limits: Option<Limits>) -> Result<Pending, Unavailable> {
+    pub fn set_budget(
+        &self,
+        campaign_id: String,
+        limits: Option<CampaignBudget>,
+    ) -> Result<Pending, Unavailable> {
         let is_full =
             |budgets: &BTreeMap<_, _>| budgets.len() >= MAX_BUDGETS && !budgets.contains_key(&campaign_id);
-        if is_full(&self.books().budgets) {
+        if is_full(&self.state().budgets) {
             return Err(Unavailable::TooManyBudgets);
         }
         self.submit(campaign_id.len(), true, Work::Budget(campaign_id, limits))
@@ -134,13 +32,13 @@ impl Service {
 
     /// The latest epoch, its day in `zone`, and how each campaign with a budget stands then. It blocks.
     pub fn paces(&self, zone: &TimeZone) -> Result<(u64, Range<Minute>, Vec<Pace>), QueryError> {
-        let (spend, kept_from) = (&mut *lock(&self.spend), self.storage().state.rollups[0]);
+        let (spend, kept_from) = (&mut *self.spend.lock(), self.storage().state.rollups[0]);
         let (at, budgets, trail) = {
-            let books = self.books();
+            let state = self.state();
             (
-                books.history.latest().snapshot.clone(),
-                books.budgets.clone(),
-                books.history.since(spend.epoch).ok(),
+                state.history.latest().snapshot.clone(),
+                state.budgets.clone(),
+                state.history.since(spend.epoch).ok(),
             )
         };
         let (days, now) =
@@ -170,7 +68,7 @@ impl Service {
         next.add(&counts)?;
         *spend = Spend { epoch: at.epoch, ..next };
 
-        let pace = |(campaign_id, limits): (String, Limits)| {
+        let pace = |(campaign_id, limits): (String, CampaignBudget)| {
             let within = |minutes: &Range<Minute>| spend.within(&campaign_id, minutes);
             let rests: Vec<_> = past
                 .iter()
@@ -194,8 +92,4 @@ impl Service {
         };
         Ok((at.epoch, today.clone(), budgets.into_iter().map(pace).collect()))
     }
-}
-
-fn every(minutes: u32, zone: &TimeZone) -> Buckets {
-    Buckets::Every(NonZeroU32::new(minutes).unwrap_or(NonZeroU32::MIN), zone.clone())
 }

@@ -3,13 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use clicktally_dataflow::{Kind, Records, minute_of};
+use parking_lot::Mutex;
 
-use crate::log::Times;
-use crate::store::lock;
+use crate::format::Times;
 
 /// How many of the latest events the event clock is read from.
 const RECENT_EVENTS: usize = 1000;
@@ -66,11 +66,11 @@ impl Holds {
     }
 
     pub(super) fn release(&self, source: &str, complete_ms: i64) {
-        lock(&self.0).get_mut(source).into_iter().for_each(|held| *held = complete_ms.max(*held));
+        self.0.lock().get_mut(source).into_iter().for_each(|held| *held = complete_ms.max(*held));
     }
 
     pub(super) fn slowest_ms(&self) -> i64 {
-        lock(&self.0).values().copied().min().unwrap_or(i64::MAX)
+        self.0.lock().values().copied().min().unwrap_or(i64::MAX)
     }
 }
 
@@ -144,10 +144,6 @@ impl Clock {
 pub(super) fn is_a_tick(before: &Times, after: &Times) -> bool {
     minute_of(before.clock_ms) != minute_of(after.clock_ms)
         || Kind::ALL.iter().any(|&kind| before.first_open(kind) != after.first_open(kind))
-}
-
-pub(super) fn wall_ms() -> i64 {
-    jiff::Timestamp::now().as_millisecond()
 }
 
 #[cfg(test)]

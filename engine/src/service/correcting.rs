@@ -2,34 +2,15 @@
 
 use std::sync::Arc;
 
-use clicktally_dataflow::{Correction, Minute, WarningKind, Warnings, minute_start};
+use clicktally_dataflow::{Minute, WarningKind, minute_start};
 
-use super::applier::{Job, Waiter};
-use super::books::reach;
 use super::receipt::{Status, Unavailable};
+use super::registry::{CorrectionStatus, Refusal, Verdict};
+use super::request::CorrectionRequest;
 use super::sequencer::Sequencer;
-use crate::ledger::{Refusal, Standing, Verdict};
-use crate::log::{Item, Mark};
-use crate::store::lock;
-
-/// A correction to apply, or only to try.
-#[derive(Debug, Default)]
-pub struct CorrectionRequest {
-    /// Its name. Without one, the same rows as those of any correction in force are not applied again.
-    pub id: Option<String>,
-    /// Its rows.
-    pub correction: Correction,
-    /// A correction to revert in the same epoch.
-    pub replaces: Option<String>,
-    /// Whether only to say what would move.
-    pub dry_run: bool,
-    /// Where it came from, such as `http`.
-    pub source: String,
-    /// What was doubtful as it was read.
-    pub warnings: Warnings,
-    /// How far it takes its source.
-    pub mark: Option<Mark>,
-}
+use super::state::reach;
+use super::state_machine::{Job, Waiter};
+use crate::format::{Item, Mark};
 
 impl Sequencer {
     pub(super) fn correct(&mut self, request: CorrectionRequest, mut waiter: Waiter) {
@@ -42,12 +23,12 @@ impl Sequencer {
             true => (WarningKind::SharedAdjustments, &shares_with),
             false => (WarningKind::SameRows, &same_as),
         };
-        if standing == Standing::New {
+        if standing == CorrectionStatus::New {
             warnings.add_many(kind, "", others.len() as u64, others);
         }
-        if let Some(Mark::File(mark)) = mark.as_ref().filter(|_| standing == Standing::New) {
-            for (id, _) in self.books.read().watched.iter().filter(|(_, file)| **file == mark.name) {
-                if self.ledger.standing_of(id) == Standing::Applied {
+        if let Some(Mark::File(mark)) = mark.as_ref().filter(|_| standing == CorrectionStatus::New) {
+            for (id, _) in self.state.read().watched.iter().filter(|(_, file)| **file == mark.name) {
+                if self.registry.standing_of(id) == CorrectionStatus::Applied {
                     warnings.add(WarningKind::RewrittenFile, "", &format!("{id} from {}", mark.name));
                 }
             }
@@ -56,23 +37,23 @@ impl Sequencer {
             (id.clone(), same_as, warnings.clone());
         let (correction, mut items) = (Arc::new(correction), Vec::new());
         match standing {
-            Standing::New if dry_run => {
-                let replaced = replaces.and_then(|id| self.ledger.number(&id));
+            CorrectionStatus::New if dry_run => {
+                let replaced = replaces.and_then(|id| self.registry.number(&id));
                 return self.send(Job::Preview {
-                    number: self.ledger.next_number(),
+                    number: self.registry.next_number(),
                     correction,
                     replaced,
                     waiter,
                 });
             }
-            Standing::New => {
+            CorrectionStatus::New => {
                 items.extend(replaces.map(|id| Item::Revert { id }));
                 items.push(Item::Correct { id, correction });
                 items.extend(mark.map(Item::from));
                 items.push(Item::Warnings { source, warnings });
             }
-            Standing::Applied | Standing::Reverted => {
-                waiter = waiter.with(if standing == Standing::Applied {
+            CorrectionStatus::Applied | CorrectionStatus::Reverted => {
+                waiter = waiter.with(if standing == CorrectionStatus::Applied {
                     Status::AlreadyApplied
                 } else {
                     Status::Reverted
@@ -93,32 +74,36 @@ impl Sequencer {
 
     pub(super) fn revert(&mut self, id: String, mut waiter: Waiter) {
         waiter.receipt.id.clone_from(&id);
-        match self.ledger.standing_of(&id) {
-            Standing::New => waiter.fail(Unavailable::NoSuchCorrection(id)),
-            Standing::Applied if let Err(refusal) = self.check_revert(&id) => waiter.fail(refusal.into()),
-            Standing::Applied => {
+        match self.registry.standing_of(&id) {
+            CorrectionStatus::New => waiter.fail(Unavailable::NoSuchCorrection(id)),
+            CorrectionStatus::Applied if let Err(refusal) = self.check_revert(&id) => {
+                waiter.fail(refusal.into())
+            }
+            CorrectionStatus::Applied => {
                 _ = self.commit(vec![Item::Revert { id }], vec![waiter.with(Status::Reverted)])
             }
-            Standing::Reverted => self.send(Job::Answer(waiter.with(Status::Reverted))),
+            CorrectionStatus::Reverted => self.send(Job::Answer(waiter.with(Status::Reverted))),
         }
     }
 
     fn check(&self, request: &CorrectionRequest) -> Result<Verdict, Unavailable> {
         let CorrectionRequest { id, correction, replaces, mark, .. } = request;
-        if let Some(unknown) = replaces.as_ref().filter(|id| self.ledger.standing_of(id) == Standing::New) {
+        if let Some(unknown) =
+            replaces.as_ref().filter(|id| self.registry.standing_of(id) == CorrectionStatus::New)
+        {
             return Err(Unavailable::NoSuchCorrection(unknown.clone()));
         }
-        let verdict = self.ledger.check(id.as_deref(), correction, replaces.as_deref())?;
-        if verdict.standing != Standing::New {
+        let verdict = self.registry.check(id.as_deref(), correction, replaces.as_deref())?;
+        if verdict.standing != CorrectionStatus::New {
             return Ok(verdict);
         }
         self.check_reach(reach(correction), correction.adjustments.iter().map(|it| it.minute).min())?;
         replaces.iter().try_for_each(|id| self.check_revert(id))?;
         // The watcher waits for each receipt, so the published state has all of its earlier files.
         if let Some(Mark::File(mark)) = mark {
-            let books = self.books.read();
+            let state = self.state.read();
             if let Some((id, file)) =
-                verdict.shares_with.iter().find_map(|id| books.watched.get_key_value(id))
+                verdict.shares_with.iter().find_map(|id| state.watched.get_key_value(id))
             {
                 let (file, id, other_file) = (mark.name.clone(), id.clone(), file.clone());
                 return Err(Refusal::SharedAdjustment { file, id, other_file }.into());
@@ -128,8 +113,8 @@ impl Sequencer {
     }
 
     fn check_revert(&self, id: &str) -> Result<(), Refusal> {
-        let reaches = self.books.read().corrections.iter().find(|it| it.id == id).and_then(|it| it.reaches);
-        self.check_reach(reaches, self.ledger.adjusts_from(id))
+        let reaches = self.state.read().corrections.iter().find(|it| it.id == id).and_then(|it| it.reaches);
+        self.check_reach(reaches, self.registry.adjusts_from(id))
     }
 
     /// Events can change back to the horizon. Adjustments need no event, so they go back as far as the counts do.
@@ -140,8 +125,8 @@ impl Sequencer {
                 horizon: minute_start(self.horizon),
             });
         }
-        let due = self.retention.rollups_at(&self.books.read().history.latest().snapshot)[0];
-        let kept = due.max(lock(&self.health).rollups[0]);
+        let due = self.retention.rollups_at(&self.state.read().history.latest().snapshot)[0];
+        let kept = due.max(self.health.lock().rollups[0]);
         match adjusts_from.filter(|&minute| minute < kept) {
             Some(minute) => Err(Refusal::Deleted { reaches: minute_start(minute), kept: minute_start(kept) }),
             None => Ok(()),

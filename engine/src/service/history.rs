@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use clicktally_dataflow::{ALL_TIME, Counts, Minute};
 
-use crate::engine::Snapshot;
-use crate::log::Times;
+use crate::cluster::Snapshot;
+use crate::format::Times;
 
 /// About what an epoch takes in memory beside its changes.
 const EPOCH_BYTES: usize = 1024;

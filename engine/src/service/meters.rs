@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 
-use crate::health::Health;
+use crate::lsm::Health;
 
 /// How far the data folder and the archive have come.
 #[derive(Debug, Clone)]

@@ -1,23 +1,25 @@
 //! Starts a service's threads on a recovered data folder.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Instant;
 
 use clicktally_dataflow::{DataflowError, Metrics};
 use crossbeam_channel::bounded;
+use parking_lot::Mutex;
 
+use super::admission::AdmissionControl;
+use super::api::{Service, waiter};
 use super::archiver::{Archiver, Progress};
 use super::clock::{Clock, Holds};
-use super::evidence::Raw;
-use super::gate::Gate;
 use super::history::Published;
+use super::raw::Raw;
 use super::recovery::{OpenError, Recovery};
 use super::sequencer::Sequencer;
 use super::settings::Settings;
-use super::{Service, applier, rules, waiter};
-use crate::log::Item;
+use super::{rules, state_machine};
+use crate::format::Item;
 
 /// The most requests that wait for the log, however small.
 const QUEUE_REQUESTS: usize = 8192;
@@ -25,15 +27,16 @@ const QUEUE_REQUESTS: usize = 8192;
 impl Service {
     /// Locks the folder, creating it if need be, and recovers it.
     pub fn open(folder: &Path, settings: Settings) -> Result<Self, OpenError> {
-        let Recovery { lock, applier, ledger, log, archive, .. } = Recovery::run(folder, &settings, false)?;
-        let (books, meters) = (applier.books.clone(), applier.meters.clone());
-        let (epochs, health) = (applier.epochs.subscribe(), Arc::clone(&applier.health));
-        let Published { snapshot, times } = books.read().history.latest().clone();
+        let Recovery { lock, state_machine, registry, log, archive, .. } =
+            Recovery::run(folder, &settings, false)?;
+        let (state, meters) = (state_machine.state.clone(), state_machine.meters.clone());
+        let (epochs, health) = (state_machine.epochs.subscribe(), Arc::clone(&state_machine.health));
+        let Published { snapshot, times } = state.read().history.latest().clone();
         let ((jobs, job_receiver), (rolled, rolls)) = (bounded(0), bounded(1));
         let Settings { retention, archive_interval: interval, .. } = settings;
         let mut sequencer = Sequencer {
             log,
-            ledger,
+            registry,
             jobs,
             times,
             retention,
@@ -43,19 +46,19 @@ impl Service {
             epoch: snapshot.epoch,
             horizon: snapshot.horizon,
             meters: meters.clone(),
-            books: books.clone(),
+            state: state.clone(),
             health: Arc::clone(&health),
             roll_at: Some(Instant::now() + interval),
             refused: Arc::default(),
-            closed: books.read().days.values().map(|closed| closed.day.clone()).collect(),
-            life: Some(getrandom::u64().map_err(|error| DataflowError::Start(error.to_string()))?),
+            closed: state.read().days.values().map(|closed| closed.day.clone()).collect(),
+            incarnation: Some(getrandom::u64().map_err(|error| DataflowError::Start(error.to_string()))?),
         };
         let holds = Holds::new(&settings.sources);
         sequencer.clock.holds = holds.clone();
         drop(snapshot);
-        let applier = spawn("applier", move || applier.run(job_receiver))?;
-        let gate = Gate::new(settings.queue_bytes);
-        bring_in(&settings, &mut sequencer, &gate)?;
+        let state_machine = spawn("applier", move || state_machine.run(job_receiver))?;
+        let admission = AdmissionControl::new(settings.queue_bytes);
+        bring_in(&settings, &mut sequencer, &admission)?;
 
         let (progress, (ends, archived)) = (Arc::<Progress>::default(), bounded(0));
         let raw = Raw {
@@ -71,7 +74,7 @@ impl Service {
             archive,
             log: folder.join("log"),
             health: Arc::clone(&health),
-            books: books.clone(),
+            state: state.clone(),
             retention,
             interval,
             progress: Arc::clone(&progress),
@@ -82,11 +85,11 @@ impl Service {
         })?;
         let (requests, request_receiver) = bounded(QUEUE_REQUESTS);
         let threads =
-            Mutex::new(vec![spawn("sequencer", move || sequencer.run(&request_receiver))?, applier]);
+            Mutex::new(vec![spawn("sequencer", move || sequencer.run(&request_receiver))?, state_machine]);
         Ok(Self {
             requests,
-            gate,
-            books,
+            admission,
+            state,
             epochs,
             clock: settings.clock,
             holds,
@@ -104,18 +107,22 @@ impl Service {
 }
 
 /// Logs what a start changes: the clock, which the first read must not see as it was before, and the rules.
-fn bring_in(settings: &Settings, sequencer: &mut Sequencer, gate: &Gate) -> Result<(), OpenError> {
+fn bring_in(
+    settings: &Settings,
+    sequencer: &mut Sequencer,
+    admission: &AdmissionControl,
+) -> Result<(), OpenError> {
     sequencer.tick();
-    let (caught_up, receipt) = waiter(gate, 0, true).map_err(|_| DataflowError::Panic)?;
-    sequencer.send(applier::Job::Answer(caught_up));
+    let (caught_up, receipt) = waiter(admission, 0, true).map_err(|_| DataflowError::Panic)?;
+    sequencer.send(state_machine::Job::Answer(caught_up));
     let before = receipt.wait().map_err(|_| DataflowError::Panic)?.published.snapshot;
     let change =
-        rules::change(&sequencer.books.read().schedule, settings.rules, settings.rules_from, &before);
+        rules::change(&sequencer.state.read().schedule, settings.rules, settings.rules_from, &before);
     let Some(from) = change else { return Ok(()) };
     let (steps, mut moved) = (rules::steps(from, &before, settings.budget)?, None::<Metrics>);
     drop(before);
     for from in steps {
-        let (waiter, receipt) = waiter(gate, 0, true).map_err(OpenError::Rules)?;
+        let (waiter, receipt) = waiter(admission, 0, true).map_err(OpenError::Rules)?;
         sequencer.commit(vec![Item::Rules { from, rules: settings.rules }], vec![waiter]);
         let after = receipt.wait().map_err(OpenError::Rules)?.published.snapshot;
         if after.changes.entries() > 0 {
@@ -127,5 +134,5 @@ fn bring_in(settings: &Settings, sequencer: &mut Sequencer, gate: &Gate) -> Resu
 }
 
 fn spawn(name: &'static str, run: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, DataflowError> {
-    crate::threads::spawn(name, run).map_err(|error| DataflowError::Start(error.to_string()))
+    crate::env::spawn(name, run).map_err(|error| DataflowError::Start(error.to_string()))
 }

@@ -4,7 +4,7 @@ use clicktally_dataflow::{Records, Warnings};
 use tokio::sync::oneshot;
 
 use super::history::Published;
-use crate::ledger::Refusal;
+use super::registry::Refusal;
 
 /// Why a request was not carried out. Unless it is `Unarchived`, none of it was logged.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -33,10 +33,7 @@ pub enum Unavailable {
     #[error("the day overlaps {0}, which was closed in another time zone")]
     Overlap(String),
     /// Each takes memory.
-    #[error(
-        "at most {} campaigns can have a budget; delete those that have ended",
-        super::budgets::MAX_BUDGETS
-    )]
+    #[error("at most {} campaigns can have a budget; delete those that have ended", MAX_BUDGETS)]
     TooManyBudgets,
     /// The request is in the log, and not yet in the archive.
     #[error(
@@ -96,3 +93,5 @@ impl Pending {
         self.0.blocking_recv().unwrap_or(Err(Unavailable::Closed))
     }
 }
+
+pub(super) const MAX_BUDGETS: usize = 100_000;

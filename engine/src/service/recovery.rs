@@ -7,17 +7,17 @@ use std::time::Duration;
 
 use clicktally_dataflow::{DataflowError, Options, Plan};
 
-use super::applier::Applier;
 use super::archiver::{check_lineage, foreign};
 use super::receipt::Unavailable;
-use super::sequencer;
+use super::registry::{CorrectionRegistry, Inconsistent};
 use super::settings::Settings;
-use crate::archive::{Archive, ArchiveError, Location};
-use crate::cluster::{ClusterError, Crew, Gathered, common, lead};
-use crate::files::{FileError, create_folder, lock_folder, sync_folder, write_whole};
-use crate::ledger::Ledger;
-use crate::log::{self, Entry, Log};
-use crate::store::Disk;
+use super::state_machine::StateMachine;
+use crate::archive::Archive;
+use crate::cluster::{ClusterError, Followers, Joined, common, lead};
+use crate::env::{ArchiveError, FileError, Location, create_folder, lock_folder, sync_folder, write_whole};
+use crate::format::Entry;
+use crate::lsm::Disk;
+use crate::wal::{self, Log};
 
 /// While a file of this name is in the data folder, its checkpoints are not to be trusted.
 pub(super) const START_OVER: &str = "start-over";
@@ -27,9 +27,6 @@ const PATIENCE: Duration = Duration::from_secs(3);
 /// A data folder that cannot be served.
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
-    /// A member would ignore it.
-    #[error("{}: this data folder has a log, so it is process 0's; give each other process an empty one", .0.display())]
-    HasLog(PathBuf),
     /// Its state is a share of a cluster's, which serving it would delete.
     #[error("{}: this data folder is process {}'s; start it with --peers and --process, or give another", .0.display(), .1)]
     Member(PathBuf, usize),
@@ -55,6 +52,9 @@ pub enum OpenError {
     /// Serving would judge clicks by rules that a replay would not know.
     #[error("the change of the validity rules could not be logged: {0}")]
     Rules(Unavailable),
+    /// Its log contradicts itself.
+    #[error(transparent)]
+    Replay(#[from] Inconsistent),
     /// Only the tuned plan can forget.
     #[error("the data folder has a horizon, which the reference plan cannot follow; use the tuned plan")]
     Horizon,
@@ -77,16 +77,16 @@ pub struct Rebuilt {
 /// Makes a data folder from the archive that `settings` name, or finishes one that was interrupted.
 pub fn rebuild(folder: &Path, settings: &Settings) -> Result<Rebuilt, OpenError> {
     let mut recovery = Recovery::run(folder, settings, true)?;
-    recovery.applier.seal_now()?;
-    let latest = recovery.applier.engine.latest();
+    recovery.state_machine.seal_now()?;
+    let latest = recovery.state_machine.engine.latest();
     Ok(Rebuilt { epoch: latest.epoch, counted: latest.totals.counted, deleted: recovery.deleted })
 }
 
 /// A data folder that is up to date.
 pub(super) struct Recovery {
     pub(super) lock: File,
-    pub(super) applier: Applier,
-    pub(super) ledger: Ledger,
+    pub(super) state_machine: StateMachine,
+    pub(super) registry: CorrectionRegistry,
     pub(super) log: Log,
     pub(super) archive: Archive,
     deleted: u64,
@@ -94,8 +94,8 @@ pub(super) struct Recovery {
 
 /// The state that epochs are replayed into.
 struct Replay {
-    applier: Applier,
-    ledger: Ledger,
+    state_machine: StateMachine,
+    registry: CorrectionRegistry,
     max_bytes: usize,
     is_rebuild: bool,
     is_tuned: bool,
@@ -108,14 +108,14 @@ impl Recovery {
         let mut archive = Archive::open(locate(folder, settings.archive.clone())?)?;
         let is_tuned = settings.options.plan == Plan::Tuned;
         create_folder(&log_folder)?;
-        let applier = resume(folder, settings, &mut archive, is_rebuild)?;
-        let (ledger, max_bytes) = (
-            applier.books.read().ledger(&applier.engine).map_err(DataflowError::Store)?,
+        let state_machine = resume(folder, settings, &mut archive, is_rebuild)?;
+        let (registry, max_bytes) = (
+            state_machine.state.read().registry(&state_machine.engine).map_err(DataflowError::Store)?,
             settings.budget.events(),
         );
-        let mut replay = Replay { applier, ledger, max_bytes, is_rebuild, is_tuned, deleted: 0 };
+        let mut replay = Replay { state_machine, registry, max_bytes, is_rebuild, is_tuned, deleted: 0 };
 
-        let first = log::segments(&log_folder)?.first().map_or(1, |(first, _)| *first);
+        let first = wal::segments(&log_folder)?.first().map_or(1, |(first, _)| *first);
         replay.archived(&archive, replay.epoch() + 1..=first - 1)?;
         let mut log = Log::open(&log_folder, replay.epoch(), max_bytes as u64, |entry| replay.apply(entry))?;
 
@@ -140,22 +140,22 @@ impl Recovery {
             }
         }
         remember(folder, settings.archive.as_ref())?;
-        let Replay { applier, ledger, deleted, .. } = replay;
-        Ok(Self { lock, applier, ledger, log, archive, deleted })
+        let Replay { state_machine, registry, deleted, .. } = replay;
+        Ok(Self { lock, state_machine, registry, log, archive, deleted })
     }
 }
 
 impl Replay {
     fn epoch(&self) -> u64 {
-        self.applier.engine.latest().epoch
+        self.state_machine.engine.latest().epoch
     }
 
     fn apply(&mut self, entry: Entry) -> Result<(), OpenError> {
-        if !self.is_tuned && entry.items.iter().any(|item| matches!(item, log::Item::Horizon(_))) {
+        if !self.is_tuned && entry.items.iter().any(|item| matches!(item, crate::format::Item::Horizon(_))) {
             return Err(OpenError::Horizon);
         }
-        let commands = sequencer::commands(&mut self.ledger, &entry);
-        Ok(self.applier.apply(entry, commands)?)
+        let commands = self.registry.commands(&entry)?;
+        Ok(self.state_machine.apply(entry, commands)?)
     }
 
     fn archived(&mut self, archive: &Archive, epochs: RangeInclusive<u64>) -> Result<(), OpenError> {
@@ -177,7 +177,7 @@ impl Replay {
 
     /// The log is behind the archive or the checkpoint, as in a restored backup.
     fn catch_up(&mut self, archive: &Archive, last: u64, log: &mut Log) -> Result<(), OpenError> {
-        let (epoch, arrival_ms) = (self.epoch(), self.applier.books.read().arrival_ms);
+        let (epoch, arrival_ms) = (self.epoch(), self.state_machine.state.read().arrival_ms);
         if last < epoch {
             let what = format!("epochs {} to {epoch}, which the data folder's log has lost", last + 1);
             return Err(ArchiveError::Incomplete(what).into());
@@ -233,13 +233,13 @@ fn resume(
     settings: &Settings,
     archive: &mut Archive,
     is_rebuild: bool,
-) -> Result<Applier, OpenError> {
-    let (state, is_tuned) = (folder.join("state"), settings.options.plan == Plan::Tuned);
-    let (mut own, start_over) = (Disk::stamps(&state)?, folder.join(START_OVER));
+) -> Result<StateMachine, OpenError> {
+    let (state_folder, is_tuned) = (folder.join("state"), settings.options.plan == Plan::Tuned);
+    let (mut own, start_over) = (Disk::stamps(&state_folder)?, folder.join(START_OVER));
     if let Some(stamp) = own.iter().find(|stamp| stamp.process > 0) {
         return Err(OpenError::Member(folder.to_owned(), stamp.process));
     }
-    let is_new = own.is_empty() && log::segments(&folder.join("log"))?.is_empty();
+    let is_new = own.is_empty() && wal::segments(&folder.join("log"))?.is_empty();
     own.retain(|_| is_tuned && !start_over.exists());
     // Starting over deletes the checkpoints, so first make sure that all they hold can be had again.
     let mut may_start_over = |members_have_any| match is_new || is_rebuild {
@@ -247,29 +247,29 @@ fn resume(
         true => Ok(()),
         false => has_everything(&folder.join("log"), archive, !own.is_empty()),
     };
-    let (mesh, stamp, crew) = match (&settings.cluster, common(&[&own])) {
+    let (mesh, stamp, followers) = match (&settings.cluster, common(&[&own])) {
         (Some(cluster), _) => {
-            let Gathered { mesh, stamp, orders } = lead(cluster, &own, may_start_over)?;
+            let Joined { mesh, stamp, orders } = lead(cluster, &own, may_start_over)?;
             (Some(mesh), stamp, orders)
         }
-        (None, None) => (None, may_start_over(false).map(|()| None)?, Crew::default()),
-        (None, stamp) => (None, stamp, Crew::default()),
+        (None, None) => (None, may_start_over(false).map(|()| None)?, Followers::default()),
+        (None, stamp) => (None, stamp, Followers::default()),
     };
     if stamp.is_none() && !own.is_empty() {
         tracing::warn!(
             "the processes have no checkpoint in common, as after a change of size; all is replayed"
         );
     }
-    let disk = is_tuned.then(|| Disk::open_at(&state, settings.budget, stamp)).transpose()?;
+    let disk = is_tuned.then(|| Disk::open_at(&state_folder, settings.budget, stamp)).transpose()?;
     if is_tuned && start_over.exists() {
         fs::remove_file(&start_over).map_err(FileError::at(&start_over))?;
     }
-    Ok(Applier::start(folder, settings, Options { mesh, ..settings.options.clone() }, disk, crew)?)
+    Ok(StateMachine::start(folder, settings, Options { mesh, ..settings.options.clone() }, disk, followers)?)
 }
 
 /// Checks that the archive and the log together have every event.
 fn has_everything(log: &Path, archive: &mut Archive, has_checkpoint: bool) -> Result<(), OpenError> {
-    if log::segments(log)?.first().is_some_and(|(first, _)| *first == 1) {
+    if wal::segments(log)?.first().is_some_and(|(first, _)| *first == 1) {
         return Ok(());
     }
     archive.briefly(PATIENCE, |archive| {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clicktally_dataflow::{DAY, Minute};
 
-use crate::engine::Snapshot;
+use crate::cluster::Snapshot;
 
 /// How far behind the clock each thing is given up; `None` is never. Nothing goes before the horizon passes it.
 #[derive(Debug, Clone, Copy, Default)]

@@ -2,8 +2,8 @@
 
 use clicktally_dataflow::{ALL_TIME, Buckets, DataflowError, Metrics, Minute, Query, Rules, Schedule};
 
-use crate::budget::Budget;
-use crate::engine::Snapshot;
+use crate::cluster::Snapshot;
+use crate::env::MemoryBudget;
 
 /// About what a click takes in memory while it is judged again.
 const CLICK_BYTES: usize = 600;
@@ -32,7 +32,11 @@ fn unfrozen(latest: &Snapshot) -> Minute {
 
 /// The minutes to put the rules in force from, an epoch for each, going back to `from`. Each epoch then
 /// judges about as many clicks as the budget has room for, however long the history.
-pub(super) fn steps(from: Minute, latest: &Snapshot, budget: Budget) -> Result<Vec<Minute>, DataflowError> {
+pub(super) fn steps(
+    from: Minute,
+    latest: &Snapshot,
+    budget: MemoryBudget,
+) -> Result<Vec<Minute>, DataflowError> {
     let buckets = Buckets::Every(std::num::NonZeroU32::MIN, jiff::tz::TimeZone::UTC);
     let table =
         latest.counts.table(&Query { minutes: from..ALL_TIME.end, buckets, ..Query::default() }, usize::MAX);

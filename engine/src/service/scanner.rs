@@ -1,12 +1,8 @@
 //! Picks single events out of the dataflow, between two epochs.
 
-use std::collections::BTreeSet;
+use clicktally_dataflow::{DataflowError, Minute, Query, Records, Selection};
 
-use clicktally_dataflow::{DataflowError, Key, Minute, Query, Records, Selection};
-
-use super::Service;
-use super::receipt::{Pending, Unavailable};
-use crate::engine::Engine;
+use crate::cluster::Engine;
 
 /// Any number of selections, all of one epoch.
 pub(crate) struct Scanner<'a> {
@@ -25,13 +21,6 @@ pub(crate) enum Unscanned {
 /// How many events a selection may have, and what makes them.
 pub(super) struct Scan(pub(super) usize, pub(super) Box<Select>);
 type Select = dyn FnOnce(&mut Scanner<'_>) -> Result<Vec<Records>, Unscanned> + Send;
-
-impl Service {
-    /// The events with these keys, whenever they happened. For one that is voided, the version that would count.
-    pub fn find(&self, keys: BTreeSet<Key>) -> Result<Pending, Unavailable> {
-        self.select(keys.len(), |scanner| scanner.select(Selection::Keys(keys)))
-    }
-}
 
 impl Scanner<'_> {
     pub(crate) fn now(&self) -> Minute {

@@ -3,28 +3,25 @@
 //! Whatever queues up during one fsync shares the next, so a busy server syncs no more often than an idle one.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use clicktally_dataflow::{Minute, Warnings, minute_of};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+use parking_lot::Mutex;
 
-use super::applier::{Job, Waiter};
-use super::billing::{Day, Lines};
-use super::books::SharedBooks;
-use super::budgets::Limits;
-use super::clock::{Clock, is_a_tick, wall_ms};
-use super::correcting::CorrectionRequest;
+use super::clock::{Clock, is_a_tick};
 use super::meters::Meters;
 use super::receipt::{Status, Unavailable};
+use super::registry::CorrectionRegistry;
+use super::request::{Request, Work};
 use super::retention::Retention;
-use super::scanner::Scan;
-use crate::engine::Command;
-use crate::health::Health;
-use crate::ledger::Ledger;
-use crate::log::{AppendError, Batch, Entry, Item, Log, Mark, Times};
-use crate::store::lock;
-use crate::threads::fatal;
+use super::state::SharedState;
+use super::state_machine::{Job, Waiter};
+use crate::env::{fatal, wall_ms};
+use crate::format::{Batch, Day, Entry, Item, Lines, Mark, Times};
+use crate::lsm::Health;
+use crate::wal::{AppendError, Log};
 
 /// An epoch takes no further batch once it has so many events.
 const EPOCH_EVENTS: u64 = 25_000;
@@ -33,33 +30,16 @@ const TICK: Duration = Duration::from_millis(200);
 /// A segment of nothing but ticks is closed after so many times the usual interval.
 const IDLE_INTERVALS: u32 = 60;
 
-pub(super) enum Work {
-    Ingest(Batch, Option<Mark>),
-    Correct(CorrectionRequest),
-    Revert { id: String },
-    Scan(Scan),
-    Close(Day, Lines),
-    Budget(String, Option<Limits>),
-}
-
-#[expect(clippy::large_enum_variant, reason = "nearly all requests are work")]
-pub(super) enum Request {
-    Work(Work, Waiter),
-    /// Closes the log's segment now, so that the archiver takes it.
-    Roll,
-    Close,
-}
-
 pub(super) struct Sequencer {
     pub(super) log: Log,
-    pub(super) ledger: Ledger,
+    pub(super) registry: CorrectionRegistry,
     pub(super) clock: Clock,
     /// The last that were logged.
     pub(super) epoch: u64,
     pub(super) times: Times,
     pub(super) jobs: Sender<Job>,
     pub(super) meters: Meters,
-    pub(super) books: SharedBooks,
+    pub(super) state: SharedState,
     pub(super) health: Arc<Mutex<Health>>,
     pub(super) retention: Retention,
     /// The last that was logged.
@@ -70,7 +50,7 @@ pub(super) struct Sequencer {
     /// Tells the archiver of a closed segment.
     pub(super) rolled: Sender<()>,
     /// This start's random number, until it is logged.
-    pub(super) life: Option<u64>,
+    pub(super) incarnation: Option<u64>,
     /// The rows that each source has had turned away, and that are yet to be logged as such.
     pub(super) refused: Arc<Mutex<BTreeMap<String, u64>>>,
     /// The days that are logged as closed.
@@ -96,7 +76,7 @@ impl Sequencer {
                     _ = self.commit(vec![Item::Budget { campaign_id, limits }], vec![waiter])
                 }
                 Ok(Request::Close) | Err(RecvTimeoutError::Disconnected) => break,
-                Err(RecvTimeoutError::Timeout) if lock(&self.refused).is_empty() => {}
+                Err(RecvTimeoutError::Timeout) if self.refused.lock().is_empty() => {}
                 Err(RecvTimeoutError::Timeout) => _ = self.commit(Vec::new(), Vec::new()),
             }
             self.tick();
@@ -177,8 +157,8 @@ impl Sequencer {
         // It moves only in an epoch of its own, since what an epoch has was checked against the one before.
         let horizon = if is_tick { self.horizon.max(self.due_horizon(&times)) } else { self.horizon };
         items.extend((horizon > self.horizon).then_some(Item::Horizon(horizon)));
-        items.extend(self.life.map(Item::Life));
-        let refused = std::mem::take(&mut *lock(&self.refused));
+        items.extend(self.incarnation.map(Item::Incarnation));
+        let refused = std::mem::take(&mut *self.refused.lock());
         items.extend(refused.iter().map(|(source, &rows)| Item::Refused { source: source.clone(), rows }));
         let entry = Entry { epoch: self.epoch + 1, arrival_ms: wall_ms(), times, items };
         let start = Instant::now();
@@ -193,20 +173,20 @@ impl Sequencer {
                 refused
                     .into_iter()
                     .chain(batches)
-                    .for_each(|(source, rows)| *lock(&self.refused).entry(source).or_default() += rows);
+                    .for_each(|(source, rows)| *self.refused.lock().entry(source).or_default() += rows);
                 waiters.into_iter().for_each(|waiter| waiter.fail(Unavailable::Disk(error.to_string())));
                 return false;
             }
         }
         self.meters.log_failing.set(0);
-        self.life = None;
+        self.incarnation = None;
         (self.epoch, self.times, self.horizon) = (entry.epoch, entry.times, horizon);
         if self.log.open_from() != open_from {
             (self.roll_at, _) = (None, self.rolled.try_send(()));
         }
         let due = start + self.interval * if is_tick { IDLE_INTERVALS } else { 1 };
         self.roll_at = Some(self.roll_at.map_or(due, |sooner| sooner.min(due)));
-        let commands = commands(&mut self.ledger, &entry);
+        let commands = self.registry.commands(&entry).unwrap_or_else(|error| fatal(&error));
         self.send(Job::Epoch(entry, commands, waiters, start.elapsed()));
         true
     }
@@ -225,25 +205,4 @@ impl Sequencer {
             fatal(&"the thread that applies epochs is gone");
         }
     }
-}
-
-/// Enters a logged epoch's corrections in the ledger, and gives all its commands but the events.
-pub(super) fn commands(ledger: &mut Ledger, entry: &Entry) -> Vec<Command> {
-    let commands = entry.items.iter().filter_map(|item| match item {
-        // Only what the ledger would take was logged.
-        Item::Correct { id, correction } => ledger.apply(id, Arc::clone(correction)).ok().flatten(),
-        Item::Revert { id } => ledger.revert(id),
-        Item::Rules { from, rules } => Some(Command::Rules(*from, *rules)),
-        Item::Horizon(minute) => Some(Command::Horizon(*minute)),
-        Item::Batch(_)
-        | Item::File(_)
-        | Item::Offsets { .. }
-        | Item::Life(_)
-        | Item::Refused { .. }
-        | Item::Close { .. }
-        | Item::Warnings { .. }
-        | Item::Watched { .. }
-        | Item::Budget { .. } => None,
-    });
-    commands.chain([Command::Clock(minute_of(entry.times.clock_ms))]).collect()
 }

@@ -7,9 +7,8 @@ use clicktally_dataflow::{Minute, Options, Rules};
 
 use super::clock::ClockSettings;
 use super::retention::Retention;
-use crate::archive::Location;
-use crate::budget::Budget;
 use crate::cluster::Cluster;
+use crate::env::{Location, MemoryBudget};
 
 /// How a service runs. None of it is needed to read the log back.
 #[derive(Debug, Clone)]
@@ -27,7 +26,7 @@ pub struct Settings {
     /// How many bytes of changes are kept, to read past epochs by.
     pub history_bytes: usize,
     /// The memory. The reference plan does not keep to it.
-    pub budget: Budget,
+    pub budget: MemoryBudget,
     /// The archive. By default it is the one that was given last, else the folder `archive` in the data folder.
     pub archive: Option<Location>,
     /// How long an epoch waits in the log, at most, before its upload starts.
@@ -42,7 +41,7 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        let budget = Budget(2 << 30);
+        let budget = MemoryBudget(2 << 30);
         Self {
             options: Options::default(),
             clock: ClockSettings::default(),

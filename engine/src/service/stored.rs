@@ -4,24 +4,24 @@ use std::io;
 
 use clicktally_dataflow::format::{decode, encode};
 
-use super::billing::Closed;
-use super::books::{Books, Contents, Kept, Listed, SourceTotals, SourceWarnings};
+use super::changed_minutes::ChangedMinutes;
+use super::counters::{CountersByHour, IngestCounters};
 use super::history::History;
-use super::seams::{Seam, Seams};
-use super::touched::Touched;
+use super::registry::Fingerprint;
+use super::state::{Contents, ListedCorrection, ListedReject, ServiceState, SourceTotals, SourceWarnings};
+use crate::billing::ClosedDay;
+use crate::format::convert::{load_rejected, load_warnings, store_rejected, store_warnings};
 use crate::format::{same_fields, v1, v2};
-use crate::ledger::Fingerprint;
-use crate::log::stored::{load_rejected, load_warnings, store_rejected, store_warnings};
 
 same_fields!(SourceTotals, v1::SourceTotals { received, rejected, arrival_ms });
 same_fields!(Contents, v1::Contents { voids, asserts, scores, adjustments, blocks });
 same_fields!(Fingerprint, v1::Fingerprint { digest, adjusted_clicks });
-same_fields!(Touched, v1::Touched { minutes, hours });
-same_fields!(Seam, v1::Seam { refused, rejected, logged, counted, lost, epochs });
+same_fields!(ChangedMinutes, v1::Touched { minutes, hours });
+same_fields!(IngestCounters, v1::Seam { refused, rejected, logged, counted, lost, epochs });
 
-impl Books {
+impl ServiceState {
     pub(crate) fn encode(&self) -> Vec<u8> {
-        let books = v1::Books {
+        let state = v1::Books {
             rejected: store_rejected(&self.rejected),
             sources: store_pairs(&self.sources),
             dead_letters: self.dead_letters.iter().map(Into::into).collect(),
@@ -29,12 +29,12 @@ impl Books {
             files: store_pairs(&self.files),
             schedule: (&self.schedule).into(),
             offsets: store_pairs(&self.offsets),
-            touched: (&self.touched).into(),
+            changed_minutes: (&self.changed_minutes).into(),
             days: store_pairs(&self.days),
             budgets: store_pairs(&self.budgets),
             seams: store_pairs(&self.seams.0),
             origin: self.origin,
-            lives: self.lives.iter().copied().collect(),
+            incarnations: self.incarnations.iter().copied().collect(),
             arrival_ms: self.arrival_ms,
             times: (&self.times).into(),
         };
@@ -43,13 +43,13 @@ impl Books {
             arrival_ms: it.arrival_ms,
             warnings: store_warnings(&it.warnings),
         });
-        let days = self.days.values().map(|Closed { day, epoch, .. }| v2::Closed {
+        let days = self.days.values().map(|ClosedDay { day, epoch, .. }| v2::Closed {
             date: day.date.clone(),
             epoch: *epoch,
             doubts: store_warnings(&day.doubts),
         });
         let watched = Some(self.watched.clone().into_iter().collect());
-        encode(&(books, v2::BooksAdditions { warnings: warnings.collect(), watched, days: days.collect() }))
+        encode(&(state, v2::BooksAdditions { warnings: warnings.collect(), watched, days: days.collect() }))
     }
 
     /// Decodes the state in a checkpoint. A folder without a checkpoint has no bytes, and gives the empty state.
@@ -58,7 +58,7 @@ impl Books {
             return Ok(Self::default());
         }
         let (stored, additions): (v1::Books, v2::BooksAdditions) = decode(bytes)?;
-        let mut books = Self {
+        let mut state = Self {
             history: History::default(),
             rejected: load_rejected(stored.rejected),
             sources: load_pairs(stored.sources),
@@ -69,27 +69,27 @@ impl Books {
             files: load_pairs(stored.files),
             schedule: stored.schedule.into(),
             offsets: load_pairs(stored.offsets),
-            touched: stored.touched.into(),
+            changed_minutes: stored.changed_minutes.into(),
             days: load_pairs(stored.days),
             budgets: load_pairs(stored.budgets),
-            seams: Seams(load_pairs(stored.seams)),
+            seams: CountersByHour(load_pairs(stored.seams)),
             origin: stored.origin,
-            lives: stored.lives.into(),
+            incarnations: stored.incarnations.into(),
             arrival_ms: stored.arrival_ms,
             times: stored.times.into(),
         };
         for v2::SourceWarnings { source, arrival_ms, warnings } in additions.warnings {
-            books.warnings.insert(source, SourceWarnings { warnings: load_warnings(warnings)?, arrival_ms });
+            state.warnings.insert(source, SourceWarnings { warnings: load_warnings(warnings)?, arrival_ms });
         }
         for v2::Closed { date, epoch, doubts } in additions.days {
-            let closed = books
+            let closed = state
                 .days
                 .get_mut(&date)
                 .ok_or_else(|| io::Error::other("a day with doubts is not closed"))?;
             (closed.epoch, closed.day.doubts) = (epoch, load_warnings(doubts)?);
         }
-        books.watched = additions.watched.unwrap_or_else(|| books.infer_watched()).into_iter().collect();
-        Ok(books)
+        state.watched = additions.watched.unwrap_or_else(|| state.infer_watched()).into_iter().collect();
+        Ok(state)
     }
 
     /// Version 1 did not record which corrections came from watched files. Such a correction is named by its hash,
@@ -117,22 +117,23 @@ fn load_pairs<K, S, V: From<S>, M: FromIterator<(K, V)> + IntoIterator<Item = (K
     pairs.into_iter().map(|(key, value)| (key, value.into())).collect()
 }
 
-impl From<&Kept> for v1::KeptLetter {
-    fn from(kept: &Kept) -> Self {
-        let Kept { letter, source, file, partition, epoch, arrival_ms } = kept.clone();
+impl From<&ListedReject> for v1::KeptLetter {
+    fn from(kept: &ListedReject) -> Self {
+        let ListedReject { letter, source, file, partition, epoch, arrival_ms } = kept.clone();
         Self { letter: (&letter).into(), source, file, partition, epoch, arrival_ms }
     }
 }
 
-impl From<v1::KeptLetter> for Kept {
+impl From<v1::KeptLetter> for ListedReject {
     fn from(v1::KeptLetter { letter, source, file, partition, epoch, arrival_ms }: v1::KeptLetter) -> Self {
         Self { letter: letter.into(), source, file, partition, epoch, arrival_ms }
     }
 }
 
-impl From<&Listed> for v1::Listed {
-    fn from(listed: &Listed) -> Self {
-        let Listed { id, epoch, arrival_ms, reverted_epoch, contents, rows, reaches } = listed.clone();
+impl From<&ListedCorrection> for v1::Listed {
+    fn from(listed: &ListedCorrection) -> Self {
+        let ListedCorrection { id, epoch, arrival_ms, reverted_epoch, contents, rows, reaches } =
+            listed.clone();
         Self {
             id,
             epoch,
@@ -145,7 +146,7 @@ impl From<&Listed> for v1::Listed {
     }
 }
 
-impl From<v1::Listed> for Listed {
+impl From<v1::Listed> for ListedCorrection {
     fn from(
         v1::Listed { id, epoch, arrival_ms, reverted_epoch, contents, rows, reaches }: v1::Listed,
     ) -> Self {
@@ -156,13 +157,13 @@ impl From<v1::Listed> for Listed {
     }
 }
 
-impl From<&Closed> for v1::Closed {
-    fn from(&Closed { ref day, arrival_ms, restatements, length, epoch: _ }: &Closed) -> Self {
+impl From<&ClosedDay> for v1::Closed {
+    fn from(&ClosedDay { ref day, arrival_ms, restatements, length, epoch: _ }: &ClosedDay) -> Self {
         Self { day: day.into(), arrival_ms, restatements, length }
     }
 }
 
-impl From<v1::Closed> for Closed {
+impl From<v1::Closed> for ClosedDay {
     fn from(v1::Closed { day, arrival_ms, restatements, length }: v1::Closed) -> Self {
         // Version 1 has only the statement's epoch, which is before the one that closed the day.
         Self { epoch: day.epoch + 1, day: day.into(), arrival_ms, restatements, length }

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use super::options::{Bench, BenchError};
 use super::process::{Cost, measure};
-use super::{Bench, BenchError};
 use crate::workload::Workload;
 
 struct Case {

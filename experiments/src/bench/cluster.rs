@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use super::http::Connection;
+use super::options::{Bench, BenchError};
 use super::server::{Server, joined};
-use super::{Bench, BenchError};
 use crate::workload::Workload;
 
 const CONNECTIONS: usize = 8;

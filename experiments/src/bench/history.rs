@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use super::http::{Connection, bare_server};
+use super::options::{Bench, BenchError};
 use super::server::{Server, joined};
-use super::{Bench, BenchError};
 use crate::workload::Workload;
 
 const DAYS: i64 = 30;

@@ -9,8 +9,8 @@ use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
+use super::options::{Bench, BenchError};
 use super::server::Server;
-use super::{Bench, BenchError};
 use crate::workload::Workload;
 
 const TOPIC: &str = "clicks";

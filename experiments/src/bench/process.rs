@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use super::BenchError;
+use super::options::BenchError;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Cost {

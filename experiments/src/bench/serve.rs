@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use super::http::{Connection, bare_server};
+use super::options::{Bench, BenchError};
 use super::server::{Server, joined};
-use super::{Bench, BenchError};
 use crate::workload::Workload;
 
 /// The rows that are generated. They are sent round and round, with new ids and times.

@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use super::http::Connection;
-use super::{Bench, BenchError};
+use super::options::{Bench, BenchError};
 
 pub(super) struct Server {
     child: Child,

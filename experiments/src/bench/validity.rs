@@ -7,8 +7,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use super::aggregate::write_workload;
+use super::options::{Bench, BenchError};
 use super::process::{Cost, measure};
-use super::{Bench, BenchError};
 use crate::workload::Workload;
 
 pub(super) fn run(

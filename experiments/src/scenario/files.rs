@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use clicktally_connectors::{
-    Epochs, ReadError, ReadingFlags, Source, read_diff, read_events, spell_correction, spell_event,
+    Epochs, ReadError, ReadingFlags, Source, format_correction, format_event, read_diff, read_events,
 };
 use clicktally_dataflow::{Minute, Records, Rules, Score};
 use serde_json::{Value, json};
 
-use super::{Epoch, Script};
+use super::script::{Epoch, Script};
 
 const FILES: [&str; 3] = ["events.jsonl", "diffs.jsonl", "commands.jsonl"];
 
@@ -49,10 +49,10 @@ impl Script {
                 format!("{row}\n")
             };
             events.extend(
-                epoch.events.iter().flat_map(Records::iter).map(|record| line(spell_event(&record.event()))),
+                epoch.events.iter().flat_map(Records::iter).map(|record| line(format_event(&record.event()))),
             );
             diffs.extend(
-                epoch.applied.iter().flat_map(|(_, correction)| spell_correction(correction)).map(line),
+                epoch.applied.iter().flat_map(|(_, correction)| format_correction(correction)).map(line),
             );
             let is_reverted =
                 |it: &Epoch| it.applied.as_ref().is_some_and(|(id, _)| Some(id) == epoch.reverted.as_ref());

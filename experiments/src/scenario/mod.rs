@@ -2,24 +2,23 @@
 
 mod files;
 mod prefix;
+mod script;
 mod writer;
 
 use std::sync::Arc;
 
-use clicktally_dataflow::{Correction, Minute, Records, Rules};
-use clicktally_engine::Budget;
+use clicktally_dataflow::Minute;
+use clicktally_engine::MemoryBudget;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 
 pub(crate) use self::files::read;
 pub(crate) use self::prefix::Prefix;
+pub(crate) use self::script::{Epoch, FIRST_MINUTE, Script, Then};
 
+use self::script::Knobs;
 use self::writer::Writer;
-use crate::Random;
-use crate::verify::Wrong;
-
-/// 2026-03-08T06:55Z, five minutes before New York's clocks go forward.
-pub(crate) const FIRST_MINUTE: Minute = 29_549_215;
+use crate::random::Random;
 
 /// A kind of trouble. With a seed, it gives one input.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -52,57 +51,6 @@ impl std::fmt::Display for Scenario {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(clap::ValueEnum::to_possible_value(self).unwrap_or_else(|| "".into()).get_name())
     }
-}
-
-/// One input, and the machine to run it on.
-#[derive(Debug, Clone)]
-pub(crate) struct Script {
-    pub(crate) wrong: Option<Wrong>,
-    pub(crate) workers: usize,
-    pub(crate) serialize: bool,
-    /// The memory of the tuned plan, if it has a disk. It decides how much of what is sealed stays in memory.
-    pub(crate) budget: Option<Budget>,
-    pub(crate) epochs: Vec<Epoch>,
-}
-
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Epoch {
-    pub(crate) events: Vec<Records>,
-    pub(crate) applied: Option<(String, Arc<Correction>)>,
-    pub(crate) reverted: Option<String>,
-    pub(crate) rules: Option<(Minute, Rules)>,
-    pub(crate) now: Minute,
-    pub(crate) then: Then,
-}
-
-/// What the tuned plan does with its state after an epoch.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Then {
-    #[default]
-    Nothing,
-    /// The next epochs find it frozen in memory.
-    Freeze,
-    /// They find it on disk.
-    Seal,
-    /// They run in another engine, which starts from the checkpoint with so many workers.
-    Restart(usize),
-    /// The same, but from whichever checkpoint there is, and the epochs since are replayed.
-    Crash(usize),
-}
-
-/// The knobs that tell the scenarios apart. Shares are probabilities.
-#[derive(Clone, Copy)]
-struct Knobs {
-    ids: u32,
-    ads: u32,
-    minutes: u32,
-    max_copies: u32,
-    conflicts: f64,
-    late: f64,
-    hot: f64,
-    corrections: f64,
-    /// That the rules change in an epoch. If so, they are on from the first.
-    rules: f64,
 }
 
 impl Scenario {
@@ -198,9 +146,13 @@ impl Scenario {
         }
         // The windows slide on after the traffic stops.
         epochs.extend([1, 3, 200].map(|later| Epoch { now: now + later, ..Epoch::default() }));
+        let budget = [0, 40_000, 1 << 30]
+            .choose(&mut writer.random)
+            .filter(|_| sealing > 0.0)
+            .copied()
+            .map(MemoryBudget);
         let budget =
-            [0, 40_000, 1 << 30].choose(&mut writer.random).filter(|_| sealing > 0.0).copied().map(Budget);
-        let budget = if matches!(self, Self::Crash | Self::Eviction) { Some(Budget(0)) } else { budget };
+            if matches!(self, Self::Crash | Self::Eviction) { Some(MemoryBudget(0)) } else { budget };
         Script { wrong: None, budget, workers: 1 + (seed % 4) as usize, serialize: seed / 4 % 2 == 1, epochs }
     }
 }

@@ -3,7 +3,7 @@
 use clicktally_batch::Truth;
 use clicktally_dataflow::{Correction, Record, Records, Schedule};
 
-use super::Epoch;
+use super::script::Epoch;
 
 #[derive(Default)]
 pub(crate) struct Prefix<'a> {

@@ -9,8 +9,8 @@ use clicktally_dataflow::{
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
-use super::{FIRST_MINUTE, Knobs};
-use crate::Random;
+use super::script::{FIRST_MINUTE, Knobs};
+use crate::random::Random;
 
 const IPS: [&str; 9] = [
     "10.0.0.1",

@@ -1,6 +1,6 @@
 //! Says in words where an answer departs from the truth.
 
-use clicktally_connectors::spell_minute;
+use clicktally_connectors::format_minute;
 use clicktally_dataflow::{Labels, Metrics, Row};
 
 /// Fails with the first pair that differs.
@@ -18,7 +18,7 @@ pub(super) trait Spell {
 
 impl Spell for Row {
     fn spell(&self) -> String {
-        format!("{:?} at {}: {}", self.labels, spell_minute(self.time), Some(self.metrics).spell())
+        format!("{:?} at {}: {}", self.labels, format_minute(self.time), Some(self.metrics).spell())
     }
 }
 

@@ -8,13 +8,12 @@ mod wrong;
 use std::io;
 use std::path::Path;
 
-use clicktally_connectors::QuestionWords;
-use clicktally_dataflow::{By, Dimension, Minute, Plan, QueryRequest};
+use clicktally_dataflow::Plan;
 
 pub use self::wrong::Wrong;
 
-use self::subject::Subject;
-use crate::scenario::{FIRST_MINUTE, Prefix, Scenario, Script};
+use self::subject::{Subject, questions};
+use crate::scenario::{Prefix, Scenario, Script};
 
 /// A small input on which a plan and the from-scratch computation differ.
 #[derive(Debug, thiserror::Error)]
@@ -68,46 +67,6 @@ fn check(fed: &Script, known: &Script) -> Result<(), String> {
     Ok(())
 }
 
-/// Questions that between them take every path through a read.
-fn questions() -> Vec<QueryRequest> {
-    let words = |by: &str, step: &str, filters: &[(Dimension, &str)]| QuestionWords {
-        by: Some(by.into()),
-        step: Some(step.into()),
-        metrics: Some("clicks,invalid_clicks,impressions,deliveries,conversions,cost".into()),
-        filters: filters.iter().map(|&(dimension, value)| (dimension, value.into())).collect(),
-        ..QuestionWords::default()
-    };
-    let second = |minute: Minute| Some((u64::from(FIRST_MINUTE + minute) * 60).to_string());
-    let some_ads = ["a1", "a2", "an-ad-with-a-name-too-long-to-be-inline-4"].map(|ad| (Dimension::AdId, ad));
-    let all = [
-        words("ad_id,campaign_id,advertiser_id,publisher_id,country,device,reason", "1m", &[]),
-        QuestionWords {
-            from: second(2),
-            to: second(9),
-            tz: Some("America/New_York".into()),
-            ..words("country,ad_id", "7m", &some_ads)
-        },
-        QuestionWords { last: Some("3m".into()), ..words("none", "2m", &[(Dimension::Device, "tv")]) },
-        words("country", "1d", &[]),
-        QuestionWords { tz: Some("America/New_York".into()), ..words("device", "1d", &some_ads) },
-        QuestionWords {
-            from: second(3),
-            to: second(2000),
-            tz: Some("Asia/Kolkata".into()),
-            ..words("none", "2h", &[])
-        },
-        QuestionWords { last: Some("1m".into()), ..words("ad_id", "all", &[]) },
-        QuestionWords { last: Some("5m".into()), ..words("ad_id", "all", &[]) },
-        QuestionWords { from: second(1), ..words("ad_id", "all", &[(Dimension::Country, "DE")]) },
-    ];
-    all.iter().map(|words| words.parse().expect("the words are right")).collect()
-}
-
-/// The questions that are also kept as top lists, and how deep.
-fn ranked(questions: &[QueryRequest]) -> impl Iterator<Item = (&QueryRequest, usize)> {
-    questions.iter().filter(|question| question.by == [By::Dimension(Dimension::AdId)]).zip([1, 3, 2])
-}
-
 #[cfg(test)]
 mod tests {
     use clap::ValueEnum;
@@ -115,11 +74,12 @@ mod tests {
     use std::sync::Arc;
 
     use clicktally_dataflow::{Metrics, Query, Records, Row, Schedule};
-    use clicktally_engine::{Budget, Command};
+    use clicktally_engine::{Command, MemoryBudget};
 
     use super::*;
     use crate::scenario::Epoch;
     use clicktally_batch::Truth;
+    use clicktally_dataflow::By;
 
     #[test]
     fn each_wrong_plan_is_caught_and_shrunk_to_a_few_rows() {
@@ -214,7 +174,7 @@ mod tests {
         };
         let mut forgotten = 0;
         for seed in 0..12 {
-            let mut script = Script { budget: Some(Budget(0)), ..Scenario::Mixed.script(seed) };
+            let mut script = Script { budget: Some(MemoryBudget(0)), ..Scenario::Mixed.script(seed) };
             let mut cold = Subject::start(Plan::Tuned, &script, &[]).unwrap();
             script.budget = None;
             let mut hot = Subject::start(Plan::Tuned, &script, &[]).unwrap();

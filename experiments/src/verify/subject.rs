@@ -4,16 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use clicktally_batch::Truth;
+use clicktally_connectors::QueryParams;
 use clicktally_dataflow::{
-    Buckets, By, Labels, Metric, Metrics, Minute, Options, Plan, Query, QueryRequest, Ranking, Row,
-    Selection, TopK,
+    Buckets, By, Dimension, Labels, Metric, Metrics, Minute, Options, Plan, Query, QueryRequest, Ranking,
+    Row, Selection, TopK,
 };
-use clicktally_engine::{Budget, Command, Disk, Engine, Ledger, View};
+use clicktally_engine::service::CorrectionRegistry;
+use clicktally_engine::{Command, Disk, Engine, MemoryBudget, View};
 
 use super::difference::same;
-use super::ranked;
 use super::wrong::{Seen, Wrong};
-use crate::scenario::{Epoch, Script, Then};
+use crate::scenario::{Epoch, FIRST_MINUTE, Script, Then};
 
 type Rows = BTreeMap<(Labels, Minute), Metrics>;
 
@@ -21,8 +22,8 @@ type Rows = BTreeMap<(Labels, Minute), Metrics>;
 pub(super) struct Subject {
     pub(super) engine: Engine,
     options: Options,
-    disk: Option<(tempfile::TempDir, Budget)>,
-    ledger: Ledger,
+    disk: Option<(tempfile::TempDir, MemoryBudget)>,
+    registry: CorrectionRegistry,
     /// Every epoch so far, as a log would have it.
     log: Vec<(u64, Vec<Command>)>,
     wrong: Option<(Wrong, Seen)>,
@@ -60,7 +61,7 @@ impl Subject {
             engine: Engine::start(options.clone())?,
             options,
             disk,
-            ledger: Ledger::default(),
+            registry: CorrectionRegistry::default(),
             log: Vec::new(),
             wrong: script.wrong.map(|wrong| (wrong, Seen::new())),
             clients,
@@ -101,9 +102,9 @@ impl Subject {
         };
         let mut commands: Vec<_> = epoch.events.iter().map(|events| Command::Events(take(events))).collect();
         if let Some((id, correction)) = &epoch.applied {
-            commands.extend(self.ledger.apply(id, Arc::clone(correction))?);
+            commands.extend(self.registry.apply(id, Arc::clone(correction))?);
         }
-        commands.extend(epoch.reverted.as_ref().and_then(|id| self.ledger.revert(id)));
+        commands.extend(epoch.reverted.as_ref().and_then(|id| self.registry.revert(id)));
         commands.extend(epoch.rules.map(|(from, rules)| Command::Rules(from, rules)));
         commands.push(Command::Clock(epoch.now));
         self.log.push((number, commands.clone()));
@@ -189,4 +190,44 @@ impl Subject {
         }
         same("the duplicates", &[snapshot.totals.duplicates as usize], &[received - truth.distinct()])
     }
+}
+
+/// The questions that are also kept as top lists, and how deep.
+fn ranked(questions: &[QueryRequest]) -> impl Iterator<Item = (&QueryRequest, usize)> {
+    questions.iter().filter(|question| question.by == [By::Dimension(Dimension::AdId)]).zip([1, 3, 2])
+}
+
+/// Questions that between them take every path through a read.
+pub(super) fn questions() -> Vec<QueryRequest> {
+    let words = |by: &str, step: &str, filters: &[(Dimension, &str)]| QueryParams {
+        by: Some(by.into()),
+        step: Some(step.into()),
+        metrics: Some("clicks,invalid_clicks,impressions,deliveries,conversions,cost".into()),
+        filters: filters.iter().map(|&(dimension, value)| (dimension, value.into())).collect(),
+        ..QueryParams::default()
+    };
+    let second = |minute: Minute| Some((u64::from(FIRST_MINUTE + minute) * 60).to_string());
+    let some_ads = ["a1", "a2", "an-ad-with-a-name-too-long-to-be-inline-4"].map(|ad| (Dimension::AdId, ad));
+    let all = [
+        words("ad_id,campaign_id,advertiser_id,publisher_id,country,device,reason", "1m", &[]),
+        QueryParams {
+            from: second(2),
+            to: second(9),
+            tz: Some("America/New_York".into()),
+            ..words("country,ad_id", "7m", &some_ads)
+        },
+        QueryParams { last: Some("3m".into()), ..words("none", "2m", &[(Dimension::Device, "tv")]) },
+        words("country", "1d", &[]),
+        QueryParams { tz: Some("America/New_York".into()), ..words("device", "1d", &some_ads) },
+        QueryParams {
+            from: second(3),
+            to: second(2000),
+            tz: Some("Asia/Kolkata".into()),
+            ..words("none", "2h", &[])
+        },
+        QueryParams { last: Some("1m".into()), ..words("ad_id", "all", &[]) },
+        QueryParams { last: Some("5m".into()), ..words("ad_id", "all", &[]) },
+        QueryParams { from: second(1), ..words("ad_id", "all", &[(Dimension::Country, "DE")]) },
+    ];
+    all.iter().map(|words| words.parse().expect("the words are right")).collect()
 }

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use clicktally_connectors::{Cell, Column, Format, Sheet, spell_minute};
+use clicktally_connectors::{Cell, Column, Format, Sheet, format_minute};
 use clicktally_dataflow::{Dimension, Metric, Metrics, WarningKind, Warnings, minute_of};
-use clicktally_engine::service::{Closed, Day, Evidence, Line, Page, Service};
+use clicktally_engine::service::{RawEventReader, Service};
+use clicktally_engine::{ClosedDay, Day, Line, Page};
 use jiff::civil::Date;
 use serde_json::{Value, json};
 use warp::reply::Response;
@@ -13,7 +14,7 @@ use super::reconcile::{first_open, reconcile};
 use crate::app::App;
 use crate::error::{ApiError, Code};
 use crate::params::Params;
-use crate::render::{self, json_response, spell_instant};
+use crate::render::{self, format_instant, json_response};
 
 const METRICS: [Metric; 4] = [Metric::Clicks, Metric::InvalidClicks, Metric::BillableClicks, Metric::Cost];
 const LABELS: [Dimension; 3] = [Dimension::AdvertiserId, Dimension::CampaignId, Dimension::AdId];
@@ -38,32 +39,37 @@ pub(crate) async fn close(app: &Arc<App>, date: &str, params: Params) -> Result<
         if closed(service, &day.date).is_ok() {
             return answer("already_closed");
         }
-        let evidence = service.evidence()?;
+        let raw_events = service.raw_events()?;
         if !day.is_forced {
-            check_ready(app, &evidence, &day)?;
+            check_ready(app, &raw_events, &day)?;
         }
         service.close_day(
-            Day { doubts: doubts(app, service, &evidence, &day)?, ..day.clone() },
-            &evidence.at.snapshot,
+            Day { doubts: doubts(app, service, &raw_events, &day)?, ..day.clone() },
+            &raw_events.at.snapshot,
         )?;
-        drop(evidence);
+        drop(raw_events);
         answer("closed")
     })
     .await
 }
 
 /// Returns what makes a day doubtful just now.
-fn doubts(app: &App, service: &Service, evidence: &Evidence<'_>, day: &Day) -> Result<Warnings, ApiError> {
-    let (mut doubts, totals) = (service.losses_since(day.minutes.start), evidence.at.snapshot.totals);
+fn doubts(
+    app: &App,
+    service: &Service,
+    raw_events: &RawEventReader<'_>,
+    day: &Day,
+) -> Result<Warnings, ApiError> {
+    let (mut doubts, totals) = (service.losses_since(day.minutes.start), raw_events.at.snapshot.totals);
     // A forced close should be quick, so it reads the raw events only if some day has such events.
     if !day.is_forced || totals.unpriced + totals.conflicts > 0 {
-        match evidence.doubts(&day.minutes) {
+        match raw_events.doubts(&day.minutes) {
             Ok(found) => doubts.extend(found.iter()),
             Err(error) if day.is_forced => doubts.add(WarningKind::Unchecked, "", &error.to_string()),
             Err(error) => return Err(error.into()),
         }
     }
-    let last = service.books().days.values().max_by_key(|it| it.epoch).map(|it| it.day.clone());
+    let last = service.state().days.values().max_by_key(|it| it.epoch).map(|it| it.day.clone());
     if let Some(last) = last.filter(|last| (&last.tz, &last.currency) != (&day.tz, &day.currency)) {
         doubts.add(
             WarningKind::OtherSettings,
@@ -78,19 +84,19 @@ fn doubts(app: &App, service: &Service, evidence: &Evidence<'_>, day: &Day) -> R
     Ok(doubts)
 }
 
-fn check_ready(app: &App, evidence: &Evidence<'_>, day: &Day) -> Result<(), ApiError> {
-    let open = first_open(&evidence.at.times);
+fn check_ready(app: &App, raw_events: &RawEventReader<'_>, day: &Day) -> Result<(), ApiError> {
+    let open = first_open(&raw_events.at.times);
     if open < day.minutes.end {
-        let (open, end) = (spell_minute(open), spell_minute(day.minutes.end));
+        let (open, end) = (format_minute(open), format_minute(day.minutes.end));
         let why = format!("the day ends at {end}, and the watermark is at {open}; wait, or add force=true");
         return Err(Code::NotSettled.because(why));
     }
-    if day.minutes.start < evidence.at.snapshot.horizon {
+    if day.minutes.start < raw_events.at.snapshot.horizon {
         return Err(
             Code::Gone.because("the day is behind the horizon, so it cannot be reconciled; add force=true")
         );
     }
-    if reconcile(app, evidence, day.minutes.clone())?["drift_rows"] != 0 {
+    if reconcile(app, raw_events, day.minutes.clone())?["drift_rows"] != 0 {
         return Err(Code::Drift.because(
             "the day's counts differ from its raw records; run `clicktally reconcile --apply`, or add force=true",
         ));
@@ -99,10 +105,10 @@ fn check_ready(app: &App, evidence: &Evidence<'_>, day: &Day) -> Result<(), ApiE
 }
 
 pub(crate) fn list(app: &App, params: &Params) -> Result<Response, ApiError> {
-    let books = app.service()?.books();
+    let state = app.service()?.state();
     let (epoch, days) = (
-        books.history.latest().snapshot.epoch,
-        books.days.values().map(|it| heading(it, params.sees_all())).collect::<Value>(),
+        state.history.latest().snapshot.epoch,
+        state.days.values().map(|it| heading(it, params.sees_all())).collect::<Value>(),
     );
     Ok(json_response(&json!({"epoch": epoch, "tz": app.settings.billing.tz.0, "closed": days})))
 }
@@ -118,10 +124,10 @@ pub(crate) async fn get(app: &Arc<App>, params: Params) -> Result<Response, ApiE
     };
     super::report(app, move |_, service| {
         let (epoch, closed) = {
-            let books = service.books();
+            let state = service.state();
             (
-                books.history.latest().snapshot.epoch,
-                books.days.get(&date).cloned().ok_or_else(|| open(&date))?,
+                state.history.latest().snapshot.epoch,
+                state.days.get(&date).cloned().ok_or_else(|| open(&date))?,
             )
         };
         let (is_csv, mut totals, mut counts) = (format != Format::JsonLines, [Metrics::default(); 2], [0; 2]);
@@ -134,7 +140,7 @@ pub(crate) async fn get(app: &Arc<App>, params: Params) -> Result<Response, ApiE
         ];
         service.read_day(&closed, |Page { epoch, arrival_ms, cause, lines }| {
             let (part, arrived) =
-                (usize::from(cause.is_some()), spell_instant(arrival_ms).unwrap_or_default());
+                (usize::from(cause.is_some()), format_instant(arrival_ms).unwrap_or_default());
             let cause = cause.as_ref().map(|it| {
                 [Cell::Number(epoch as i64), Cell::Text(arrived.as_bytes()), Cell::Text(it.as_bytes())]
             });
@@ -206,8 +212,8 @@ fn day(app: &App, date: &str) -> Result<Day, ApiError> {
     })
 }
 
-fn closed(service: &Service, date: &str) -> Result<Closed, ApiError> {
-    service.books().days.get(date).cloned().ok_or_else(|| open(date))
+fn closed(service: &Service, date: &str) -> Result<ClosedDay, ApiError> {
+    service.state().days.get(date).cloned().ok_or_else(|| open(date))
 }
 
 fn open(date: &str) -> ApiError {
@@ -216,11 +222,11 @@ fn open(date: &str) -> ApiError {
     ))
 }
 
-fn heading(Closed { day, arrival_ms, restatements, .. }: &Closed, sees_all: bool) -> Value {
+fn heading(ClosedDay { day, arrival_ms, restatements, .. }: &ClosedDay, sees_all: bool) -> Value {
     let mut heading = render::heading(day.epoch, &day.minutes);
     (heading["day"], heading["tz"], heading["currency"]) =
         (json!(day.date), json!(day.tz), json!(day.currency));
-    (heading["statement_epoch"], heading["closed"]) = (day.epoch.into(), spell_instant(*arrival_ms).into());
+    (heading["statement_epoch"], heading["closed"]) = (day.epoch.into(), format_instant(*arrival_ms).into());
     (heading["forced"], heading["times_restated"]) =
         (day.is_forced.into(), sees_all.then_some(*restatements).into());
     // The doubts name ids and files of every advertiser.

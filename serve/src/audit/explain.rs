@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use clicktally_connectors::{spell_event, spell_minute};
+use clicktally_connectors::{format_event, format_minute};
 use clicktally_dataflow::{ALL_TIME, Dimension, Event, Filter, Id, Key, Kind, Query};
 use clicktally_engine::audit::{Explained, Explanation, Subject};
 use serde_json::{Value, json};
@@ -11,7 +11,7 @@ use warp::reply::Response;
 use crate::app::App;
 use crate::error::{ApiError, Code};
 use crate::params::Params;
-use crate::render::{self, json_response, spell_instant};
+use crate::render::{self, format_instant, json_response};
 
 pub(crate) async fn get(app: &Arc<App>, params: Params) -> Result<Response, ApiError> {
     let ((mut minutes, filter), kind) = (super::selection(app, &params)?, super::kind(&params, Kind::Click)?);
@@ -63,7 +63,8 @@ pub(crate) async fn get(app: &Arc<App>, params: Params) -> Result<Response, ApiE
         let spell = |(id, adjustment): &(String, clicktally_dataflow::Adjustment)| {
             let mut row: Value =
                 Dimension::ALL.iter().map(|it| it.word()).zip(adjustment.dimensions.clone()).collect();
-            (row["time"], row["clicks"]) = (spell_minute(adjustment.minute).into(), adjustment.clicks.into());
+            (row["time"], row["clicks"]) =
+                (format_minute(adjustment.minute).into(), adjustment.clicks.into());
             (row["cost"], row["correction"]) = (adjustment.cost.to_string().into(), id.as_str().into());
             row
         };
@@ -89,7 +90,7 @@ fn spell(
     visible: &Filter,
 ) -> Value {
     let event = record.record().event();
-    let mut row = spell_copy(&event);
+    let mut row = format_copy(&event);
     row["status"] = if *is_voided {
         "voided"
     } else if invalid.is_some() {
@@ -101,16 +102,16 @@ fn spell(
     (row["reason"], row["correction"], row["late"], row["copies"]) =
         (json!(invalid), json!(correction), event.late.into(), (*copies).into());
     let lost = lost.iter().map(|copy| copy.record()).filter(|copy| visible.passes(copy.dimensions()));
-    row["lost"] = lost.map(|copy| spell_copy(&copy.event())).collect();
+    row["lost"] = lost.map(|copy| format_copy(&copy.event())).collect();
     row["cost"] = explained.cost().to_string().into();
     row["epoch"] = first.as_ref().map(|(epoch, ..)| *epoch).into();
-    row["arrived"] = first.as_ref().and_then(|(_, arrival_ms, _)| spell_instant(*arrival_ms)).into();
+    row["arrived"] = first.as_ref().and_then(|(_, arrival_ms, _)| format_instant(*arrival_ms)).into();
     row["source"] = first.as_ref().map(|(.., source)| source.as_str()).into();
     row
 }
 
-fn spell_copy(event: &Event<'_>) -> Value {
-    let mut row = spell_event(&Event { bot: false, ..*event });
+fn format_copy(event: &Event<'_>) -> Value {
+    let mut row = format_event(&Event { bot: false, ..*event });
     if event.kind == Kind::Click {
         row["click_id"] = event.id.to_string().into();
     }

@@ -4,7 +4,7 @@
 use std::io::{self, BufWriter, Read, Seek, Write};
 use std::sync::Arc;
 
-use clicktally_connectors::{Format, Sheet, question_cells, question_columns, read_diff, spell_event};
+use clicktally_connectors::{Format, Sheet, format_event, query_cells, query_columns, read_diff};
 use clicktally_dataflow::Records;
 use clicktally_engine::Rows;
 use warp::Reply;
@@ -32,7 +32,7 @@ pub(crate) async fn lookup(app: &Arc<App>, body: Received) -> Result<Response, A
         let receipt =
             shared.service()?.find(rows.actions.into_iter().map(|(key, _)| key).collect())?.wait()?;
         let events =
-            receipt.events.iter().flatten().flat_map(Records::iter).map(|it| spell_event(&it.event()));
+            receipt.events.iter().flatten().flat_map(Records::iter).map(|it| format_event(&it.event()));
         Ok(crate::render::json_response(
             &serde_json::json!({"epoch": receipt.published.snapshot.epoch, "events": Vec::from_iter(events)}),
         ))
@@ -51,26 +51,26 @@ pub(crate) async fn get(app: &Arc<App>, params: Params) -> Result<Response, ApiE
         }
     };
     let (at, mut file, warning) = super::run(app, &app.audits.recounts, move |app, service| {
-        let ((max_bytes, folder), evidence) = (app.spill(), service.evidence()?);
-        let (snapshot, mut out) = (&evidence.at.snapshot, BufWriter::new(tempfile::tempfile_in(&folder)?));
+        let ((max_bytes, folder), raw_events) = (app.spill(), service.raw_events()?);
+        let (snapshot, mut out) = (&raw_events.at.snapshot, BufWriter::new(tempfile::tempfile_in(&folder)?));
         let query = question.at(snapshot.now);
         if wants_events {
             let is_wanted = |event: &clicktally_dataflow::Event<'_>| {
                 query.filter.passes(event.dimensions.map(str::as_bytes))
             };
-            evidence.events(query.minutes.clone(), |event| {
-                if is_wanted(event) { writeln!(out, "{}", spell_event(event)) } else { Ok(()) }
+            raw_events.events(query.minutes.clone(), |event| {
+                if is_wanted(event) { writeln!(out, "{}", format_event(event)) } else { Ok(()) }
             })?;
         } else {
             let rows = Rows::within(&snapshot.counts, &query, max_bytes, &folder)?;
-            let mut sheet = Sheet::new(&mut out, Format::JsonLines, question_columns(&question).collect())?;
+            let mut sheet = Sheet::new(&mut out, Format::JsonLines, query_columns(&question).collect())?;
             question
                 .rows(|| rows.iter(), snapshot.now)
-                .try_for_each(|row| sheet.row(question_cells(&question, &row)))?;
+                .try_for_each(|row| sheet.row(query_cells(&question, &row)))?;
             sheet.finish()?;
             rows.finish()?;
         }
-        let warning = super::reconcile::unsettled(&evidence.at, &query.minutes);
+        let warning = super::reconcile::unsettled(&raw_events.at, &query.minutes);
         Ok((snapshot.epoch, out.into_inner().map_err(io::Error::from)?, warning))
     })
     .await?;

@@ -7,12 +7,14 @@ pub(crate) mod reconcile;
 pub(crate) mod reports;
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use clicktally_dataflow::{Filter, Kind, Minute};
-use clicktally_engine::audit::{AuditError, Funnel};
-use clicktally_engine::service::Service;
+use clicktally_engine::BillingError;
+use clicktally_engine::audit::Funnel;
+use clicktally_engine::service::{AuditError, Service};
+use parking_lot::{Mutex, MutexGuard};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
@@ -76,7 +78,7 @@ impl Default for Audits {
 
 impl Audits {
     pub(crate) fn last(&self) -> MutexGuard<'_, Last> {
-        self.last.lock().unwrap_or_else(PoisonError::into_inner)
+        self.last.lock()
     }
 }
 
@@ -101,7 +103,7 @@ pub(crate) async fn report<T: Send + 'static>(
 /// The range and the filter that a request asks about; by default the last hour.
 fn selection(app: &App, params: &Params) -> Result<(Range<Minute>, Filter), ApiError> {
     let query =
-        params.question(&params.ranged_words())?.at(app.service()?.books().history.latest().snapshot.now);
+        params.question(&params.ranged_words())?.at(app.service()?.state().history.latest().snapshot.now);
     Ok((query.minutes, query.filter))
 }
 
@@ -122,5 +124,11 @@ impl From<AuditError> for ApiError {
             AuditError::Archive(_) => Code::ArchiveFailing.because(error),
             AuditError::File(_) | AuditError::Io(_) => Code::Internal.because(error),
         }
+    }
+}
+
+impl From<BillingError> for ApiError {
+    fn from(error: BillingError) -> Self {
+        AuditError::from(error).into()
     }
 }

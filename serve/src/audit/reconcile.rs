@@ -4,23 +4,23 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use clicktally_connectors::spell_minute;
+use clicktally_connectors::format_minute;
 use clicktally_dataflow::{Dimension, Filter, Kind, Metric, Minute};
 use clicktally_engine::Times;
 use clicktally_engine::audit::{Drift, Reconciled};
-use clicktally_engine::service::{Evidence, Published};
+use clicktally_engine::service::{Published, RawEventReader};
 use serde_json::Value;
 use warp::reply::Response;
 
 use crate::app::App;
 use crate::error::ApiError;
 use crate::params::Params;
-use crate::render::{self, json_response, spell_instant};
+use crate::render::{self, format_instant, json_response};
 
 pub(crate) async fn post(app: &Arc<App>, params: Params) -> Result<Response, ApiError> {
     let ((minutes, _), apply) = (super::selection(app, &params)?, params.flag("apply")?);
     super::run(app, &app.audits.recounts, move |app, service| {
-        let mut answer = reconcile(app, &service.evidence()?, minutes)?;
+        let mut answer = reconcile(app, &service.raw_events()?, minutes)?;
         answer["rebuilding"] = (apply && answer["drift_rows"] != 0).into();
         if answer["rebuilding"] == true {
             service.start_over()?;
@@ -33,15 +33,15 @@ pub(crate) async fn post(app: &Arc<App>, params: Params) -> Result<Response, Api
 
 pub(super) fn reconcile(
     app: &App,
-    evidence: &Evidence<'_>,
+    raw_events: &RawEventReader<'_>,
     minutes: Range<Minute>,
 ) -> Result<Value, ApiError> {
     let Reconciled { clicks, drift_rows, drift_clicks, drift, after_adjustments } =
-        evidence.reconcile(minutes.clone())?;
-    let mut answer = render::heading(evidence.at.snapshot.epoch, &minutes);
+        raw_events.reconcile(minutes.clone())?;
+    let mut answer = render::heading(raw_events.at.snapshot.epoch, &minutes);
     (answer["clicks"], answer["drift_rows"], answer["drift_clicks"]) =
         (clicks.into(), drift_rows.into(), drift_clicks.into());
-    answer["finished"] = spell_instant(jiff::Timestamp::now().as_millisecond()).into();
+    answer["finished"] = format_instant(jiff::Timestamp::now().as_millisecond()).into();
     app.audits.last().reconciliation = answer.clone();
     if drift_rows > 0 {
         tracing::error!(%answer, "what is served differs from the raw records; see `clicktally reconcile`");
@@ -49,7 +49,7 @@ pub(super) fn reconcile(
     let late = (after_adjustments > 0).then(|| {
         format!("events have come after an adjustment of their ad and minute, which may have stood for them ({after_adjustments} in all)")
     });
-    answer["warnings"] = unsettled(&evidence.at, &minutes).into_iter().chain(late).collect();
+    answer["warnings"] = unsettled(&raw_events.at, &minutes).into_iter().chain(late).collect();
     answer["rows"] = drift.iter().map(spell).collect();
     Ok(answer)
 }
@@ -68,7 +68,7 @@ pub(super) fn unsettled(at: &Published, minutes: &Range<Minute>) -> Option<Strin
     (minutes.end > open).then(|| {
         format!(
             "the range has not settled: events from {} on may still come",
-            spell_minute(open.max(minutes.start))
+            format_minute(open.max(minutes.start))
         )
     })
 }
@@ -76,7 +76,7 @@ pub(super) fn unsettled(at: &Published, minutes: &Range<Minute>) -> Option<Strin
 fn spell(drift: &Drift) -> Value {
     let mut row: Value = Dimension::ALL.iter().map(|it| it.word()).zip(drift.labels.texts()).collect();
     let metrics = &Metric::ALL[..Metric::ALL.len() - 1];
-    (row["time"], row["cause"]) = (spell_minute(drift.time).into(), drift.cause().into());
+    (row["time"], row["cause"]) = (format_minute(drift.time).into(), drift.cause().into());
     (row["served"], row["recounted"]) =
         (render::metrics(metrics, &drift.served), render::metrics(metrics, &drift.recounted));
     row
@@ -87,12 +87,12 @@ pub(crate) async fn keep_checking(app: Arc<App>, every: Duration) {
     loop {
         tokio::time::sleep(every).await;
         let checked = super::run(&app, &app.audits.recounts, move |app, service| {
-            let evidence = service.evidence()?;
-            let (end, horizon) = (first_open(&evidence.at.times), evidence.at.snapshot.horizon);
+            let raw_events = service.raw_events()?;
+            let (end, horizon) = (first_open(&raw_events.at.times), raw_events.at.snapshot.horizon);
             let start = u64::from(end).saturating_sub(every.as_secs().div_ceil(60) * 2) as Minute;
             let minutes = start.max(horizon)..end.max(horizon);
-            reconcile(app, &evidence, minutes.clone())?;
-            let funnel = evidence.bridge(minutes, Kind::Impression, &Filter::default(), |_| Ok(()))?;
+            reconcile(app, &raw_events, minutes.clone())?;
+            let funnel = raw_events.bridge(minutes, Kind::Impression, &Filter::default(), |_| Ok(()))?;
             app.audits.last().funnel = funnel;
             Ok(())
         });

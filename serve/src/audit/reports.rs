@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use clicktally_connectors::spell_minute;
+use clicktally_connectors::format_minute;
 use clicktally_dataflow::{Event, Filter, Kind, Minute, Window, minute_of};
 use clicktally_engine::audit::{DELAYS, Unmatched};
-use clicktally_engine::service::{Checked, Seam, Service};
+use clicktally_engine::service::{CheckedCounters, IngestCounters, Service};
 use serde_json::{Value, json};
 use warp::reply::Response;
 
 use crate::app::App;
 use crate::error::{ApiError, Code};
 use crate::params::Params;
-use crate::render::{self, json_response, spell_instant};
+use crate::render::{self, format_instant, json_response};
 
 pub(crate) async fn settling(app: &Arc<App>, params: Params) -> Result<Response, ApiError> {
     let ((minutes, filter), kind) = (super::selection(app, &params)?, super::kind(&params, Kind::Click)?);
@@ -22,19 +22,19 @@ pub(crate) async fn settling(app: &Arc<App>, params: Params) -> Result<Response,
     let recent = params.get("recent").map(clicktally_connectors::parse_duration).transpose();
     let recent = recent.map_err(|why| Code::BadParameter.because(format!("recent: {why}")))?;
     super::report(app, move |_, service| {
-        let (evidence, now_ms) = (service.evidence()?, jiff::Timestamp::now().as_millisecond());
+        let (raw_events, now_ms) = (service.raw_events()?, jiff::Timestamp::now().as_millisecond());
         let age_ms = now_ms - i64::from(minutes.end) * 60_000;
         let default_ms = (age_ms / 4).clamp(60_000, 3_600_000);
         let recent_ms = recent.map_or(default_ms, |it| it.as_millis().min(now_ms as u128) as i64);
-        let curve = evidence.settling(minutes.clone(), kind, &filter, now_ms - recent_ms)?;
-        let mut answer = render::heading(evidence.at.snapshot.epoch, &minutes);
+        let curve = raw_events.settling(minutes.clone(), kind, &filter, now_ms - recent_ms)?;
+        let mut answer = render::heading(raw_events.at.snapshot.epoch, &minutes);
         let point = |((after, delay), known): ((&str, u32), u64)| {
             json!({"after": after, "known": known, "final": age_ms >= i64::from(delay) * 60_000})
         };
         answer["type"] = json!(kind);
         answer["curve"] = DELAYS.into_iter().zip(curve.known).map(point).collect();
-        (answer["now"], answer["last_arrived"]) = (curve.now.into(), spell_instant(curve.last_ms).into());
-        answer["recent"] = json!({"since": spell_instant(now_ms - recent_ms), "arrived": curve.recent});
+        (answer["now"], answer["last_arrived"]) = (curve.now.into(), format_instant(curve.last_ms).into());
+        answer["recent"] = json!({"since": format_instant(now_ms - recent_ms), "arrived": curve.recent});
         if let Some(expected) = expected {
             let deficit = expected as i64 - curve.now as i64;
             let verdict = if deficit <= 0 { "complete" } else if curve.recent > 0 || age_ms < 0 { "late" } else { "lost" };
@@ -66,8 +66,8 @@ pub(crate) fn seam_rows(
 ) -> Result<(u64, Vec<Value>), ApiError> {
     let sinks = app.feeds.get().map(|feeds| feeds.sink_statuses()).unwrap_or_default();
     let ((epoch, seams), archive_problem) = (service.seams(minutes)?, service.storage().archive_problem);
-    let spell = |Checked { hour, source, seam, archived, is_due }: Checked| {
-        let Seam { refused, rejected, logged, counted, lost, epochs } = seam;
+    let spell = |CheckedCounters { hour, source, seam, archived, is_due }: CheckedCounters| {
+        let IngestCounters { refused, rejected, logged, counted, lost, epochs } = seam;
         let mut flags = Vec::new();
         flags.extend((lost > 0).then(|| format!("Kafka → received: {lost} offsets were lost")));
         if archived > logged || (archived < logged && is_due) {
@@ -85,7 +85,7 @@ pub(crate) fn seam_rows(
             );
         }
         json!({
-            "time": spell_minute(hour), "source": source, "received": refused + rejected + logged, "refused": refused,
+            "time": format_minute(hour), "source": source, "received": refused + rejected + logged, "refused": refused,
             "rejected": rejected, "logged": logged, "duplicate": logged - counted, "counted": counted, "archived": archived,
             "delivered": delivered, "lost": lost, "flags": flags,
         })
@@ -101,14 +101,14 @@ pub(crate) async fn bridge(app: &Arc<App>, params: Params) -> Result<Response, A
     }
     let limit = params.number("limit", 0..=10_000)?.unwrap_or(100) as usize;
     super::report(app, move |app, service| {
-        let (evidence, mut unmatched) = (service.evidence()?, BTreeMap::<_, (u64, Vec<Value>)>::new());
-        let funnel = evidence.bridge(minutes.clone(), kind, &filter, |Unmatched { what, event }| {
+        let (raw_events, mut unmatched) = (service.raw_events()?, BTreeMap::<_, (u64, Vec<Value>)>::new());
+        let funnel = raw_events.bridge(minutes.clone(), kind, &filter, |Unmatched { what, event }| {
             let (count, listed) = unmatched.entry(what).or_default();
             *count += 1;
-            listed.extend((listed.len() < limit).then(|| spell_auction(&event)));
+            listed.extend((listed.len() < limit).then(|| format_auction(&event)));
             Ok(())
         })?;
-        let mut answer = render::heading(evidence.at.snapshot.epoch, &minutes);
+        let mut answer = render::heading(raw_events.at.snapshot.epoch, &minutes);
         answer["steps"] = json!(funnel);
         answer["unmatched"] = unmatched
             .into_iter()
@@ -122,10 +122,10 @@ pub(crate) async fn bridge(app: &Arc<App>, params: Params) -> Result<Response, A
     .await
 }
 
-fn spell_auction(event: &Event<'_>) -> Value {
+fn format_auction(event: &Event<'_>) -> Value {
     let [exchange, auction_id, imp_id] = event.auction.unwrap_or_default();
     json!({
         "exchange": exchange, "auction_id": auction_id, "imp_id": imp_id, "ad_id": event.dimensions[0],
-        "ts": spell_instant(event.ts_ms),
+        "ts": format_instant(event.ts_ms),
     })
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use clicktally_connectors::spell_minute;
+use clicktally_connectors::format_minute;
 use clicktally_dataflow::{By, DAY, Dimension, Filter, Kind, Metrics, Minute, Money, Query, minute_of};
 use clicktally_engine::Rows;
 use clicktally_engine::service::{Published, Service};
@@ -80,7 +80,7 @@ pub(crate) async fn keep_checking(app: Arc<App>) {
 
 /// With a filter, only those of the traffic that passes it.
 fn check(app: &App, service: &Service, filter: &Filter) -> Result<(u64, Vec<Alert>), ApiError> {
-    let at = service.books().history.latest().clone();
+    let at = service.state().history.latest().clone();
     let paces = service.paces(&app.settings.billing.tz.1)?.2.into_iter();
     let exhausted = paces.filter(|pace| pace.is_exhausted() && super::budgets::passes(filter, pace));
     let of = |limit: Option<Money>| limit.map(|it| format!(" of {it}")).unwrap_or_default();
@@ -131,7 +131,7 @@ fn no_conversions(
         idle.retain(|row| !named.contains(row.labels.first()));
     }
     let message =
-        |clicks| format!("it has {clicks} clicks and no conversion since {}", spell_minute(minutes.start));
+        |clicks| format!("it has {clicks} clicks and no conversion since {}", format_minute(minutes.start));
     Ok(idle
         .iter()
         .map(|row| ("no_conversions", row.labels.first().to_owned(), message(row.metrics.clicks)))
@@ -160,7 +160,7 @@ fn traffic(app: &App, at: &Published, filter: &Filter) -> Option<Alert> {
     let (low, high) = (now.min(usual), now.max(usual));
     let message = format!(
         "the {TRAFFIC_MINUTES} minutes to {} have {now} clicks, and usually {usual}",
-        spell_minute(end)
+        format_minute(end)
     );
     (high >= TRAFFIC_CLICKS && high as f64 >= low as f64 * app.settings.alerts.traffic_factor)
         .then(|| ("traffic", "clicks".into(), message))

@@ -15,7 +15,7 @@ use crate::app::App;
 use crate::audit;
 use crate::error::{ApiError, Code};
 use crate::params::Params;
-use crate::render::{self, json_response, spell_instant};
+use crate::render::{self, format_instant, json_response};
 
 /// Epochs wait for its scans, so it passes over at most so many times the events that it may hold.
 const PASSED_OVER: usize = 10;
@@ -35,7 +35,7 @@ pub(crate) async fn get(app: &Arc<App>, params: Params) -> Result<Response, ApiE
     let by: Vec<Dimension> = question.by.iter().map(dimension).collect::<Result<_, _>>()?;
     let limit = params.number("limit", 0..=10_000)?.unwrap_or(100) as usize;
     audit::report(app, move |app, service| {
-        let (latest, limits) = (service.books().history.latest().snapshot.clone(), &app.settings.limits);
+        let (latest, limits) = (service.state().history.latest().snapshot.clone(), &app.settings.limits);
         let Query { minutes, filter, .. } = question.at(latest.now);
         check_size(&latest, minutes.start.saturating_sub(window)..minutes.end, limits.scanned_clicks)?;
 
@@ -130,12 +130,12 @@ impl Report {
 fn spell(credit: &Credit<'_>) -> Value {
     let Event { id, ts_ms, user_id, click_id, .. } = credit.conversion;
     let mut row = json!({
-        "event_id": id.to_string(), "ts": spell_instant(ts_ms), "user_id": user_id,
+        "event_id": id.to_string(), "ts": format_instant(ts_ms), "user_id": user_id,
         "click_id": click_id.map(|id| id.to_string()),
     });
     if let Some(click) = credit.click {
         (row["click_id"], row["click_ts"], row["ad_id"]) =
-            (click.id.to_string().into(), spell_instant(click.ts_ms).into(), click.dimensions[0].into());
+            (click.id.to_string().into(), format_instant(click.ts_ms).into(), click.dimensions[0].into());
         row["rule"] = if credit.is_named() { "click_id" } else { "user" }.into();
     }
     row

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use clicktally_connectors::parse_money;
 use clicktally_dataflow::{Filter, Money};
-use clicktally_engine::service::{Limits, Pace};
+use clicktally_engine::CampaignBudget;
+use clicktally_engine::service::Pace;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use warp::reply::Response;
@@ -37,7 +38,8 @@ pub(crate) async fn put(app: &App, campaign_id: &str, body: &[u8]) -> Result<Res
             .map(|it| parse_money(it.get().trim_matches('"')).map_err(|why| bad(&format!("{name} {why}"))))
             .transpose()
     };
-    let limits = Limits { daily: amount("daily", daily)?, total: amount("total", total)?, advertiser_id };
+    let limits =
+        CampaignBudget { daily: amount("daily", daily)?, total: amount("total", total)?, advertiser_id };
     if limits.daily.or(limits.total).is_none() {
         return Err(bad(&"it has no limit"));
     } else if limits
@@ -53,13 +55,13 @@ pub(crate) async fn put(app: &App, campaign_id: &str, body: &[u8]) -> Result<Res
 }
 
 pub(crate) async fn delete(app: &App, campaign_id: &str) -> Result<Response, ApiError> {
-    if !app.service()?.books().budgets.contains_key(campaign_id) {
+    if !app.service()?.state().budgets.contains_key(campaign_id) {
         return Err(Code::NotFound.because(format!("the campaign {campaign_id:?} has no budget")));
     }
     set(app, campaign_id, None).await
 }
 
-async fn set(app: &App, campaign_id: &str, limits: Option<Limits>) -> Result<Response, ApiError> {
+async fn set(app: &App, campaign_id: &str, limits: Option<CampaignBudget>) -> Result<Response, ApiError> {
     let receipt = app.service()?.set_budget(campaign_id.to_owned(), limits)?.receipt().await?;
     Ok(json_response(&json!({"epoch": receipt.published.snapshot.epoch, "campaign_id": campaign_id})))
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 
-use clicktally_connectors::{Epochs, ReadingFlags, Source, read_events, spell_event, spell_id};
+use clicktally_connectors::{Epochs, ReadingFlags, Source, format_event, format_id, read_events};
 use clicktally_dataflow::{Dimension, Event, Key, Kind, OwnedRecord, Record};
 use clicktally_engine::audit::{Spool, bucket};
 use serde_json::Value;
@@ -89,7 +89,7 @@ impl Against<'_> {
                     ));
                 }
                 unpriced += u64::from(event.price_micros.is_some() && event.pricing.is_none());
-                Ok((cause, spell_event(event), 1))
+                Ok((cause, format_event(event), 1))
             };
             let mut rows = Vec::new();
             all.sort_unstable();
@@ -100,7 +100,7 @@ impl Against<'_> {
                         absent.extend(self.query.minutes.contains(&theirs.0.minute()).then_some(theirs))
                     }
                     // All its fields, for whoever reviews the file.
-                    (None, Some(ours)) => rows.push(("extra", spell_event(&ours), -1)),
+                    (None, Some(ours)) => rows.push(("extra", format_event(&ours), -1)),
                     (Some((theirs, place)), Some(ours)) => {
                         let due = self.overlay(theirs.event(), ours, spoken[&ours.kind]);
                         rows.extend((due != ours).then(|| assert("different", &due, place)).transpose()?);
@@ -164,7 +164,7 @@ impl Against<'_> {
         events: impl Iterator<Item = Record<'e>>,
     ) -> Result<HashMap<Key, OwnedRecord>, Error> {
         let void = |record: Record<'_>| {
-            let mut row = spell_id(&record.event());
+            let mut row = format_id(&record.event());
             row["diff"] = (-1).into();
             format!("{row}\n")
         };

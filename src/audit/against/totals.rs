@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::path::Path;
 
-use clicktally_connectors::{Reading, ReadingFlags, Source, read_diff, spell_minute};
+use clicktally_connectors::{Reading, ReadingFlags, Source, format_minute, read_diff};
 use clicktally_dataflow::{Adjustment, Dimension, Money, Query, Warnings};
 use serde_json::Value;
 
@@ -96,7 +96,7 @@ impl Against<'_> {
                 .zip(dimensions)
                 .filter(|(_, it)| !it.is_empty())
                 .collect();
-            (row["time"], row["cost"]) = (spell_minute(minute).into(), cost.to_string().into());
+            (row["time"], row["cost"]) = (format_minute(minute).into(), cost.to_string().into());
             write(["extra", "different", "missing"][(clicks.signum() + 1) as usize], row, clicks)?;
         }
         if ownerless > 0 {

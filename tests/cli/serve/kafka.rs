@@ -189,14 +189,7 @@ fn a_wrong_address_or_setting_is_told_without_the_password() {
 /// What the mock cluster cannot show.
 mod real_broker {
     use super::*;
-
-    fn given(variable: &str, test: &str) -> Option<String> {
-        let value = std::env::var(variable).ok();
-        if value.is_none() {
-            crate::tools::skip(test, &format!("{variable} names no real broker"));
-        }
-        value
-    }
+    use crate::broker::{Broker, PASSWORD, USER};
 
     fn admin(topics: &Topics) -> AdminClient<rdkafka::client::DefaultClientContext> {
         topics.config(&[]).create().unwrap()
@@ -215,18 +208,18 @@ mod real_broker {
         outcome.unwrap()
     }
 
-    fn new_topic(test: &str) -> Option<(Topics, String)> {
-        let topics = Topics(given("CLICKTALLY_TEST_KAFKA", test)?);
-        let name = format!("clicktally-test-{}", jiff::Timestamp::now().as_nanosecond());
+    fn new_topic() -> (Broker, Topics, String) {
+        let broker = Broker::start();
+        let (topics, name) = (Topics(broker.plain.to_string()), "clicks".to_owned());
         let (admin, epochs) = (admin(&topics), format!("{name}.epochs"));
         let new = [&name, &epochs].map(|name| NewTopic::new(name, 1, TopicReplication::Fixed(1)));
         assert!(wait(admin.create_topics(&new, &AdminOptions::new())).unwrap().iter().all(Result::is_ok));
-        Some((topics, name))
+        (broker, topics, name)
     }
 
     #[test]
     fn aborted_records_are_not_counted() {
-        let Some((topics, name)) = new_topic("aborted records") else { return };
+        let (_broker, topics, name) = new_topic();
         topics.begin(&name, [(0, &*click("kept", T0))]).commit_transaction(PATIENCE).unwrap();
         topics.begin(&name, [(0, &*click("aborted", T0))]).abort_transaction(PATIENCE).unwrap();
         let scratch = Scratch::new();
@@ -237,7 +230,7 @@ mod real_broker {
 
     #[test]
     fn an_added_partition_is_read_from_its_start() {
-        let Some((topics, name)) = new_topic("added partitions") else { return };
+        let (_broker, topics, name) = new_topic();
         let scratch = Scratch::new();
         let server = Server::start(&scratch, &format!("--kafka {} --topic {name}", topics.0));
         eventually(|| server.source(&format!("kafka/default/{name}"))["state"] == "reading");
@@ -253,7 +246,7 @@ mod real_broker {
 
     #[test]
     fn a_sink_fences_the_producer_before_it() {
-        let Some((topics, name)) = new_topic("fencing") else { return };
+        let (_broker, topics, name) = new_topic();
         let (zombie, scratch) = (topics.begin(&name, [(0, r#"{"clicks":99}"#)]), Scratch::new());
         let server = Server::start(
             &scratch,
@@ -267,28 +260,23 @@ mod real_broker {
 
     #[test]
     fn sasl_takes_the_right_password_and_says_when_it_is_wrong() {
-        let Some(given) = given("CLICKTALLY_TEST_KAFKA_SASL", "SASL") else { return };
-        let [brokers, protocol, mechanism, user, password] = given.split(',').collect::<Vec<_>>()[..] else {
-            panic!("give five parts")
-        };
-        let (scratch, name) =
-            (Scratch::new(), format!("clicktally-test-{}", jiff::Timestamp::now().as_nanosecond()));
+        let (scratch, (broker, _, name)) = (Scratch::new(), new_topic());
         let flags = |password| {
             let properties = [
-                ("security.protocol", protocol),
-                ("sasl.mechanism", mechanism),
-                ("sasl.username", user),
+                ("security.protocol", "sasl_plaintext"),
+                ("sasl.mechanism", "SCRAM-SHA-512"),
+                ("sasl.username", USER),
                 ("sasl.password", password),
             ];
-            format!("--kafka {brokers} --topic {name}")
+            format!("--kafka {} --topic {name}", broker.sasl)
                 + &properties.map(|(name, value)| format!(" --kafka-property {name}={value}")).concat()
         };
         scratch
             .write("in", click(1, T0))
             .run(&format!("send in {}", flags("wrong")))
             .fails(1, "uthentication");
-        scratch.run(&format!("send in {}", flags(password))).prints(0, &[]);
-        let server = Server::start(&scratch, &flags(password));
+        scratch.run(&format!("send in {}", flags(PASSWORD))).prints(0, &[]);
+        let server = Server::start(&scratch, &flags(PASSWORD));
         eventually(|| server.total() == 1);
     }
 }

@@ -2,7 +2,7 @@
 
 use clicktally_batch::Truth;
 use clicktally_connectors::{
-    Epochs, Format, QuestionWords, ReadError, ReadingFlags, Sheet, Source, question_cells, question_columns,
+    Epochs, Format, QueryParams, ReadError, ReadingFlags, Sheet, Source, query_cells, query_columns,
     read_diff, read_events,
 };
 use clicktally_dataflow::{Rules, Schedule};
@@ -80,11 +80,11 @@ impl Traffic {
 
 fn csv(truth: &Truth<'_>, step: &str, tz: &str) -> String {
     let [by, step, tz, metrics] = [BY, step, tz, METRICS].map(|word| Some(word.to_owned()));
-    let question = QuestionWords { by, step, tz, metrics, ..QuestionWords::default() }.parse().unwrap();
+    let question = QueryParams { by, step, tz, metrics, ..QueryParams::default() }.parse().unwrap();
     let mut csv = Vec::new();
-    let mut sheet = Sheet::new(&mut csv, Format::Csv, question_columns(&question).collect()).unwrap();
+    let mut sheet = Sheet::new(&mut csv, Format::Csv, query_columns(&question).collect()).unwrap();
     for row in truth.rows(&question.at(0)).iter().filter(|row| !row.metrics.is_zero(&question.metrics)) {
-        sheet.row(question_cells(&question, row)).unwrap();
+        sheet.row(query_cells(&question, row)).unwrap();
     }
     sheet.finish().unwrap();
     String::from_utf8(csv).unwrap()

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use clicktally_connectors::spell_minute;
+use clicktally_connectors::format_minute;
 use clicktally_dataflow::{Buckets, By, Dimension, Metric, Query, Rules};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -58,7 +58,7 @@ fn expected(traffic: &Traffic, by: &[Dimension]) -> Rows {
                 .unwrap_or("")
                 .to_owned()
         };
-        [spell_minute(row.time)].into_iter().chain(Dimension::ALL.iter().map(label)).chain(metrics).collect()
+        [format_minute(row.time)].into_iter().chain(Dimension::ALL.iter().map(label)).chain(metrics).collect()
     };
     tidy(traffic.with_truth(Rules::ALL, |truth| truth.rows(&query)).into_iter().map(spell).collect())
 }

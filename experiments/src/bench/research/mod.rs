@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 
 use self::stats::{aggregate, epoch_ms};
 use super::aggregate::{duckdb, hash, write_workload};
+use super::options::{Bench, BenchError};
 use super::process::{Cost, measure, measure_with};
-use super::{Bench, BenchError};
 use crate::workload::Workload;
 
 const FLINK: &str = include_str!("../../../flink/flink.py");

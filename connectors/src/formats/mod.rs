@@ -1,0 +1,21 @@
+//! Reads and writes CSV, JSON and Parquet, and parses the parameters of a query.
+//!
+//! It knows only the values of `clicktally-dataflow`, and nothing of a server.
+
+mod formula;
+mod names;
+mod query_params;
+mod read;
+mod write;
+
+pub use self::names::{check_correction_id, is_plain_name};
+pub use self::query_params::{BadQuery, QueryParams, parse_duration};
+pub use self::read::{
+    Agents, BadFlag, Diff, Epochs, Parsed, Problem, ReadError, Reading, ReadingFlags, Source, is_diff_file,
+    parse_money, parse_time, parse_zone, read_diff, read_events,
+};
+pub(crate) use self::read::{Messages, files_in, read_messages};
+pub use self::write::{
+    Cell, Column, Format, Sheet, format_correction, format_event, format_id, format_minute, leader_cells,
+    query_cells, query_columns,
+};

@@ -1,0 +1,221 @@
+//! The words of a query, which are the same as flags and as URL parameters.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use clicktally_dataflow::{
+    ALL_TIME, Buckets, By, Dimension, Filter, Metric, Minute, QueryRequest, Window, minute_of,
+};
+use jiff::tz::TimeZone;
+
+use super::read::{normalize_dimension, parse_time, parse_zone};
+
+/// A word of a query that cannot be read.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{word}: {cause}")]
+pub struct BadQuery {
+    /// The flag or parameter.
+    pub word: &'static str,
+    /// What is wrong with it.
+    pub cause: String,
+}
+
+/// A query as the user spelled it. What is `None` takes its default.
+#[derive(Debug, Clone, Default)]
+pub struct QueryParams {
+    /// The start of the range; by default, the start of time.
+    pub from: Option<String>,
+    /// The end of the range; by default, the end of time.
+    pub to: Option<String>,
+    /// In place of `from` and `to`, a range that ends with the current minute.
+    pub last: Option<String>,
+    /// The length of a bucket; by default `all`.
+    pub step: Option<String>,
+    /// Dimensions, separated by commas; by default `none`.
+    pub by: Option<String>,
+    /// The zone of buckets, dates and local times; by default UTC.
+    pub tz: Option<String>,
+    /// Metrics, separated by commas; by default `clicks`.
+    pub metrics: Option<String>,
+    /// `zero` or, by default, `none`.
+    pub fill: Option<String>,
+    /// Values to keep. Those of one dimension are alternatives.
+    pub filters: Vec<(Dimension, String)>,
+}
+
+impl QueryParams {
+    /// Reads the words.
+    pub fn parse(&self) -> Result<QueryRequest, BadQuery> {
+        let zone = read("tz", &self.tz, parse_zone)?.unwrap_or(TimeZone::UTC);
+        let step =
+            read("step", &self.step, |step| if step == "all" { Ok(None) } else { minutes(step).map(Some) })?;
+        let by = read("by", &self.by, |by| if by == "none" { Ok(Vec::new()) } else { list::<By>(by) })?;
+        let metrics = read("metrics", &self.metrics, list)?.unwrap_or(vec![Metric::Clicks]);
+        let fill_zero = read("fill", &self.fill, |fill| match fill {
+            "zero" | "none" => Ok(fill == "zero"),
+            _ => Err(format!("{fill:?} is neither zero nor none")),
+        })?;
+        if metrics.contains(&Metric::UniqueUsers) && by.as_ref().is_some_and(|by| by.contains(&By::Reason)) {
+            return Err(BadQuery {
+                word: "metrics",
+                cause: "unique_users cannot be split by reason; ask for them apart".into(),
+            });
+        }
+        let mut filter = Filter::default();
+        for &dimension in Dimension::ALL {
+            let values = self.filters.iter().filter(|(of, _)| *of == dimension);
+            let mut values: Vec<String> =
+                values.map(|(_, value)| normalize_dimension(dimension, value.trim()).into()).collect();
+            // The first release counted `UK` as it was written, and those counts are of the same country.
+            if dimension == Dimension::Country && values.iter().any(|value| value == "GB") {
+                values.push("UK".into());
+            }
+            if !values.is_empty() {
+                filter.require(dimension, values);
+            }
+        }
+        Ok(QueryRequest {
+            window: self.window(&zone)?,
+            filter,
+            by: by.unwrap_or_default(),
+            buckets: step.flatten().map_or(Buckets::All, |step| Buckets::Every(step, zone)),
+            metrics,
+            fill_zero: fill_zero.unwrap_or(false),
+        })
+    }
+
+    fn window(&self, zone: &TimeZone) -> Result<Window, BadQuery> {
+        let from = read("from", &self.from, |time| instant(time, zone))?;
+        let to = read("to", &self.to, |time| instant(time, zone))?;
+        match (read("last", &self.last, minutes)?, from, to) {
+            (Some(last), None, None) => Ok(Window::Last(last.get())),
+            (Some(_), _, _) => {
+                Err(BadQuery { word: "last", cause: "give either last, or from and to".into() })
+            }
+            (None, Some(from), Some(to)) if from > to => {
+                Err(BadQuery { word: "from", cause: "it is after to; swap them".into() })
+            }
+            (None, from, to) => {
+                let end = to.map_or(ALL_TIME.end, |to| minute_of(to.saturating_add(59_999)));
+                Ok(Window::Fixed(from.map_or(ALL_TIME.start, minute_of)..end))
+            }
+        }
+    }
+}
+
+fn read<T>(
+    word: &'static str,
+    text: &Option<String>,
+    parse: impl FnOnce(&str) -> Result<T, String>,
+) -> Result<Option<T>, BadQuery> {
+    text.as_deref().map(str::trim).map(parse).transpose().map_err(|cause| BadQuery { word, cause })
+}
+
+fn list<T: std::str::FromStr<Err: ToString> + PartialEq>(text: &str) -> Result<Vec<T>, String> {
+    let mut items = Vec::new();
+    for word in text.split(',').map(str::trim) {
+        let item = word.parse::<T>().map_err(|error| error.to_string())?;
+        if items.contains(&item) {
+            return Err(format!("{word} is listed twice"));
+        }
+        items.push(item);
+    }
+    Ok(items)
+}
+
+/// An end of a range, in Unix milliseconds. One beyond [`ALL_TIME`] is its nearest end.
+pub(crate) fn instant(text: &str, zone: &TimeZone) -> Result<i64, String> {
+    // Databases write 9999-12-31 for "no end", which is a day past jiff's last.
+    let near = text.replace("9999-12-3", "9998-12-3");
+    let ms = match jiff::civil::Date::strptime("%Y-%m-%d", &near) {
+        Ok(date) if text.len() == 10 => {
+            let start = date.to_zoned_datetime(zone.clone()).map_err(|error| error.to_string())?;
+            Some(start.timestamp().as_millisecond())
+        }
+        // 20260528 would be a second in 1970, and the range silently not the one that was meant.
+        _ if text.len() == 8 && text.bytes().all(|byte| byte.is_ascii_digit()) => None,
+        _ => parse_time(&near, zone),
+    };
+    ms.map(|ms| ms.clamp(0, i64::from(ALL_TIME.end) * 60_000)).ok_or_else(|| {
+        format!("{text:?} is not one time; write it as 2026-05-28, 2026-05-28T20:26:00Z or Unix seconds")
+    })
+}
+
+fn minutes(text: &str) -> Result<NonZeroU32, String> {
+    let seconds = parse_duration(text).map_or(0, |duration| duration.as_secs());
+    let minutes = Minute::try_from(seconds / 60)
+        .ok()
+        .filter(|&minutes| seconds.is_multiple_of(60) && minutes < ALL_TIME.end);
+    minutes
+        .and_then(NonZeroU32::new)
+        .ok_or_else(|| format!("{text:?} is not whole minutes, hours or days, like 5m, 1h or 7d"))
+}
+
+/// Reads a length of time: a whole number and one of `ms`, `s`, `m`, `h` and `d`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let unit_ms = match unit {
+        "" if number == "0" => Some(0),
+        "ms" => Some(1),
+        "s" => Some(1000),
+        "m" => Some(60_000),
+        "h" => Some(3_600_000),
+        "d" => Some(86_400_000),
+        _ => None,
+    };
+    let duration =
+        number.parse::<u32>().ok().zip(unit_ms).map(|(number, unit_ms)| u64::from(number) * unit_ms);
+    duration
+        .map(Duration::from_millis)
+        .ok_or_else(|| format!("{text:?} is not a length of time, like 30s, 10m, 1h or 7d"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn window(from: &str, to: &str, tz: &str) -> Result<Window, BadQuery> {
+        let words = QueryParams {
+            from: Some(from.into()),
+            to: Some(to.into()),
+            tz: Some(tz.into()),
+            ..Default::default()
+        };
+        words.parse().map(|question| question.window)
+    }
+
+    #[test]
+    fn ranges_round_outwards_and_dates_follow_the_zone() {
+        let midnight = 29_665_440; // 2026-05-28T00:00Z
+        let rounded = window("2026-05-28T00:00:59Z", "2026-05-28T00:02:00.001Z", "UTC");
+        assert_eq!(rounded, Ok(Window::Fixed(midnight..midnight + 3)));
+        let day = window("2026-05-28", "2026-05-29", "Asia/Kolkata");
+        assert_eq!(day, Ok(Window::Fixed(midnight - 330..midnight - 330 + 1440)));
+        assert_eq!(window("20260528", "2026-05-29", "UTC").unwrap_err().word, "from");
+        assert_eq!(window("2026-05-29", "2026-05-28", "UTC").unwrap_err().word, "from");
+        assert_eq!(window("2026-05-28", "2026-05-29", "Mars/Olympus").unwrap_err().word, "tz");
+    }
+
+    #[test]
+    fn an_offset_after_utc_is_ahead_of_utc() {
+        let hours = |name| {
+            parse_zone(name)
+                .map(|zone| f64::from(zone.to_offset(jiff::Timestamp::UNIX_EPOCH).seconds()) / 3600.0)
+        };
+        for name in
+            ["UTC+8", "GMT+8", "utc+08", "UTC+08:00", "GMT+0800", "UTC +8", "+8", "+08:00", "Etc/GMT-8"]
+        {
+            assert_eq!(hours(name), Ok(8.0), "{name}");
+        }
+        let others =
+            ["UTC-3:30", "UTC\u{2212}5", "UTC+530", "Etc/GMT+8", "UTC", "GMT+0", "EST5EDT"].map(hours);
+        assert_eq!(others, [-3.5, -5.0, 5.5, -8.0, 0.0, 0.0, -5.0].map(Ok));
+        assert!(["CST+8", "JST-9", "UTC8", "UTC+", "UTC+99"].iter().all(|name| hours(name).is_err()));
+    }
+
+    #[test]
+    fn steps_are_whole_minutes() {
+        assert_eq!(["90m", "2h", "7d"].map(|step| minutes(step).unwrap().get()), [90, 120, 10_080]);
+        assert!(["30s", "0m", "1.5h", "m", "5", "4294967295d"].iter().all(|step| minutes(step).is_err()));
+    }
+}

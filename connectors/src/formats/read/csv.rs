@@ -1,0 +1,298 @@
+//! Delimited text: its dialect, its header, where its rows end, and their cells.
+//!
+//! The usual CSV crates never fail: they let a stray quote swallow the rows after it. Here such a row is
+//! rejected and the next line is read afresh.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use clicktally_dataflow::Rejection;
+
+use super::error::{Fault, Problem};
+use super::layout::{Layout, Slots, clean};
+use super::numbers::Mark;
+use super::row::{Cut, Header, MAX_ROW_BYTES, count_lines, cut_line};
+use crate::formats::formula::unguard;
+
+/// Among how many rows the header is looked for.
+const HEADER_ROWS: usize = 20;
+
+pub(super) const DELIMITERS: [u8; 4] = *b",\t;|";
+
+#[derive(Clone, Default)]
+pub(super) struct Dialect {
+    pub(super) delimiter: u8,
+    pub(super) mark: Mark,
+    /// The names in the header, the slots that they fill, and the header's length. A file without one has no names.
+    pub(super) columns: Vec<String>,
+    pub(super) present: Slots,
+    pub(super) header_bytes: usize,
+    pub(super) line_end: u8,
+    /// Each column's slot.
+    slots: Vec<Option<usize>>,
+    /// How many cells a row must have, and whether any further ones may hold something.
+    pub(super) width: usize,
+    is_open_ended: bool,
+}
+
+/// One cell.
+struct Span {
+    text: Range<usize>,
+    has_escapes: bool,
+    /// The delimiter or line end after it, or the end of the bytes.
+    end: usize,
+}
+
+enum BadQuote {
+    Unclosed,
+    Stray,
+}
+
+/// A row near the top of the file, read with one delimiter.
+struct Candidate {
+    dialect: Dialect,
+    cells: Vec<String>,
+    lines_above: u64,
+    /// The bytes and lines up to its end.
+    taken: (usize, u64),
+}
+
+impl Dialect {
+    /// Finds the delimiter and the header, and how many bytes and lines come before the first row.
+    pub(super) fn sniff(
+        head: &[u8],
+        ended: bool,
+        line_end: u8,
+        layout: &Layout<'_>,
+    ) -> Result<(Self, Header, (usize, u64)), Problem> {
+        let dialects =
+            DELIMITERS.map(|delimiter| Self { delimiter, line_end, is_open_ended: true, ..Self::default() });
+        let candidates = dialects.map(|dialect| dialect.candidates(head, ended));
+        let names = &layout.reading.columns;
+        let has_header = names.is_empty() || (layout.is_diff && !names.iter().any(|name| name == "diff"));
+        let best = if has_header {
+            // The first row that will do; failing that, the one that looks most like a header.
+            candidates.into_iter().flatten().min_by_key(|row| {
+                let present = row
+                    .cells
+                    .iter()
+                    .filter_map(|cell| layout.slot(cell))
+                    .fold(0, |set: Slots, slot| set | 1 << slot)
+                    & !layout.optional;
+                let will_do = layout.lacks(present).is_none();
+                let (known, cells) = (present.count_ones(), row.cells.len());
+                (
+                    !will_do,
+                    will_do.then_some(row.lines_above),
+                    std::cmp::Reverse((known, cells > 1)),
+                    row.lines_above,
+                    usize::MAX - cells,
+                )
+            })
+        } else {
+            // The delimiter that gives most rows enough cells, and then the same number of them.
+            let by_fit = candidates.into_iter().rev().max_by_key(|rows| {
+                let widths = || rows.iter().map(|row| row.cells.len());
+                let usual = widths()
+                    .map(|width| (widths().filter(|&other| other == width && width > 1).count(), width))
+                    .max();
+                (widths().filter(|&width| width >= names.len()).count(), usual)
+            });
+            let first = by_fit.and_then(|rows| rows.into_iter().next());
+            first.map(|row| Candidate { cells: names.clone(), lines_above: 0, taken: (0, 0), ..row })
+        };
+        let Candidate { mut dialect, cells: columns, lines_above, taken } = best.ok_or_else(|| {
+            Problem::Format("no row ends in the first 512 KiB, so this is not CSV or JSON".into())
+        })?;
+        let (slots, present) = layout.assign(&columns)?;
+        layout.require(present, &columns)?;
+        dialect.width =
+            columns.iter().rposition(|name| !matches!(name.trim(), "" | "_")).map_or(0, |last| last + 1);
+        (dialect.slots, dialect.is_open_ended) = (slots, !has_header);
+        dialect.present = present;
+        if has_header {
+            dialect.columns.clone_from(&columns);
+        }
+        dialect.detect_mark(head);
+        Ok((dialect, Header { columns, present, lines_above, is_archive: false }, taken))
+    }
+
+    /// Sets the decimal mark from the first rows of the file.
+    pub(super) fn detect_mark(&mut self, head: &[u8]) {
+        self.mark =
+            if self.delimiter == b';' && has_decimal_commas(head) { Mark::Comma } else { Mark::Point };
+    }
+
+    /// Returns how many cells a row has, or `None` if a quote in it is at fault.
+    pub(super) fn count_cells(&self, row: &[u8]) -> Option<usize> {
+        self.cells(&String::from_utf8_lossy(row)).try_fold(0, |count, cell| cell.ok().map(|_| count + 1))
+    }
+
+    fn candidates(&self, head: &[u8], ended: bool) -> Vec<Candidate> {
+        let (mut rows, mut at, mut line, mut lines_above) = (Vec::new(), 0, 0, 0);
+        while at < head.len() && rows.len() < HEADER_ROWS {
+            let (text, taken, lines) = match self.cut(&head[at..], ended) {
+                Cut::Row { text, taken, lines } => {
+                    (Some(String::from_utf8_lossy(&head[at..][text])), taken, lines)
+                }
+                Cut::Gap { taken, lines } => (None, taken, lines),
+                Cut::More => break,
+            };
+            (at, line) = (at + taken, line + lines);
+            if let Some(text) = text {
+                let cells = self.cells(&text).map(|cell| cell.map(Cow::into_owned)).collect::<Result<_, _>>();
+                let cells = cells.unwrap_or_else(|_| vec![text.to_string()]);
+                rows.push(Candidate {
+                    dialect: Self { header_bytes: text.len(), ..self.clone() },
+                    cells,
+                    lines_above,
+                    taken: (at, line),
+                });
+                lines_above += lines;
+            }
+        }
+        rows
+    }
+
+    #[inline]
+    pub(super) fn cut(&self, bytes: &[u8], ended: bool) -> Cut {
+        let is_blank = |byte| byte == self.delimiter || byte == b'"';
+        let first = memchr::memchr2(self.line_end, b'"', bytes);
+        if first.is_none_or(|at| bytes[at] == self.line_end) {
+            return cut_line(bytes, first, ended, is_blank);
+        }
+        let first_line = || cut_line(bytes, memchr::memchr(self.line_end, bytes), ended, is_blank);
+        let can_wait = !ended && bytes.len() <= MAX_ROW_BYTES;
+        let (mut at, mut cells) = (0, 0);
+        let end = loop {
+            cells += 1;
+            match self.span(bytes, at) {
+                Ok(Span { end, .. }) if end == bytes.len() && can_wait => return Cut::More,
+                Ok(Span { end, .. }) if bytes.get(end) == Some(&self.delimiter) => at = end + 1,
+                Ok(Span { end, .. }) => break end,
+                Err(BadQuote::Unclosed) if can_wait => return Cut::More,
+                Err(_) => return first_line(),
+            }
+        };
+        let inner_lines = count_lines(&bytes[..end], self.line_end);
+        let fits =
+            cells >= self.width && (self.is_open_ended || cells <= self.slots.len()) && end <= MAX_ROW_BYTES;
+        match cut_line(bytes, (end < bytes.len()).then_some(end), ended, is_blank) {
+            Cut::Row { text, taken, .. } if fits => Cut::Row { text, taken, lines: inner_lines + 1 },
+            _ => first_line(),
+        }
+    }
+
+    /// Fills `cells` from a row that has the right width and no escaped quote, and says if it was one.
+    #[inline]
+    pub(super) fn plain<'t>(&self, text: &'t str, cells: &mut [&'t str]) -> bool {
+        let mut at = 0;
+        for slot in &self.slots {
+            let Some(Ok(span @ Span { has_escapes: false, .. })) =
+                (at <= text.len()).then(|| self.span(text.as_bytes(), at))
+            else {
+                return false;
+            };
+            if let Some(slot) = *slot {
+                cells[slot] = clean(unguard(&text[span.text]));
+            }
+            at = span.end + 1;
+        }
+        self.is_open_ended || at > text.len()
+    }
+
+    /// The cells of any row.
+    pub(super) fn full<'t>(&self, text: &'t str, layout: &Layout<'_>) -> Result<Vec<Cow<'t, str>>, Fault> {
+        let malformed = |message: String| Fault::new(Rejection::Malformed, message);
+        let mut cells = vec![Cow::Borrowed(""); layout.slots()];
+        let (mut count, mut has_extra) = (0, false);
+        for cell in self.cells(text) {
+            let cell = cell.map_err(|quote| match quote {
+                BadQuote::Unclosed => malformed(format!("the quote in cell {} is not closed", count + 1)),
+                BadQuote::Stray => malformed(format!(
+                    "cell {} has text after its closing quote; double any inner quotes",
+                    count + 1
+                )),
+            })?;
+            match self.slots.get(count) {
+                Some(Some(slot)) => cells[*slot] = Cow::Owned(unguard(&cell).to_owned()),
+                Some(None) => {}
+                None => has_extra |= !self.is_open_ended && !cell.trim().is_empty(),
+            }
+            count += 1;
+        }
+        if count < self.width || has_extra {
+            let hint = if has_extra { "; quote any cell that holds the delimiter" } else { "" };
+            return Err(malformed(format!(
+                "the row has {count} cells for {} columns{hint}",
+                self.slots.len()
+            )));
+        }
+        Ok(cells)
+    }
+
+    fn cells<'t>(&self, text: &'t str) -> impl Iterator<Item = Result<Cow<'t, str>, BadQuote>> {
+        let mut at = 0;
+        std::iter::from_fn(move || {
+            let span = (at <= text.len()).then(|| self.span(text.as_bytes(), at))?;
+            at = span.as_ref().map_or(text.len(), |span| span.end) + 1;
+            Some(span.map(|span| match span.has_escapes {
+                true => Cow::Owned(text[span.text].replace("\"\"", "\"")),
+                false => Cow::Borrowed(&text[span.text]),
+            }))
+        })
+    }
+
+    /// The cell that starts at `start`.
+    #[inline]
+    fn span(&self, bytes: &[u8], start: usize) -> Result<Span, BadQuote> {
+        let ends_cell = |byte: &u8| *byte == self.delimiter || *byte == self.line_end;
+        let bare = || {
+            let end = bytes[start..].iter().position(ends_cell).map_or(bytes.len(), |length| start + length);
+            Span { text: start..end, has_escapes: false, end }
+        };
+        let opening = start + bytes[start..].iter().take_while(|&&byte| byte == b' ').count();
+        if bytes.get(opening) != Some(&b'"') {
+            return Ok(bare());
+        }
+        let (mut at, mut has_escapes) = (opening + 1, false);
+        let quoted = loop {
+            let Some(closing) = memchr::memchr(b'"', &bytes[at..]).map(|length| at + length) else {
+                break Err(BadQuote::Unclosed);
+            };
+            if bytes.get(closing + 1) == Some(&b'"') {
+                (at, has_escapes) = (closing + 2, true);
+                continue;
+            }
+            let padding = bytes[closing + 1..]
+                .iter()
+                .take_while(|byte| matches!(byte, b' ' | b'\r') && !ends_cell(byte));
+            let end = closing + 1 + padding.count();
+            let span = Span { text: opening + 1..closing, has_escapes, end };
+            break if bytes.get(end).is_none_or(ends_cell) { Ok(span) } else { Err(BadQuote::Stray) };
+        };
+        // Tab-separated logs seldom quote, so there a quote that encloses no cell of this line is only text.
+        match quoted {
+            Ok(span) if self.delimiter == b'\t' && self.swallows_a_row(&bytes[span.text.clone()]) => {
+                Ok(bare())
+            }
+            Err(BadQuote::Stray) if self.delimiter == b'\t' => Ok(bare()),
+            Err(BadQuote::Unclosed) if self.delimiter == b'\t' && !bytes.contains(&self.line_end) => {
+                Ok(bare())
+            }
+            quoted => quoted,
+        }
+    }
+
+    fn swallows_a_row(&self, cell: &[u8]) -> bool {
+        cell.contains(&self.line_end) && cell.contains(&self.delimiter)
+    }
+}
+
+/// Whether some cell is a number with a decimal comma.
+fn has_decimal_commas(head: &[u8]) -> bool {
+    head.split(|byte| b";\r\n\"-".contains(byte)).any(|cell| {
+        let parts = || cell.trim_ascii().split(|&byte| byte == b',');
+        parts().count() == 2 && parts().all(|part| !part.is_empty() && part.iter().all(u8::is_ascii_digit))
+    })
+}

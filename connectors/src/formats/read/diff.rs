@@ -1,0 +1,251 @@
+//! Reads a diff file, whole or not at all.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use clicktally_dataflow::{
+    Action, Adjustment, Block, Correction, Dimension, Id, InvalidEvent, Key, Kind, Money, OwnedRecord,
+    Rejection, Score, Target, WarningKind, Warnings, minute_of,
+};
+
+use super::error::{Fault, Problem, ReadError};
+use super::events;
+use super::field::Field;
+use super::fields::Fields;
+use super::flags::Reading;
+use super::numbers::whole;
+use super::source::Source;
+use super::values::bare_address;
+
+/// The most that one row may add to or take from `clicks`, or from `cost`.
+const MAX_ADJUSTMENT: i64 = 1_000_000_000_000;
+
+/// A diff file's rows.
+#[derive(Debug, Default)]
+pub struct Diff {
+    /// A correction for each epoch that `--epoch-from` names; without that flag, one, under epoch 0.
+    /// Its rows are in a fixed order, so files that say the same are equal.
+    pub corrections: BTreeMap<u64, Correction>,
+    /// How many rows `--where` skipped.
+    pub skipped: u64,
+    /// What is doubtful in the rows.
+    pub warnings: Warnings,
+    /// Those blocks' dates that were read in UTC because no zone was given.
+    pub zoneless_dates: Warnings,
+    /// With [`Reading::respelled`], the rows as JSON lines.
+    pub respelled: Vec<u8>,
+}
+
+/// Reads `source`, and fails at the first row that is at fault.
+pub fn read_diff(source: &Source, reading: &Reading) -> Result<Diff, ReadError> {
+    read(source, reading).map_err(|problem| source.error(problem))
+}
+
+fn read(source: &Source, reading: &Reading) -> Result<Diff, Problem> {
+    let (context, mut chunks) = events::open(source, reading, true)?;
+    let mut drafts: BTreeMap<u64, Draft> = BTreeMap::new();
+    let (mut skipped, mut scratch) = (0, String::new());
+    let (mut respelled, mut warnings, mut zoneless_dates) =
+        (Vec::new(), Warnings::default(), Warnings::default());
+    while let Some(chunk) = chunks.next(&context.layout)? {
+        let mut refusal = None;
+        let seen = chunk.parse(&context.layout, |row| {
+            let outcome = row.cells.and_then(|cells| match Fields::new(&context, cells, row.origin) {
+                Some(fields) => {
+                    drafts.entry(fields.epoch()?.unwrap_or(0)).or_default().add(
+                        &fields,
+                        row.line,
+                        &mut scratch,
+                        &mut warnings,
+                    )?;
+                    fields.warn(&mut warnings);
+                    for field in [Field::From, Field::To].into_iter().filter(|_| !reading.has_zone) {
+                        let (date, time) =
+                            fields[field].split_at_checked("2026-05-28".len()).unwrap_or_default();
+                        if date.contains('-') && !time.contains(['Z', 'z', '+', '-', 'U']) {
+                            zoneless_dates.add(WarningKind::BlockDates, "", &fields[field]);
+                        }
+                    }
+                    fields.respell(0, &mut scratch, &mut respelled)
+                }
+                None => {
+                    skipped += 1;
+                    Ok(())
+                }
+            });
+            if let Err(fault) = outcome {
+                let is_time = matches!(fault.reason, Rejection::BadTimestamp | Rejection::FutureTimestamp);
+                let message =
+                    fault.message + if is_time { " (other spellings take --ts-format)" } else { "" };
+                refusal.get_or_insert(Problem::Refused { line: row.line, message });
+            }
+        });
+        warnings.extend(seen.warnings.iter());
+        if let Some(refusal) = refusal {
+            let columns =
+                if chunks.header.is_none() && chunk.rows_before == 0 { chunk.columns() } else { Vec::new() };
+            if !columns.is_empty() {
+                context.layout.require(seen.present, &columns)?;
+            }
+            return Err(refusal);
+        }
+    }
+    let mut corrections: BTreeMap<_, _> =
+        drafts.into_iter().map(|(epoch, draft)| (epoch, draft.finish())).collect();
+    if reading.epoch_column.is_none() {
+        corrections.entry(0).or_default();
+    }
+    Ok(Diff { corrections, skipped, warnings, zoneless_dates, respelled })
+}
+
+#[derive(Default)]
+struct Draft {
+    ids: BTreeMap<Key, Said>,
+    adjustments: Vec<Adjustment>,
+    blocks: BTreeSet<Block>,
+}
+
+/// What the rows say of one id, and on which lines.
+#[derive(Default)]
+struct Said {
+    void: bool,
+    assert: Option<(OwnedRecord, u64)>,
+    score: Option<(Score, u64)>,
+}
+
+impl Draft {
+    fn add(
+        &mut self,
+        fields: &Fields<'_>,
+        line: u64,
+        scratch: &mut String,
+        warnings: &mut Warnings,
+    ) -> Result<(), Fault> {
+        fields.check_sizes()?;
+        fields.check_advertiser()?;
+        let text = &fields[Field::Diff];
+        let diff = whole(text).filter(|diff| (-MAX_ADJUSTMENT..=MAX_ADJUSTMENT).contains(diff));
+        let diff = diff.ok_or_else(|| {
+            Fault::value(Rejection::BadField, "diff", text, "is not a whole number within ±10^12")
+        })?;
+        if !fields[Field::BlockIp].is_empty() || !fields[Field::BlockUser].is_empty() {
+            self.blocks.insert(block(fields, diff)?);
+            return Ok(());
+        }
+        let kind = fields.kind()?;
+        // An earlier release counted events under placeholders, so a void that cannot be an adjustment may name one.
+        let placeholder = fields.placeholder_id().filter(|_| diff == -1 && fields[Field::Time].is_empty());
+        let Some(id) = fields.id(kind, 0, scratch)?.or(placeholder.map(Id::new)) else {
+            let adjustment = adjustment(fields, kind, diff)?;
+            let has_only_price = fields[Field::Cost].is_empty() && !fields[Field::Price].is_empty();
+            if has_only_price || adjustment.cost.nanos().signum() * i128::from(diff.signum()) < 0 {
+                warnings.add(WarningKind::AdjustedCost, "", &format!("line {line}"));
+            }
+            self.adjustments.push(adjustment);
+            return Ok(());
+        };
+        let said = self.ids.entry(Key::new(kind, id)?).or_default();
+        match diff {
+            -1 => said.void = true,
+            1 => say(&mut said.assert, fields.event(0, scratch, OwnedRecord::new)?, line, "+1 row")?,
+            0 if kind != Kind::Click => return Err(refuse("only a click takes a score")),
+            0 => {
+                let score = fields
+                    .score()?
+                    .ok_or_else(|| refuse("a row with an id and diff 0 needs a fraud_score"))?;
+                say(&mut said.score, score, line, "score")?;
+            }
+            _ => {
+                return Err(refuse(
+                    "a row with an id has diff -1, 0 or 1; to adjust a total, leave the id out",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(mut self) -> Correction {
+        let mut actions = Vec::new();
+        for (key, said) in self.ids {
+            let verdict =
+                said.assert.map(|(version, _)| Action::Assert(version)).or(said.void.then_some(Action::Void));
+            let score = said.score.map(|(score, _)| Action::Score(score));
+            actions.extend(verdict.into_iter().chain(score).map(|action| (key.clone(), action)));
+        }
+        self.adjustments.sort();
+        Correction { actions, adjustments: self.adjustments, blocks: self.blocks.into_iter().collect() }
+    }
+}
+
+/// Saying the same twice is harmless; saying two things leaves no way to choose.
+fn say<T: PartialEq>(said: &mut Option<(T, u64)>, value: T, line: u64, what: &str) -> Result<(), Fault> {
+    match said {
+        Some((earlier, line)) if *earlier != value => {
+            Err(refuse(&format!("line {line} has a different {what} for this id")))
+        }
+        Some(_) => Ok(()),
+        None => {
+            *said = Some((value, line));
+            Ok(())
+        }
+    }
+}
+
+fn adjustment(fields: &Fields<'_>, kind: Kind, clicks: i64) -> Result<Adjustment, Fault> {
+    if fields[Field::AdId].is_empty() || fields[Field::Time].is_empty() {
+        return Err(refuse(
+            "the row has no id; to adjust a total it needs ad_id and a column named time or minute, not ts",
+        ));
+    }
+    if kind != Kind::Click {
+        return Err(refuse("only clicks can be adjusted; other events are corrected by id"));
+    }
+    let nanos = fields.amount(Field::Cost)?.unwrap_or(0);
+    if nanos.abs() > i128::from(MAX_ADJUSTMENT) * 1_000_000_000 {
+        return Err(Fault::value(Rejection::BadField, "cost", &fields[Field::Cost], "is not within ±10^12"));
+    }
+    let dimensions: [String; 6] =
+        std::array::from_fn(|index| fields.dimension(Dimension::ALL[index]).into_owned());
+    if dimensions.iter().any(|value| value.contains('\0')) {
+        return Err(InvalidEvent::Nul.into());
+    }
+
+    Ok(Adjustment {
+        minute: minute_of(fields.time(Field::Time)?),
+        dimensions,
+        clicks,
+        cost: Money::from_nanos(nanos),
+    })
+}
+
+fn block(fields: &Fields<'_>, diff: i64) -> Result<Block, Fault> {
+    let target = match (&fields[Field::BlockIp], &fields[Field::BlockUser]) {
+        _ if diff != 1 => return Err(refuse("a block has diff 1; to lift one, revert its correction")),
+        (ip, user) if ip.len() + user.len() > super::row::MAX_FIELD_BYTES => {
+            return Err(refuse("the ip or user is too long to be any click's"));
+        }
+        ("", user) => Target::User(user.to_owned()),
+        (ip, "") if ip.contains(',') && bare_address(ip) != ip => {
+            return Err(refuse("block_ip is a list; give each address a row"));
+        }
+        (ip, "") => Target::of_ip(bare_address(ip)).ok_or_else(|| {
+            Fault::value(Rejection::BadField, "block_ip", ip, "is not a network, like 203.0.113.0/24")
+        })?,
+        _ => return Err(refuse("a row blocks either an ip or a user; give each a row")),
+    };
+    if fields[Field::From].is_empty() {
+        return Err(refuse("a block needs from, the time that it starts"));
+    }
+    let (from_ms, to_ms) = (
+        fields.edge(Field::From)?,
+        if fields[Field::To].is_empty() { i64::MAX } else { fields.edge(Field::To)? },
+    );
+    if from_ms < to_ms {
+        Ok(Block { target, from_ms, to_ms })
+    } else {
+        Err(refuse("a block's to must be after its from"))
+    }
+}
+
+fn refuse(message: &str) -> Fault {
+    Fault::new(Rejection::BadField, message)
+}

@@ -1,0 +1,92 @@
+//! Finds what is doubtful in a row that was accepted. Event files, diff files and Kafka's messages all pass here.
+
+use clicktally_dataflow::{Kind, Pricing, WarningKind, Warnings};
+
+use super::field::Field;
+use super::fields::Fields;
+use super::layout::{CLICKS_SLOT, IDENTIFIERS, TYPE_SLOTS};
+use super::numbers::whole;
+use super::values::{looks_rounded, may_be_float, without_zero_fraction};
+
+impl Fields<'_> {
+    /// Adds the row's faults to `warnings`. Call it after the row's fields have been read.
+    #[inline]
+    pub(super) fn warn(&self, warnings: &mut Warnings) {
+        let layout = &self.context.layout;
+        for field in IDENTIFIERS {
+            if may_be_float(&self[field]) {
+                warn_of_number(&self[field], layout.column_of(field), true, warnings);
+            }
+        }
+        // A part of a composite id may be a time or a price, where `.0` is no fault.
+        for &slot in layout.id.iter().filter(|&&slot| layout.identifiers & 1 << slot == 0) {
+            warn_of_number(self.cells[slot], layout.name(slot), layout.id.len() == 1, warnings);
+        }
+        if self[Field::Price].is_empty() != self[Field::Pricing].is_empty() {
+            self.warn_of_price(warnings);
+        }
+        if let Some(field) = self.rounded.get() {
+            warnings.add(WarningKind::RoundedAmount, layout.column_of(field), &self[field]);
+        }
+        if self.has_hints | self.origin.may_have_replacement {
+            self.warn_of_rare_faults(warnings);
+        }
+    }
+
+    /// Warns of an event or an assert that has only one of a price and a pricing.
+    #[cold]
+    fn warn_of_price(&self, warnings: &mut Warnings) {
+        let is_assert = || whole(&self[Field::Diff]) == Some(1) && self[Field::Time].is_empty();
+        if self.context.layout.is_diff && !is_assert() {
+            return;
+        }
+        match (self.kind(), self[Field::Pricing].parse()) {
+            _ if self[Field::Pricing].is_empty() => {
+                warnings.add(WarningKind::Unpriced, "", &self[Field::Price])
+            }
+            (Ok(Kind::Click), Ok(Pricing::Cpc))
+            | (Ok(Kind::Impression), Ok(Pricing::Cpm))
+            | (Ok(Kind::Conversion), Ok(Pricing::Cpa)) => {
+                warnings.add(WarningKind::MissingPrice, "", &format!("on ad {}", &self[Field::AdId]));
+            }
+            _ => {}
+        }
+    }
+
+    fn warn_of_rare_faults(&self, warnings: &mut Warnings) {
+        let layout = &self.context.layout;
+        // A flag that names one of these columns shows that the user has dealt with the types.
+        if self[Field::Type].is_empty()
+            && TYPE_SLOTS.iter().all(|slot| layout.optional & 1 << slot != 0)
+            && let Some(slot) = TYPE_SLOTS.into_iter().find(|&slot| !self.cells[slot].is_empty())
+        {
+            warnings.add(WarningKind::UnknownType, layout.name(slot), self.cells[slot]);
+        }
+        let clicks = self.cells[CLICKS_SLOT];
+        let is_click = self[Field::Type].is_empty() || self[Field::Type].eq_ignore_ascii_case("click");
+        if !clicks.is_empty()
+            && !layout.is_diff
+            && without_zero_fraction(clicks).unwrap_or(clicks) != "1"
+            && (is_click || clicks != "0")
+        {
+            warnings.add(WarningKind::Totals, layout.name(CLICKS_SLOT), clicks);
+        }
+        if self.origin.may_have_replacement {
+            let fields = IDENTIFIERS.iter().map(|&field| (layout.column_of(field), &self[field]));
+            let parts = layout.id.iter().filter(|&&slot| layout.identifiers & 1 << slot == 0);
+            for (column, value) in fields.chain(parts.map(|&slot| (layout.name(slot), self.cells[slot]))) {
+                if value.contains(char::REPLACEMENT_CHARACTER) {
+                    warnings.add(WarningKind::ReplacedText, column, value);
+                }
+            }
+        }
+    }
+}
+
+fn warn_of_number(value: &str, column: &str, is_whole_id: bool, warnings: &mut Warnings) {
+    if is_whole_id && without_zero_fraction(value).is_some() {
+        warnings.add(WarningKind::FloatId, column, value);
+    } else if may_be_float(value) && looks_rounded(value) {
+        warnings.add(WarningKind::RoundedId, column, value);
+    }
+}

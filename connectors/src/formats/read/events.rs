@@ -1,0 +1,221 @@
+//! Reads an event file, parsing on several threads and delivering in the file's order.
+
+use std::num::NonZeroU64;
+
+use clicktally_dataflow::{DeadLetter, Records, WarningKind, Warnings};
+use crossbeam_channel::bounded;
+
+use super::chunks::{Chunk, Chunks};
+use super::error::{Problem, ReadError};
+use super::field::Field;
+use super::fields::{Context, Fields};
+use super::flags::Reading;
+use super::layout::{Layout, Slots};
+use super::row::{Header, Seen};
+use super::source::Source;
+
+/// How many chunks may be parsed ahead of the consumer: over an epoch of the default size.
+const CHUNKS_AHEAD: usize = 48;
+
+/// How rows are dealt into epochs, unless `--epoch-from` says.
+#[derive(Debug, Clone, Copy)]
+pub struct Epochs {
+    /// How many rows an epoch holds, whatever becomes of them.
+    pub rows: NonZeroU64,
+    /// How many rows earlier files had.
+    pub rows_before: u64,
+    /// How many rows at the start of this file are passed over uncounted, having been read before.
+    pub rows_done: u64,
+}
+
+impl Epochs {
+    /// Every row is in epoch 1.
+    pub const ONE: Self = Self { rows: NonZeroU64::MAX, rows_before: 0, rows_done: 0 };
+}
+
+/// What became of some rows of a file.
+#[derive(Debug, Default)]
+pub struct Parsed {
+    /// The events, in runs, each behind its epoch.
+    pub events: Vec<(u64, Records)>,
+    /// How many rows there were.
+    pub rows: u64,
+    /// How many of them `--where` skipped.
+    pub skipped: u64,
+    /// Those that were rejected.
+    pub rejects: Vec<DeadLetter>,
+    /// What is doubtful in the accepted rows.
+    pub(crate) warnings: Warnings,
+    /// With [`Reading::for_advertisers`], the line of each event.
+    pub lines: Vec<u64>,
+    /// With [`Reading::respelled`], the events as JSON lines.
+    pub respelled: Vec<u8>,
+    /// Whether the file, as far as it is read, has a `diff` column, which an event file ignores.
+    pub has_diff_column: bool,
+    pub(crate) ends_in_reject: bool,
+
+    present: Slots,
+    columns: Vec<String>,
+}
+
+/// Reads `source` to its end, or until `consume` fails. With `threads` at 0 it uses only the caller's.
+/// Returns what is doubtful in the file.
+pub fn read_events<E: From<ReadError>>(
+    source: &Source,
+    reading: &Reading,
+    epochs: Epochs,
+    threads: usize,
+    mut consume: impl FnMut(Parsed) -> Result<(), E>,
+) -> Result<Warnings, E> {
+    let (context, mut chunks) = open(source, reading, false).map_err(|problem| source.error(problem))?;
+    let Header { mut columns, mut present, lines_above, .. } = chunks.header.clone().unwrap_or_default();
+    let has_diff = |present: Slots| present & 1 << Field::Diff as usize != 0;
+    let (mut accepted, mut warnings) = (epochs.rows_done > 0, Warnings::default());
+    let mut deliver = |parsed: Result<Parsed, Problem>| {
+        let mut parsed = parsed.map_err(|problem| source.error(problem))?;
+        present |= parsed.present;
+        warnings.extend(std::mem::take(&mut parsed.warnings).iter());
+        parsed.has_diff_column = has_diff(present);
+        accepted |= !parsed.events.is_empty();
+        if columns.is_empty() {
+            columns = std::mem::take(&mut parsed.columns);
+        }
+        consume(parsed)
+    };
+    let mut chunks = std::iter::from_fn(|| chunks.next(&context.layout).transpose());
+    let parse = |chunk: Result<Chunk, Problem>| Ok(parse(&chunk?, &context, epochs));
+    match threads {
+        0 => chunks.try_for_each(|chunk| deliver(parse(chunk)))?,
+        _ => map_in_order(chunks, threads, parse, deliver)?,
+    }
+    // JSON has no header, so only its end shows that a column is missing from every row.
+    if !accepted && !columns.is_empty() {
+        let untyped = present & !(1 << Field::Type as usize);
+        context.layout.require(untyped, &columns).map_err(|problem| source.error(problem))?;
+    }
+
+    for (flag, column) in context.layout.absent(present).filter(|_| accepted && epochs.rows_done == 0) {
+        // Without a part of their id, different events have been taken for copies.
+        if flag == "id-from" {
+            return Err(source
+                .error(Problem::Format(format!("no row has {column:?}, which --id-from names")))
+                .into());
+        }
+        warnings.add(WarningKind::AbsentColumn, column, &format!("--{flag}"));
+    }
+    warnings.add_many(WarningKind::LinesAboveHeader, "", lines_above, [""; 0]);
+    warnings.add_many(WarningKind::DiffColumn, "", has_diff(present).into(), [""; 0]);
+    Ok(warnings)
+}
+
+/// Whether a file is a diff file: whether its header, or one of its first JSON rows, has `diff`.
+pub fn is_diff_file(source: &Source, reading: &Reading) -> Result<bool, ReadError> {
+    let sniff = || {
+        let (context, mut chunks) = open(source, reading, true)?;
+        let present = match &chunks.header {
+            Some(header) => header.present,
+            None => {
+                chunks.next(&context.layout)?.map_or(0, |chunk| chunk.parse(&context.layout, |_| {}).present)
+            }
+        };
+        Ok(context.layout.gives(present, Field::Diff))
+    };
+    match sniff() {
+        Err(Problem::MissingColumn { .. }) => Ok(false),
+        outcome => outcome.map_err(|problem| source.error(problem)),
+    }
+}
+
+pub(super) fn open<'a>(
+    source: &'a Source,
+    reading: &'a Reading,
+    is_diff: bool,
+) -> Result<(Context<'a>, Chunks<'a>), Problem> {
+    let source_id = match reading.id_from_row && !is_diff {
+        true => Some(source.hash()?.or_else(|| reading.source_id.clone()).ok_or(Problem::NoSourceId)?),
+        false => None,
+    };
+    let layout = Layout::new(reading, is_diff).with_constants(&source.partition);
+    let chunks = Chunks::open(source, &layout)?;
+    let is_verbatim = chunks.header.as_ref().is_some_and(|header| header.is_archive);
+    Ok((Context::new(layout, is_verbatim, source_id), chunks))
+}
+
+fn parse(chunk: &Chunk, context: &Context<'_>, epochs: Epochs) -> Parsed {
+    let mut parsed = Parsed {
+        rows: (chunk.rows() as u64).saturating_sub(epochs.rows_done.saturating_sub(chunk.rows_before)),
+        ..Parsed::default()
+    };
+    let (mut number, mut scratch) = (chunk.rows_before, String::new());
+    let mut capacity = if epochs.rows.get() >= parsed.rows { chunk.rows() * 80 } else { 0 };
+    let keeps_lines = !context.layout.reading.advertisers.is_empty();
+    let Seen { present, warnings } = chunk.parse(&context.layout, |row| {
+        number += 1;
+        if number <= epochs.rows_done {
+            return;
+        }
+        let outcome = row.cells.clone().and_then(|cells| {
+            let Some(fields) = Fields::new(context, cells, row.origin) else {
+                parsed.skipped += 1;
+                return Ok(());
+            };
+            let epoch =
+                fields.epoch()?.unwrap_or_else(|| (epochs.rows_before + number - 1) / epochs.rows + 1);
+            let number = number + row.origin.later_headers;
+            fields.event(number, &mut scratch, |event| {
+                if parsed.events.last().is_none_or(|(last, _)| *last != epoch) {
+                    parsed.events.push((epoch, Records::with_capacity(std::mem::take(&mut capacity))));
+                }
+                parsed.events.last_mut().map_or(Ok(()), |(_, records)| records.push(event))
+            })?;
+            fields.warn(&mut parsed.warnings);
+            if keeps_lines {
+                parsed.lines.push(row.line);
+            }
+            fields.respell(number, &mut scratch, &mut parsed.respelled)
+        });
+        parsed.ends_in_reject = outcome.is_err();
+        if let Err(fault) = outcome {
+            let spelled =
+                row.cells.ok().filter(|_| row.text.is_empty()).map(|cells| spell(cells, &context.layout));
+            parsed.rejects.push(fault.reject(row.line, spelled.as_deref().unwrap_or(row.text)));
+        }
+    });
+    parsed.warnings.extend(warnings.iter());
+    parsed.events.retain(|(_, records)| !records.is_empty());
+    let columns = if parsed.events.is_empty() { chunk.columns() } else { Vec::new() };
+    Parsed { present, columns, ..parsed }
+}
+
+/// A row that has no text of its own, as JSON.
+fn spell(cells: &[&str], layout: &Layout<'_>) -> String {
+    let given = cells.iter().enumerate().filter(|(_, cell)| !cell.is_empty());
+    given.map(|(slot, cell)| (layout.name(slot), *cell)).collect::<serde_json::Value>().to_string()
+}
+
+/// Pulls items on one thread, maps them on `threads` more, and consumes them in order on this one.
+fn map_in_order<T: Send, U: Send, E>(
+    items: impl Iterator<Item = T> + Send,
+    threads: usize,
+    map: impl Fn(T) -> U + Sync,
+    consume: impl FnMut(U) -> Result<(), E>,
+) -> Result<(), E> {
+    let (job_sender, jobs) = bounded::<(T, crossbeam_channel::Sender<U>)>(threads);
+    let (order_sender, order) = bounded(CHUNKS_AHEAD.max(threads * 2));
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            for item in items {
+                let (result_sender, result) = bounded(1);
+                if order_sender.send(result).is_err() || job_sender.send((item, result_sender)).is_err() {
+                    return;
+                }
+            }
+        });
+        for jobs in std::iter::repeat_n(jobs, threads) {
+            // The consumer may have stopped, and then nobody wants the result.
+            scope.spawn(|| jobs.into_iter().for_each(|(item, result)| drop(result.send(map(item)))));
+        }
+        // A result is lost only to a panic, which the scope passes on.
+        order.into_iter().map_while(|result| result.recv().ok()).try_for_each(consume)
+    })
+}

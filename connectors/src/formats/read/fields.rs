@@ -1,0 +1,410 @@
+//! From a row's cells to an event: the rules of each field, and of identity.
+
+use std::borrow::Cow;
+use std::cell::Cell;
+use std::fmt::Write;
+use std::str::FromStr;
+
+use clicktally_dataflow::Rejection::{self, BadField, BadTimestamp, MissingField};
+use clicktally_dataflow::{Dimension, Event, Id, InvalidEvent, Ip, Kind, Money, Score};
+
+use super::error::Fault;
+use super::field::{FIELDS, Field};
+use super::layout::{CLICKS_SLOT, Layout, TYPE_SLOTS, clean};
+use super::numbers::{decimal, whole};
+use super::row::{MAX_FIELD_BYTES, Origin};
+use super::time::{self, NoTime};
+use super::values::{bare_address, is_placeholder, normalize_dimension};
+
+const YEAR_2000_MS: i64 = 946_684_800_000;
+
+/// What all rows of a file share.
+pub(super) struct Context<'a> {
+    pub(super) layout: Layout<'a>,
+    /// Whether the rows are the archive's, whose values a server has read already and which must stay as they are.
+    pub(super) is_verbatim: bool,
+    /// The latest time that is accepted.
+    pub(super) max_ts_ms: i64,
+    /// What names the file, under `--id-from row`.
+    pub(super) source_id: Option<String>,
+}
+
+impl<'a> Context<'a> {
+    pub(super) fn new(layout: Layout<'a>, is_verbatim: bool, source_id: Option<String>) -> Self {
+        let now_ms = jiff::Timestamp::now().as_millisecond();
+        let max_ts_ms = now_ms.saturating_add_unsigned(layout.reading.max_future.as_millis() as u64);
+        Self { layout, is_verbatim, max_ts_ms, source_id }
+    }
+}
+
+/// A row's fields, after `--map` and `--set`.
+pub(super) struct Fields<'a> {
+    pub(super) context: &'a Context<'a>,
+    pub(super) cells: &'a [&'a str],
+    pub(super) origin: Origin,
+    values: [&'a str; FIELDS.len()],
+    /// Whether one of the columns that only hint at a type, or at totals, has a value.
+    pub(super) has_hints: bool,
+    /// The amount that had to be rounded, once it has been read.
+    pub(super) rounded: Cell<Option<Field>>,
+}
+
+impl std::ops::Index<Field> for Fields<'_> {
+    type Output = str;
+
+    #[inline]
+    fn index(&self, field: Field) -> &str {
+        self.values[field as usize]
+    }
+}
+
+impl<'a> Fields<'a> {
+    /// `None` if `--where` skips the row.
+    #[inline]
+    pub(super) fn new(context: &'a Context<'a>, cells: &'a [&'a str], origin: Origin) -> Option<Self> {
+        let layout = &context.layout;
+        for (condition, &slot) in layout.reading.conditions.iter().zip(&layout.conditions) {
+            // A void needs nothing but its id, so it is not skipped for lacking the column.
+            let is_exempt = layout.is_diff && cells[slot].is_empty();
+            if (cells[slot] == clean(&condition.value)) != condition.equal && !is_exempt {
+                return None;
+            }
+        }
+        let mut values: [&str; FIELDS.len()] = *cells.first_chunk().expect("the fields have the first slots");
+        for &(field, slot) in &layout.aliases {
+            if values[field as usize].is_empty() {
+                values[field as usize] = cells[slot];
+            }
+        }
+        for &(field, slot) in &layout.map {
+            if !(layout.is_diff && cells[slot].is_empty()) {
+                values[field as usize] = cells[slot];
+            }
+        }
+        for (field, value) in &layout.reading.set {
+            values[*field as usize] = clean(value);
+        }
+        let has_hints = cells[TYPE_SLOTS[0]..=CLICKS_SLOT].iter().fold(0, |all, cell| all | cell.len()) != 0;
+        if has_hints && values[Field::Type as usize].is_empty() && layout.reads_type_hints {
+            let mut hints = TYPE_SLOTS.iter().map(|&slot| cells[slot]);
+            values[Field::Type as usize] =
+                hints.find(|word| word.parse::<Kind>().is_ok()).unwrap_or_default();
+        }
+        if let [only] = &layout.reading.advertisers[..]
+            && values[Field::AdvertiserId as usize].is_empty()
+        {
+            values[Field::AdvertiserId as usize] = only;
+        }
+        Some(Self { context, cells, origin, values, has_hints, rounded: Cell::new(None) })
+    }
+
+    /// Builds the event of the file's `row`th row, and lends it to `then`.
+    #[inline]
+    pub(super) fn event<T>(
+        &self,
+        row: u64,
+        scratch: &mut String,
+        then: impl FnOnce(&Event<'_>) -> Result<T, InvalidEvent>,
+    ) -> Result<T, Fault> {
+        self.check_sizes()?;
+        self.check_advertiser()?;
+        let kind = self.kind()?;
+        if self[Field::AdId].is_empty() && kind != Kind::Conversion {
+            return Err(Fault::new(MissingField, "no ad_id"));
+        }
+        let (ts_ms, horizon) = (self.time(Field::Ts)?, self.context.layout.reading.horizon);
+        if ts_ms < i64::from(horizon) * 60_000 {
+            return Err(Fault::new(Rejection::Expired, Rejection::why_expired(horizon)));
+        }
+        let id = self
+            .id(kind, row, scratch)?
+            .ok_or_else(|| self.no_id("no click_id, event_id or whole auction key"))?;
+        let (country, device) = (self.dimension(Dimension::Country), self.dimension(Dimension::Device));
+        let [ad, campaign, advertiser, publisher, ..] = self.values;
+        let keeps_visitors = self.context.layout.reading.keeps_visitors;
+        let dimensions = [ad, campaign, advertiser, publisher, &country, &device];
+        // What is left out must not be what decides whether the row is accepted.
+        if !keeps_visitors
+            && self.origin.may_have_nul
+            && [Field::UserId, Field::Ip].iter().any(|&it| self[it].contains('\0'))
+        {
+            return Err(InvalidEvent::Nul.into());
+        }
+        let event = Event {
+            kind,
+            id,
+            ts_ms,
+            dimensions,
+            price_micros: self.price()?,
+            pricing: self.word(Field::Pricing)?,
+            user_id: keeps_visitors.then(|| self.identifier(Field::UserId)).flatten().unwrap_or_default(),
+            ip: keeps_visitors.then(|| self.ip()).flatten(),
+            bot: keeps_visitors && self.is_bot(),
+            fraud_score: self.score()?,
+            auction: self.auction(),
+            click_id: (kind == Kind::Conversion)
+                .then(|| self.identifier(Field::ClickId))
+                .flatten()
+                .map(Id::new),
+            late: false,
+        };
+        then(&event).map_err(Fault::from)
+    }
+
+    /// The row's id, if it has one.
+    #[inline]
+    pub(super) fn id<'s>(
+        &'s self,
+        kind: Kind,
+        row: u64,
+        scratch: &'s mut String,
+    ) -> Result<Option<Id<'s>>, Fault> {
+        let layout = &self.context.layout;
+        if let Some(source) = &self.context.source_id {
+            return tuple([source.as_str(), itoa::Buffer::new().format(row)], scratch);
+        }
+        let parts = || layout.id.iter().map(|&slot| self.cells[slot]);
+        // In a diff file, a row with only some of the columns may be an adjustment, or name its id itself.
+        let is_other = || {
+            [Field::Time, Field::From, Field::ClickId, Field::EventId, Field::IdParts]
+                .iter()
+                .any(|&field| self.identifier(field).is_some())
+        };
+        if parts().any(|part| !part.is_empty() && !is_placeholder(part))
+            && !(layout.is_diff && parts().any(str::is_empty) && is_other())
+        {
+            return if let [slot] = layout.id[..] {
+                Ok(Some(Id::new(self.cells[slot])))
+            } else {
+                tuple(parts(), scratch)
+            };
+        }
+        if !layout.id.is_empty() && !layout.is_diff {
+            return Err(self.no_id("the --id-from columns are empty"));
+        }
+        if let Some(parts) = self.identifier(Field::IdParts) {
+            return Ok(Some(if parts.contains('\0') { Id::Tuple(parts) } else { Id::new(parts) }));
+        }
+        match (kind, self.identifier(Field::ClickId), self.identifier(Field::EventId)) {
+            (Kind::Click, Some(id), _) | (_, _, Some(id)) => Ok(Some(Id::new(id))),
+            (Kind::Conversion, None, _) => Ok(None),
+            (Kind::Conversion, Some(click), _) => {
+                let ts_ms = self.time(Field::Ts)?;
+                scratch.clear();
+                write!(scratch, "{}\0{ts_ms}", Id::new(click)).expect("a String takes any text");
+                Ok(Some(Id::Tuple(scratch)))
+            }
+            (_, click, None) => self.auction().map_or(Ok(click.map(Id::new)), |key| tuple(key, scratch)),
+        }
+    }
+
+    /// Returns the placeholder that stands where the row's id should, if there is one.
+    pub(super) fn placeholder_id(&self) -> Option<&'a str> {
+        let parts = self.context.layout.id.iter().map(|&slot| self.cells[slot]);
+        let own = [Field::IdParts, Field::ClickId, Field::EventId, Field::AuctionId]
+            .map(|it| self.values[it as usize]);
+        parts.chain(own).find(|value| is_placeholder(value))
+    }
+
+    #[cold]
+    fn no_id(&self, cause: &str) -> Fault {
+        match self.placeholder_id() {
+            Some(text) => Fault::new(
+                MissingField,
+                format!("no id: {text:?} is a placeholder, which different events share"),
+            ),
+            None => Fault::new(MissingField, format!("no id: {cause}")),
+        }
+    }
+
+    /// Fails if the row names an advertiser that the reading is not for.
+    #[inline]
+    pub(super) fn check_advertiser(&self) -> Result<(), Fault> {
+        let (allowed, named) = (&self.context.layout.reading.advertisers, &self[Field::AdvertiserId]);
+        if allowed.is_empty() || named.is_empty() || allowed.iter().any(|it| it == named) {
+            return Ok(());
+        }
+        let cause =
+            "is not one that --advertiser-id names; take its rows out, or pass over them with --where";
+        Err(Fault::value(BadField, "advertiser_id", named, cause))
+    }
+
+    #[inline]
+    pub(super) fn check_sizes(&self) -> Result<(), Fault> {
+        let kept = &self.values[..Field::UserAgent as usize];
+        // The limit is a power of two, so or-ing the lengths finds any that reaches it, without a branch each.
+        if kept.iter().fold(0, |all, value| all | value.len()) < MAX_FIELD_BYTES
+            && self.context.layout.id.is_empty()
+        {
+            return Ok(());
+        }
+        let fields = kept.iter().zip(FIELDS).map(|(value, (_, name))| (*value, name));
+        let id =
+            self.context.layout.id.iter().map(|&slot| (self.cells[slot], self.context.layout.name(slot)));
+        match fields.chain(id).find(|(value, _)| value.len() > MAX_FIELD_BYTES) {
+            Some((value, name)) => Err(Fault::value(
+                Rejection::TooLarge,
+                name,
+                value,
+                format!("is over the limit of {MAX_FIELD_BYTES} bytes"),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    #[inline]
+    pub(super) fn kind(&self) -> Result<Kind, Fault> {
+        Ok(self.word(Field::Type)?.unwrap_or(Kind::Click))
+    }
+
+    #[inline]
+    pub(super) fn dimension(&self, dimension: Dimension) -> Cow<'a, str> {
+        let value = self.values[dimension as usize];
+        if self.context.is_verbatim { value.into() } else { normalize_dimension(dimension, value) }
+    }
+
+    #[inline]
+    pub(super) fn time(&self, field: Field) -> Result<i64, Fault> {
+        let text =
+            self.given(field).ok_or_else(|| Fault::new(MissingField, format!("no {}", field.word())))?;
+        let reading = self.context.layout.reading;
+        let time = match &reading.ts_format {
+            None => time::standard(text, &reading.zone),
+            Some(format) => time::formatted(text, format, &reading.zone),
+        };
+        let (reason, cause) = match time {
+            Ok(ms) if ms < YEAR_2000_MS => (BadTimestamp, "is before the year 2000"),
+            Ok(ms) if ms > self.context.max_ts_ms => {
+                (Rejection::FutureTimestamp, "is too far ahead of the clock")
+            }
+            Ok(ms) => return Ok(ms),
+            Err(NoTime::ClockChange) => {
+                (BadTimestamp, "is skipped or repeated by daylight saving; give an offset as --input-tz")
+            }
+            Err(NoTime::Spelling) if reading.ts_format.is_some() => {
+                (BadTimestamp, "does not match --ts-format")
+            }
+            Err(NoTime::Spelling) => (BadTimestamp, "is not a Unix time, RFC 3339 or YYYY-MM-DD H:MM[:SS]"),
+        };
+        Err(Fault::value(reason, field.word(), text, cause))
+    }
+
+    /// An end of a block's range: like a query's, it may be a date, and in the future.
+    pub(super) fn edge(&self, field: Field) -> Result<i64, Fault> {
+        let read = |_| crate::formats::query_params::instant(&self[field], &self.context.layout.reading.zone);
+        self.time(field)
+            .or_else(read)
+            .map_err(|cause| Fault::new(BadField, format!("{}: {cause}", field.word())))
+    }
+
+    #[inline]
+    pub(super) fn score(&self) -> Result<Option<Score>, Fault> {
+        let Some(text) = self.given(Field::FraudScore) else { return Ok(None) };
+        let score = text.parse().or_else(|_| text.replacen(',', ".", 1).parse()).ok().and_then(Score::new);
+        score
+            .map(Some)
+            .ok_or_else(|| Fault::value(BadField, "fraud_score", text, "is not a number from 0 to 1"))
+    }
+
+    /// Returns the price in millionths, or the cost in billionths.
+    #[inline]
+    pub(super) fn amount(&self, field: Field) -> Result<Option<i128>, Fault> {
+        let Some(text) = self.given(field) else { return Ok(None) };
+        let (amount, is_rounded) = decimal(text, self.origin.mark, if field == Field::Price { 6 } else { 9 })
+            .map_err(|cause| Fault::value(BadField, field.word(), text, cause))?;
+        if is_rounded {
+            self.rounded.set(Some(field));
+        }
+        Ok(Some(amount))
+    }
+
+    /// The row's epoch under `--epoch-from`.
+    #[inline]
+    pub(super) fn epoch(&self) -> Result<Option<u64>, Fault> {
+        let layout = &self.context.layout;
+        let Some(slot) = layout.epoch else { return Ok(None) };
+        let (name, text) = (layout.name(slot), self.cells[slot]);
+        match whole(text).and_then(|epoch| epoch.try_into().ok()) {
+            Some(epoch) => Ok(Some(epoch)),
+            None if text.is_empty() => {
+                Err(Fault::new(MissingField, format!("no {name}, which --epoch-from names")))
+            }
+            None => Err(Fault::value(BadField, name, text, "is not an epoch: a whole number, not below 0")),
+        }
+    }
+
+    #[inline]
+    fn price(&self) -> Result<Option<u64>, Fault> {
+        let in_range =
+            |micros| u64::try_from(micros).ok().filter(|&micros| micros <= Money::MAX_PRICE_MICROS);
+        let out_of_range = || Fault::value(BadField, "price", &self[Field::Price], "is not from 0 to 10^12");
+        self.amount(Field::Price)?.map(|micros| in_range(micros).ok_or_else(out_of_range)).transpose()
+    }
+
+    #[inline]
+    fn word<T: FromStr<Err: ToString>>(&self, field: Field) -> Result<Option<T>, Fault> {
+        self.given(field)
+            .map(str::parse)
+            .transpose()
+            .map_err(|error: T::Err| Fault::new(BadField, error.to_string()))
+    }
+
+    #[inline]
+    fn auction(&self) -> Option<[&'a str; 3]> {
+        Some([self.given(Field::Exchange)?, self.identifier(Field::AuctionId)?, self.given(Field::ImpId)?])
+    }
+
+    #[inline]
+    fn ip(&self) -> Option<Ip<'a>> {
+        match Ip::new(self.identifier(Field::Ip)?) {
+            Ip::Opaque(text) if !self.context.is_verbatim => {
+                Some(bare_address(text)).filter(|it| !is_placeholder(it)).map(Ip::new)
+            }
+            ip => Some(ip),
+        }
+    }
+
+    /// Without a user agent, the `bot` column has the verdict, as it does in the archive.
+    #[inline]
+    fn is_bot(&self) -> bool {
+        match self.given(Field::UserAgent) {
+            Some(agent) => self.context.layout.reading.agents.is_bot(agent),
+            None => ["true", "t", "1"].iter().any(|word| word.eq_ignore_ascii_case(&self[Field::Bot])),
+        }
+    }
+
+    /// Returns a field that names an event or a person, unless it is missing or only a placeholder.
+    #[inline]
+    fn identifier(&self, field: Field) -> Option<&'a str> {
+        self.given(field).filter(|value| !is_placeholder(value) || self.context.is_verbatim)
+    }
+
+    #[inline]
+    fn given(&self, field: Field) -> Option<&'a str> {
+        Some(self.values[field as usize]).filter(|value| !value.is_empty())
+    }
+}
+
+fn tuple<'s, 'p>(
+    parts: impl IntoIterator<Item = &'p str>,
+    scratch: &'s mut String,
+) -> Result<Option<Id<'s>>, Fault> {
+    scratch.clear();
+    for part in parts {
+        if part.contains('\0') {
+            return Err(InvalidEvent::Nul.into());
+        }
+        scratch.extend([part, "\0"]);
+    }
+    scratch.pop();
+    Ok(Some(Id::Tuple(scratch)))
+}
+
+impl From<InvalidEvent> for Fault {
+    fn from(error: InvalidEvent) -> Self {
+        Self::new(
+            if error == InvalidEvent::TooLarge { Rejection::TooLarge } else { BadField },
+            error.to_string(),
+        )
+    }
+}

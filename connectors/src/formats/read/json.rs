@@ -1,0 +1,296 @@
+//! The cells of a JSON row.
+//!
+//! Nearly every row is a flat object without escapes, whose keys are those of the row before. [`plain`]
+//! reads those several times faster than a general parser can, and leaves all else to serde_json.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use clicktally_dataflow::Rejection;
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::error::Fault;
+use super::field::Field;
+use super::json_rows::Nesting;
+use super::layout::{Layout, Slots, clean};
+use super::row::MAX_DEPTH;
+
+/// How many different keys are remembered.
+const MAX_KEYS: usize = 256;
+
+/// The keys seen so far.
+#[derive(Default)]
+pub(super) struct Keys {
+    /// Each as it was written, from its opening quote to its colon, its slot, and the set of only that slot.
+    known: Vec<(Box<[u8]>, Option<usize>, Slots)>,
+    pub(super) present: Slots,
+}
+
+impl Keys {
+    /// The index of the key that `bytes` start with.
+    #[cold]
+    fn find(&mut self, text: &str, layout: &Layout<'_>) -> Option<usize> {
+        let bytes = text.as_bytes();
+        if let Some(index) = self.known.iter().position(|(key, ..)| bytes.starts_with(key)) {
+            return Some(index);
+        }
+        let end = (bytes.first() == Some(&b'"')).then(|| string_end(bytes, 1))??;
+        let colon = skip_spaces(bytes, end + 1);
+        (bytes.get(colon) == Some(&b':') && self.known.len() < MAX_KEYS).then(|| {
+            let slot = layout.slot(&text[1..end]);
+            self.known.push((bytes[..=colon].into(), slot, slot.map_or(0, |slot| 1 << slot)));
+            self.known.len() - 1
+        })
+    }
+}
+
+/// Fills `cells` from a flat object without escapes. `None` says nothing of the row but that it is not one.
+#[inline]
+pub(super) fn plain<'t>(
+    text: &'t str,
+    layout: &Layout<'_>,
+    keys: &mut Keys,
+    cells: &mut [&'t str],
+) -> Option<()> {
+    let bytes = text.as_bytes();
+    let mut at = skip_spaces(bytes, 0);
+    let (mut separator, mut index, mut present) = (b'{', 0, 0);
+    while *bytes.get(at)? == separator {
+        at = skip_spaces(bytes, at + 1);
+        if !keys.known.get(index).is_some_and(|(key, ..)| starts_with(&bytes[at..], key)) {
+            index = keys.find(text.get(at..)?, layout)?;
+        }
+        let (key, slot, bit) = &keys.known[index];
+        at = skip_spaces(bytes, at + key.len());
+        let (value, end) = match bytes.get(at)? {
+            b'"' => string_end(bytes, at + 1).map(|end| (at + 1..end, end + 1))?,
+            _ => scalar_end(bytes, at).map(|end| (at..end, end))?,
+        };
+        if let Some(slot) = *slot {
+            if present & bit != 0 {
+                return None;
+            }
+            present |= bit;
+            cells[slot] = clean(text.get(value)?);
+        }
+        (at, separator, index) = (skip_spaces(bytes, end), b',', index + 1);
+    }
+    (separator == b',' && bytes[at] == b'}' && skip_spaces(bytes, at + 1) == bytes.len())
+        .then(|| keys.present |= present)
+}
+
+/// `starts_with`, without a call to `memcmp` for keys of the usual lengths.
+#[inline]
+fn starts_with(bytes: &[u8], key: &[u8]) -> bool {
+    fn same_ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        a.first_chunk::<N>() == b.first_chunk() && a.last_chunk::<N>() == b.last_chunk()
+    }
+    bytes.get(..key.len()).is_some_and(|start| match key.len() {
+        4..8 => same_ends::<4>(start, key),
+        8..=16 => same_ends::<8>(start, key),
+        _ => start == key,
+    })
+}
+
+#[inline]
+fn skip_spaces(bytes: &[u8], mut at: usize) -> usize {
+    while bytes.get(at) == Some(&b' ') {
+        at += 1;
+    }
+    at
+}
+
+/// The closing quote of a string that has no escape and no control character.
+#[inline]
+fn string_end(bytes: &[u8], mut at: usize) -> Option<usize> {
+    const ONES: u64 = u64::from_ne_bytes([1; 8]);
+    // Sets the top bit of the first byte that is below `limit`, and of no byte before it.
+    let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word & ONES << 7;
+    while let Some(word) = bytes.get(at..)?.first_chunk().map(|word| u64::from_le_bytes(*word)) {
+        let special = below(word ^ (ONES * u64::from(b'"')), 1)
+            | below(word ^ (ONES * u64::from(b'\\')), 1)
+            | below(word, 0x20);
+        at += special.trailing_zeros() as usize / 8;
+        if special != 0 {
+            return (bytes[at] == b'"').then_some(at);
+        }
+    }
+    at += bytes[at..].iter().position(|byte| matches!(byte, b'"' | b'\\' | ..0x20))?;
+    (bytes[at] == b'"').then_some(at)
+}
+
+/// The end of `true`, `false`, `null` or a number without an exponent.
+#[inline]
+fn scalar_end(bytes: &[u8], start: usize) -> Option<usize> {
+    let digits_end =
+        |from: usize| from + bytes[from..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+    let first = start + usize::from(bytes[start] == b'-');
+    let end = digits_end(first);
+    match end - first {
+        0 => ["null", "true", "false"]
+            .iter()
+            .find(|word| bytes[start..].starts_with(word.as_bytes()))
+            .map(|word| start + word.len()),
+        2.. if bytes[first] == b'0' => None,
+        _ if bytes.get(end) == Some(&b'.') => Some(digits_end(end + 1)).filter(|&last| last > end + 1),
+        _ => Some(end),
+    }
+}
+
+/// The cells of any row.
+pub(super) fn full<'t>(
+    text: &'t str,
+    layout: &Layout<'_>,
+    keys: &mut Keys,
+) -> Result<Vec<Cow<'t, str>>, Fault> {
+    // A Kafka message may start with a byte-order mark.
+    let text = text.trim_start_matches('\u{feff}');
+    let mut nesting = Nesting::default();
+    nesting.end(text.as_bytes());
+    if nesting.deepest > MAX_DEPTH {
+        return Err(Fault::new(
+            Rejection::TooLarge,
+            format!("the row nests deeper than the limit of {MAX_DEPTH}"),
+        ));
+    }
+    let mut cells = vec![None; layout.slots()];
+    gather(text, "", layout, keys, &mut cells)?;
+    Ok(cells.into_iter().map(Option::unwrap_or_default).collect())
+}
+
+fn gather<'t>(
+    object: &'t str,
+    prefix: &str,
+    layout: &Layout<'_>,
+    keys: &mut Keys,
+    cells: &mut [Option<Cow<'t, str>>],
+) -> Result<(), Fault> {
+    let malformed = |error: serde_json::Error| {
+        let cause = error.to_string().replace("at line 1 column", "at column");
+        Fault::new(
+            Rejection::Malformed,
+            format!("not a JSON object: {}", &cause[..cause.floor_char_boundary(200)]),
+        )
+    };
+    for (key, value) in serde_json::from_str::<Members<'_>>(object).map_err(malformed)?.0 {
+        let (path, value) = (format!("{prefix}{key}"), value.get());
+        if value.starts_with('{') && layout.reaches_into(&path) {
+            gather(value, &format!("{path}."), layout, keys, cells)?;
+            continue;
+        }
+        let Some(slot) = layout.slot(&path) else { continue };
+        if layout.optional & 1 << slot != 0 && (value.starts_with(['{', '[']) || cells[slot].is_some()) {
+            continue;
+        }
+        keys.present |= 1 << slot;
+        let cell = match value.as_bytes()[0] {
+            b'[' if slot == Field::IdParts as usize => {
+                let parts = serde_json::from_str::<Vec<String>>(value)
+                    .ok()
+                    .filter(|parts| !parts.concat().contains('\0'));
+                Cow::Owned(
+                    parts
+                        .ok_or_else(|| {
+                            Fault::value(Rejection::BadField, &path, value, "is not a list of texts")
+                        })?
+                        .join("\0"),
+                )
+            }
+            b'{' | b'[' => {
+                let cause = format!(
+                    "is not a text or a number; name a part of it, as in --map {0}={0}.id",
+                    layout.name(slot)
+                );
+                return Err(Fault::value(Rejection::BadField, &path, value, cause));
+            }
+            b'"' => match serde_json::from_str(value) {
+                Err(_) if layout.optional & 1 << slot != 0 => continue,
+                text => Cow::Owned(text.map_err(malformed)?),
+            },
+            _ => Cow::Borrowed(value),
+        };
+        if cells[slot].as_ref().is_some_and(|earlier| *earlier != cell) {
+            return Err(Fault::new(
+                Rejection::Malformed,
+                format!("{} is given twice, with different values", layout.name(slot)),
+            ));
+        }
+        cells[slot] = Some(cell);
+    }
+    Ok(())
+}
+
+/// The names in a row, with those of nested objects as dotted paths, one level down.
+pub(super) fn columns(row: &[u8]) -> Option<Vec<String>> {
+    let members = serde_json::from_slice::<Members<'_>>(row).ok()?.0;
+    let names =
+        members.into_iter().flat_map(|(key, value)| match serde_json::from_str::<Members<'_>>(value.get()) {
+            Ok(inner) => inner.0.iter().map(|(name, _)| format!("{key}.{name}")).collect(),
+            Err(_) => vec![key],
+        });
+    Some(names.collect::<Vec<_>>()).filter(|names| !names.is_empty())
+}
+
+/// An object's members in order, unparsed, so that a number stays its digits as written.
+struct Members<'t>(Vec<(String, &'t RawValue)>);
+
+impl<'t> Deserialize<'t> for Members<'t> {
+    fn deserialize<D: Deserializer<'t>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Members(Vec::new()))
+    }
+}
+
+impl<'t> Visitor<'t> for Members<'t> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'t>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(member) = map.next_entry()? {
+            self.0.push(member);
+        }
+        Ok(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::Xoshiro256PlusPlus;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+    use crate::formats::read::flags::ReadingFlags;
+
+    #[test]
+    fn the_fast_path_agrees_with_serde_json_on_mutated_rows() {
+        let reading = ReadingFlags::default().parse().unwrap();
+        let layout = Layout::new(&reading, false);
+        let row = r#"{"click_id":"c-1 é", "Ad ID" : 10,"ts":1780000000.5,"x":true,"ip":null,"price":-0.25,"device":""}"#;
+        let alphabet: Vec<char> = "{}[]\":,\\ .-0e1tn\t\u{1}é".chars().collect();
+        let (mut random, mut keys, mut taken) = (Xoshiro256PlusPlus::seed_from_u64(7), Keys::default(), 0);
+        for round in 0..30_000 {
+            let mut text: Vec<char> = row.chars().collect();
+            for _ in 0..random.random_range(0..3) {
+                let at = random.random_range(0..text.len());
+                let inserted =
+                    random.random_bool(0.7).then(|| alphabet[random.random_range(0..alphabet.len())]);
+                text.splice(at..at + random.random_range(0..2), inserted);
+            }
+            let text: String = text.into_iter().collect();
+            if round % 100 == 0 {
+                keys = Keys::default();
+            }
+            let mut cells = vec![""; layout.slots()];
+            if plain(&text, &layout, &mut keys, &mut cells).is_some() {
+                let expected =
+                    full(&text, &layout, &mut keys).unwrap_or_else(|fault| panic!("{text}: {fault:?}"));
+                assert_eq!(cells, expected.iter().map(|cell| clean(cell)).collect::<Vec<_>>(), "{text}");
+                taken += 1;
+            }
+        }
+        assert!(taken > 10_000, "the fast path took only {taken} rows");
+    }
+}

@@ -1,0 +1,282 @@
+//! Which of a file's columns are wanted, and the slot that each one's cell goes to.
+//!
+//! The first slots are the columns that are named after a [`Field`]. Columns that flags name follow.
+
+use super::error::Problem;
+use super::field::{ALIASES, FIELDS, Field, normalize_name};
+use super::flags::Reading;
+use super::values::without_zero_fraction;
+
+/// Columns that are no field, but say something about the rows. Their slots follow those of the aliases.
+const HINTS: [&str; 4] = ["event_type", "event_name", "event", "clicks"];
+const FIRST_HINT: usize = FIELDS.len() + ALIASES.len();
+
+/// The slots of the columns that may hold the type, and of the one that shows a file to hold totals.
+pub(super) const TYPE_SLOTS: [usize; 3] = [FIRST_HINT, FIRST_HINT + 1, FIRST_HINT + 2];
+pub(super) const CLICKS_SLOT: usize = FIRST_HINT + 3;
+
+/// The fields that are compared as text, so that another spelling of a number is another value.
+pub(super) const IDENTIFIERS: [Field; 11] = [
+    Field::AdId,
+    Field::CampaignId,
+    Field::AdvertiserId,
+    Field::PublisherId,
+    Field::Country,
+    Field::Device,
+    Field::ClickId,
+    Field::EventId,
+    Field::UserId,
+    Field::AuctionId,
+    Field::ImpId,
+];
+
+/// A cell's value: trimmed, and empty if it spells "missing".
+#[inline(always)]
+pub(super) fn clean(cell: &str) -> &str {
+    let bytes = cell.as_bytes();
+    let is_trimmed =
+        bytes.first().zip(bytes.last()).is_some_and(|(a, z)| a.is_ascii_graphic() && z.is_ascii_graphic());
+    let cell =
+        if is_trimmed { cell } else { cell.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}') };
+    match cell.as_bytes() {
+        b"null" | b"NULL" | b"\\N" => "",
+        // With a NUL it is the parts of an id, joined, and no macro.
+        [b'$', b'{', name @ .., b'}'] if !name.contains(&0) => "",
+        _ => cell,
+    }
+}
+
+/// A set of slots.
+pub(super) type Slots = u128;
+
+pub(super) struct Layout<'a> {
+    pub(super) reading: &'a Reading,
+    /// In a diff file, a column that a flag names may be absent: flags serve the event files beside it.
+    pub(super) is_diff: bool,
+    /// Each slot's column: its normalized name, and its name for messages.
+    names: Vec<(String, &'a str)>,
+    /// The slots that something reads. A column of another slot may hold anything.
+    used: Slots,
+    /// The slots that are read only if they can be: such a column may be a list, or be there twice.
+    pub(super) optional: Slots,
+    /// The slots that the [`IDENTIFIERS`] come from.
+    pub(super) identifiers: Slots,
+    /// Whether a row without a `type` takes it from `event_type` and its kin, which it does unless a flag gives it.
+    pub(super) reads_type_hints: bool,
+    /// The slots that `--integer` names.
+    pub(super) integers: Vec<usize>,
+    pub(super) aliases: Vec<(Field, usize)>,
+    pub(super) map: Vec<(Field, usize)>,
+    pub(super) id: Vec<usize>,
+    pub(super) conditions: Vec<usize>,
+    pub(super) epoch: Option<usize>,
+    /// Cells that every row has unless it says otherwise, each behind its slot.
+    pub(super) constants: Vec<(usize, &'a str)>,
+}
+
+impl<'a> Layout<'a> {
+    pub(super) fn new(reading: &'a Reading, is_diff: bool) -> Self {
+        let mut names: Vec<_> =
+            FIELDS.iter().chain(&ALIASES).map(|(_, word)| (normalize_name(word), *word)).collect();
+        let is_read = |field: Field| {
+            let replaced = |list: &[(Field, String)]| list.iter().any(|(other, _)| *other == field);
+            !replaced(&reading.set)
+                && (is_diff || !(replaced(&reading.map) || field as usize > Field::Diff as usize))
+        };
+        let own = FIELDS.iter().chain(&ALIASES).enumerate().filter(|(_, (field, _))| is_read(*field));
+        let mut used = own.fold(0, |used, (slot, _)| used | 1 << slot);
+        let aliases = (FIELDS.len()..).zip(ALIASES).filter(|(_, (field, _))| is_read(*field));
+        let aliases = aliases.map(|(slot, (field, _))| (field, slot)).collect();
+        names.extend(HINTS.map(|word| (normalize_name(word), word)));
+        let reads_type_hints = is_read(Field::Type) && reading.mapped(Field::Type).is_none();
+        let type_slots = TYPE_SLOTS.into_iter().filter(|_| reads_type_hints);
+        let hints = type_slots.chain((!is_diff).then_some(CLICKS_SLOT));
+        let mut optional = hints.fold(used & 1 << Field::Bot as usize, |slots, slot| slots | 1 << slot);
+        used |= optional;
+        let mut slot = |column: &'a String| {
+            let name = normalize_name(column);
+            let slot = names.iter().position(|(other, _)| *other == name).unwrap_or_else(|| {
+                names.push((name, column));
+                names.len() - 1
+            });
+            used |= 1 << slot;
+            optional &= !(1 << slot);
+            slot
+        };
+        let map: Vec<_> = reading.map.iter().map(|(field, column)| (*field, slot(column))).collect();
+        let source_of = |field: Field| map.iter().find(|it| it.0 == field).map_or(field as usize, |it| it.1);
+        Self {
+            reading,
+            is_diff,
+            aliases,
+            identifiers: IDENTIFIERS.iter().fold(0, |slots, &field| slots | 1 << source_of(field)),
+            map,
+            id: reading.id_columns.iter().map(&mut slot).collect(),
+            conditions: reading.conditions.iter().map(|condition| slot(&condition.column)).collect(),
+            integers: reading.integer_columns.iter().map(&mut slot).collect(),
+            epoch: reading.epoch_column.as_ref().map(slot),
+            constants: Vec::new(),
+            names,
+            used,
+            optional,
+            reads_type_hints,
+        }
+    }
+
+    /// Returns the name of the column that a field comes from.
+    pub(super) fn column_of(&self, field: Field) -> &str {
+        self.reading.mapped(field).unwrap_or(field.word())
+    }
+
+    /// Returns whether text that is not UTF-8 is harmless in a slot, because its value is not kept.
+    pub(super) fn takes_any_text(&self, slot: usize) -> bool {
+        let is_agent = self.slot(self.column_of(Field::UserAgent)) == Some(slot);
+        self.optional & 1 << slot != 0 || (is_agent && !self.id.contains(&slot))
+    }
+
+    /// Returns whether any flag or folder changes a row's cells before they are read.
+    pub(super) fn rewrites_cells(&self) -> bool {
+        !(self.constants.is_empty() && self.integers.is_empty() && self.reading.missing.is_empty())
+    }
+
+    /// Applies the columns of the file's folders, `--missing` and `--integer` to a row's cells.
+    pub(super) fn rewrite<'c>(&'c self, cells: &mut [&'c str]) {
+        for &(slot, value) in &self.constants {
+            cells[slot] = if cells[slot].is_empty() { value } else { cells[slot] };
+        }
+        let diff = self.map.iter().find(|it| it.0 == Field::Diff).map_or(Field::Diff as usize, |it| it.1);
+        for (slot, cell) in cells.iter_mut().enumerate() {
+            if slot != diff && self.reading.missing.iter().any(|text| text.eq_ignore_ascii_case(cell)) {
+                *cell = "";
+            }
+        }
+        for &slot in &self.integers {
+            cells[slot] = without_zero_fraction(cells[slot]).unwrap_or(cells[slot]);
+        }
+    }
+
+    /// Gives every row these values of these columns.
+    pub(super) fn with_constants(self, columns: &'a [(String, String)]) -> Self {
+        let constants =
+            columns.iter().filter_map(|(column, value)| Some((self.slot(column)?, clean(value)))).collect();
+        Self { constants, ..self }
+    }
+
+    pub(super) fn slots(&self) -> usize {
+        self.names.len()
+    }
+
+    /// The slot of a column, if it is wanted.
+    pub(super) fn slot(&self, column: &str) -> Option<usize> {
+        let name = normalize_name(column);
+        self.names.iter().position(|(other, _)| *other == name).filter(|slot| self.used & 1 << slot != 0)
+    }
+
+    pub(super) fn name(&self, slot: usize) -> &str {
+        self.names[slot].1
+    }
+
+    /// Whether a wanted column lies inside the JSON object at `path`.
+    pub(super) fn reaches_into(&self, path: &str) -> bool {
+        let prefix = normalize_name(path) + ".";
+        self.names.iter().any(|(name, _)| name.starts_with(&prefix))
+    }
+
+    /// Each column's slot. Two columns for one slot are refused: either could be the one meant.
+    pub(super) fn assign(&self, columns: &[String]) -> Result<(Vec<Option<usize>>, Slots), Problem> {
+        let mut slots: Vec<_> = columns.iter().map(|column| self.slot(column)).collect();
+        let mut present = 0;
+        for column in &mut slots {
+            match *column {
+                Some(slot) if present & 1 << slot == 0 => present |= 1 << slot,
+                Some(slot) if self.optional & 1 << slot == 0 => {
+                    return Err(Problem::Format(format!(
+                        "two columns are named {}; rename one",
+                        self.name(slot)
+                    )));
+                }
+                _ => *column = None,
+            }
+        }
+        Ok((slots, present))
+    }
+
+    /// Fails if no row could be accepted from a file that has only these slots.
+    pub(super) fn require(&self, present: Slots, columns: &[String]) -> Result<(), Problem> {
+        let Some((wanted, cure)) = self.lacks(present) else { return Ok(()) };
+        let shown = columns.iter().take(40).map(|name| name.trim().chars().take(40).collect::<String>());
+        let mut found = shown.map(|name| name.replace(char::is_control, " ")).collect::<Vec<_>>().join(", ");
+        if columns.len() > 40 {
+            found += ", …";
+        }
+        Err(Problem::MissingColumn { wanted, found, cure })
+    }
+
+    /// Whether a file that has only these slots gives `field`.
+    pub(super) fn gives(&self, present: Slots, field: Field) -> bool {
+        let mut others = self.aliases.iter().chain(&self.map).filter(|(of, _)| *of == field);
+        present & 1 << field as usize != 0
+            || others.any(|(_, slot)| present & 1 << slot != 0)
+            || self.reading.set.iter().any(|(of, _)| *of == field)
+    }
+
+    /// The columns that flags name and a file with only these slots lacks, each behind its flag.
+    pub(super) fn absent(&self, present: Slots) -> impl Iterator<Item = (&'static str, &String)> {
+        let present = present | self.constant_slots();
+        self.reading
+            .named_columns()
+            .filter(move |(_, column)| self.slot(column).is_none_or(|slot| present & 1 << slot == 0))
+    }
+
+    fn constant_slots(&self) -> Slots {
+        self.constants.iter().fold(0, |slots, (slot, _)| slots | 1 << slot)
+    }
+
+    /// What is missing, and how to mend it.
+    pub(super) fn lacks(&self, present: Slots) -> Option<(String, String)> {
+        let present = present | self.constant_slots();
+        if let Some((flag, column)) = self
+            .absent(present)
+            .find(|(flag, _)| (!self.is_diff && *flag != "integer") || *flag == "epoch-from")
+        {
+            return Some((
+                format!("no column {column:?}, which --{flag} names"),
+                format!("Give --{flag} one of them"),
+            ));
+        }
+        let gives = |field| self.gives(present, field);
+        let has_id = self.reading.id_from_row
+            || !self.id.is_empty()
+            || gives(Field::ClickId)
+            || gives(Field::EventId)
+            || gives(Field::IdParts)
+            || [Field::Exchange, Field::AuctionId, Field::ImpId].into_iter().all(gives);
+        let needs = match self.is_diff {
+            true => vec![(
+                gives(Field::Diff),
+                "diff",
+                "name it with --map diff=COLUMN, or give all rows one with --set diff=-1",
+            )],
+            false => vec![
+                (gives(Field::AdId) || gives(Field::Type), "ad_id", "name the ad's with --map ad_id=COLUMN"),
+                (gives(Field::Ts), "ts", "name the time's with --map ts=COLUMN"),
+                (
+                    has_id,
+                    "id (click_id or event_id)",
+                    "name the id's with --map click_id=COLUMN or, for a log without ids, \
+                     use --id-from COLUMN,COLUMN or --id-from row",
+                ),
+            ],
+        };
+        let (wanted, mut cures): (Vec<_>, Vec<_>) =
+            needs.iter().filter(|need| !need.0).map(|need| (need.1, need.2)).unzip();
+        if present & !self.optional == 0 {
+            cures.push("if the file has no header, name its columns with --columns");
+        }
+        let wanted = Some(wanted).filter(|wanted| !wanted.is_empty())?;
+        Some((
+            format!("no {} column", wanted.join(" column, no ")),
+            format!("To read it, {}", cures.join("; ")),
+        ))
+    }
+}

@@ -1,0 +1,375 @@
+//! Parquet: the wanted columns of each row group, in batches, with each value spelled as text.
+
+use std::borrow::Cow;
+use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::fmt::Write;
+use std::fs::File;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Once;
+
+use clicktally_dataflow::{ARCHIVE_FORMAT_KEY, Id, WarningKind, Warnings};
+use jiff::Timestamp;
+use parquet::basic::{ConvertedType, LogicalType, TimeUnit};
+use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
+use parquet::data_type::DataType;
+use parquet::errors::ParquetError;
+use parquet::file::reader::{FileReader, SerializedFileReader};
+use parquet::schema::types::ColumnDescriptor;
+
+use super::error::Problem;
+use super::layout::{Layout, clean};
+use super::row::{Header, Origin, Row, check_utf8};
+
+const BATCH_ROWS: usize = 8192;
+
+pub(super) struct Reader {
+    file: SerializedFileReader<File>,
+    columns: Vec<Column>,
+    next_group: usize,
+    /// The current row group's readers, and how many of its rows are left.
+    readers: Vec<ColumnReader>,
+    rows_left: usize,
+}
+
+#[derive(Clone, Copy)]
+struct Column {
+    index: usize,
+    slot: usize,
+    meaning: Meaning,
+    /// The definition level of a value that is not null.
+    defined: i16,
+}
+
+/// What a column's stored values stand for.
+#[derive(Clone, Copy)]
+enum Meaning {
+    Plain,
+    Unsigned,
+    Decimal { scale: i32 },
+    Time { unit_ns: i128, is_utc: bool },
+    Date,
+    Uuid,
+}
+
+/// Spells a column's values.
+type Speller = Box<dyn Fn() -> Texts + Send>;
+
+/// A column's values as text, one after another. A null is empty.
+#[derive(Default)]
+struct Texts {
+    text: String,
+    /// Where each value ends.
+    ends: Vec<usize>,
+    /// The rows whose bytes are not UTF-8, and those whose float is too large to tell whole numbers apart.
+    not_utf8: Vec<usize>,
+    inexact: Vec<usize>,
+}
+
+impl Texts {
+    fn put(&mut self, value: std::fmt::Arguments<'_>) {
+        self.text.write_fmt(value).expect("a String takes any text");
+        self.ends.push(self.text.len());
+    }
+
+    fn get(&self, row: usize) -> &str {
+        &self.text[row.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[row]]
+    }
+
+    /// Spells a float. A whole one is all its digits, so that an id reads as it does in CSV.
+    fn put_float(&mut self, value: impl Into<f64> + std::fmt::Display + Copy, mantissa_bits: u32) {
+        let number: f64 = value.into();
+        if number.abs() >= 2f64.powi(mantissa_bits as i32) {
+            self.inexact.push(self.ends.len());
+        }
+        if number.is_nan() {
+            // Data frames write NaN for a missing number.
+            self.put(format_args!(""));
+        } else if number.fract() == 0.0 {
+            self.put(format_args!("{:.0}", number + 0.0));
+        } else {
+            self.put(format_args!("{value}"));
+        }
+    }
+}
+
+pub(super) struct Batch {
+    pub(super) rows: usize,
+    columns: Vec<(usize, Speller)>,
+}
+
+impl Reader {
+    pub(super) fn open(file: File, max_bytes: u64, layout: &Layout<'_>) -> Result<(Self, Header), Problem> {
+        let file = guarded(|| SerializedFileReader::new(file))?;
+        // A dictionary makes a row nearly free on disk, so each is charged what a short line takes.
+        let sizes = file
+            .metadata()
+            .row_groups()
+            .iter()
+            .map(|it| it.total_byte_size().max(it.num_rows().saturating_mul(64)));
+        if sizes.fold(0, |sum: u64, size| sum.saturating_add(size.unsigned_abs())) > max_bytes {
+            return Err(super::source::too_large().into());
+        }
+        let leaves = file.metadata().file_metadata().schema_descr().columns();
+        let names: Vec<_> = leaves.iter().map(|leaf| leaf.path().string()).collect();
+        let (slots, present) = layout.assign(&names)?;
+        layout.require(present, &names)?;
+        let mut columns = Vec::new();
+        for (index, leaf) in leaves.iter().enumerate() {
+            let Some(slot) = slots[index] else {
+                if let [outer, _, ..] = leaf.path().parts()
+                    && layout.slot(outer).is_some_and(|slot| layout.optional & 1 << slot == 0)
+                    && !layout.reaches_into(outer)
+                {
+                    let cure = format!("name a part of it with --map, or pass over it with --set {outer}=");
+                    return Err(Problem::Format(format!(
+                        "column {outer} is a list or a struct, and a field takes one value; {cure}"
+                    )));
+                }
+                continue;
+            };
+            if leaf.max_rep_level() > 0 && layout.optional & 1 << slot != 0 {
+                continue;
+            } else if leaf.max_rep_level() > 0 {
+                return Err(Problem::Format(format!(
+                    "column {} is a list; a field takes one value",
+                    names[index]
+                )));
+            }
+            columns.push(Column { index, slot, meaning: Meaning::of(leaf), defined: leaf.max_def_level() });
+        }
+        let mut marks = file.metadata().file_metadata().key_value_metadata().into_iter().flatten();
+        let is_archive = marks.any(|mark| mark.key == ARCHIVE_FORMAT_KEY);
+        let reader = Self { file, columns, next_group: 0, readers: Vec::new(), rows_left: 0 };
+        Ok((reader, Header { columns: names, present, lines_above: 0, is_archive }))
+    }
+
+    /// The share of the row groups that have been started.
+    pub(super) fn progress(&self) -> f64 {
+        self.next_group as f64 / self.file.num_row_groups().max(1) as f64
+    }
+
+    pub(super) fn next(&mut self) -> Result<Option<Batch>, Problem> {
+        guarded(|| {
+            while self.rows_left == 0 {
+                if self.next_group == self.file.num_row_groups() {
+                    return Ok(None);
+                }
+                let group = self.file.get_row_group(self.next_group)?;
+                self.readers = self
+                    .columns
+                    .iter()
+                    .map(|it| group.get_column_reader(it.index))
+                    .collect::<Result<_, _>>()?;
+                self.rows_left = usize::try_from(group.metadata().num_rows())?;
+                self.next_group += 1;
+            }
+            let rows = self.rows_left.min(BATCH_ROWS);
+            self.rows_left -= rows;
+            let columns = self
+                .columns
+                .iter()
+                .zip(&mut self.readers)
+                .map(|(it, reader)| Ok((it.slot, it.read(reader, rows)?)));
+            Ok(Some(Batch { rows, columns: columns.collect::<Result<_, ParquetError>>()? }))
+        })
+    }
+}
+
+/// The parquet crate panics on some damaged files, and that is no fault of ours to report as one.
+fn guarded<T>(read: impl FnOnce() -> Result<T, ParquetError>) -> Result<T, Problem> {
+    thread_local!(static GUARDED: Cell<bool> = const { Cell::new(false) });
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            if !GUARDED.get() {
+                report(panic);
+            }
+        }));
+    });
+    GUARDED.set(true);
+    let result = catch_unwind(AssertUnwindSafe(read));
+    GUARDED.set(false);
+    let result = result.map_err(|_| Problem::Damaged("its pages make no sense".into()))?;
+    result.map_err(|error| Problem::Damaged(error.to_string()))
+}
+
+impl Batch {
+    /// Visits each row, and returns the warnings that only the columns' types show.
+    pub(super) fn parse(
+        &self,
+        rows_before: u64,
+        layout: &Layout<'_>,
+        mut visit: impl FnMut(Row<'_>),
+    ) -> Warnings {
+        let columns: Vec<_> = self.columns.iter().map(|(slot, speller)| (*slot, speller())).collect();
+        let holds = |c: char| columns.iter().any(|(_, texts)| texts.text.contains(c));
+        let origin = Origin {
+            may_have_replacement: holds(char::REPLACEMENT_CHARACTER),
+            may_have_nul: holds('\0'),
+            ..Origin::default()
+        };
+        let not_utf8: BTreeSet<_> = columns.iter().flat_map(|(_, texts)| &texts.not_utf8).collect();
+        let mut cells = vec![""; layout.slots()];
+        for row in 0..self.rows {
+            for (slot, texts) in &columns {
+                cells[*slot] = clean(texts.get(row));
+            }
+            let cells = if not_utf8.contains(&row) { check_utf8(&cells, layout) } else { Ok(&cells[..]) };
+            visit(Row { line: rows_before + row as u64 + 1, text: "", cells, origin });
+        }
+        let mut warnings = Warnings::default();
+        for (slot, texts) in
+            columns.iter().filter(|(slot, _)| layout.identifiers & 1 << slot != 0 || layout.id.contains(slot))
+        {
+            let examples = texts.inexact.iter().map(|&row| texts.get(row));
+            warnings.add_many(
+                WarningKind::RoundedId,
+                layout.name(*slot),
+                texts.inexact.len() as u64,
+                examples,
+            );
+        }
+        warnings
+    }
+}
+
+impl Column {
+    fn read(self, reader: &mut ColumnReader, rows: usize) -> Result<Speller, ParquetError> {
+        let meaning = self.meaning;
+        let is_unsigned = matches!(meaning, Meaning::Unsigned);
+        match reader {
+            ColumnReader::BoolColumnReader(reader) => {
+                self.values(reader, rows, |it, out| out.put(format_args!("{it}")))
+            }
+            ColumnReader::FloatColumnReader(reader) => {
+                self.values(reader, rows, |it, out| out.put_float(*it, f32::MANTISSA_DIGITS))
+            }
+            ColumnReader::DoubleColumnReader(reader) => {
+                self.values(reader, rows, |it, out| out.put_float(*it, f64::MANTISSA_DIGITS))
+            }
+            ColumnReader::Int32ColumnReader(reader) => self.values(reader, rows, move |&it, out| {
+                meaning.integer(if is_unsigned { it.cast_unsigned().into() } else { it.into() }, out);
+            }),
+            ColumnReader::Int64ColumnReader(reader) => self.values(reader, rows, move |&it, out| {
+                meaning.integer(if is_unsigned { it.cast_unsigned().into() } else { it.into() }, out);
+            }),
+            ColumnReader::Int96ColumnReader(reader) => self.values(reader, rows, |it, out| {
+                Meaning::Time { unit_ns: 1_000_000, is_utc: true }.integer(it.to_millis().into(), out);
+            }),
+            ColumnReader::ByteArrayColumnReader(reader) => {
+                self.values(reader, rows, move |it, out| meaning.bytes(it.data(), out))
+            }
+            ColumnReader::FixedLenByteArrayColumnReader(reader) => {
+                self.values(reader, rows, move |it, out| meaning.bytes(it.data(), out))
+            }
+        }
+    }
+
+    fn values<T: DataType>(
+        self,
+        reader: &mut ColumnReaderImpl<T>,
+        rows: usize,
+        spell: impl Fn(&T::T, &mut Texts) + Send + 'static,
+    ) -> Result<Speller, ParquetError> {
+        let (mut levels, mut values) = (Vec::new(), Vec::new());
+        if reader.read_records(rows, Some(&mut levels), None, &mut values)?.0 < rows {
+            return Err(ParquetError::EOF("a column has fewer values than its row group has rows".into()));
+        }
+        Ok(Box::new(move || {
+            let (mut values, mut texts) = (values.iter(), Texts::default());
+            let out = &mut texts;
+            for row in 0..rows {
+                match levels
+                    .get(row)
+                    .is_none_or(|&level| level == self.defined)
+                    .then(|| values.next())
+                    .flatten()
+                {
+                    Some(value) => spell(value, out),
+                    None => out.put(format_args!("")),
+                }
+            }
+            texts
+        }))
+    }
+}
+
+impl Meaning {
+    fn of(leaf: &ColumnDescriptor) -> Self {
+        match (leaf.logical_type_ref(), leaf.converted_type()) {
+            (Some(LogicalType::Timestamp(time)), _) => {
+                let unit_ns = match time.unit {
+                    TimeUnit::MILLIS => 1_000_000,
+                    TimeUnit::MICROS => 1000,
+                    TimeUnit::NANOS => 1,
+                };
+                Self::Time { unit_ns, is_utc: time.is_adjusted_to_u_t_c }
+            }
+            (Some(LogicalType::Uuid), _) => Self::Uuid,
+            (_, ConvertedType::TIMESTAMP_MILLIS) => Self::Time { unit_ns: 1_000_000, is_utc: true },
+            (_, ConvertedType::TIMESTAMP_MICROS) => Self::Time { unit_ns: 1000, is_utc: true },
+            (_, ConvertedType::DECIMAL) => Self::Decimal { scale: leaf.type_scale() },
+            (_, ConvertedType::DATE) => Self::Date,
+            (_, ConvertedType::UINT_32 | ConvertedType::UINT_64) => Self::Unsigned,
+            _ => Self::Plain,
+        }
+    }
+
+    fn integer(self, value: i128, out: &mut Texts) {
+        // A time that is out of range is spelled as no time, so that its row is rejected.
+        let instant = |unit_ns| {
+            i64::try_from(value * unit_ns / 1_000_000)
+                .ok()
+                .and_then(|ms| Timestamp::from_millisecond(ms).ok())
+        };
+        match self {
+            Self::Decimal { scale: scale @ 1..=38 } => {
+                let (sign, unit) = (if value < 0 { "-" } else { "" }, 10u128.pow(scale as u32));
+                let (whole, fraction) = (value.unsigned_abs() / unit, value.unsigned_abs() % unit);
+                // A whole decimal is its digits, so that an id reads as it does in CSV.
+                if fraction == 0 {
+                    out.put(format_args!("{sign}{whole}"));
+                } else {
+                    out.put(format_args!("{sign}{whole}.{fraction:0width$}", width = scale as usize));
+                }
+            }
+            Self::Decimal { scale: 39.. } => out.put(format_args!("a decimal of over 38 places")),
+            Self::Time { unit_ns, is_utc } => match instant(unit_ns) {
+                Some(time) if is_utc => out.put(format_args!("{time}")),
+                Some(time) => out.put(format_args!("{}", jiff::tz::Offset::UTC.to_datetime(time))),
+                None => out.put(format_args!("out of range")),
+            },
+            Self::Date => match instant(86_400_000_000_000) {
+                Some(time) => out.put(format_args!("{}", time.strftime("%F"))),
+                None => out.put(format_args!("out of range")),
+            },
+            _ => out.put(format_args!("{value}")),
+        }
+    }
+
+    fn bytes(self, value: &[u8], out: &mut Texts) {
+        match (self, <[u8; 16]>::try_from(value), value) {
+            (Self::Uuid, Ok(uuid), _) => out.put(format_args!("{}", Id::Uuid(uuid))),
+            // A wide decimal repeats its sign in the bytes that it does not need.
+            (Self::Decimal { .. }, _, [sign @ (0 | 0xff), next, ..])
+                if value.len() > 16 && (sign ^ next) < 0x80 =>
+            {
+                self.bytes(&value[1..], out)
+            }
+            (Self::Decimal { .. }, _, [first, rest @ ..]) if rest.len() < 16 => {
+                self.integer(
+                    rest.iter()
+                        .fold(first.cast_signed().into(), |sum: i128, &byte| sum << 8 | i128::from(byte)),
+                    out,
+                );
+            }
+            _ => {
+                let text = String::from_utf8_lossy(value);
+                out.not_utf8.extend(matches!(text, Cow::Owned(_)).then_some(out.ends.len()));
+                out.put(format_args!("{text}"));
+            }
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Writes a row again as JSON that reads the same without any reading flags, to send to a server.
+
+use clicktally_dataflow::{Id, Money};
+use jiff::Timestamp;
+
+use super::error::Fault;
+use super::field::{FIELDS, Field};
+use super::fields::Fields;
+
+impl Fields<'_> {
+    /// If the reading asks for it, appends an accepted row as a JSON line that needs no reading flags.
+    #[inline]
+    pub(super) fn respell(&self, row: u64, scratch: &mut String, out: &mut Vec<u8>) -> Result<(), Fault> {
+        let reading = self.context.layout.reading;
+        if !reading.respells {
+            return Ok(());
+        }
+        let mut members: Vec<(Field, serde_json::Value)> = Vec::new();
+        let own_id = if reading.id_from_row || !reading.id_columns.is_empty() {
+            self.id(self.kind()?, row, scratch)?
+        } else {
+            None
+        };
+        for (field, _) in FIELDS {
+            let text = &self[field];
+            // What does not parse here was not needed to accept the row.
+            let value = match (field, own_id) {
+                (Field::IdParts, Some(Id::Tuple(parts))) => Some(parts.split('\0').collect()),
+                (Field::IdParts, Some(id)) => Some(id.to_string().into()),
+                // A void of a placeholder names it in the --id-from column, which the server does not have.
+                (Field::IdParts, None) if text.is_empty() && !reading.id_columns.is_empty() => {
+                    self.placeholder_id().map(Into::into)
+                }
+                _ if text.is_empty() => None,
+                (Field::IdParts, None) => Some(text.split('\0').collect()),
+                (Field::Ts | Field::Time, _) => self.time(field).ok().map(Into::into),
+                // A number's size gives its unit, so one of milliseconds is misread before 1973 and after 5138.
+                (Field::From | Field::To, _) => {
+                    let edge = self.edge(field).ok().and_then(|ms| Timestamp::from_millisecond(ms).ok());
+                    edge.map(|edge| edge.to_string().into())
+                }
+                (Field::Price | Field::Cost, _) => {
+                    let nanos =
+                        |amount: i128| amount.checked_mul(if field == Field::Price { 1000 } else { 1 });
+                    self.amount(field)
+                        .ok()
+                        .flatten()
+                        .and_then(nanos)
+                        .map(|it| Money::from_nanos(it).to_string().into())
+                }
+                _ => Some(text.into()),
+            };
+            members.extend(value.map(|value| (field, value)));
+        }
+        for (index, (field, value)) in members.iter().enumerate() {
+            [if index == 0 { "{\"" } else { ",\"" }, field.word(), "\":"]
+                .iter()
+                .for_each(|part| out.extend(part.as_bytes()));
+            serde_json::to_writer(&mut *out, value).expect("a Vec takes any bytes");
+        }
+        out.extend(b"}\n");
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::formats::read::diff::read_diff;
+    use crate::formats::read::flags::ReadingFlags;
+    use crate::formats::read::source::Source;
+
+    #[test]
+    fn a_block_keeps_its_range_however_far_the_ends() {
+        const YEAR_9000_MS: i64 = 221_845_392_000_000;
+        let reading = ReadingFlags::default().parse().unwrap().respelled();
+        let read =
+            |bytes: Vec<u8>| read_diff(&Source::memory("test", bytes.into(), u64::MAX), &reading).unwrap();
+        for (edges, expected) in [
+            ("1971-01-01,6000-01-01", (31_536_000_000, 127_174_492_800_000)),
+            ("0001-01-01,9999-12-31", (0, YEAR_9000_MS)),
+            ("-001-01-01,9999-12-31 23:59:59", (0, YEAR_9000_MS)),
+            ("1969-12-31,9999999999999999999", (0, 9_999_999_999_999)),
+        ] {
+            let diff = read(format!("block_user,from,to,diff\nu,{edges},1\n").into());
+            let block = &diff.corrections[&0].blocks[0];
+            assert_eq!((block.from_ms, block.to_ms), expected, "{edges}");
+            assert_eq!(read(diff.respelled).corrections, diff.corrections, "{edges}");
+        }
+    }
+}

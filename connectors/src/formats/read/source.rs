@@ -1,0 +1,250 @@
+//! Where bytes come from, and how they are unwrapped: gzip, zstd, byte-order marks and UTF-16.
+
+use std::fs::File;
+use std::io::{self, Cursor, Read, Seek};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytes::Bytes;
+use walkdir::{DirEntry, WalkDir};
+
+use super::error::{Problem, ReadError};
+
+pub(super) type Stream = Box<dyn Read + Send>;
+
+/// A file, standard input, or bytes in memory.
+#[derive(Debug, Clone)]
+pub struct Source {
+    name: String,
+    origin: Origin,
+    read_bytes: Arc<AtomicU64>,
+    /// The columns that its folders give it, as in `country=US/`.
+    pub(super) partition: Vec<(String, String)>,
+    /// The most that it may unpack to.
+    pub(super) max_bytes: u64,
+}
+
+#[derive(Debug, Clone)]
+enum Origin {
+    Path(PathBuf),
+    Stdin,
+    Memory(Bytes),
+}
+
+/// A source, unwrapped.
+pub(super) enum Content {
+    /// UTF-8, as far as is known, without a byte-order mark. It is transcoded if the file is UTF-16.
+    Text {
+        stream: Stream,
+        is_transcoded: bool,
+    },
+    Parquet(File),
+}
+
+impl Source {
+    /// The sources that a path names: `-` is standard input, and a folder is its files, by name and
+    /// recursively, without those that start with `.` or `_`, as the markers of batch jobs do.
+    pub fn expand(path: &Path) -> Result<Vec<Self>, ReadError> {
+        if path == Path::new("-") {
+            return Ok(vec![Self::new("stdin".into(), Origin::Stdin)]);
+        }
+        let sources: Vec<_> = files_in(path)?.iter().map(|path| Self::file(path)).collect();
+        if sources.is_empty() {
+            return Err(Self::file(path).error(Problem::Format("the folder holds no files".into())));
+        }
+        Ok(sources)
+    }
+
+    /// One file.
+    pub fn file(path: &Path) -> Self {
+        let folders =
+            path.parent().into_iter().flatten().filter_map(|folder| folder.to_str()?.split_once('='));
+        let value = |text| match text {
+            "__HIVE_DEFAULT_PARTITION__" => String::new(),
+            // Bytes that are not UTF-8 stay escaped, so that different values stay different.
+            text => {
+                percent_encoding::percent_decode_str(text).decode_utf8().unwrap_or(text.into()).into_owned()
+            }
+        };
+        let partition = folders.rev().map(|(column, text)| (column.to_owned(), value(text))).collect();
+        Self { partition, ..Self::new(path.display().to_string(), Origin::Path(path.to_owned())) }
+    }
+
+    /// Bytes in memory, under a name for messages. Reading fails with [`io::ErrorKind::FileTooLarge`] if
+    /// they unpack to more than `max_bytes`.
+    pub fn memory(name: &str, bytes: Bytes, max_bytes: u64) -> Self {
+        Self { max_bytes, ..Self::new(name.to_owned(), Origin::Memory(bytes)) }
+    }
+
+    /// Returns its path, if it is a file.
+    pub fn path(&self) -> Option<&Path> {
+        if let Origin::Path(path) = &self.origin { Some(path) } else { None }
+    }
+
+    /// Its name in messages.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its size as stored, unless it is a stream.
+    pub fn size_bytes(&self) -> Option<u64> {
+        match &self.origin {
+            Origin::Path(path) => path.metadata().ok().filter(|it| it.is_file()).map(|it| it.len()),
+            Origin::Stdin => None,
+            Origin::Memory(bytes) => Some(bytes.len() as u64),
+        }
+    }
+
+    /// How much of [`Self::size_bytes`] has been read so far.
+    pub fn read_bytes(&self) -> u64 {
+        self.read_bytes.load(Ordering::Relaxed)
+    }
+
+    /// A 128-bit hash of the decompressed bytes, in hex. A stream has none: it can be read only once.
+    pub(super) fn hash(&self) -> Result<Option<String>, Problem> {
+        if self.size_bytes().is_none() {
+            return Ok(None);
+        }
+        let mut hasher = blake3::Hasher::new();
+        hasher.update_reader(self.decompressed()?.0)?;
+        Ok(Some(hasher.finalize().to_hex()[..32].to_owned()))
+    }
+
+    /// Whether it is neither compressed nor Parquet, both of which show when they are cut short.
+    pub(crate) fn is_plain_text(&self) -> io::Result<bool> {
+        let (stream, was_compressed) = self.decompressed()?;
+        Ok(!was_compressed && peek(stream)?.0 != b"PAR1")
+    }
+
+    pub(super) fn open(&self) -> Result<Content, Problem> {
+        let (stream, was_compressed) = self.decompressed()?;
+        let (magic, mut stream) = peek(stream)?;
+        Ok(match (&magic[..], &self.origin) {
+            (b"PAR1", Origin::Path(path)) if !was_compressed && path.is_file() => {
+                Content::Parquet(File::open(path)?)
+            }
+            (b"PAR1", _) => {
+                // Parquet is read from its end, so a stream has to be put down first.
+                let mut file = tempfile::tempfile()?;
+                io::copy(&mut stream, &mut file)?;
+                file.rewind()?;
+                Content::Parquet(file)
+            }
+            (b"PK\x03\x04" | b"\xd0\xcf\x11\xe0", _) => {
+                return Err(Problem::Format(
+                    "this is a workbook or a zip archive; save or unpack it as CSV".into(),
+                ));
+            }
+            _ => Content::Text {
+                is_transcoded: matches!(magic[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]),
+                stream: Box::new(
+                    encoding_rs_io::DecodeReaderBytesBuilder::new()
+                        .utf8_passthru(true)
+                        .strip_bom(true)
+                        .build(stream),
+                ),
+            },
+        })
+    }
+
+    pub(super) fn set_read_bytes(&self, bytes: u64) {
+        self.read_bytes.store(bytes, Ordering::Relaxed);
+    }
+
+    pub(super) fn error(&self, problem: Problem) -> ReadError {
+        ReadError { file: self.name.clone(), problem }
+    }
+
+    fn new(name: String, origin: Origin) -> Self {
+        Self { name, origin, read_bytes: Arc::default(), partition: Vec::new(), max_bytes: u64::MAX }
+    }
+
+    fn decompressed(&self) -> io::Result<(Stream, bool)> {
+        let stream: Stream = match &self.origin {
+            Origin::Path(path) => Box::new(File::open(path)?),
+            Origin::Stdin => Box::new(io::stdin()),
+            Origin::Memory(bytes) => Box::new(Cursor::new(bytes.clone())),
+        };
+        self.set_read_bytes(0);
+        let (magic, stream) = peek(Box::new(Counted(stream, Arc::clone(&self.read_bytes))))?;
+        let is_cut = |suffix| magic.len() < 4 && self.name.ends_with(suffix);
+        Ok(match magic[..] {
+            [0x1f, 0x8b, ..] => {
+                (Box::new(Unpacked(flate2::read::MultiGzDecoder::new(stream), self.max_bytes)), true)
+            }
+            // A frame, or a skippable frame, which pzstd writes first.
+            [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
+                (Box::new(Unpacked(zstd::Decoder::new(stream)?, self.max_bytes)), true)
+            }
+            _ if [".gz", ".zst", ".parquet"].into_iter().any(is_cut) => {
+                return Err(damaged("it has no header"));
+            }
+            _ => (stream, false),
+        })
+    }
+}
+
+/// The file at `path`, or the files under it.
+pub(crate) fn files_in(path: &Path) -> Result<Vec<PathBuf>, ReadError> {
+    let is_hidden =
+        |path: &Path| matches!(path.file_name().map(|it| it.as_encoded_bytes()), Some([b'.' | b'_', ..]));
+    let is_shown = |entry: &DirEntry| entry.depth() == 0 || !is_hidden(entry.path());
+    let fail = |error: io::Error| Source::file(path).error(error.into());
+    // A pipe such as /dev/stdin is a link that cannot be walked.
+    if !path.metadata().map_err(fail)?.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let mut files = Vec::new();
+    for entry in WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_shown)
+    {
+        match entry {
+            Ok(entry) => files.extend((!entry.file_type().is_dir()).then(|| entry.into_path())),
+            // A broken link is one file's fault, and is reported when that file is read.
+            Err(error) => match error.path().filter(|path| path.is_symlink() && !path.exists()) {
+                Some(link) => files.extend((!is_hidden(link)).then(|| link.to_owned())),
+                None => return Err(fail(error.into())),
+            },
+        }
+    }
+    Ok(files)
+}
+
+/// The first four bytes, and the whole stream again.
+fn peek(mut stream: Stream) -> io::Result<(Vec<u8>, Stream)> {
+    let mut magic = Vec::new();
+    stream.by_ref().take(4).read_to_end(&mut magic)?;
+    Ok((magic.clone(), Box::new(Cursor::new(magic).chain(stream))))
+}
+
+fn damaged(cause: impl ToString) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, Problem::Damaged(cause.to_string()).to_string())
+}
+
+struct Counted(Stream, Arc<AtomicU64>);
+
+impl Read for Counted {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let bytes = self.0.read(buffer)?;
+        self.1.fetch_add(bytes as u64, Ordering::Relaxed);
+        Ok(bytes)
+    }
+}
+
+pub(super) fn too_large() -> io::Error {
+    io::Error::new(io::ErrorKind::FileTooLarge, "it unpacks to more than the limit; send it in smaller parts")
+}
+
+/// A decompressor, whose errors say what they mean for the user, and how much more it may give.
+struct Unpacked<R>(R, u64);
+
+impl<R: Read> Read for Unpacked<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let bytes = self
+            .0
+            .read(buffer)
+            .map_err(|error| if error.raw_os_error().is_some() { error } else { damaged(error) })?;
+        self.1 = self.1.checked_sub(bytes as u64).ok_or_else(too_large)?;
+        Ok(bytes)
+    }
+}

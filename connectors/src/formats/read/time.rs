@@ -1,0 +1,229 @@
+//! The spellings of a time. Day and month are never guessed, and neither is an hour that clocks repeat.
+
+use jiff::civil::{Date, DateTime, Time};
+use jiff::fmt::strtime;
+use jiff::tz::{Offset, TimeZone};
+
+/// Why a text names no time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum NoTime {
+    Spelling,
+    /// The zone's clocks skip or repeat it.
+    ClockChange,
+}
+
+/// Unix milliseconds, from a Unix time in any unit, RFC 3339, or `YYYY-MM-DD H:MM[:SS[.f]]` in `zone`.
+pub fn parse_time(text: &str, zone: &TimeZone) -> Option<i64> {
+    standard(text, zone).ok()
+}
+
+#[inline]
+pub(super) fn standard(text: &str, zone: &TimeZone) -> Result<i64, NoTime> {
+    if text.as_bytes().get(4) != Some(&b'-') {
+        return unix(text.as_bytes()).ok_or(NoTime::Spelling);
+    }
+    let (local, offset) = civil(text.as_bytes()).ok_or(NoTime::Spelling)?;
+    resolve(local, offset, zone)
+}
+
+/// Reads by `--ts-format`. A time that states its offset is read too: it can mean only one thing.
+pub(super) fn formatted(text: &str, format: &str, zone: &TimeZone) -> Result<i64, NoTime> {
+    let Ok(parsed) = strtime::parse(format, text) else {
+        let (local, offset) =
+            civil(text.as_bytes()).filter(|(_, offset)| offset.is_some()).ok_or(NoTime::Spelling)?;
+        return resolve(local, offset, zone);
+    };
+    if let Some(timestamp) = parsed.timestamp() {
+        return Ok(timestamp.as_millisecond());
+    }
+    let local = parsed.to_datetime().map_err(|_| NoTime::Spelling)?;
+    match parsed.iana_time_zone() {
+        Some(name) => resolve(local, parsed.offset(), &TimeZone::get(name).map_err(|_| NoTime::Spelling)?),
+        None => resolve(local, parsed.offset(), zone),
+    }
+}
+
+/// Fails unless the format can read back a time that it wrote.
+pub(super) fn check_format(format: &str) -> Result<(), String> {
+    let sample = jiff::Timestamp::constant(1_780_000_000, 123_000_000).to_zoned_datetime(TimeZone::UTC);
+    let written = strtime::format(format, &sample).map_err(|error| error.to_string())?;
+    let parsed = strtime::parse(format, &written).map_err(|error| error.to_string())?;
+    if format.contains("%I") && !(format.contains("%p") || format.contains("%P")) {
+        return Err("%I is a 12-hour clock, which needs %p; a 24-hour clock is %H".into());
+    }
+    match parsed.timestamp() {
+        Some(_) => Ok(()),
+        None => parsed
+            .to_datetime()
+            .map(drop)
+            .map_err(|_| "it must give a year, month and day, as %Y%m%d%H%M does".into()),
+    }
+}
+
+#[inline]
+fn resolve(local: DateTime, offset: Option<Offset>, zone: &TimeZone) -> Result<i64, NoTime> {
+    let timestamp = match offset {
+        Some(offset) => offset.to_timestamp(local).map_err(|_| NoTime::Spelling)?,
+        None => zone.to_ambiguous_timestamp(local).unambiguous().map_err(|_| NoTime::ClockChange)?,
+    };
+    Ok(timestamp.as_millisecond())
+}
+
+#[inline]
+fn unix(mut text: &[u8]) -> Option<i64> {
+    let whole = number(&mut text, 1, 19)?;
+    let fraction = milliseconds(&mut text)?;
+    let ms = match whole {
+        0..100_000_000_000 => whole * 1000 + fraction,
+        100_000_000_000..100_000_000_000_000 => whole,
+        100_000_000_000_000..100_000_000_000_000_000 => whole / 1000,
+        _ => whole / 1_000_000,
+    };
+    text.is_empty().then_some(ms as i64)
+}
+
+#[inline]
+fn civil(mut text: &[u8]) -> Option<(DateTime, Option<Offset>)> {
+    let text = &mut text;
+    let year = number(text, 4, 4)?;
+    let month = skip(text, b"-").then(|| number(text, 2, 2))??;
+    let day = skip(text, b"-").then(|| number(text, 2, 2))??;
+    let hour = skip(text, b"Tt ").then(|| number(text, 1, 2))??;
+    let minute = skip(text, b":").then(|| number(text, 2, 2))??;
+    let (second, ms) = if skip(text, b":") { (number(text, 2, 2)?, milliseconds(text)?) } else { (0, 0) };
+    // A leap second belongs to the minute that it ends.
+    let (second, ms) = if second == 60 { (59, 999) } else { (second, ms) };
+    let date = Date::new(year as i16, month as i8, day as i8).ok()?;
+    let time = Time::new(hour as i8, minute as i8, second as i8, ms as i32 * 1_000_000).ok()?;
+    skip(text, b" ");
+    let offset = match *text {
+        b"" => None,
+        b"Z" | b"z" | b"UTC" | b"GMT" => Some(Offset::UTC),
+        [sign @ (b'+' | b'-'), rest @ ..] => {
+            let text = &mut &*rest;
+            let hours = number(text, 2, 2).filter(|&hours| hours < 24)?;
+            let minutes = if skip(text, b":") || !text.is_empty() { number(text, 2, 2)? } else { 0 };
+            let seconds = (text.is_empty() && minutes < 60).then_some((hours * 60 + minutes) as i32 * 60)?;
+            Some(Offset::from_seconds(if *sign == b'-' { -seconds } else { seconds }).ok()?)
+        }
+        _ => return None,
+    };
+    Some((date.to_datetime(time), offset))
+}
+
+/// Takes one byte, if it is among `bytes`.
+#[inline]
+fn skip(text: &mut &[u8], bytes: &[u8]) -> bool {
+    text.first().is_some_and(|first| bytes.iter().any(|byte| byte == first))
+        && text.split_off_first().is_some()
+}
+
+/// Takes from `least` to `most` digits; `most` is at most 19, which always fit.
+#[inline]
+fn number(text: &mut &[u8], least: usize, most: usize) -> Option<u64> {
+    let (mut value, mut digits) = (0u64, 0);
+    while digits < most
+        && let Some(digit) = text.get(digits).filter(|byte| byte.is_ascii_digit())
+    {
+        value = value.wrapping_mul(10).wrapping_add(u64::from(digit & 15));
+        digits += 1;
+    }
+    *text = &text[digits..];
+    (digits >= least).then_some(value)
+}
+
+/// Takes a fraction of a second, if there is one, and drops what is below a millisecond.
+#[inline]
+fn milliseconds(text: &mut &[u8]) -> Option<u64> {
+    if !skip(text, b".,") {
+        return Some(0);
+    }
+    let before = text.len();
+    let ms = number(text, 1, 3)? * [100, 10, 1][before - text.len() - 1];
+    while skip(text, b"0123456789") {}
+    Some(ms)
+}
+
+/// Reads an IANA time zone, or an offset such as `+08:00`. `UTC+8` and `GMT+8` are eight hours ahead of UTC.
+pub fn parse_zone(name: &str) -> Result<TimeZone, String> {
+    let name = name.trim().replace('\u{2212}', "-");
+    let upper = name.to_ascii_uppercase();
+    let offset = upper.strip_prefix("UTC").or(upper.strip_prefix("GMT")).unwrap_or(&upper).replace(' ', "");
+    let spelled = match offset.split_at_checked(1) {
+        Some((sign @ ("+" | "-"), rest)) if matches!(rest.split(':').next().map(str::len), Some(1 | 3)) => {
+            format!("{sign}0{rest}")
+        }
+        Some(("+" | "-", _)) => offset,
+        _ => name.clone(),
+    };
+    // POSIX reads `CST+8` as eight hours behind UTC, and people as ahead. Only one with its own rules is surely POSIX.
+    let is_clear = |zone: &TimeZone| {
+        zone.iana_name().is_some() || spelled.starts_with(['+', '-']) || spelled.contains(',')
+    };
+    let zone = jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(&spelled).ok();
+    zone.filter(|zone| !zone.is_unknown() && is_clear(zone)).ok_or_else(|| {
+        format!("unknown time zone {name:?}; use an IANA name such as Europe/Berlin, or an offset such as +01:00 or UTC+1")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: i64 = 1_779_999_960_123; // 2026-05-28T20:26:00.123Z
+
+    #[test]
+    fn every_standard_spelling() {
+        let shanghai = TimeZone::get("Asia/Shanghai").unwrap();
+        for text in [
+            "1779999960.1239",
+            "1779999960123",
+            "1779999960123.0",
+            "1779999960123999",
+            "1779999960123999999",
+            "2026-05-28T20:26:00.123999Z",
+            "2026-05-28 20:26:00.123 UTC",
+            "2026-05-28t22:26:00.123+02:00",
+            "2026-05-28 14:56:00,123-0530",
+            "2026-05-28 21:26:00.123+01",
+            "2026-05-29 4:26:00.123",
+        ] {
+            assert_eq!(standard(text, &shanghai), Ok(MS), "{text}");
+        }
+        assert_eq!(standard("2026-05-28 20:26", &TimeZone::UTC), Ok(MS - 123));
+        assert_eq!(standard("2026-05-28T20:25:60Z", &TimeZone::UTC), Ok(MS - 124));
+    }
+
+    #[test]
+    fn nothing_is_guessed() {
+        let berlin = TimeZone::get("Europe/Berlin").unwrap();
+        for text in [
+            "01/02/2026 10:00",
+            "2026-05-28",
+            "2026-02-30 10:00",
+            "1.78E+12",
+            "-5",
+            "2026-05-28 8:26 PM",
+            "1.",
+        ] {
+            assert_eq!(standard(text, &berlin), Err(NoTime::Spelling), "{text}");
+        }
+        assert_eq!(standard("2026-03-29 02:30", &berlin), Err(NoTime::ClockChange));
+        assert_eq!(standard("2026-10-25 02:30", &berlin), Err(NoTime::ClockChange));
+    }
+
+    #[test]
+    fn formats() {
+        let read = |text, format| formatted(text, format, &TimeZone::UTC);
+        assert_eq!(read("20260528202600123", "%Y%m%d%H%M%S%3f"), Ok(MS));
+        assert_eq!(read("26052820", "%y%m%d%H"), Ok(MS - 123 - 26 * 60_000));
+        assert_eq!(read("28/May/2026:22:26:00 +0200", "%d/%b/%Y:%H:%M:%S %z"), Ok(MS - 123));
+        assert_eq!(read("5/28/2026 8:26 PM", "%m/%d/%Y %I:%M %p"), Ok(MS - 123));
+        assert_eq!(read("2026-05-28T20:26:00.123Z", "%d.%m.%Y"), Ok(MS));
+        assert_eq!(read("2026-05-28 20:26", "%Y-%d-%m %H:%M"), Err(NoTime::Spelling));
+        assert!(
+            ["%H:%M", "yyyy-MM-dd", "%Y%m%d%", "%F %I:%M"].iter().all(|format| check_format(format).is_err())
+        );
+        assert!(["%s", "%Y%m%d%H%M%S%3f", "%F %T%.f%z"].iter().all(|format| check_format(format).is_ok()));
+    }
+}

@@ -1,0 +1,172 @@
+//! Spellings of single values that do not mean what they say: placeholders, ids that went through a float, and
+//! addresses with something around them.
+
+use std::borrow::Cow;
+use std::net::{IpAddr, SocketAddr};
+
+use clicktally_dataflow::Dimension;
+
+/// Returns whether an id, a user or an address only stands for a missing one. Many different events carry the same
+/// placeholder, so taking it at its word would merge them.
+#[inline]
+pub(super) fn is_placeholder(value: &str) -> bool {
+    match value.as_bytes() {
+        [b'0', b'0', b'0', b'0', ..] | [b'(' | b'[' | b'{' | b'%' | b'_' | b'-' | b'#' | b'<', ..] => {
+            is_listed_placeholder(value)
+        }
+        [b'n' | b'N' | b'u' | b'U', second, ..] if !second.is_ascii_digit() => is_listed_placeholder(value),
+        _ => false,
+    }
+}
+
+fn is_listed_placeholder(value: &str) -> bool {
+    const WORDS: [&str; 19] = [
+        "#N/A",
+        "#REF!",
+        "#VALUE!",
+        "#NAME?",
+        "<NA>",
+        "<nil>",
+        "(null)",
+        "undefined",
+        "none",
+        "nil",
+        "null",
+        "n/a",
+        "nan",
+        "unknown",
+        "(not set)",
+        "[object Object]",
+        "-",
+        "00000000-0000-0000-0000-000000000000",
+        "00000000000000000000000000000000",
+    ];
+    /// The brackets of the macros that ad servers fill in. The last three are `{}` and `${}` as a URL spells them.
+    const MACROS: [(&str, &str); 8] = [
+        ("{", "}"),
+        ("{{", "}}"),
+        ("[", "]"),
+        ("%%", "%%"),
+        ("__", "__"),
+        ("%7B", "%7D"),
+        ("%7b", "%7d"),
+        ("%24%7B", "%7D"),
+    ];
+    let is_name = |name: &str| {
+        name.bytes().any(|byte| byte.is_ascii_alphabetic())
+            && name.bytes().all(|byte| byte.is_ascii_alphabetic() || matches!(byte, b'_' | b'.' | b'-'))
+    };
+    WORDS.iter().any(|word| word.eq_ignore_ascii_case(value))
+        || MACROS.iter().any(|(open, close)| {
+            value
+                .strip_prefix(open)
+                .and_then(|rest| rest.strip_suffix(close))
+                .is_some_and(|name| is_name(name.trim()))
+        })
+}
+
+/// A quick test that holds for every value that [`without_zero_fraction`] or [`looks_rounded`] accepts.
+#[inline]
+pub(super) fn may_be_float(value: &str) -> bool {
+    matches!(value.as_bytes(), [.., b'.' | b',' | b'0', b'0'] | [.., b'+', _, _])
+}
+
+/// Returns `1001` for `1001.0`. `1.000` is left alone, since it is a thousand in much of the world.
+pub(super) fn without_zero_fraction(value: &str) -> Option<&str> {
+    let significant = value.trim_end_matches('0');
+    let whole = significant.strip_suffix(['.', ','])?;
+    let zeros = value.len() - significant.len();
+    (zeros > 0 && zeros != 3 && is_digits(whole.strip_prefix('-').unwrap_or(whole))).then_some(whole)
+}
+
+/// Returns whether a value is spelled as `1.23457E+18` is.
+pub(super) fn looks_rounded(value: &str) -> bool {
+    let Some((mantissa, exponent)) = value.split_once('+') else { return false };
+    let mantissa = mantissa.strip_suffix(['e', 'E']).map(|it| it.strip_prefix('-').unwrap_or(it));
+    exponent.len() == 2
+        && is_digits(exponent)
+        && mantissa.is_some_and(|mantissa| mantissa.splitn(2, ['.', ',']).all(is_digits))
+}
+
+fn is_digits(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// Returns the client's address from one with a port, in brackets, or at the head of a forwarded list. Any other text
+/// is returned whole, and a list that starts with a placeholder gives that.
+pub(super) fn bare_address(text: &str) -> &str {
+    let first = text.split(',').next().unwrap_or(text).trim_end();
+    let host = match first.parse::<SocketAddr>() {
+        Ok(_) => first.rsplit_once(':').map_or(first, |(host, _)| host),
+        Err(_) => first,
+    };
+    let host = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
+    if host.replace(".*", ".0").parse::<IpAddr>().is_ok() {
+        host
+    } else if is_placeholder(first) {
+        first
+    } else {
+        text
+    }
+}
+
+/// A dimension's value as it is counted: a country in upper case and two letters, a device in lower case.
+#[inline]
+pub(crate) fn normalize_dimension(dimension: Dimension, value: &str) -> Cow<'_, str> {
+    let is_all = |is_kept: fn(&u8) -> bool| value.bytes().all(|byte| is_kept(&byte));
+    match dimension {
+        Dimension::Country if value.eq_ignore_ascii_case("UK") => "GB".into(),
+        Dimension::Country if value.len() == 3 || !is_all(u8::is_ascii_uppercase) => {
+            let upper = value.to_uppercase();
+            isocountry::CountryCode::for_alpha3(&upper)
+                .map_or(Cow::Owned(upper), |country| country.alpha2().into())
+        }
+        Dimension::Device if !is_all(u8::is_ascii_lowercase) => value.to_lowercase().into(),
+        _ => value.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn placeholders_and_real_ids() {
+        let placeholders = "undefined|UNDEFINED|None|nil|Null|N/A|NaN|Unknown|(not set)|[object Object]|-|{gclid}|\
+            {{ad.click_id}}|{{ click_id }}|[CLICK_ID]|%%CLICK_ID%%|__CALLBACK__|%7Bgclid%7D|#N/A|<NA>|{click-id}|\
+            00000000-0000-0000-0000-000000000000";
+        placeholders.split('|').for_each(|value| assert!(is_placeholder(value), "{value}"));
+        let ids = "0|-1|u1|nancy|none1|{0f8fad5b-d9cb-469f-a165-70867728950e}|[::1]|{}|____|_a_|\
+            00000000-0000-0000-0000-000000000001";
+        ids.split('|').for_each(|value| assert!(!is_placeholder(value), "{value}"));
+    }
+
+    #[test]
+    fn ids_that_went_through_a_float() {
+        for value in ["1001.0", "1001,00", "1001.000000"] {
+            assert_eq!((without_zero_fraction(value), may_be_float(value)), (Some("1001"), true));
+        }
+        assert_eq!(
+            ["1000", "1.000", "v1.0", "1.50", ".0", "1.2.0", "1."].map(without_zero_fraction),
+            [None; 7]
+        );
+        assert!(["1.23457E+18", "1,2e+17", "1E+18"].iter().all(|it| looks_rounded(it) && may_be_float(it)));
+        assert!(!["aE+18", "1.2E+1", "1+18"].into_iter().any(looks_rounded));
+    }
+
+    #[test]
+    fn addresses_lose_what_is_around_them() {
+        for (text, address) in [
+            ("203.0.113.7:50001", "203.0.113.7"),
+            ("[2001:db8::1]:443", "2001:db8::1"),
+            ("[2001:db8::1]", "2001:db8::1"),
+            ("2001:db8::1:443", "2001:db8::1:443"),
+            ("203.0.113.7:80 , 10.0.0.1", "203.0.113.7"),
+            ("203.0.113.*,10.0.0.1", "203.0.113.*"),
+            ("unknown, 10.0.0.1", "unknown"),
+            ("hash:12,34", "hash:12,34"),
+        ] {
+            assert_eq!(bare_address(text), address);
+        }
+    }
+}

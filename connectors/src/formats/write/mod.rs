@@ -1,0 +1,12 @@
+//! Writes rows of results as CSV, JSON lines or Parquet.
+
+mod cell;
+mod event;
+mod parquet;
+mod sheet;
+mod text;
+
+pub use self::cell::{Cell, Column, Format, leader_cells, query_cells, query_columns};
+pub use self::event::{format_correction, format_event, format_id};
+pub use self::sheet::Sheet;
+pub use self::text::format_minute;

@@ -1,0 +1,91 @@
+//! A sink's settings, and the URL of its target.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use clicktally_dataflow::Dimension;
+
+use super::mysql;
+use super::target::{Form, SinkError};
+use crate::kafka::Brokers;
+
+/// Where counts go.
+#[derive(Debug, Clone)]
+pub struct SinkSettings {
+    /// What it is called in the status and the metrics.
+    pub name: String,
+    /// The target.
+    pub address: Address,
+    /// Which minutes.
+    pub form: Form,
+    /// The dimensions that tell its rows apart; the others are empty.
+    pub by: Vec<Dimension>,
+    /// For Redis, how long after its end a minute expires.
+    pub ttl: Duration,
+}
+
+/// A target's URL, which may hold a password and is never shown.
+#[derive(Clone)]
+pub struct Address(pub(super) Place);
+
+#[derive(Clone)]
+pub(super) enum Place {
+    Postgres(Box<::postgres::Config>),
+    MySql(::mysql::Opts),
+    Redis(Box<::redis::Client>),
+    Kafka(Brokers, String),
+}
+
+impl Address {
+    /// Reads a URL without connecting. The `properties` are librdkafka's.
+    pub fn parse(url: &str, properties: BTreeMap<String, String>) -> Result<Self, SinkError> {
+        #[expect(deprecated, reason = "it builds in seconds with only a C compiler")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        // The crates' own messages may quote it.
+        let unreadable = SinkError::Address(
+            "its URL cannot be read; percent-encode any odd characters in a password, and for TLS add only sslmode=require (PostgreSQL) or ssl-mode=required (MySQL)",
+        );
+        if url.matches('@').count() > 1 {
+            return Err(unreadable);
+        }
+        let place = match url.split_once("://").unwrap_or_default() {
+            ("postgres" | "postgresql", _) => {
+                url.parse().ok().map(|config| Place::Postgres(Box::new(config)))
+            }
+            ("mysql" | "mariadb", rest) => mysql::options(rest).map(Place::MySql),
+            ("redis" | "rediss", _) => {
+                ::redis::Client::open(url).ok().map(|client| Place::Redis(Box::new(client)))
+            }
+            ("kafka", rest) => {
+                match rest.split_once('/').filter(|(_, topic)| crate::formats::is_plain_name(topic)) {
+                    Some((servers, topic)) => {
+                        Some(Place::Kafka(Brokers::new(servers, properties)?, topic.to_owned()))
+                    }
+                    None => return Err(SinkError::Address("give kafka://host:port/topic")),
+                }
+            }
+            _ => {
+                return Err(SinkError::Address(
+                    "give a URL that starts with postgres://, mysql://, redis:// or kafka://",
+                ));
+            }
+        };
+        place.map(Self).ok_or(unreadable)
+    }
+
+    /// The sort of system that it is.
+    pub fn word(&self) -> &'static str {
+        match self.0 {
+            Place::Postgres(_) => "postgres",
+            Place::MySql(_) => "mysql",
+            Place::Redis(_) => "redis",
+            Place::Kafka(..) => "kafka",
+        }
+    }
+}
+
+impl std::fmt::Debug for Address {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.word())
+    }
+}

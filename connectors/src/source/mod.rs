@@ -1,0 +1,8 @@
+//! The sources that a server reads by itself: a watched folder, and Kafka topics.
+
+mod batch;
+mod kafka;
+mod watch;
+
+pub use self::kafka::{Gap, SourceStatus, Topic, TopicSource};
+pub use self::watch::Watcher;

@@ -1,0 +1,110 @@
+//! Opens an archive, and uploads the segments of the log to it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use clicktally_dataflow::{Minute, Record, Records};
+
+use super::columns::TableWriter;
+use super::file::File;
+use super::tables::{self, Command};
+use crate::env::{ArchiveError, Location, Objects};
+use crate::format::{Entry, Item};
+
+pub(super) const EVENTS: &str = "events";
+
+pub(super) const CORRECTIONS: &str = "corrections";
+
+pub(super) const COMMANDS: &str = "commands";
+
+/// Holds an empty object that is named for the first minute whose events are kept.
+pub(super) const RETENTION: &str = "_retention";
+
+pub(crate) struct Archive {
+    pub(crate) location: Location,
+    pub(super) objects: Objects,
+}
+
+impl Archive {
+    pub(crate) fn open(location: Location) -> Result<Self, ArchiveError> {
+        Ok(Self { objects: Objects::open(&location)?, location })
+    }
+
+    /// Runs `ask` with less patience for each request.
+    pub(crate) fn briefly<T>(&mut self, patience: Duration, ask: impl FnOnce(&Self) -> T) -> T {
+        let usual = std::mem::replace(&mut self.objects.patience, patience);
+        let answer = ask(self);
+        self.objects.patience = usual;
+        answer
+    }
+
+    /// The last epoch that it has; 0 if it is empty.
+    pub(crate) fn last_epoch(&self) -> Result<u64, ArchiveError> {
+        Ok(File::list(&self.objects, COMMANDS)?.0.last().map_or(0, |file| file.last))
+    }
+
+    /// The first minute whose events retention has left.
+    pub(crate) fn kept_from(&self) -> Result<Minute, ArchiveError> {
+        let marks = self.objects.list(RETENTION)?;
+        Ok(marks.iter().filter_map(|(path, _)| path.rsplit('/').next()?.parse().ok()).max().unwrap_or(0))
+    }
+
+    /// Adds the epochs that follow its last, and tells `added` of each file that it puts.
+    pub(crate) fn append(
+        &self,
+        entries: Vec<Entry>,
+        mut added: impl FnMut(File),
+    ) -> Result<(), ArchiveError> {
+        let Some((first, last)) = entries.first().zip(entries.last()).map(|(a, b)| (a.epoch, b.epoch)) else {
+            return Ok(());
+        };
+        tracing::debug!(first, last, "uploading epochs");
+        let mut put = |folder: String, table: TableWriter| {
+            let bytes = table.finish()?;
+            let file = File { folder, first, last, size_bytes: bytes.len() as u64 };
+            self.objects.put(&file.path(), bytes).map(|()| added(file))
+        };
+        let mut hours: BTreeMap<Minute, Vec<(u32, Record<'_>)>> = BTreeMap::new();
+        let batches = entries.iter().flat_map(|entry| entry.batches().map(move |batch| (entry, batch)));
+        let batches: Vec<_> = batches.collect();
+        for (index, (_, batch)) in (0..).zip(&batches) {
+            for record in batch.events.iter().flat_map(Records::iter) {
+                hours.entry(record.minute() / 60 * 60).or_default().push((index, record));
+            }
+        }
+        for (hour, records) in hours {
+            let mut table = TableWriter::new(tables::EVENTS)?;
+            for (index, record) in records {
+                let (entry, batch) = batches[index as usize];
+                table.number(Some(entry.epoch as i64)).number(Some(entry.arrival_ms)).text(&batch.source);
+                tables::write_event(&mut table, &record.event())?;
+            }
+            put(folder_of(hour), table)?;
+        }
+
+        let mut corrections = None;
+        let mut commands = TableWriter::new(tables::COMMANDS)?;
+        for mut entry in entries {
+            for item in &entry.items {
+                let (id, rows) = match item {
+                    Item::Correct { id, correction } => (id, Some(&**correction)),
+                    Item::Revert { id } => (id, None),
+                    _ => continue,
+                };
+                let table = match &mut corrections {
+                    Some(table) => table,
+                    none => none.insert(TableWriter::new(&tables::corrections())?),
+                };
+                tables::write_correction(table, &entry, id, rows)?;
+            }
+            Command { accepted: entry.take_events().1, entry }.write(&mut commands)?;
+        }
+        corrections.map_or(Ok(()), |table| put(CORRECTIONS.into(), table))?;
+        put(COMMANDS.into(), commands)
+    }
+}
+
+/// The folder of an hour's events. These sort as their hours do.
+pub(super) fn folder_of(hour: Minute) -> String {
+    format!("{EVENTS}/{}", clicktally_dataflow::minute_start(hour).strftime("date=%Y-%m-%d/hour=%H"))
+}

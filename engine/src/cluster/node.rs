@@ -1,0 +1,243 @@
+//! One process's end of a cluster: its listener, its connections, and whether the cluster is whole.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::io;
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::time::Duration;
+
+use clicktally_dataflow::{Counts, DataflowError, Minute};
+use crossbeam_channel::{Receiver, Sender, bounded};
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, mpsc, watch};
+
+use super::wire::{Purpose, Wire};
+use crate::env::FileError;
+
+/// How many callers may be proving who they are at once.
+const MAX_HANDSHAKES: usize = 256;
+
+/// How many proven calls may wait to be taken.
+const MAX_CALLS: usize = 1024;
+
+/// A process's place in a cluster.
+#[derive(Clone)]
+pub struct Peers {
+    /// The host and port of each process, for the others to call.
+    pub addresses: Vec<String>,
+    /// Which of them this is.
+    pub process: usize,
+    /// What a caller must know. It is never sent.
+    pub secret: String,
+    /// The settings that all must have alike: each one's name, and its value in any spelling.
+    pub alike: Vec<(&'static str, String)>,
+    /// How long to wait for the others; `None` is for ever.
+    pub patience: Option<Duration>,
+}
+
+/// Whether a cluster can answer.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum ClusterStatus {
+    /// Not yet, for this reason.
+    Gathering(String),
+    /// It can.
+    Whole,
+    /// Never again, for this reason.
+    Broken(String),
+}
+
+/// A cluster that cannot be joined.
+#[derive(Debug, thiserror::Error)]
+pub enum ClusterError {
+    /// This process's address cannot be had.
+    #[error("cannot listen for peers on {0}: {1}; is that this machine's place in --peers?")]
+    Listen(String, io::Error),
+    /// Some process did not come.
+    #[error("gave up after {} s of {waiting}; check that it runs, with the same settings and --peers, and the network", patience.as_secs())]
+    Missing {
+        /// For which.
+        waiting: String,
+        /// How long.
+        patience: Duration,
+    },
+    /// It is not the cluster that this process is set up for.
+    #[error("process 0 refuses this process: {0}")]
+    Refused(String),
+    /// A follower was given the leader's data folder, whose log it would ignore.
+    #[error("{}: this data folder has a log, so it is process 0's; give each other process an empty one", .0.display())]
+    HasLog(std::path::PathBuf),
+    /// A follower's data folder cannot be used.
+    #[error(transparent)]
+    File(#[from] FileError),
+    /// A follower's dataflow failed to start.
+    #[error(transparent)]
+    Dataflow(#[from] DataflowError),
+    /// Something on this machine failed.
+    #[error("cannot join the cluster: {0}")]
+    Io(#[from] io::Error),
+}
+
+/// One process's end of a cluster.
+pub struct Cluster {
+    pub(super) peers: Peers,
+    pub(super) key: [u8; 32],
+    /// A hash of each setting that must be alike, the program itself first.
+    pub(super) fingerprint: Vec<(String, [u8; 32])>,
+    pub(super) standing: watch::Sender<ClusterStatus>,
+    /// Tells this gathering's calls from those of one before.
+    pub(super) session: AtomicU64,
+    pub(super) calls: Receiver<(usize, Purpose, Wire)>,
+    requests: tokio::sync::Mutex<mpsc::Receiver<TcpStream>>,
+    pub(super) held: Mutex<Held>,
+    pub(super) horizon: AtomicU32,
+    pub(super) sent_bytes: AtomicU64,
+    strays: AtomicU64,
+}
+
+impl std::fmt::Debug for Cluster {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "process {} of {:?}", self.peers.process, self.peers.addresses)
+    }
+}
+
+impl Cluster {
+    /// Starts to take calls from the other processes.
+    pub fn listen(peers: Peers) -> Result<Arc<Self>, ClusterError> {
+        let address = &peers.addresses[peers.process];
+        let listener =
+            TcpListener::bind(address).map_err(|error| ClusterError::Listen(address.clone(), error))?;
+        let build =
+            blake3::Hasher::new().update_reader(std::fs::File::open(std::env::current_exe()?)?)?.finalize();
+        let alike = [("the build of clicktally", build.to_string()), ("--peers", peers.addresses.join(","))];
+        let key = blake3::derive_key("clicktally 1 cluster handshake", peers.secret.as_bytes());
+        let hash = |(name, value): &(&str, String)| {
+            (name.to_string(), blake3::keyed_hash(&key, value.as_bytes()).into())
+        };
+        let ((call, calls), (request, requests)) = (bounded(MAX_CALLS), mpsc::channel(MAX_CALLS));
+        let cluster = Arc::new(Self {
+            fingerprint: alike.iter().chain(&peers.alike).map(hash).collect(),
+            peers,
+            key,
+            standing: watch::Sender::new(ClusterStatus::Gathering("starting".into())),
+            session: 0.into(),
+            calls,
+            requests: requests.into(),
+            held: Mutex::default(),
+            horizon: 0.into(),
+            sent_bytes: 0.into(),
+            strays: 0.into(),
+        });
+        let shared = Arc::clone(&cluster);
+        crate::env::spawn("peers", move || shared.accept(&listener, &call, &request))?;
+        Ok(cluster)
+    }
+
+    /// Which process this is, and the addresses of all.
+    pub fn place(&self) -> (usize, &[String]) {
+        (self.peers.process, &self.peers.addresses)
+    }
+
+    /// Whether it can answer, now and as that changes.
+    pub fn standing(&self) -> watch::Receiver<ClusterStatus> {
+        self.standing.subscribe()
+    }
+
+    /// On a member, a new connection to the leader's HTTP API.
+    pub fn call_leader(&self) -> io::Result<TcpStream> {
+        self.dial(0, Purpose::Http).map(Wire::into_stream)
+    }
+
+    /// On the leader, the next such connection.
+    pub async fn next_call(&self) -> Option<TcpStream> {
+        self.requests.lock().await.recv().await
+    }
+
+    /// On a member, the horizon of the latest step.
+    pub fn horizon(&self) -> Minute {
+        self.horizon.load(Ordering::Relaxed)
+    }
+
+    /// How many bytes this process's workers have sent to the others'.
+    pub fn sent_bytes(&self) -> u64 {
+        self.sent_bytes.load(Ordering::Relaxed)
+    }
+
+    /// How many connections have been dropped because they were not a peer's.
+    pub fn strays(&self) -> u64 {
+        self.strays.load(Ordering::Relaxed)
+    }
+
+    fn accept(
+        self: &Arc<Self>,
+        listener: &TcpListener,
+        calls: &Sender<(usize, Purpose, Wire)>,
+        requests: &mpsc::Sender<TcpStream>,
+    ) {
+        let seats = Arc::new(Semaphore::new(MAX_HANDSHAKES));
+        for stream in listener.incoming() {
+            let (cluster, calls, requests) = (Arc::clone(self), calls.clone(), requests.clone());
+            let take = |(stream, seat)| {
+                crate::env::spawn("peer", move || match (cluster.greet(stream), drop(seat)).0 {
+                    Ok((_, Purpose::Http, wire)) => drop(requests.try_send(wire.into_stream())),
+                    Ok((_, Purpose::Read(session), wire)) => answer_reads(&cluster, session, wire),
+                    Ok(call) => drop(calls.try_send(call)),
+                    Err(_) => _ = cluster.strays.fetch_add(1, Ordering::Relaxed),
+                })
+            };
+            if stream
+                .ok()
+                .zip(Arc::clone(&seats).try_acquire_owned().ok())
+                .map(take)
+                .is_none_or(|it| it.is_err())
+            {
+                self.strays.fetch_add(1, Ordering::Relaxed);
+                std::thread::sleep(Duration::from_millis(5));
+            }
+        }
+    }
+
+    pub(super) fn name(&self, process: usize) -> String {
+        format!("process {process} ({})", self.peers.addresses[process])
+    }
+
+    /// Breaks the cluster. The calling thread has nothing more to do, and waits for the process to start again.
+    pub(super) fn lose(&self, process: usize, cause: &dyn Display) -> ! {
+        self.standing.send_if_modified(|standing| {
+            let is_first = !matches!(standing, ClusterStatus::Broken(_));
+            if is_first {
+                *standing = ClusterStatus::Broken(format!("lost {}: {cause}", self.name(process)));
+            }
+            is_first
+        });
+        loop {
+            std::thread::park();
+        }
+    }
+}
+
+/// The counts that the leader may still read, by their number.
+#[derive(Default)]
+pub(super) struct Held {
+    pub(super) counts: HashMap<u64, Counts>,
+    pub(super) next: u64,
+    /// For the rows of one read.
+    pub(super) max_bytes: usize,
+}
+
+/// Answers the leader's reads, one after another, until it hangs up.
+pub(super) fn answer_reads(cluster: &Cluster, session: u64, mut wire: Wire) {
+    while session == cluster.session.load(Ordering::Relaxed)
+        && let Ok(request) = wire.receive_bytes()
+    {
+        let (held, max_bytes) =
+            (|number| cluster.held.lock().counts.get(&number).cloned(), cluster.held.lock().max_bytes);
+        if Counts::answer(&request, held, max_bytes, |part| wire.send_bytes(part))
+            .and_then(|()| wire.send_bytes(&[]))
+            .is_err()
+        {
+            return;
+        }
+    }
+}

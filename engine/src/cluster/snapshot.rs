@@ -1,0 +1,80 @@
+//! Everything that is known as of one epoch, as a value that never changes.
+
+use clicktally_dataflow::{Counts, Key, Minute, TopK, WarningKind, Warnings};
+
+/// How many of the ids with the most conflicts are kept, to name them in a warning.
+pub(crate) const WORST_IDS: usize = 5;
+
+/// What became of the events so far. Corrections change only `unpriced`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Totals {
+    /// Distinct events.
+    pub counted: u64,
+    /// Further copies of them.
+    pub duplicates: u64,
+    /// Distinct events that arrived after their minute had settled.
+    pub late: u64,
+    /// Events that cost nothing because they have a price and no pricing.
+    pub unpriced: u64,
+    /// Distinct versions of events beyond the first of each id, where copies differ in a dimension or in price.
+    pub conflicts: u64,
+}
+
+/// Everything as of one epoch. It never changes, and any thread may read it.
+#[derive(Clone, Default)]
+pub struct Snapshot {
+    /// The epoch.
+    pub epoch: u64,
+    /// The current minute.
+    pub now: Minute,
+    /// The minute before which ids are forgotten and counts frozen.
+    pub horizon: Minute,
+    /// All counts.
+    pub counts: Counts,
+    /// What this epoch changed in them.
+    pub changes: Counts,
+    /// The minutes that it changed, in order.
+    pub minutes: Vec<Minute>,
+    /// The list of each of the engine's rankings.
+    pub leaders: Vec<TopK>,
+    /// What became of the events so far.
+    pub totals: Totals,
+    /// The ids that this epoch's corrections voided without any such event being known.
+    pub unknown_voids: Vec<Key>,
+    /// The voided events that this epoch's asserts brought back.
+    pub revived: Vec<Key>,
+    /// The ids that gained a conflict in this epoch, each with the number that it has now, worst first.
+    pub conflicting_ids: Vec<(Key, u32)>,
+    /// The ids with the most conflicts so far, likewise.
+    pub worst_ids: Vec<(Key, u32)>,
+}
+
+impl Snapshot {
+    /// Returns the warnings about what this epoch's corrections did.
+    pub fn correction_warnings(&self) -> Warnings {
+        let mut warnings = Warnings::default();
+        let unknown =
+            if self.horizon > 0 { WarningKind::VoidBehindHorizon } else { WarningKind::UnknownVoid };
+        for (kind, keys) in [(unknown, &self.unknown_voids), (WarningKind::Revived, &self.revived)] {
+            warnings.add_many(kind, "", keys.len() as u64, keys.iter().map(|key| key.id().to_string()));
+        }
+        warnings
+    }
+
+    /// Returns the warning about all conflicts so far, which names the ids that have the most.
+    pub fn conflict_warning(&self) -> Warnings {
+        conflict_warning(self.totals.conflicts, &self.worst_ids)
+    }
+}
+
+/// Returns the warning about `count` conflicts, which names the first of these ids.
+pub(crate) fn conflict_warning<'a>(count: u64, ids: impl IntoIterator<Item = &'a (Key, u32)>) -> Warnings {
+    let mut warnings = Warnings::default();
+    warnings.add_many(WarningKind::Conflict, "", count, ids.into_iter().map(|(key, _)| key.id().to_string()));
+    warnings
+}
+
+/// Sorts ids by their number of conflicts, highest first.
+pub(crate) fn sort_worst_first(ids: &mut [(Key, u32)]) {
+    ids.sort_unstable_by(|(a, a_count), (b, b_count)| (b_count, a).cmp(&(a_count, b)));
+}

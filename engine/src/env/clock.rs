@@ -1,0 +1,5 @@
+//! Reads the wall clock.
+
+pub(crate) fn wall_ms() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
+}

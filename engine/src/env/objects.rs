@@ -1,0 +1,178 @@
+//! The archive's object store, for threads that block.
+
+use std::future::Future;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{fmt, fs, io};
+
+use bytes::Bytes;
+use futures_util::TryStreamExt;
+use object_store::aws::AmazonS3Builder;
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::prefix::PrefixStore;
+use object_store::{ObjectStore, ObjectStoreExt, RetryConfig};
+use tokio::runtime::Runtime;
+use walkdir::WalkDir;
+
+/// The variables that each say where S3 credentials come from. Without one, the client would ask a cloud's
+/// metadata address, and off that cloud it would hang.
+const CREDENTIALS: [&str; 5] = [
+    "AWS_ACCESS_KEY_ID",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+    "AWS_METADATA_ENDPOINT",
+];
+/// The longest that one request may take: a file of 64 MiB at a few hundred KiB a second.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+/// Where an archive is.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Location {
+    /// A folder.
+    Folder(PathBuf),
+    /// A bucket, and a prefix in it.
+    S3(String, String),
+}
+
+impl std::str::FromStr for Location {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const HOW: &str = "give a folder or s3://bucket/prefix, with the endpoint and keys in AWS_ variables";
+        match text.split_once("://") {
+            None if !text.is_empty() => Ok(Self::Folder(text.into())),
+            Some(("file", path)) if path.starts_with('/') => Ok(Self::Folder(path.into())),
+            Some(("s3", rest)) => {
+                let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
+                let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+                let is_valid =
+                    !bucket.is_empty() && bucket.chars().all(is_plain) && Path::parse(prefix).is_ok();
+                is_valid.then(|| Self::S3(bucket.into(), prefix.trim_matches('/').into())).ok_or(HOW)
+            }
+            _ => Err(HOW),
+        }
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Folder(path) => path.display().fmt(f),
+            Self::S3(bucket, prefix) => write!(f, "s3://{bucket}/{prefix}"),
+        }
+    }
+}
+
+pub(crate) struct Objects {
+    store: Box<dyn ObjectStore>,
+    runtime: Runtime,
+    pub(crate) patience: Duration,
+}
+
+impl Objects {
+    /// Asks nothing of the store yet.
+    pub(crate) fn open(location: &Location) -> Result<Self, ArchiveError> {
+        let store: Box<dyn ObjectStore> = match location {
+            Location::Folder(path) => {
+                super::files::create_folder(path).map_err(io::Error::from)?;
+                Box::new(
+                    LocalFileSystem::new_with_prefix(path)?.with_fsync(true).with_automatic_cleanup(true),
+                )
+            }
+            Location::S3(..) if CREDENTIALS.iter().all(|name| std::env::var_os(name).is_none()) => {
+                return Err(ArchiveError::NoCredentials);
+            }
+            Location::S3(bucket, prefix) => {
+                #[expect(deprecated, reason = "it builds in seconds with only a C compiler")]
+                let _ = rustls::crypto::ring::default_provider().install_default();
+                // Whoever calls tries again for much longer, and says what is wrong meanwhile.
+                let retry = RetryConfig { max_retries: 2, ..RetryConfig::default() };
+                let timeout =
+                    object_store::aws::AmazonS3ConfigKey::Client(object_store::ClientConfigKey::Timeout);
+                let builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
+                let store = builder.with_config(timeout, format!("{}s", PATIENCE.as_secs())).build()?;
+                Box::new(PrefixStore::new(store, Path::parse(prefix).map_err(io::Error::other)?))
+            }
+        };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        Ok(Self { store, runtime, patience: PATIENCE })
+    }
+
+    /// Returns once it is durable. A reader sees all of it or none.
+    pub(crate) fn put(&self, path: &str, bytes: Vec<u8>) -> Result<(), ArchiveError> {
+        self.run(self.store.put(&path.into(), bytes.into())).map(drop)
+    }
+
+    pub(crate) fn get(&self, path: &str, range: Range<u64>) -> Result<Bytes, ArchiveError> {
+        self.run(self.store.get_range(&path.into(), range))
+    }
+
+    pub(crate) fn delete(&self, path: &str) -> Result<(), ArchiveError> {
+        match self.run(self.store.delete(&path.into())) {
+            Err(ArchiveError::Store(object_store::Error::NotFound { .. })) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    /// The path and size of each object under a folder, in no order.
+    pub(crate) fn list(&self, folder: &str) -> Result<Vec<(String, u64)>, ArchiveError> {
+        self.run(
+            self.store.list(Some(&folder.into())).map_ok(|it| (it.location.into(), it.size)).try_collect(),
+        )
+    }
+
+    fn run<T>(&self, request: impl Future<Output = object_store::Result<T>>) -> Result<T, ArchiveError> {
+        let outcome = self.runtime.block_on(async { tokio::time::timeout(self.patience, request).await });
+        Ok(outcome.map_err(|_| ArchiveError::Silent(self.patience.as_secs()))??)
+    }
+}
+
+/// Deletes what a crash left of uploads to a folder. The store does not list those, but Spark would read them.
+pub(crate) fn delete_drafts(folder: &std::path::Path) -> io::Result<()> {
+    for entry in WalkDir::new(folder) {
+        let entry = entry?;
+        if entry.file_type().is_file() && entry.file_name().to_string_lossy().contains(".parquet#") {
+            fs::remove_file(entry.path())?;
+        }
+    }
+    Ok(())
+}
+
+/// An archive that cannot be read or written.
+#[derive(Debug, thiserror::Error)]
+pub enum ArchiveError {
+    /// S3 needs some.
+    #[error(
+        "there are no S3 credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_METADATA_ENDPOINT for an instance's role"
+    )]
+    NoCredentials,
+    /// The store refused, or is not there.
+    #[error("{0}; check the location, and for S3 AWS_ENDPOINT, AWS_ALLOW_HTTP and the keys")]
+    Store(#[from] object_store::Error),
+    /// The store does not answer.
+    #[error("no answer within {0} s")]
+    Silent(u64),
+    /// Something on this machine failed.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// A bug.
+    #[error("Parquet could not be written: {0}")]
+    Parquet(#[from] parquet::errors::ParquetError),
+    /// A file is not as it was written.
+    #[error("{path} cannot be read: {what}")]
+    Damaged {
+        /// The file, within the archive.
+        path: String,
+        /// What is wrong with it.
+        what: String,
+    },
+    /// Files are gone.
+    #[error("it lacks {0}; put the missing files back, or name the archive that has them")]
+    Incomplete(String),
+    /// It does not belong to the data folder.
+    #[error("{0}")]
+    Foreign(String),
+}

@@ -1,0 +1,121 @@
+//! A day of billing and the lines of its statement, as the log holds them.
+
+use std::io;
+use std::ops::Range;
+
+use bincode::Options as _;
+use clicktally_dataflow::{Minute, Money, Warnings};
+
+use super::v1;
+
+/// A day of billing.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Day {
+    /// Such as `2026-05-28`.
+    pub date: String,
+    /// Its time zone's name.
+    pub tz: String,
+    /// Its minutes.
+    pub minutes: Range<Minute>,
+    /// What its costs are in.
+    pub currency: String,
+    /// The epoch that its statement is of.
+    pub epoch: u64,
+    /// Whether it was closed without a passed watermark and a clean reconciliation being asked for.
+    pub is_forced: bool,
+    /// What made it doubtful when it was closed.
+    pub doubts: Warnings,
+}
+
+/// A row of a statement, or by how much one is restated.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Line<'a> {
+    /// The advertiser, the campaign and the ad.
+    pub labels: [&'a str; 3],
+    /// Clicks, invalid ones included.
+    pub clicks: i64,
+    /// Invalid clicks.
+    pub invalid_clicks: i64,
+    /// The cost of events of every type.
+    pub cost: Money,
+}
+
+/// Lines in the order of their labels, packed.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Lines(pub(crate) Vec<u8>);
+
+impl Lines {
+    /// Takes stored bytes, and fails unless all of them are whole lines.
+    pub(crate) fn decode(bytes: &[u8]) -> io::Result<Self> {
+        let mut rest = bytes;
+        while !rest.is_empty() {
+            take_line(&mut rest).map_err(io::Error::other)?;
+        }
+        Ok(Self(bytes.to_vec()))
+    }
+
+    /// Returns the lines in the order of their labels.
+    pub fn iter(&self) -> impl Iterator<Item = Line<'_>> {
+        let mut rest = &self.0[..];
+        std::iter::from_fn(move || {
+            (!rest.is_empty()).then(|| take_line(&mut rest).expect("stored lines are checked by `decode`"))
+        })
+    }
+
+    pub(crate) fn push(&mut self, line: &Line<'_>) {
+        if (line.clicks, line.invalid_clicks, line.cost) != Default::default() {
+            let Line { labels, clicks, invalid_clicks, cost } = *line;
+            let line = v1::Line { labels, clicks, invalid_clicks, cost: cost.nanos() };
+            bincode::options().serialize_into(&mut self.0, &line).expect("a Vec takes any bytes");
+        }
+    }
+
+    /// What takes `before` to these.
+    pub(crate) fn less(&self, before: &Self) -> Self {
+        let (mut ours, mut theirs, mut rest) =
+            (self.iter().peekable(), before.iter().peekable(), Self::default());
+        while let Some(labels) = ours.peek().into_iter().chain(theirs.peek()).map(|line| line.labels).min() {
+            let mut line = ours.next_if(|it| it.labels == labels).unwrap_or(Line {
+                labels,
+                clicks: 0,
+                invalid_clicks: 0,
+                cost: Money::default(),
+            });
+            if let Some(before) = theirs.next_if(|it| it.labels == labels) {
+                (line.clicks, line.invalid_clicks) =
+                    (line.clicks - before.clicks, line.invalid_clicks - before.invalid_clicks);
+                line.cost += before.cost * -1;
+            }
+            rest.push(&line);
+        }
+        rest
+    }
+}
+
+/// Decodes the first line of `bytes`, and moves past it.
+fn take_line<'a>(bytes: &mut &'a [u8]) -> bincode::Result<Line<'a>> {
+    let line: v1::Line<'a> = bincode::options().allow_trailing_bytes().deserialize(bytes)?;
+    *bytes = &bytes[bincode::options().serialized_size(&line)? as usize..];
+    let v1::Line { labels, clicks, invalid_clicks, cost } = line;
+    Ok(Line { labels, clicks, invalid_clicks, cost: Money::from_nanos(cost) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_that_are_cut_short_are_an_error_and_not_a_shorter_statement() {
+        let mut lines = Lines::default();
+        for ad in ["shoes", "tents"] {
+            lines.push(&Line {
+                labels: ["acme", "", ad],
+                clicks: 300,
+                invalid_clicks: 1,
+                cost: Money::from_nanos(7),
+            });
+        }
+        assert_eq!(Lines::decode(&lines.0).unwrap().iter().map(|line| line.clicks).sum::<i64>(), 600);
+        assert!(Lines::decode(&lines.0[..lines.0.len() - 1]).is_err());
+    }
+}

@@ -1,0 +1,112 @@
+//! Keeps the layers few, and rids them of what is no longer wanted.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use clicktally_dataflow::{Cursor, Keyspace, Partition};
+
+use super::shared::Shared;
+use super::sstable::SsTable;
+use super::table_set::{Merged, TableSet};
+
+/// At least so many layers are merged at once, and none of them is over a third of the result. So an entry
+/// is rewritten about log₃ n times.
+const LEAST_SSTABLES: usize = 4;
+/// Smaller layers count as this large, since what they cost is a file and a read.
+const LEAST_BYTES: u64 = 256 << 10;
+/// A long merge looks for short ones to do first, every so many entries.
+const PAUSE_ENTRIES: u64 = 1 << 18;
+
+struct Merge {
+    partition: Partition,
+    sstables: Vec<Arc<SsTable>>,
+    has_oldest: bool,
+}
+
+impl Merge {
+    fn size_bytes(&self) -> u64 {
+        self.sstables.iter().map(|sstable| sstable.size_bytes).sum()
+    }
+}
+
+/// Does the smallest merge that is due and under `max_bytes`, and says whether there was one. `busy` are
+/// the numbers of the layers that are being merged.
+pub(super) fn merge_some(shared: &Shared, busy: &[u64], max_bytes: u64) -> io::Result<bool> {
+    let tables = shared.tables();
+    let due = tables.partitions.keys().filter_map(|&partition| due(&tables, partition, busy));
+    let Some(merge) = due.min_by_key(Merge::size_bytes).filter(|it| it.size_bytes() <= max_bytes) else {
+        return Ok(false);
+    };
+    let (Merge { partition, sstables, has_oldest }, kept) = (&merge, tables.kept);
+    drop(tables);
+    tracing::debug!(?partition, sstables = sstables.len(), bytes = merge.size_bytes(), "merging layers");
+    let busy: Vec<_> = sstables.iter().map(|sstable| sstable.number).chain(busy.iter().copied()).collect();
+    let mut writer =
+        shared.create(*partition, sstables.iter().map(|sstable| sstable.footer.entries).sum())?;
+    let (mut cursor, mut entries) = (Merged::new(*partition, sstables.iter()), 0);
+    cursor.seek(&[0])?;
+    while let Some((key, value)) = cursor.entry() {
+        let is_void = value.is_empty() && *has_oldest && matches!(partition, Partition::Day(_));
+        if !is_void && partition.date(key).is_none_or(|(shelf, minute)| minute >= kept.first(shelf)) {
+            writer.put(key, value)?;
+        }
+        cursor.step()?;
+        entries += 1;
+        if entries % PAUSE_ENTRIES == 0 {
+            if shared.is_closing.load(Ordering::Relaxed) {
+                return Ok(false);
+            }
+            while merge_some(shared, &busy, merge.size_bytes() / 8)? {}
+        }
+    }
+    let merged = writer.finish()?.map(Arc::new);
+    shared.commit(None, merged.as_slice(), |tables| {
+        let all = tables.partitions.entry(*partition).or_default();
+        let start =
+            all.iter().position(|it| it.number == sstables[0].number).expect("only merges take layers");
+        all.splice(start..start + sstables.len(), merged.clone());
+        tables.partitions.retain(|_, sstables| !sstables.is_empty());
+    })?;
+    Ok(true)
+}
+
+fn due(tables: &TableSet, partition: Partition, busy: &[u64]) -> Option<Merge> {
+    let all = tables.sstables(partition);
+    let start = all.iter().rposition(|sstable| busy.contains(&sstable.number)).map_or(0, |last| last + 1);
+    let is_stale = |sstable: &Arc<SsTable>| {
+        Keyspace::ALL.iter().any(|&shelf| (1..=tables.kept.first(shelf)).contains(&sstable.span(shelf).end))
+    };
+    let sizes: Vec<_> = all[start..].iter().map(|sstable| sstable.size_bytes).collect();
+    let chosen = alike(&sizes).or_else(|| all[start..].iter().position(is_stale).map(|at| at..at + 1))?;
+    Some(Merge { partition, has_oldest: start + chosen.start == 0, sstables: all[start..][chosen].to_vec() })
+}
+
+/// The most neighbours that are worth merging.
+fn alike(sizes: &[u64]) -> Option<Range<usize>> {
+    let lengths = (LEAST_SSTABLES..=sizes.len()).rev();
+    let mut windows = lengths.flat_map(|length| (0..=sizes.len() - length).map(move |at| at..at + length));
+    windows.find(|window| {
+        let sizes = sizes[window.clone()].iter().map(|&size| size.max(LEAST_BYTES));
+        sizes.clone().max().unwrap_or(0) * 3 <= sizes.sum()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn layers_stay_few_and_are_seldom_rewritten() {
+        let (mut sizes, mut most, mut rewritten) = (Vec::new(), 0, 0);
+        for _ in 0..10_000 {
+            sizes.push(1 << 20);
+            most = most.max(sizes.len());
+            while let Some(window) = super::alike(&sizes) {
+                let sum: u64 = sizes[window.clone()].iter().sum();
+                sizes.splice(window, [sum]);
+                rewritten += sum >> 20;
+            }
+        }
+        assert!(most <= 20 && rewritten <= 10_000 * 6, "{most} layers, {rewritten} rewritten");
+    }
+}

@@ -1,0 +1,83 @@
+//! Writes frozen state as new layers, and commits them as a checkpoint.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use clicktally_dataflow::format::encode;
+use clicktally_dataflow::{Correction, Frozen, Partition, RetentionBounds};
+
+use super::checkpoint::Stamp;
+use super::shared::Shared;
+use super::sstable::SsTable;
+use super::writer::SsTableWriter;
+use crate::format::v1;
+
+/// With more layers of ids than this, a seal waits for the merges, and so in turn does ingest.
+const MAX_ID_SSTABLES: usize = 32;
+
+/// All that makes one checkpoint into the next.
+pub(crate) struct Seal {
+    pub(crate) stamp: Stamp,
+    pub(crate) frozen: Frozen,
+    /// The rows of the corrections since the last, by their number.
+    pub(crate) corrections: BTreeMap<u64, Arc<Correction>>,
+    pub(crate) kept: RetentionBounds,
+    pub(crate) rest: Vec<u8>,
+    /// How many thousandths of it are written.
+    pub(crate) progress: AtomicUsize,
+}
+
+impl Seal {
+    pub(super) fn write(&self, shared: &Shared) -> io::Result<()> {
+        while shared.tables().sstables(Partition::Ids).len() > MAX_ID_SSTABLES
+            && shared.problem().is_none()
+            && !shared.is_closing.load(Ordering::Relaxed)
+        {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        tracing::debug!(epoch = self.stamp.epoch, "sealing");
+        let mut written = Vec::new();
+        let outcome = self.write_layers(shared, &mut written);
+        let (partitions, sstables): (Vec<_>, Vec<_>) = written.into_iter().unzip();
+        outcome.inspect_err(|_| shared.delete(sstables.iter().map(|sstable| sstable.number)))?;
+        tracing::debug!(epoch = self.stamp.epoch, sstables = sstables.len(), "writing a checkpoint");
+        shared.commit(Some(&self.rest), &sstables, |tables| {
+            for (partition, sstable) in partitions.into_iter().zip(&sstables) {
+                tables.partitions.entry(partition).or_default().push(Arc::clone(sstable));
+            }
+            // What was given up stays so, whatever the settings are now.
+            let rollups = std::array::from_fn(|at| tables.kept.rollups[at].max(self.kept.rollups[at]));
+            (tables.kept, tables.stamp) = (RetentionBounds { rollups, ..self.kept }, self.stamp);
+        })
+    }
+
+    fn write_layers(&self, shared: &Shared, written: &mut Vec<(Partition, Arc<SsTable>)>) -> io::Result<()> {
+        let mut finish = |writer: Option<SsTableWriter>| {
+            let Some(writer) = writer else { return io::Result::Ok(()) };
+            let partition = writer.partition;
+            written.extend(writer.finish()?.map(|sstable| (partition, Arc::new(sstable))));
+            Ok(())
+        };
+        let (mut writer, mut entries, expected) = (None::<SsTableWriter>, 0, self.frozen.entries().max(1));
+        let mut put = |partition, key: &[u8], value: &[u8]| {
+            entries += 1;
+            if entries % 4096 == 0 {
+                self.progress.store((entries * 1000 / expected).min(1000), Ordering::Relaxed);
+            }
+            finish(writer.take_if(|writer| writer.partition != partition))?;
+            let writer = match &mut writer {
+                Some(writer) => writer,
+                none => none.insert(shared.create(partition, self.frozen.ids() as u64)?),
+            };
+            Ok(writer.put(key, value)?)
+        };
+        self.frozen.write(&mut put)?;
+        for (number, rows) in &self.corrections {
+            put(Partition::Corrections, &number.to_be_bytes(), &encode(&v1::Correction::from(&**rows)))?;
+        }
+        finish(writer)
+    }
+}

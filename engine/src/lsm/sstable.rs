@@ -1,0 +1,200 @@
+//! A layer: one file of sorted entries that never changes. `docs/storage.md` has the format.
+//!
+//! Blocks of entries are listed in blocks of index, and only the list of those is in memory.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use clicktally_dataflow::format::{decode_prefix, encode};
+use clicktally_dataflow::{Keyspace, Minute};
+
+use super::block::BlockReader;
+use crate::env::{FileError, Format};
+use crate::format::{same_fields, v1};
+
+pub(super) const FORMAT: Format =
+    Format { name: "layer", magic: b"clicktally-S", version: 2, cure: super::checkpoint::CURE };
+
+/// Where some bytes are. Their CRC-32 follows them.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Extent {
+    pub(super) offset: u64,
+    pub(super) length: u64,
+}
+
+impl Extent {
+    pub(super) fn to_bytes(self) -> [u8; 16] {
+        (u128::from(self.length) << 64 | u128::from(self.offset)).to_le_bytes()
+    }
+
+    fn from_bytes(bytes: &[u8]) -> Self {
+        let number = u128::from_le_bytes(bytes.first_chunk().copied().unwrap_or_default());
+        Self { offset: number as u64, length: (number >> 64) as u64 }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Footer {
+    pub(super) entries: u64,
+    /// For each shelf, the minutes that its entries span.
+    pub(super) spans: [Range<Minute>; 6],
+    /// Each block of index, behind its last key.
+    pub(super) root: Vec<(Vec<u8>, Extent)>,
+    pub(super) filter_blocks: u64,
+    pub(super) filter_chunks: Vec<Extent>,
+}
+
+same_fields!(Extent, v1::Extent { offset, length });
+
+impl Footer {
+    pub(super) fn encode(&self) -> Vec<u8> {
+        encode(&v1::Footer {
+            entries: self.entries,
+            spans: self.spans.clone(),
+            root: self.root.iter().map(|(key, extent)| (key.clone(), extent.into())).collect(),
+            filter_blocks: self.filter_blocks,
+            filter_chunks: self.filter_chunks.iter().map(Into::into).collect(),
+        })
+    }
+
+    fn decode(bytes: &[u8]) -> io::Result<Self> {
+        let v1::Footer { entries, spans, root, filter_blocks, filter_chunks } = decode_prefix(bytes)?.0;
+        let root = root.into_iter().map(|(key, extent)| (key, extent.into())).collect();
+        Ok(Self {
+            entries,
+            spans,
+            root,
+            filter_blocks,
+            filter_chunks: filter_chunks.into_iter().map(Into::into).collect(),
+        })
+    }
+}
+
+pub(super) struct SsTable {
+    pub(super) number: u64,
+    pub(super) size_bytes: u64,
+    pub(super) footer: Footer,
+    path: PathBuf,
+    /// Held open, so that a read that is under way outlasts the file's deletion.
+    file: File,
+}
+
+impl SsTable {
+    pub(super) fn path(folder: &Path, number: u64) -> PathBuf {
+        folder.join(format!("{number:012}.layer"))
+    }
+
+    pub(super) fn open(folder: &Path, number: u64) -> Result<Self, FileError> {
+        let path = Self::path(folder, number);
+        let file = File::open(&path).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => FORMAT.corrupt(&path, 0, "it is missing"),
+            _ => FileError::at(&path)(error),
+        })?;
+        FORMAT.check(&file, &path)?;
+        let size_bytes = file.metadata().map_err(FileError::at(&path))?.len();
+        let mut sstable = Self { number, size_bytes, footer: Footer::default(), path, file };
+        let footer =
+            Extent::from_bytes(&sstable.read(Extent { offset: size_bytes.saturating_sub(20), length: 16 })?);
+        sstable.footer = Footer::decode(&sstable.read(footer)?)
+            .map_err(|error| FORMAT.corrupt(&sstable.path, footer.offset, error))?;
+        Ok(sstable)
+    }
+
+    pub(super) fn span(&self, shelf: Keyspace) -> &Range<Minute> {
+        &self.footer.spans[shelf as usize]
+    }
+
+    pub(super) fn read(&self, extent: Extent) -> Result<Vec<u8>, FileError> {
+        let mut bytes = Vec::new();
+        self.read_into(extent, &mut bytes).map(|()| bytes)
+    }
+
+    fn read_into(&self, Extent { offset, length }: Extent, bytes: &mut Vec<u8>) -> Result<(), FileError> {
+        if offset.saturating_add(length).saturating_add(4) > self.size_bytes {
+            return Err(FORMAT.corrupt(&self.path, offset, "it is cut short"));
+        }
+        bytes.resize(length as usize + 4, 0);
+        self.file.read_exact_at(bytes, offset).map_err(FileError::at(&self.path))?;
+        let (payload, checksum) = bytes.split_at(length as usize);
+        if crc32fast::hash(payload).to_le_bytes() != checksum {
+            return Err(FORMAT.corrupt(&self.path, offset, "a checksum does not match"));
+        }
+        bytes.truncate(length as usize);
+        Ok(())
+    }
+
+    /// It has no entry until it has sought one.
+    pub(super) fn cursor(&self) -> SsTableCursor<'_> {
+        SsTableCursor {
+            sstable: self,
+            root_at: 0,
+            index: BlockReader::default(),
+            data: BlockReader::default(),
+        }
+    }
+}
+
+pub(super) struct SsTableCursor<'a> {
+    sstable: &'a SsTable,
+    /// Past the root's end once there are no more entries.
+    root_at: usize,
+    index: BlockReader,
+    data: BlockReader,
+}
+
+impl SsTableCursor<'_> {
+    #[inline]
+    pub(super) fn entry(&self) -> Option<(&[u8], &[u8])> {
+        (self.root_at < self.sstable.footer.root.len()).then(|| (self.data.key.as_slice(), self.data.value()))
+    }
+
+    /// Goes to the first key that is not below this one, which is not empty, unless it is there or beyond.
+    pub(super) fn seek(&mut self, key: &[u8]) -> Result<(), FileError> {
+        let root = &self.sstable.footer.root;
+        if self.entry().is_none_or(|(current, _)| current >= key) {
+            return Ok(());
+        }
+        if self.index.key.as_slice() < key {
+            if self.index.key.is_empty() || root[self.root_at].0.as_slice() < key {
+                self.root_at = root.partition_point(|(last, _)| last.as_slice() < key);
+                if !self.load_index()? {
+                    return Ok(());
+                }
+            }
+            self.index.seek(key);
+            self.load_data()?;
+        }
+        self.data.seek(key);
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn step(&mut self) -> Result<(), FileError> {
+        if self.data.step() {
+            return Ok(());
+        }
+        if !self.index.step() {
+            self.root_at += 1;
+            if !self.load_index()? {
+                return Ok(());
+            }
+        }
+        self.load_data()
+    }
+
+    fn load_index(&mut self) -> Result<bool, FileError> {
+        let Some((_, extent)) = self.sstable.footer.root.get(self.root_at) else { return Ok(false) };
+        self.sstable.read_into(*extent, &mut self.index.bytes)?;
+        self.index.rewind();
+        Ok(true)
+    }
+
+    fn load_data(&mut self) -> Result<(), FileError> {
+        self.sstable.read_into(Extent::from_bytes(self.index.value()), &mut self.data.bytes)?;
+        self.data.rewind();
+        Ok(())
+    }
+}

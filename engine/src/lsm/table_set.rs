@@ -1,0 +1,178 @@
+//! The layers of every partition at one moment: the [`Store`] that the dataflow reads.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use clicktally_dataflow::{Cursor, DAY, Found, Keyspace, Minute, Partition, RetentionBounds, Store};
+
+use super::filter::{CHUNK_BYTES, Filter};
+use super::sstable::{SsTable, SsTableCursor};
+use crate::env::FileError;
+
+#[derive(Clone, Default)]
+pub(crate) struct TableSet {
+    /// Oldest first, and none empty.
+    pub(super) partitions: BTreeMap<Partition, Vec<Arc<SsTable>>>,
+    pub(super) kept: RetentionBounds,
+    pub(crate) stamp: super::checkpoint::Stamp,
+    /// By the number of their layer.
+    filters: HashMap<u64, Filter>,
+}
+
+impl TableSet {
+    pub(super) fn sstables(&self, partition: Partition) -> &[Arc<SsTable>] {
+        self.partitions.get(&partition).map_or(&[], Vec::as_slice)
+    }
+
+    /// Gives memory to the filters of the smallest layers first: each saves the same read for less.
+    pub(super) fn load_filters(&mut self, mut max_bytes: usize) -> Result<(), FileError> {
+        let mut sstables = self.sstables(Partition::Ids).to_vec();
+        sstables.sort_by_key(|sstable| sstable.footer.filter_blocks);
+        let mut old = std::mem::take(&mut self.filters);
+        for sstable in sstables {
+            let (footer, chunks) = (&sstable.footer, &sstable.footer.filter_chunks);
+            let fits = chunks.iter().map(|chunk| chunk.length).sum::<u64>() <= max_bytes as u64;
+            let mut filter = old.remove(&sstable.number).unwrap_or_else(|| Filter::new(footer.filter_blocks));
+            filter.resize(if fits { chunks.len() } else { max_bytes / CHUNK_BYTES }, |at| {
+                sstable.read(chunks[at])
+            })?;
+            max_bytes -= filter.size_bytes();
+            self.filters.insert(sstable.number, filter);
+        }
+        Ok(())
+    }
+
+    /// The value of a key that is not counts.
+    pub(crate) fn get(&self, partition: Partition, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
+        let mut cursor = Merged::new(partition, self.sstables(partition).iter());
+        cursor.seek(key)?;
+        Ok(cursor.entry().filter(|(found, _)| *found == key).map(|(_, value)| value.to_vec()))
+    }
+
+    pub(crate) fn usage(&self) -> super::health::Usage {
+        let sstables = || self.partitions.values().flatten();
+        let filters = self.sstables(Partition::Ids).iter().flat_map(|sstable| &sstable.footer.filter_chunks);
+        super::health::Usage {
+            sstables: sstables().count() as u64,
+            disk_bytes: sstables().map(|sstable| sstable.size_bytes).sum(),
+            filter_bytes: filters.map(|chunk| chunk.length).sum(),
+            loaded_filter_bytes: self.filters.values().map(|filter| filter.size_bytes() as u64).sum(),
+        }
+    }
+}
+
+impl Store for TableSet {
+    fn find_ids(&self, hashes: &[u64], visit: &mut Found<'_>) -> io::Result<()> {
+        for sstable in self.sstables(Partition::Ids).iter().rev() {
+            let mut maybe = self.filters[&sstable.number].sift(hashes);
+            maybe.sort_unstable();
+            let mut cursor = sstable.cursor();
+            for alike in maybe.chunk_by(|a, b| a.0 == b.0) {
+                let prefix = alike[0].0.to_be_bytes();
+                cursor.seek(&prefix)?;
+                while let Some((key, value)) = cursor.entry().filter(|(key, _)| key.starts_with(&prefix)) {
+                    alike.iter().for_each(|(_, index)| visit(*index, key, value));
+                    cursor.step()?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn days(&self, minutes: &Range<Minute>) -> Vec<Minute> {
+        if minutes.is_empty() {
+            return Vec::new();
+        }
+        let days =
+            self.partitions.range(Partition::Day(minutes.start / DAY * DAY)..Partition::Day(minutes.end));
+        days.filter_map(|(it, _)| if let Partition::Day(day) = it { Some(*day) } else { None }).collect()
+    }
+
+    fn cursor(&self, shelf: Keyspace, minutes: &Range<Minute>) -> Box<dyn Cursor + '_> {
+        let partition = Partition::Day(minutes.start / DAY * DAY);
+        let overlaps =
+            |it: &&Arc<SsTable>| it.span(shelf).start < minutes.end && minutes.start < it.span(shelf).end;
+        Box::new(Merged::new(partition, self.sstables(partition).iter().filter(overlaps)))
+    }
+
+    fn last_minute(&self) -> Option<Minute> {
+        // Once a day's minutes are given up, only its end is known.
+        let end = |sstable: &Arc<SsTable>| match (
+            sstable.span(Keyspace::Minutes).end,
+            sstable.span(Keyspace::Days).end,
+        ) {
+            (0, day @ 1..) => day - 1 + DAY,
+            (end, _) => end,
+        };
+        self.partitions.values().flatten().map(end).max()?.checked_sub(1)
+    }
+
+    fn kept(&self) -> RetentionBounds {
+        self.kept
+    }
+}
+
+/// Several layers, read as one.
+pub(super) struct Merged<'a> {
+    partition: Partition,
+    /// Newest first.
+    cursors: Vec<SsTableCursor<'a>>,
+    /// Those that are at the least key, and their combined value if there are several.
+    least: Vec<usize>,
+    value: Vec<u8>,
+}
+
+impl<'a> Merged<'a> {
+    /// Takes them oldest first.
+    pub(super) fn new(
+        partition: Partition,
+        sstables: impl DoubleEndedIterator<Item = &'a Arc<SsTable>>,
+    ) -> Self {
+        let cursors = sstables.rev().map(|sstable| sstable.cursor()).collect();
+        Self { partition, cursors, least: Vec::new(), value: Vec::new() }
+    }
+
+    #[inline]
+    fn settle(&mut self) {
+        self.least.clear();
+        let mut least: &[u8] = &[];
+        for (index, (key, _)) in
+            self.cursors.iter().enumerate().filter_map(|(at, it)| Some((at, it.entry()?)))
+        {
+            let order = if self.least.is_empty() { std::cmp::Ordering::Less } else { key.cmp(least) };
+            if order.is_lt() {
+                self.least.clear();
+                least = key;
+            }
+            self.least.extend(order.is_le().then_some(index));
+        }
+        if self.least.len() > 1 {
+            let mut values = self.least.iter().filter_map(|&at| self.cursors[at].entry()).map(|it| it.1);
+            values.next().unwrap_or_default().clone_into(&mut self.value);
+            values.for_each(|older| self.partition.combine(least, &mut self.value, older));
+        }
+    }
+}
+
+impl Cursor for Merged<'_> {
+    fn seek(&mut self, key: &[u8]) -> io::Result<()> {
+        self.cursors.iter_mut().try_for_each(|cursor| cursor.seek(key))?;
+        self.settle();
+        Ok(())
+    }
+
+    #[inline]
+    fn step(&mut self) -> io::Result<()> {
+        self.least.iter().try_for_each(|&index| self.cursors[index].step())?;
+        self.settle();
+        Ok(())
+    }
+
+    #[inline]
+    fn entry(&self) -> Option<(&[u8], &[u8])> {
+        let (key, value) = self.cursors[*self.least.first()?].entry()?;
+        Some((key, if self.least.len() > 1 { &self.value } else { value }))
+    }
+}

@@ -1,0 +1,33 @@
+//! Closes days, and reads their statements back.
+
+use super::api::Service;
+use super::audit_error::AuditError;
+use crate::billing::{BillingError, ClosedDay, Page, lines_of, read_pages};
+use crate::cluster::Snapshot;
+use crate::format::Day;
+
+impl Service {
+    /// Freezes a day as it is in a snapshot. It blocks.
+    pub fn close_day(&self, day: Day, at: &Snapshot) -> Result<(), AuditError> {
+        if day.minutes.start < at.counts.kept_from() {
+            return Err(AuditError::Forgotten {
+                what: "retention has left counts",
+                from: clicktally_dataflow::minute_start(at.counts.kept_from()),
+            });
+        }
+        let statement = lines_of(&at.counts, &day.minutes, self.raw.max_bytes, &self.raw.folder)?;
+        Ok(self
+            .submit(0, true, super::request::Work::Close(Day { epoch: at.epoch, ..day }, statement))?
+            .wait()
+            .map(drop)?)
+    }
+
+    /// Visits a closed day's statement, and then its restatements. It blocks.
+    pub fn read_day<E: From<BillingError>>(
+        &self,
+        closed: &ClosedDay,
+        visit: impl FnMut(Page) -> Result<(), E>,
+    ) -> Result<(), E> {
+        read_pages(&self.raw.folder, closed, visit)
+    }
+}

@@ -1,0 +1,146 @@
+//! One process's share of an engine: its workers, kept within its budget by sealing their state on its disk.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use clicktally_dataflow::format::{decode_prefix, encode};
+use clicktally_dataflow::{
+    Correction, Dataflow, DataflowError, Input, Minute, Options, Output, Partition, PolicyState,
+    RetentionBounds, Store,
+};
+
+use crate::format::v1;
+use crate::lsm::{Disk, Health, Seal, Stamp, TableSet, Usage};
+
+/// The longest that one epoch is held back for a seal, while new state is within so many thousandths of its share.
+/// Past the last, it waits for as long as it takes.
+const HOLDS: [(usize, Duration); 2] = [(800, Duration::from_millis(100)), (1400, Duration::from_millis(300))];
+/// About what a row of a correction takes in memory.
+const ROW_BYTES: usize = 160;
+
+pub(crate) struct Shard {
+    pub(crate) dataflow: Dataflow,
+    /// The rows of the corrections that are in force and not sealed, by their number.
+    pub(crate) corrections: BTreeMap<u64, Arc<Correction>>,
+    unsealed_bytes: usize,
+    sealing: Option<Sealing>,
+}
+
+struct Sealing {
+    disk: Disk,
+    /// The stack that the dataflow reads.
+    tables: Arc<TableSet>,
+    usage: Usage,
+    /// The seal that is being written.
+    pending: Option<Arc<Seal>>,
+}
+
+impl Shard {
+    /// Starts at the disk's checkpoint, and gives the notes that were sealed in it; or with no disk, at nothing.
+    pub(crate) fn open(options: Options, disk: Option<Disk>) -> Result<(Self, Vec<u8>), DataflowError> {
+        let (policy_state, notes) = match &disk.as_ref().map(Disk::rest).unwrap_or_default()[..] {
+            [] => (PolicyState::default(), Vec::new()),
+            rest => decode_prefix(rest)
+                .map(|(v1::Rest { policy_state, notes }, _)| (policy_state.into(), notes.to_vec()))?,
+        };
+        let sealing = disk.map(|disk| {
+            let tables = disk.shared.tables();
+            Sealing { disk, usage: tables.usage(), tables, pending: None }
+        });
+        let dataflow = match &sealing {
+            Some(Sealing { disk, tables, .. }) => {
+                let options = Options { recalled_bytes: disk.shared.budget.unsealed() / 2, ..options };
+                Dataflow::resume(options, tables.clone(), policy_state)?
+            }
+            None => Dataflow::start(options)?,
+        };
+        Ok((Self { dataflow, corrections: BTreeMap::new(), unsealed_bytes: 0, sealing }, notes))
+    }
+
+    pub(crate) fn step(&mut self, input: Input) -> Result<Output, DataflowError> {
+        let output = self.dataflow.step(input)?;
+        let rows =
+            self.corrections.values().map(|it| it.actions.len() + it.adjustments.len() + it.blocks.len());
+        self.unsealed_bytes = output.unsealed_bytes + rows.sum::<usize>() * ROW_BYTES;
+        Ok(output)
+    }
+
+    /// `None` if it has no disk.
+    pub(crate) fn health(&self) -> Option<Health> {
+        let Sealing { disk: Disk { shared, .. }, tables, usage, pending } = self.sealing.as_ref()?;
+        Some(Health {
+            is_full: self.unsealed_bytes >= shared.budget.unsealed(),
+            is_sealing: pending.is_some(),
+            checkpoint_epoch: tables.stamp.epoch,
+            rollups: tables.kept().rollups,
+            usage: *usage,
+            failure: shared.failure(),
+            problem: shared.problem(),
+        })
+    }
+
+    /// Gives the dataflow the latest stack. First it waits for as long as new state is ahead of the seal that
+    /// makes room for it: a little before each epoch is better than one long stall.
+    pub(crate) fn make_room(&mut self, now: Minute) -> Result<(), DataflowError> {
+        let Some(Sealing { disk: Disk { shared, .. }, tables, usage, pending }) = &mut self.sealing else {
+            return Ok(());
+        };
+        let (start, full) =
+            (Instant::now(), self.unsealed_bytes.saturating_mul(1000) / shared.budget.unsealed().max(1));
+        while let Some(seal) = pending.as_ref().filter(|seal| seal.stamp != shared.tables().stamp)
+            && shared.failure().is_none()
+            && full > 100 + seal.progress.load(Ordering::Relaxed) * 8 / 10
+            && HOLDS.iter().find(|(most, _)| full <= *most).is_none_or(|(_, hold)| start.elapsed() < *hold)
+        {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        let old = std::mem::replace(tables, shared.tables());
+        if Arc::ptr_eq(&old, tables) {
+            return Ok(());
+        }
+        *usage = tables.usage();
+        let sealed = pending.take_if(|seal| seal.stamp == tables.stamp);
+        match sealed {
+            Some(_) => {
+                let recent_bytes = shared.budget.recent(usage.filter_bytes as usize);
+                self.dataflow.seal(tables.clone(), now.saturating_sub(60), recent_bytes)?
+            }
+            None => self.dataflow.rebase(tables.clone())?,
+        }
+        // Freeing a generation, or closing a deleted file, takes longer than an epoch should wait.
+        Ok(crate::env::spawn("sweeper", move || drop((sealed, old))).map(drop)?)
+    }
+
+    /// Starts to write its state as a checkpoint. The one before must be done.
+    pub(crate) fn seal(
+        &mut self,
+        stamp: Stamp,
+        kept: RetentionBounds,
+        notes: Vec<u8>,
+    ) -> Result<(), DataflowError> {
+        let Some(sealing) = &mut self.sealing else { return Ok(()) };
+        let (frozen, corrections) = (self.dataflow.freeze()?, std::mem::take(&mut self.corrections));
+        let rest = encode(&v1::Rest { policy_state: frozen.policy_state().into(), notes: &notes });
+        let seal = Arc::new(Seal { stamp, frozen, corrections, kept, rest, progress: 0.into() });
+        (self.unsealed_bytes, sealing.pending) = (0, Some(Arc::clone(&seal)));
+        Ok(sealing.disk.seal(seal)?)
+    }
+
+    /// Returns the rows of a correction that is in force, from memory or from the disk.
+    pub(crate) fn correction(&self, number: u64) -> io::Result<Arc<Correction>> {
+        let frozen = || self.sealing.as_ref()?.pending.as_ref()?.corrections.get(&number);
+        if let Some(rows) = self.corrections.get(&number).or_else(frozen) {
+            return Ok(Arc::clone(rows));
+        }
+        let sealed =
+            self.sealing.as_ref().map(|it| it.tables.get(Partition::Corrections, &number.to_be_bytes()));
+        let bytes = sealed
+            .transpose()?
+            .flatten()
+            .ok_or_else(|| io::Error::other("a correction's rows are missing"))?;
+        Ok(Arc::new(decode_prefix::<v1::Correction>(&bytes)?.0.into()))
+    }
+}

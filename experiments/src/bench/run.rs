@@ -1,0 +1,23 @@
+//! Runs the benchmark that the flags name.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use super::options::{Bench, BenchError, Subject};
+use super::{aggregate, cluster, history, kafka, research, serve, validity};
+
+impl Bench {
+    /// Measures the binary at `clicktally`, and writes a report in Markdown.
+    pub fn run(&self, clicktally: PathBuf, out: &mut dyn Write) -> Result<(), BenchError> {
+        let scratch = tempfile::tempdir_in(self.scratch.clone().unwrap_or_else(std::env::temp_dir))?;
+        match self.subject {
+            Subject::Aggregate => aggregate::run(self, &clicktally, scratch.path(), out),
+            Subject::Validity => validity::run(self, &clicktally, scratch.path(), out),
+            Subject::History => history::run(self, &clicktally, scratch.path(), out),
+            Subject::Cluster => cluster::run(self, &clicktally, scratch.path(), out),
+            Subject::Kafka => kafka::run(self, &clicktally, scratch.path(), out),
+            Subject::Research => research::run(self, &clicktally, scratch.path(), out),
+            Subject::Serve => serve::run(self, &clicktally, scratch.path(), out),
+        }
+    }
+}
