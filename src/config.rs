@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroU64};
 use std::path::{Path, PathBuf};
 
+use clicktally_app::{BillingSettings, Thresholds};
 use clicktally_connectors::parse_zone;
 use clicktally_connectors::sink::Form;
 use clicktally_dataflow::{Dimension, Kind, Plan, Reason};
 use clicktally_engine::service::Follow;
-use clicktally_serve::{Billing, Scope, Thresholds};
+use clicktally_serve::Scope;
 use serde::Deserialize;
 
 use crate::outcome::Error;
@@ -76,13 +77,13 @@ pub(crate) struct BillingConfig {
 }
 
 impl BillingConfig {
-    pub(crate) fn parse(&self) -> Result<Billing, Error> {
+    pub(crate) fn parse(&self) -> Result<BillingSettings, Error> {
         let (tz, currency) = (self.tz.as_deref().unwrap_or("UTC"), self.currency.as_deref().unwrap_or("USD"));
         if currency.len() != 3 || !currency.bytes().all(|byte| byte.is_ascii_uppercase()) {
             return Err(Error::Usage("[billing] currency: give three capitals, such as EUR".into()));
         }
         let zone = parse_zone(tz).map_err(|why| Error::Usage(format!("[billing] tz: {why}")))?;
-        Ok(Billing { tz: (tz.into(), zone), currency: currency.into() })
+        Ok(BillingSettings { tz: (tz.into(), zone), currency: currency.into() })
     }
 }
 

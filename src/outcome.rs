@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use clicktally_app::AgainstError;
 use clicktally_connectors::{BadFlag, BadQuery, ClientError, Problem, ReadError};
 use clicktally_dataflow::{DataflowError, QueryError};
 use clicktally_engine::service::Refusal;
@@ -27,10 +28,9 @@ pub(crate) enum Finished {
 pub(crate) enum Error {
     #[error("{0}")]
     Usage(String),
+
     #[error("{0}")]
-    Failed(&'static str),
-    #[error("{file}:{line}: {cause}; nothing was applied")]
-    Row { file: String, line: u64, cause: String },
+    Against(#[from] AgainstError),
     #[error("{0}")]
     Flag(#[from] BadFlag),
     #[error("--{0}")]
@@ -92,6 +92,7 @@ pub(crate) fn exit_code(outcome: Outcome) -> ExitCode {
                 error,
                 Error::Usage(_)
                     | Error::Flag(_)
+                    | Error::Against(AgainstError::Usage(_) | AgainstError::Flag(_))
                     | Error::Question(_)
                     | Error::Access(_)
                     | Error::Read(ReadError { problem: Problem::NoSourceId, .. })

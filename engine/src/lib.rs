@@ -4,7 +4,6 @@
 //! [`service::Service`] puts a durable log, an archive and a clock around one, for many callers at once.
 
 mod archive;
-pub mod audit;
 mod billing;
 mod cluster;
 mod env;
@@ -18,9 +17,10 @@ mod wal;
 pub use self::archive::{ArchivedCorrection, has_horizon, read_corrections};
 pub use self::billing::{BillingError, ClosedDay, Page};
 pub use self::cluster::{
-    Cluster, ClusterError, ClusterStatus, Command, Engine, Peers, Snapshot, Totals, follow,
+    Cluster, ClusterError, ClusterStatus, Command, Engine, Peers, Snapshot, Totals, WORST_IDS,
+    conflict_warning, follow, sort_worst_first,
 };
 pub use self::env::{ArchiveError, FileError, Location, MemoryBudget, spawn};
-pub use self::format::{Batch, CampaignBudget, Day, FileMark, Line, Lines, Mark, Offsets, Times};
+pub use self::format::{Arrival, Batch, CampaignBudget, Day, FileMark, Line, Lines, Mark, Offsets, Times};
 pub use self::lsm::{Disk, Health, Usage};
 pub use self::query::{Change, Rows, View, changes_between};

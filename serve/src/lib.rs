@@ -1,29 +1,10 @@
 //! clicktally's HTTP API, on warp and tokio. `docs/http.md` describes it.
 
-mod access;
-mod app;
-mod audit;
-mod body;
-mod campaigns;
-mod changes;
-mod connections;
-mod corrections;
-mod dashboard;
-mod error;
-mod feeds;
-mod ingest;
-mod leader;
-mod listen;
-mod metrics;
-mod params;
-mod reads;
-mod rejoin;
-mod render;
-mod request;
+mod http;
 mod routes;
-mod status;
+mod server;
 
-pub use self::access::{Access, BadAccess, Scope, Token};
-pub use self::app::{Billing, Limits, Settings, standing_rankings};
-pub use self::campaigns::Thresholds;
-pub use self::listen::{ServeError, serve};
+pub use self::http::{
+    Access, ApiError, BadAccess, Limits, Scope, ServerState, Settings, Token, standing_rankings,
+};
+pub use self::server::{ServeError, serve};

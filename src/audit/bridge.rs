@@ -3,9 +3,9 @@
 use std::io;
 use std::path::PathBuf;
 
+use clicktally_app::{self as audit, Unmatched};
 use clicktally_connectors::{Cell, Column, Epochs, Format, ReadingFlags, Sheet, read_events};
 use clicktally_dataflow::{ALL_TIME, Filter, Kind, Rejection, Schedule};
-use clicktally_engine::audit::{self, Unmatched};
 
 use crate::config::Config;
 use crate::flags::{ReadingArgs, sources};
@@ -60,9 +60,8 @@ impl Bridge {
             .transpose()?;
         let (mut summary, temporary) =
             (Summary::new(self.rejects.as_deref(), &inputs)?, std::env::temp_dir());
-        let mut bridge =
-            audit::Bridge::new(Kind::Impression, Vec::new(), &schedule, &temporary, super::MAX_BYTES)
-                .map_err(Error::at(&temporary))?;
+        let mut bridge = audit::Bridge::new(Kind::Impression, Vec::new(), &schedule, &temporary, MAX_BYTES)
+            .map_err(Error::at(&temporary))?;
 
         for (kind, files) in &sides {
             // The flag that a file is given under says what its rows are.
@@ -128,3 +127,6 @@ impl Bridge {
         summary.finish(&format!("bridged {bridged}"))
     }
 }
+
+/// The memory for files that are joined here; the rest goes to the temporary folder.
+pub(crate) const MAX_BYTES: usize = 256 << 20;

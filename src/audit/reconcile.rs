@@ -4,15 +4,15 @@ use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clicktally_connectors::{Cell, Client, Column, Format, QueryParams, ReadingFlags, Sheet};
-use clicktally_dataflow::{Dimension, Metric};
+use clicktally_app::{Against, ReadingReport};
+use clicktally_connectors::{Cell, Client, Column, Format, Parsed, QueryParams, ReadingFlags, Sheet, Source};
+use clicktally_dataflow::{Dimension, Metric, Warnings};
 use serde_json::Value;
 
-use super::against::Against;
 use crate::flags::{ReadingArgs, sources};
 use crate::outcome::{Error, Finished, Outcome, say};
 use crate::send::{ServerArgs, warn};
-use crate::summary::count;
+use crate::summary::{Summary, count};
 
 /// A diff file is applied in parts of about this size.
 const PART_BYTES: usize = 8 << 20;
@@ -79,8 +79,11 @@ impl Reconcile {
             query: question.at(0),
             flags,
             advertisers: &advertisers,
+            warn: &warn,
         };
-        let (epoch, differences) = against.compare(&sources(&self.against)?, &mut diff)?;
+        let files = sources(&self.against)?;
+        let (epoch, differences) =
+            against.compare(&files, &mut diff, &mut Report(Some(Summary::new(None, &files)?)))?;
         let mut diff = diff.into_inner().map_err(io::Error::from)?;
         diff.rewind().and_then(|()| io::copy(&mut diff, &mut io::stdout())).and_then(|_| diff.rewind())?;
         let found: Vec<_> = differences.iter().map(|(cause, rows)| format!("{cause} {rows}")).collect();
@@ -173,4 +176,22 @@ fn summarize(answer: &Value) {
         "at epoch {}: the raw records give {} clicks; {drift}{cut}",
         answer["epoch"], answer["clicks"]
     ));
+}
+
+/// Prints the rejected rows, the warnings and the totals of the outside files, as other commands do.
+struct Report(Option<Summary>);
+
+impl ReadingReport for Report {
+    fn rows(&mut self, file: &Source, parsed: &Parsed) -> io::Result<()> {
+        self.0.iter_mut().try_for_each(|summary| summary.add(file, parsed)).map_err(io::Error::other)
+    }
+
+    fn warnings(&mut self, file: &Source, warnings: &Warnings) {
+        self.0.iter_mut().for_each(|summary| summary.add_warnings(file.name(), warnings));
+    }
+
+    fn totals(&mut self, inside: u64, outside: u64) -> io::Result<()> {
+        let totals = format!("in the range {inside} + outside it {outside}");
+        self.0.take().map(|summary| summary.finish(&totals)).transpose().map(drop).map_err(io::Error::other)
+    }
 }

@@ -35,6 +35,7 @@ impl Broker {
             node.id=1
             controller.quorum.voters=1@{controller}
             controller.listener.names=CONTROLLER
+            listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT
             listeners=PLAINTEXT://{plain},SASL_PLAINTEXT://{sasl},CONTROLLER://{controller}
             sasl.enabled.mechanisms=SCRAM-SHA-512
             listener.name.sasl_plaintext.scram-sha-512.sasl.jaas.config=\

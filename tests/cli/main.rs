@@ -9,6 +9,7 @@ mod doubtful;
 mod experiments;
 mod formats;
 mod harness;
+mod layers;
 mod rejects;
 mod serve;
 mod tools;

@@ -10,6 +10,8 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{DeliveryResult, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext};
 
+use super::problem::KafkaProblem;
+
 /// How long a broker has to answer.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -25,11 +27,6 @@ const FIXED: [&str; 9] = [
     "bootstrap.servers",
     "metadata.broker.list",
 ];
-
-/// Something that Kafka refused or did not answer. It never holds a secret.
-#[derive(Debug, Clone, thiserror::Error)]
-#[error("{0}")]
-pub struct KafkaProblem(pub(crate) String);
 
 /// A Kafka cluster, and how to reach it.
 #[derive(Clone)]

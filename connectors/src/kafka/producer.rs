@@ -6,7 +6,8 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _};
 
-use super::brokers::{Brokers, Context, KafkaProblem, PATIENCE};
+use super::brokers::{Brokers, Context, PATIENCE};
+use super::problem::KafkaProblem;
 
 /// An idempotent producer. After an error, make another.
 pub struct Producer {

@@ -7,7 +7,8 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList, bindings as native};
 
-use super::brokers::{Context, KafkaProblem, PATIENCE};
+use super::brokers::{Context, PATIENCE};
+use super::problem::KafkaProblem;
 
 /// A topic as it was at one time.
 pub(crate) struct Survey {

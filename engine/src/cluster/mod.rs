@@ -18,5 +18,4 @@ pub(crate) use self::followers::Followers;
 pub use self::member::follow;
 pub use self::node::{Cluster, ClusterError, ClusterStatus, Peers};
 pub(crate) use self::rendezvous::{Joined, common, lead};
-pub use self::snapshot::{Snapshot, Totals};
-pub(crate) use self::snapshot::{WORST_IDS, conflict_warning, sort_worst_first};
+pub use self::snapshot::{Snapshot, Totals, WORST_IDS, conflict_warning, sort_worst_first};

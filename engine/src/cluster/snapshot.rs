@@ -3,7 +3,7 @@
 use clicktally_dataflow::{Counts, Key, Minute, TopK, WarningKind, Warnings};
 
 /// How many of the ids with the most conflicts are kept, to name them in a warning.
-pub(crate) const WORST_IDS: usize = 5;
+pub const WORST_IDS: usize = 5;
 
 /// What became of the events so far. Corrections change only `unpriced`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -68,13 +68,13 @@ impl Snapshot {
 }
 
 /// Returns the warning about `count` conflicts, which names the first of these ids.
-pub(crate) fn conflict_warning<'a>(count: u64, ids: impl IntoIterator<Item = &'a (Key, u32)>) -> Warnings {
+pub fn conflict_warning<'a>(count: u64, ids: impl IntoIterator<Item = &'a (Key, u32)>) -> Warnings {
     let mut warnings = Warnings::default();
     warnings.add_many(WarningKind::Conflict, "", count, ids.into_iter().map(|(key, _)| key.id().to_string()));
     warnings
 }
 
 /// Sorts ids by their number of conflicts, highest first.
-pub(crate) fn sort_worst_first(ids: &mut [(Key, u32)]) {
+pub fn sort_worst_first(ids: &mut [(Key, u32)]) {
     ids.sort_unstable_by(|(a, a_count), (b, b_count)| (b_count, a).cmp(&(a_count, b)));
 }

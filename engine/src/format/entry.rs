@@ -70,11 +70,11 @@ impl Entry {
 }
 
 /// One copy of an event, and how it came.
-pub(crate) struct Arrival<'a> {
-    pub(crate) record: Record<'a>,
-    pub(crate) epoch: u64,
-    pub(crate) arrival_ms: i64,
-    pub(crate) source: &'a str,
+pub struct Arrival<'a> {
+    pub record: Record<'a>,
+    pub epoch: u64,
+    pub arrival_ms: i64,
+    pub source: &'a str,
 }
 
 #[derive(Debug, Clone, PartialEq)]

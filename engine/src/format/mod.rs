@@ -14,7 +14,7 @@ mod tests;
 pub(crate) mod v1;
 pub(crate) mod v2;
 
-pub(crate) use self::entry::{Arrival, Entry, Item};
-pub use self::entry::{Batch, CampaignBudget, FileMark, Mark, Offsets, Times};
+pub use self::entry::{Arrival, Batch, CampaignBudget, FileMark, Mark, Offsets, Times};
+pub(crate) use self::entry::{Entry, Item};
 pub(crate) use self::fields::same_fields;
 pub use self::statement::{Day, Line, Lines};

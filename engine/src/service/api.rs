@@ -16,13 +16,13 @@ use super::archiver::Progress;
 use super::clock::{ClockSettings, Holds};
 use super::meters::{Meters, StorageStatus};
 use super::raw::Raw;
-use super::receipt::{Pending, Receipt, Unavailable};
+use super::receipt::{MAX_BUDGETS, Pending, Receipt, Unavailable};
 use super::request::{CorrectionRequest, Request, Work};
 use super::scanner::{self, Scanner, Unscanned};
 use super::state::{Contents, ServiceState, SharedState};
 use super::state_machine::Waiter;
 use crate::env::Location;
-use crate::format::{Batch, Mark, Times};
+use crate::format::{Batch, CampaignBudget, Mark, Times};
 use crate::lsm::Health;
 
 /// How long closing waits for the archive. What it lacks then stays in the log.
@@ -49,7 +49,6 @@ pub struct Service {
     /// Disconnects when the archiver ends.
     pub(super) archived: Receiver<()>,
     pub(super) raw: Raw,
-    pub(super) spend: Mutex<super::spend::Spend>,
     pub(super) refused: Arc<Mutex<BTreeMap<String, u64>>>,
     pub(super) _lock: File,
 }
@@ -103,7 +102,7 @@ impl Service {
         self.select(max_clicks, move |scanner| scanner.select(Selection::Users(question.at(scanner.now()))))
     }
 
-    pub(crate) fn select(
+    pub fn select(
         &self,
         max_events: usize,
         select: impl FnOnce(&mut Scanner<'_>) -> Result<Vec<Records>, Unscanned> + Send + 'static,
@@ -233,5 +232,21 @@ impl Service {
     /// The events with these keys, whenever they happened. For one that is voided, the version that would count.
     pub fn find(&self, keys: BTreeSet<Key>) -> Result<Pending, Unavailable> {
         self.select(keys.len(), |scanner| scanner.select(Selection::Keys(keys)))
+    }
+}
+
+impl Service {
+    /// Sets a campaign's budget, or with `None` takes it away, as an epoch of its own.
+    pub fn set_budget(
+        &self,
+        campaign_id: String,
+        limits: Option<CampaignBudget>,
+    ) -> Result<Pending, Unavailable> {
+        let is_full =
+            |budgets: &BTreeMap<_, _>| budgets.len() >= MAX_BUDGETS && !budgets.contains_key(&campaign_id);
+        if is_full(&self.state().budgets) {
+            return Err(Unavailable::TooManyBudgets);
+        }
+        self.submit(campaign_id.len(), true, Work::Budget(campaign_id, limits))
     }
 }

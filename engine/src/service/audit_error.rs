@@ -22,6 +22,9 @@ pub enum AuditError {
     /// It would hold too many events.
     #[error("the range has over {0} events; ask for a shorter one, or explain one ad")]
     TooMany(usize),
+    /// Attribution would pass over too many events.
+    #[error("the range and its window have too many events; shorten them, or raise scanned_clicks")]
+    WindowTooLarge,
     /// The archive cannot be read.
     #[error("the archive: {0}")]
     Archive(#[from] ArchiveError),

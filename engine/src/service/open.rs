@@ -100,7 +100,6 @@ impl Service {
             archived,
             raw,
             refused,
-            spend: Mutex::default(),
             _lock: lock,
         })
     }

@@ -19,21 +19,21 @@ use crate::format::{Arrival, Entry, Item};
 use crate::wal;
 
 /// A correction that is in force.
-pub(crate) struct InForce {
-    pub(crate) id: String,
-    pub(crate) epoch: u64,
-    pub(crate) rows: Arc<Correction>,
+pub struct InForce {
+    pub id: String,
+    pub epoch: u64,
+    pub rows: Arc<Correction>,
 }
 
 /// All that an epoch's counts were made from. Its methods block. The log is not truncated while it is held.
 pub struct RawEventReader<'a> {
     /// The epoch.
     pub at: Published,
-    pub(crate) schedule: Schedule,
+    pub schedule: Schedule,
     /// For temporary files.
-    pub(crate) folder: &'a Path,
-    pub(crate) max_bytes: usize,
-    pub(crate) service: &'a Service,
+    pub folder: &'a Path,
+    pub max_bytes: usize,
+    pub service: &'a Service,
     /// Each with its first and last epoch up to `at`, and its hours.
     segments: Vec<(Range<u64>, PathBuf, Arc<BTreeSet<Minute>>)>,
     /// The last epoch that is read from the archive.
@@ -48,7 +48,7 @@ impl Service {
         self.raw_events_at(at)
     }
 
-    pub(crate) fn raw_events_at(&self, at: Published) -> Result<RawEventReader<'_>, AuditError> {
+    pub fn raw_events_at(&self, at: Published) -> Result<RawEventReader<'_>, AuditError> {
         let (raw, end) = (&self.raw, at.snapshot.epoch + 1);
         let pin = raw.pin.read();
         let (all, mut segments) = (wal::segments(&raw.folder.join("log"))?, Vec::new());
@@ -97,7 +97,7 @@ fn hours_of(epochs: &Range<u64>, path: &Path) -> Result<Arc<BTreeSet<Minute>>, A
 
 impl RawEventReader<'_> {
     /// Visits every copy whose time is in `minutes`.
-    pub(crate) fn scan(
+    pub fn scan(
         &self,
         minutes: &Range<Minute>,
         mut visit: impl FnMut(Arrival<'_>) -> io::Result<()>,
@@ -123,7 +123,7 @@ impl RawEventReader<'_> {
     }
 
     /// Visits every copy in `minutes`, and those in the rest of `around` that may share an id with one.
-    pub(crate) fn copies(
+    pub fn copies(
         &self,
         minutes: &Range<Minute>,
         around: Range<Minute>,
@@ -149,7 +149,7 @@ impl RawEventReader<'_> {
     }
 
     /// The part of `minutes` in each day of UTC that has a record or a count.
-    pub(crate) fn days(&self, minutes: &Range<Minute>) -> Result<Vec<Range<Minute>>, AuditError> {
+    pub fn days(&self, minutes: &Range<Minute>) -> Result<Vec<Range<Minute>>, AuditError> {
         self.check_retention(minutes)?;
         let mut days: BTreeSet<_> = self.hours(minutes)?.into_iter().map(|hour| hour / DAY).collect();
         days.extend(
@@ -163,12 +163,12 @@ impl RawEventReader<'_> {
     }
 
     /// Whether there may be a record before a minute.
-    pub(crate) fn has_before(&self, minute: Minute) -> Result<bool, AuditError> {
+    pub fn has_before(&self, minute: Minute) -> Result<bool, AuditError> {
         Ok(!self.hours(&(0..minute))?.is_empty())
     }
 
     /// Those in force, oldest first.
-    pub(crate) fn corrections(&self) -> Result<Vec<InForce>, AuditError> {
+    pub fn corrections(&self) -> Result<Vec<InForce>, AuditError> {
         let (epoch, state) = (self.at.snapshot.epoch, self.service.state());
         let listed = state
             .corrections
@@ -202,7 +202,7 @@ impl RawEventReader<'_> {
         }
     }
 
-    pub(crate) fn check_retention(&self, minutes: &Range<Minute>) -> Result<(), AuditError> {
+    pub fn check_retention(&self, minutes: &Range<Minute>) -> Result<(), AuditError> {
         // Only what is behind the horizon is ever deleted.
         let from =
             if minutes.start < self.at.snapshot.horizon { self.service.raw.archive.kept_from()? } else { 0 };

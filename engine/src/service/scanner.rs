@@ -5,13 +5,13 @@ use clicktally_dataflow::{DataflowError, Minute, Query, Records, Selection};
 use crate::cluster::Engine;
 
 /// Any number of selections, all of one epoch.
-pub(crate) struct Scanner<'a> {
+pub struct Scanner<'a> {
     pub(super) engine: &'a mut Engine,
     /// For each selection.
     pub(super) max_events: usize,
 }
 
-pub(crate) enum Unscanned {
+pub enum Unscanned {
     TooMany,
     /// The range starts before the horizon.
     Forgotten,
@@ -27,11 +27,11 @@ impl Scanner<'_> {
         self.engine.latest().now
     }
 
-    pub(crate) fn horizon(&self) -> Minute {
+    pub fn horizon(&self) -> Minute {
         self.engine.latest().horizon
     }
 
-    pub(crate) fn select(&mut self, selection: Selection) -> Result<Vec<Records>, Unscanned> {
+    pub fn select(&mut self, selection: Selection) -> Result<Vec<Records>, Unscanned> {
         if let Selection::Events(_, minutes, _) | Selection::Users(Query { minutes, .. }) = &selection
             && minutes.start < self.horizon()
         {

@@ -133,7 +133,7 @@ impl Contents {
         self.voids + self.asserts + self.scores > 0
     }
 
-    pub(crate) fn has_blocks(&self) -> bool {
+    pub fn has_blocks(&self) -> bool {
         self.blocks > 0
     }
 }

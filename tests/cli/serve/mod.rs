@@ -17,6 +17,7 @@ mod history;
 mod ingest;
 mod kafka;
 mod manual;
+mod openapi;
 mod oracle;
 mod process;
 mod reads;

@@ -9,4 +9,4 @@ mod text;
 pub use self::cell::{Cell, Column, Format, leader_cells, query_cells, query_columns};
 pub use self::event::{format_correction, format_event, format_id};
 pub use self::sheet::Sheet;
-pub use self::text::format_minute;
+pub use self::text::{format_instant, format_minute};

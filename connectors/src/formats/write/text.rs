@@ -110,3 +110,8 @@ impl<W: Write> Writer<W> {
         self.buffer.extend(b":00Z");
     }
 }
+
+/// Formats Unix milliseconds as RFC 3339. Zero stands for never, and gives `None`.
+pub fn format_instant(unix_ms: i64) -> Option<String> {
+    jiff::Timestamp::from_millisecond(unix_ms).ok().filter(|_| unix_ms > 0).map(|time| time.to_string())
+}

@@ -126,3 +126,22 @@ impl TopicSource {
         }
     }
 }
+
+impl SourceStatus {
+    /// Returns the word for how the source is doing, as `/v1/status` shows it.
+    pub fn state(&self) -> &'static str {
+        match self {
+            Self { gap: Some(_), .. } => "stopped",
+            Self { problem: Some(_), .. } => "failing",
+            Self { is_paused: true, .. } => "paused",
+            Self { complete_ms: 0, .. } => "starting",
+            _ => "reading",
+        }
+    }
+
+    /// Returns how long ago the topic was last known to be read in full, if it ever was.
+    pub fn lag_seconds(&self) -> Option<u64> {
+        let behind_ms = jiff::Timestamp::now().as_millisecond() - self.complete_ms;
+        (self.complete_ms > 0).then(|| behind_ms.max(0) as u64 / 1000)
+    }
+}

@@ -27,7 +27,7 @@
 //!     let probe = ProbeHandle::new();
 //!     let mut reader = worker.dataflow(|scope| {
 //!         let revisions = [Revision::from(Policy::from(Rules::ALL))].to_stream(scope);
-//!         let (copies, rulings) = ([copies].to_stream(scope), [].to_stream(scope));
+//!         let (copies, rulings) = ([copies].to_stream(scope), [].to_stream(scope).container::<Vec<_>>());
 //!         let events = dedup(copies.as_collection(), rulings.as_collection(), revisions.clone(), &Shared::default());
 //!         let verdicts = validity(events.checked, revisions, &Shared::default()).concat(events.unchecked);
 //!         let counts = arrange(count(verdicts, &[Dimension::AdId]));

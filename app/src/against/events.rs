@@ -1,0 +1,251 @@
+//! Against files of events: voids and asserts.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+
+use clicktally_connectors::{Epochs, ReadingFlags, Source, format_event, format_id, read_events};
+use clicktally_dataflow::{Dimension, Event, Key, Kind, OwnedRecord, Record};
+use serde_json::Value;
+
+use super::files::{Against, AgainstError, ReadingReport};
+use crate::audit::{Spool, bucket};
+
+/// The memory for joining the files to the server's events. The rest goes to the temporary folder.
+const SPOOL_BYTES: usize = 256 << 20;
+const IDS_AT_ONCE: usize = 2000;
+
+const ADVERTISER: usize = Dimension::AdvertiserId as usize;
+
+impl Against<'_> {
+    pub(super) fn events(
+        &self,
+        files: &[Source],
+        write: &mut impl FnMut(&'static str, Value, i64) -> io::Result<()>,
+        report: &mut impl ReadingReport,
+    ) -> Result<u64, AgainstError> {
+        // A record of the files is tagged with its file's index and its line, and one of the server's with nothing.
+        let (mut by_id, reading) = (
+            Spool::new(&std::env::temp_dir(), SPOOL_BYTES)?,
+            self.flags.clone().parse()?.for_advertisers(self.advertisers),
+        );
+        let (mut spoken, mut accepted, mut in_range, mut has_rejects) = (BTreeMap::new(), 0, 0, false);
+        for (index, file) in files.iter().enumerate() {
+            let warnings = read_events::<AgainstError>(file, &reading, Epochs::ONE, 2, |parsed| {
+                if parsed.has_diff_column {
+                    return Err(AgainstError::Usage(format!(
+                        "{} is a diff file; apply it with `correct`",
+                        file.name()
+                    )));
+                }
+                let mut lines = parsed.lines.iter().copied();
+                for record in parsed.events.iter().flat_map(|(_, records)| records.iter()) {
+                    accepted += 1;
+                    if self.query.minutes.contains(&record.minute()) {
+                        *spoken.entry(record.kind()).or_insert(0) |= fields(&record.event());
+                        in_range += 1;
+                    }
+                    by_id.push(bucket(record.key()), record, Some((index, lines.next().unwrap_or(0))))?;
+                }
+                has_rejects |= !parsed.rejects.is_empty();
+                Ok(report.rows(file, &parsed)?)
+            })?;
+            report.warnings(file, &warnings);
+        }
+        report.totals(in_range, accepted - in_range)?;
+        if has_rejects {
+            return Err(AgainstError::Refused(
+                "the events of the rejected rows would be voided; mend those rows, or pass over them with --where",
+            ));
+        } else if in_range == 0 {
+            return Err(AgainstError::Refused(
+                "the files have no event in the range, so all would be voided; check --from, --to and --input-tz",
+            ));
+        }
+        let (epoch, served) = self.download(&[("of", "events")])?;
+        let mut clicks = 0;
+        read_served(&Source::file(served.path()), |record| {
+            clicks += i64::from(record.kind() == Kind::Click);
+            if spoken.contains_key(&record.kind()) {
+                by_id.push(bucket(record.key()), record, None)
+            } else {
+                Ok(())
+            }
+        })?;
+        self.check_adjustments(epoch, clicks);
+
+        let (mut bare, mut unpriced) = (0, 0);
+        by_id.drain(|lot| {
+            let (mut all, mut absent) = (Vec::from_iter(lot.iter()), Vec::new());
+            let refuse = |(file, line): (usize, u64), cause| AgainstError::Row {
+                file: files[file].name().to_owned(),
+                line,
+                cause,
+            };
+            let mut assert = |cause, event: &Event<'_>, place| {
+                if !self.advertisers.is_empty() && event.dimensions[ADVERTISER].is_empty() {
+                    return Err(refuse(
+                        place,
+                        "the row has no advertiser_id, and could be any of several advertisers'".into(),
+                    ));
+                }
+                unpriced += u64::from(event.price_micros.is_some() && event.pricing.is_none());
+                Ok((cause, format_event(event), 1))
+            };
+            let mut rows = Vec::new();
+            all.sort_unstable();
+            for copies in all.chunk_by(|a, b| a.0.key() == b.0.key()) {
+                let theirs = copies.iter().find_map(|(record, place)| Some((*record, (**place)?)));
+                match (theirs, copies.iter().find(|it| it.1.is_none()).map(|it| it.0.event())) {
+                    (Some(theirs), None) => {
+                        absent.extend(self.query.minutes.contains(&theirs.0.minute()).then_some(theirs))
+                    }
+                    // All its fields, for whoever reviews the file.
+                    (None, Some(ours)) => rows.push(("extra", format_event(&ours), -1)),
+                    (Some((theirs, place)), Some(ours)) => {
+                        let due = self.overlay(theirs.event(), ours, spoken[&ours.kind]);
+                        rows.extend((due != ours).then(|| assert("different", &due, place)).transpose()?);
+                    }
+                    (None, None) => {}
+                }
+            }
+            // The server may have them at another time, or voided, with fields that the files lack.
+            for absent in absent.chunks(IDS_AT_ONCE) {
+                let known = self.look_up(absent.iter().map(|(record, _)| *record))?;
+                for &(theirs, place) in absent {
+                    let Some(ours) = known.get(theirs.key()).map(OwnedRecord::record) else {
+                        bare += u64::from(theirs.event().price_micros.is_none());
+                        rows.push(assert("missing", &theirs.event(), place)?);
+                        continue;
+                    };
+                    let Event { id, dimensions, .. } = ours.event();
+                    let owner = dimensions[ADVERTISER];
+                    if !self.advertisers.is_empty()
+                        && !owner.is_empty()
+                        && !self.advertisers.iter().any(|it| it == owner)
+                    {
+                        let cause = format!(
+                            "{:?} is an event of the advertiser {owner:?}, whose bill must not change",
+                            id.to_string()
+                        );
+                        return Err(refuse(place, cause));
+                    }
+                    let due = self.overlay(theirs.event(), ours.event(), spoken[&ours.kind()]);
+                    if self.query.minutes.contains(&ours.minute())
+                        && self.query.filter.passes(ours.dimensions())
+                    {
+                        rows.push(assert("voided", &due, place)?);
+                    } else if due != ours.event() {
+                        rows.push(assert("different", &due, place)?);
+                    }
+                }
+            }
+            Ok::<(), AgainstError>(
+                rows.into_iter().try_for_each(|(cause, row, diff)| write(cause, row, diff))?,
+            )
+        })?;
+        if bare > 0 {
+            (self.warn)(&format!(
+                "missing events without a price would be asserted ({bare} in all), and no copy that comes later can add one"
+            ));
+        }
+        if unpriced > 0 {
+            (self.warn)(&format!(
+                "events with a price and no pricing would be asserted ({unpriced} in all), and cost nothing; add --set pricing=cpc (or cpm, cpa)"
+            ));
+        }
+        Ok(epoch)
+    }
+
+    /// Overlays their event on ours. For named advertisers, a row without an advertiser never takes ours away.
+    fn overlay<'e>(&self, theirs: Event<'e>, ours: Event<'e>, spoken: u16) -> Event<'e> {
+        let is_silent = !self.advertisers.is_empty() && theirs.dimensions[ADVERTISER].is_empty();
+        overlay(theirs, ours, spoken & !(u16::from(is_silent) << ADVERTISER))
+    }
+
+    fn look_up<'e>(
+        &self,
+        events: impl Iterator<Item = Record<'e>>,
+    ) -> Result<HashMap<Key, OwnedRecord>, AgainstError> {
+        let void = |record: Record<'_>| {
+            let mut row = format_id(&record.event());
+            row["diff"] = (-1).into();
+            format!("{row}\n")
+        };
+        let answer =
+            self.client.post("/v1/lookup", &[], String::from_iter(events.map(void)).as_bytes(), self.warn)?;
+        let (body, mut known) = (answer["events"].to_string(), HashMap::new());
+        read_served(&Source::memory("the server's answer", body.into(), u64::MAX), |record| {
+            known.insert(record.to_key(), record.to_owned());
+            Ok(())
+        })?;
+        Ok(known)
+    }
+
+    /// A file of events says nothing of adjustments, so the totals may differ though the events agree.
+    fn check_adjustments(&self, epoch: u64, events: i64) {
+        let served = self.client.get(
+            "/v1/counts",
+            &[self.range, &[("step", "all"), ("as_of", &epoch.to_string())]].concat(),
+            self.warn,
+        );
+        if let Some(clicks) =
+            served.ok().and_then(|it| it["total"]["clicks"].as_i64()).filter(|clicks| *clicks != events)
+        {
+            (self.warn)(&format!(
+                "adjustments add {} clicks to the range, and stay; `explain` lists them",
+                clicks - events
+            ));
+        }
+    }
+}
+
+fn read_served(
+    source: &Source,
+    mut visit: impl FnMut(Record<'_>) -> io::Result<()>,
+) -> Result<(), AgainstError> {
+    let plain =
+        ReadingFlags { max_future: Some(std::time::Duration::from_secs(1 << 32)), ..ReadingFlags::default() };
+    let read = read_events::<AgainstError>(source, &plain.parse()?, Epochs::ONE, 2, |parsed| {
+        Ok(parsed.events.iter().flat_map(|(_, records)| records.iter()).try_for_each(&mut visit)?)
+    });
+    read.map(drop)
+}
+
+/// A bit for each field that an event has, in the order that [`overlay`] takes them.
+fn fields(event: &Event<'_>) -> u16 {
+    let Event { price_micros, pricing, user_id, ip, bot, fraud_score, auction, click_id, .. } = event;
+    let others = [
+        price_micros.is_some(),
+        pricing.is_some(),
+        !user_id.is_empty(),
+        ip.is_some(),
+        *bot,
+        fraud_score.is_some(),
+        auction.is_some(),
+        click_id.is_some(),
+    ];
+    event
+        .dimensions
+        .map(|it| !it.is_empty())
+        .into_iter()
+        .chain(others)
+        .rfold(0, |bits, has| bits << 1 | u16::from(has))
+}
+
+/// Ours, with their time and those of their fields that are `spoken` of.
+fn overlay<'a>(theirs: Event<'a>, ours: Event<'a>, spoken: u16) -> Event<'a> {
+    let of = |field: usize| if spoken >> field & 1 == 1 { &theirs } else { &ours };
+    Event {
+        ts_ms: theirs.ts_ms,
+        dimensions: std::array::from_fn(|index| of(index).dimensions[index]),
+        price_micros: of(6).price_micros,
+        pricing: of(7).pricing,
+        user_id: of(8).user_id,
+        ip: of(9).ip,
+        bot: of(10).bot,
+        fraud_score: of(11).fraud_score,
+        auction: of(12).auction,
+        click_id: of(13).click_id,
+        ..ours
+    }
+}

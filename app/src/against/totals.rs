@@ -1,0 +1,123 @@
+//! Against files of totals: adjustments.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::path::Path;
+
+use clicktally_connectors::{Reading, ReadingFlags, Source, format_minute, read_diff};
+use clicktally_dataflow::{Adjustment, Dimension, Money, Query, Warnings};
+use serde_json::Value;
+
+use super::files::{Against, AgainstError, as_totals};
+
+impl Against<'_> {
+    /// The campaign and advertiser of each ad that has only one in the range.
+    pub(super) fn owners(&self) -> Result<HashMap<String, Option<[String; 2]>>, AgainstError> {
+        let (_, served) =
+            self.download(&[("of", "counts"), ("by", "ad_id,campaign_id,advertiser_id"), ("step", "1d")])?;
+        let mut owners = HashMap::new();
+        for Adjustment { dimensions: [ad, campaign, advertiser, ..], .. } in read_served(served.path())? {
+            let owner = [campaign, advertiser];
+            owners.entry(ad).or_insert(Some(owner.clone())).take_if(|other| *other != owner);
+        }
+        Ok(owners)
+    }
+
+    pub(super) fn totals(
+        &self,
+        files: &[Source],
+        write: &mut impl FnMut(&'static str, Value, i64) -> io::Result<()>,
+    ) -> Result<u64, AgainstError> {
+        let (Query { minutes, buckets, .. }, mut theirs) = (&self.query, Vec::new());
+        for file in files {
+            let (totals, warnings) =
+                read_totals(file, &as_totals(self.flags.clone()).parse()?.for_advertisers(self.advertisers))?;
+            warnings.iter().for_each(|warning| (self.warn)(&format!("{}: {warning}", file.name())));
+            theirs.extend(totals.into_iter().filter(|it| minutes.contains(&it.minute)));
+        }
+        if theirs.is_empty() {
+            return Err(AgainstError::Refused(
+                "the files have no total in the range; check --from, --to and --input-tz",
+            ));
+        } else if [minutes.start, minutes.end]
+            .iter()
+            .chain(theirs.iter().map(|it| &it.minute))
+            .any(|&it| buckets.start(it) != it)
+        {
+            return Err(AgainstError::Usage(
+                "the range and each total must start a bucket; check --step and --tz".into(),
+            ));
+        }
+        let by = Dimension::ALL
+            .iter()
+            .filter(|&&of| theirs.iter().any(|it| !it.dimensions[of as usize].is_empty()));
+        let (by, has_cost) = (
+            by.map(|it| it.word()).collect::<Vec<_>>().join(","),
+            theirs.iter().any(|it| it.cost != Money::default()),
+        );
+        let metrics = if has_cost { "clicks,cost" } else { "clicks" };
+        let (epoch, served) =
+            self.download(&[("of", "counts"), ("by", &by), ("step", self.step), ("metrics", metrics)])?;
+
+        let mut due = BTreeMap::<_, (i64, Money)>::new();
+        for (rows, sign) in [(theirs, 1), (read_served(served.path())?, -1)] {
+            for Adjustment { minute, dimensions, clicks, cost } in rows {
+                let sum = due.entry((minute, dimensions)).or_default();
+                sum.0 += clicks * sign;
+                sum.1 += cost * sign;
+            }
+        }
+        let (owners, mut ownerless, mut costless) = (self.owners()?, 0, 0);
+        for ((minute, mut dimensions), (clicks, cost)) in
+            due.into_iter().filter(|(_, sum)| *sum != Default::default())
+        {
+            // An adjustment without its advertiser would be on nobody's bill.
+            let owner = owners.get(&dimensions[0]).cloned().flatten();
+            ownerless += u64::from(owner.is_none() && !by.contains("advertiser_id"));
+            costless += u64::from(!has_cost);
+            for (dimension, value) in
+                [Dimension::CampaignId, Dimension::AdvertiserId].into_iter().zip(owner.unwrap_or_default())
+            {
+                if !by.contains(dimension.word()) {
+                    dimensions[dimension as usize] = value;
+                }
+            }
+            if !self.advertisers.is_empty() && dimensions[Dimension::AdvertiserId as usize].is_empty() {
+                return Err(AgainstError::Refused(
+                    "a total has no advertiser_id, and could be any of several advertisers'; add that column, or reconcile one advertiser at a time",
+                ));
+            }
+            let mut row: Value = Dimension::ALL
+                .iter()
+                .map(|it| it.word())
+                .zip(dimensions)
+                .filter(|(_, it)| !it.is_empty())
+                .collect();
+            (row["time"], row["cost"]) = (format_minute(minute).into(), cost.to_string().into());
+            write(["extra", "different", "missing"][(clicks.signum() + 1) as usize], row, clicks)?;
+        }
+        if ownerless > 0 {
+            (self.warn)(&format!(
+                "adjustments would be on no advertiser's bill ({ownerless} in all); give the files an advertiser_id"
+            ));
+        }
+        if costless > 0 {
+            (self.warn)("the files have no cost, so the clicks are adjusted and what they cost is not");
+        }
+        Ok(epoch)
+    }
+}
+
+fn read_served(path: &Path) -> Result<Vec<Adjustment>, AgainstError> {
+    Ok(read_totals(&Source::file(path), &as_totals(ReadingFlags::default()).parse()?)?.0)
+}
+
+fn read_totals(file: &Source, reading: &Reading) -> Result<(Vec<Adjustment>, Warnings), AgainstError> {
+    let mut diff = read_diff(file, reading)?;
+    let rows = diff.corrections.remove(&0).unwrap_or_default();
+    if rows.actions.is_empty() {
+        Ok((rows.adjustments, diff.warnings))
+    } else {
+        Err(AgainstError::Refused("a file of totals has no ids"))
+    }
+}

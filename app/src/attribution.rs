@@ -1,0 +1,126 @@
+//! Sums the credits of a range's conversions into a report, within a limit on the events that it reads.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use clicktally_connectors::format_instant;
+use clicktally_dataflow::{ALL_TIME, Dimension, Event, Filter, Minute, Query};
+use clicktally_engine::service::AuditError;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::credits::{Credit, attribute};
+use crate::state::App;
+
+/// Epochs wait for a report's scans, so it passes over at most so many times the clicks that one scan may hold.
+const PASSED_OVER: usize = 10;
+
+/// Which conversions to report on.
+pub struct AttributionRequest {
+    /// The minutes of the conversions.
+    pub minutes: Range<Minute>,
+    /// How many minutes before its conversion a click may be.
+    pub window: Minute,
+    /// The filter on the credited click, or on a conversion that has none.
+    pub filter: Filter,
+    /// Whether the caller may see the events of advertisers that the filter leaves out.
+    pub sees_all: bool,
+    /// The dimensions of the click that tell rows apart.
+    pub by: Vec<Dimension>,
+    /// The most conversions that each list shows.
+    pub limit: usize,
+}
+
+/// Which clicks a range's conversions are credited to.
+#[derive(Default)]
+pub struct AttributionReport {
+    /// The epoch that it is of.
+    pub epoch: u64,
+    /// For each row's labels, the conversions that were credited by click id, and those credited by user.
+    pub rows: BTreeMap<Vec<String>, [u64; 2]>,
+    /// The first conversions that have a click.
+    pub credits: Vec<Conversion>,
+    /// The first conversions that have none.
+    pub unattributed: Vec<Conversion>,
+    /// How many have none.
+    pub all_unattributed: u64,
+}
+
+/// A conversion, and the click that it is credited to if there is one.
+#[derive(Serialize, ToSchema)]
+pub struct Conversion {
+    event_id: String,
+    ts: Option<String>,
+    user_id: String,
+    click_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    click_ts: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ad_id: Option<String>,
+    /// How the click was found: `click_id` or `user`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rule: Option<&'static str>,
+}
+
+/// Credits each conversion of a range to a click, and sums the credits.
+pub fn attribution(app: &App, request: &AttributionRequest) -> Result<AttributionReport, AuditError> {
+    let AttributionRequest { minutes, window, filter, sees_all, by, limit } = request;
+    check_size(app, minutes.start.saturating_sub(*window)..minutes.end)?;
+    // An advertiser is shown neither another's conversion nor another's click.
+    let own = filter.only(Dimension::AdvertiserId);
+    let is_foreign = |event: &Event<'_>| {
+        !sees_all
+            && !event.dimensions[Dimension::AdvertiserId as usize].is_empty()
+            && !own.passes(event.dimensions.map(str::as_bytes))
+    };
+    let mut report = AttributionReport::default();
+    let at =
+        attribute(&app.service, minutes.clone(), *window, app.settings.report_events(), |mut credit| {
+            credit.click.take_if(|click| is_foreign(click));
+            let dimensions = credit.click.unwrap_or(credit.conversion).dimensions;
+            if is_foreign(&credit.conversion) || !filter.passes(dimensions.map(str::as_bytes)) {
+                return;
+            }
+            let list = if credit.click.is_some() {
+                let labels = by.iter().map(|&it| dimensions[it as usize].to_owned()).collect();
+                report.rows.entry(labels).or_default()[usize::from(!credit.is_named())] += 1;
+                &mut report.credits
+            } else {
+                report.all_unattributed += 1;
+                &mut report.unattributed
+            };
+            list.extend((list.len() < *limit).then(|| Conversion::from(&credit)));
+        })?;
+    Ok(AttributionReport { epoch: at.snapshot.epoch, ..report })
+}
+
+fn check_size(app: &App, minutes: Range<Minute>) -> Result<(), AuditError> {
+    let latest = app.service.state().history.latest().snapshot.clone();
+    let minutes = minutes.start.max(latest.horizon)..minutes.end.min(ALL_TIME.end);
+    let all = latest
+        .counts
+        .table(&Query { minutes, ..Query::default() }, 1)?
+        .rows()
+        .next()
+        .unwrap_or_default()
+        .metrics;
+    let events = all.clicks + all.impressions + all.deliveries + all.conversions;
+    if events.max(0) as usize > app.settings.scanned_clicks.saturating_mul(PASSED_OVER) {
+        return Err(AuditError::WindowTooLarge);
+    }
+    Ok(())
+}
+
+impl From<&Credit<'_>> for Conversion {
+    fn from(credit @ Credit { conversion, click }: &Credit<'_>) -> Self {
+        Self {
+            event_id: conversion.id.to_string(),
+            ts: format_instant(conversion.ts_ms),
+            user_id: conversion.user_id.to_owned(),
+            click_id: click.map(|it| it.id).or(conversion.click_id).map(|id| id.to_string()),
+            click_ts: click.and_then(|it| format_instant(it.ts_ms)),
+            ad_id: click.map(|it| it.dimensions[0].to_owned()),
+            rule: click.map(|_| if credit.is_named() { "click_id" } else { "user" }),
+        }
+    }
+}

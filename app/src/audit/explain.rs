@@ -1,0 +1,213 @@
+//! The events behind a count, and the story of each.
+//!
+//! What counts comes from the dataflow's own state, so it is what is served. How it came is from the raw records.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use clicktally_batch::Truth;
+use clicktally_dataflow::{
+    ALL_TIME, Action, Adjustment, Correction, Dimension, Filter, Key, Kind, Minute, Money, OwnedRecord,
+    Reason, Record, Records, Selection,
+};
+use clicktally_engine::service::{AuditError, Published, Service};
+
+use super::margin::MARGIN;
+
+/// The most copies that lost which are shown for one event.
+const MAX_LOST: usize = 100;
+
+/// How far after one event its conflicting copies are looked for, in minutes.
+const CONFLICT_MARGIN: Minute = 24 * 60;
+
+/// What to explain.
+#[derive(Debug, Clone)]
+pub struct Subject {
+    /// The events in these minutes,
+    pub minutes: Range<Minute>,
+    /// of this type,
+    pub kind: Kind,
+    /// that pass this filter;
+    pub filter: Filter,
+    /// and of those only this one, if any is named.
+    pub key: Option<Key>,
+}
+
+/// One event.
+#[derive(Debug, Clone)]
+pub struct Explained {
+    /// The version that counts, or for one that is voided, the one that would.
+    pub record: OwnedRecord,
+    /// Whether a correction has voided it.
+    pub is_voided: bool,
+    /// Why it is invalid.
+    pub invalid: Option<Reason>,
+    /// How many copies of it have come, of those stamped within an hour of the range.
+    pub copies: u64,
+    /// The copies that lost and differ from it in a dimension or in price: the least of each version, up to a limit.
+    pub lost: Vec<OwnedRecord>,
+    /// The first of those to come: its epoch, its time in Unix milliseconds, and its source.
+    pub first: Option<(u64, i64, String)>,
+    /// The latest correction in force that names it, or whose block makes it invalid.
+    pub correction: Option<String>,
+}
+
+impl Explained {
+    /// What it adds to the cost.
+    pub fn cost(&self) -> Money {
+        if self.is_voided || self.invalid.is_some() {
+            Money::default()
+        } else {
+            clicktally_batch::cost(&self.record.record().event())
+        }
+    }
+}
+
+/// All that a count is made of.
+pub struct Explanation {
+    /// The epoch that it is of.
+    pub at: Published,
+    /// By time and then by key.
+    pub events: Vec<Explained>,
+    /// Each behind its correction's id.
+    pub adjustments: Vec<(String, Adjustment)>,
+}
+
+/// Explains at most `max_events`. It blocks.
+pub(crate) fn explain(
+    service: &Service,
+    mut subject: Subject,
+    max_events: usize,
+) -> Result<Explanation, AuditError> {
+    let scan = |selection| {
+        let receipt = service.select(max_events, |scanner| scanner.select(selection))?.wait()?;
+        Ok::<_, AuditError>((receipt.published, receipt.events.ok_or(AuditError::TooMany(max_events))?))
+    };
+
+    if let Some(key) = &subject.key {
+        let (at, found) = scan(Selection::Keys([key.clone()].into()))?;
+        let Some(event) =
+            found.iter().flat_map(Records::iter).next().filter(|it| subject.minutes.contains(&it.minute()))
+        else {
+            return Ok(Explanation { at, events: Vec::new(), adjustments: Vec::new() });
+        };
+        subject.minutes = event.minute()..event.minute() + 1;
+        subject.filter.require(Dimension::AdId, [event.event().dimensions[0].to_owned()]);
+    }
+    // A click is judged among all those of its ad, back into the minute before.
+    let Subject { minutes, kind, filter, key } = &subject;
+    let horizon = service.state().history.latest().snapshot.horizon;
+    let start = if minutes.start == horizon { horizon } else { minutes.start.saturating_sub(1) };
+    let (at, counted) = scan(Selection::Events(*kind, start..minutes.end, filter.only(Dimension::AdId)))?;
+    let raw_events = service.raw_events_at(at.clone())?;
+    let corrections = raw_events.corrections()?;
+    let is_wanted = |event: Record<'_>| {
+        event.kind() == *kind
+            && minutes.contains(&event.minute())
+            && filter.passes(event.dimensions())
+            && key.as_ref().is_none_or(|key| key.bytes() == event.key())
+    };
+
+    let mut events = HashMap::new();
+    let blocks = Correction {
+        blocks: corrections.iter().flat_map(|it| it.rows.blocks.clone()).collect(),
+        ..Correction::default()
+    };
+    let truth = Truth::new(
+        counted.iter().flat_map(Records::iter).map(Record::event),
+        [&blocks],
+        &raw_events.schedule,
+    );
+    for (event, invalid) in truth.events() {
+        let record = OwnedRecord::new(event).map_err(std::io::Error::other)?;
+        if is_wanted(record.record()) {
+            let mut blockers = corrections.iter().rev().filter(|_| invalid == Some(Reason::Blocked));
+            let blocker = blockers
+                .find(|it| it.rows.blocks.iter().any(|block| clicktally_batch::is_blocked(event, block)));
+            let correction = blocker.map(|it| it.id.clone());
+            events.insert(
+                record.record().to_key(),
+                Explained {
+                    record,
+                    is_voided: false,
+                    invalid,
+                    copies: 0,
+                    lost: Vec::new(),
+                    first: None,
+                    correction,
+                },
+            );
+        }
+    }
+    drop(truth);
+
+    // For each id that a correction names: the latest that does, and whether it stands voided.
+    let mut named = HashMap::<&[u8], (&str, bool)>::new();
+    for correction in corrections.iter() {
+        for (key, action) in &correction.rows.actions {
+            let last = named.entry(key.bytes()).or_default();
+            *last = match action {
+                Action::Score(_) if last.1 => *last,
+                action => (&correction.id, *action == Action::Void),
+            };
+        }
+    }
+    // Different events that share an id may be far apart, and the winner is the earliest.
+    let ahead = if key.is_some() && at.snapshot.totals.conflicts > 0 { CONFLICT_MARGIN } else { MARGIN };
+    let near = minutes.start.saturating_sub(MARGIN)..minutes.end.saturating_add(ahead).min(ALL_TIME.end);
+    raw_events.scan(&near, |copy| {
+        let id = copy.record.key();
+        if named.get(id).is_some_and(|(_, is_voided)| *is_voided) && !events.contains_key(id) {
+            let record = copy.record.to_owned();
+            events.insert(
+                copy.record.to_key(),
+                Explained {
+                    record,
+                    is_voided: true,
+                    invalid: None,
+                    copies: 0,
+                    lost: Vec::new(),
+                    first: None,
+                    correction: None,
+                },
+            );
+        }
+        let Some(event) = events.get_mut(id) else { return Ok(()) };
+        event.copies += 1;
+        if event.first.as_ref().is_none_or(|(epoch, _, _)| copy.epoch < *epoch) {
+            event.first = Some((copy.epoch, copy.arrival_ms, copy.source.to_owned()));
+        }
+        if event.is_voided && copy.record < event.record.record() {
+            event.record = copy.record.to_owned();
+        }
+        let has_room = event.lost.len() < MAX_LOST;
+        match event.lost.iter_mut().find(|it| !it.record().conflicts_with(copy.record)) {
+            Some(known) if copy.record < known.record() => *known = copy.record.to_owned(),
+            None if has_room && (event.is_voided || event.record.record().conflicts_with(copy.record)) => {
+                event.lost.push(copy.record.to_owned());
+            }
+            _ => {}
+        }
+        Ok(())
+    })?;
+    let mut events: Vec<_> = events.into_values().filter(|event| is_wanted(event.record.record())).collect();
+    for event in &mut events {
+        let winner = event.record.record();
+        event.lost.retain(|copy| copy.record().conflicts_with(winner));
+        event.lost.sort_unstable();
+        event.correction =
+            named.get(event.record.record().key()).map(|(id, _)| id.to_string()).or(event.correction.take());
+    }
+    events.sort_unstable_by(|a, b| {
+        (a.record.record().ts_ms(), &a.record).cmp(&(b.record.record().ts_ms(), &b.record))
+    });
+
+    let is_wanted = |it: &Adjustment| {
+        minutes.contains(&it.minute) && filter.passes(it.dimensions.iter().map(String::as_bytes))
+    };
+    let adjustments = corrections.iter().filter(|_| *kind == Kind::Click && key.is_none());
+    let adjustments = adjustments.flat_map(|of| {
+        of.rows.adjustments.iter().filter(|it| is_wanted(it)).map(|it| (of.id.clone(), it.clone()))
+    });
+    Ok(Explanation { at, events, adjustments: adjustments.collect() })
+}

@@ -1,0 +1,75 @@
+//! How long after they happened a range's events became known.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use clicktally_dataflow::{Filter, Key, Kind, Minute, Record, Records};
+use clicktally_engine::service::{AuditError, RawEventReader};
+
+use super::margin::MARGIN;
+use super::spool::{Spool, bucket};
+
+/// An epoch waits for so many ids to be looked up.
+const KEYS_AT_ONCE: usize = 2000;
+
+/// The points of the curve, each behind its name, in minutes.
+pub const DELAYS: [(&str, u32); 5] = [("1m", 1), ("5m", 5), ("1h", 60), ("6h", 360), ("1d", 1440)];
+
+/// Distinct events, voided ones too.
+#[derive(Debug, Clone, Default)]
+pub struct Settling {
+    /// How many were known within each of [`DELAYS`] of their own time.
+    pub known: [u64; 5],
+    /// How many are known now.
+    pub now: u64,
+    /// How many of those first came since the time that was asked about.
+    pub recent: u64,
+    /// When the last of them first came, in Unix milliseconds.
+    pub last_ms: i64,
+}
+
+/// The curve of the events of one type that pass a filter.
+pub fn settling(
+    raw: &RawEventReader<'_>,
+    minutes: Range<Minute>,
+    kind: Kind,
+    filter: &Filter,
+    since_ms: i64,
+) -> Result<Settling, AuditError> {
+    let mut curve = Settling::default();
+    for day in raw.days(&minutes)? {
+        let mut by_id = Spool::new(raw.folder, raw.max_bytes)?;
+        raw.copies(&day, day.start.saturating_sub(MARGIN)..day.end + MARGIN, |copy| {
+            if copy.record.kind() == kind {
+                by_id.push(bucket(copy.record.key()), copy.record, copy.arrival_ms)
+            } else {
+                Ok(())
+            }
+        })?;
+        by_id.drain(|lot| {
+            let mut firsts = HashMap::<Key, (Record<'_>, i64)>::new();
+            for (copy, &arrival_ms) in lot.iter() {
+                let first = firsts.entry(copy.to_key()).or_insert((copy, arrival_ms));
+                *first = (first.0.min(copy), first.1.min(arrival_ms));
+            }
+            firsts.retain(|_, (it, _)| day.contains(&it.minute()) && filter.passes(it.dimensions()));
+            // A copy that wins may be of any time before, so the dataflow is asked where each id counts.
+            for keys in Vec::from_iter(firsts.keys().cloned()).chunks(KEYS_AT_ONCE) {
+                let found =
+                    raw.service.find(keys.iter().cloned().collect())?.wait()?.events.unwrap_or_default();
+                let earlier = found.iter().flat_map(Records::iter).filter(|it| it.minute() < day.start);
+                earlier.for_each(|event| _ = firsts.remove(event.key()));
+            }
+            for (event, arrival_ms) in firsts.into_values() {
+                for (known, (_, delay)) in curve.known.iter_mut().zip(DELAYS) {
+                    *known += u64::from(arrival_ms - event.ts_ms() <= i64::from(delay) * 60_000);
+                }
+                curve.now += 1;
+                curve.recent += u64::from(arrival_ms >= since_ms);
+                curve.last_ms = curve.last_ms.max(arrival_ms);
+            }
+            Ok::<(), AuditError>(())
+        })?;
+    }
+    Ok(curve)
+}

@@ -1,0 +1,124 @@
+//! Which click each conversion is credited to. Nothing of it is kept, so it follows every late event and void.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
+
+use clicktally_batch::Truth;
+use clicktally_dataflow::{
+    Correction, Dimension, Event, Filter, Key, Kind, Minute, Record, Records, Selection,
+};
+use clicktally_engine::service::{AuditError, Published, Scanner, Service, Unscanned};
+
+/// A conversion, and the click that gets it.
+pub(crate) struct Credit<'a> {
+    /// The conversion.
+    pub(crate) conversion: Event<'a>,
+    /// The click that it names; else its user's last valid one within the window.
+    pub(crate) click: Option<Event<'a>>,
+}
+
+impl Credit<'_> {
+    /// Whether the click is the one that the conversion names.
+    pub(crate) fn is_named(&self) -> bool {
+        self.click.is_some_and(|click| Some(click.id) == self.conversion.click_id)
+    }
+}
+
+/// Visits the credit of each conversion in `minutes`, by time, and gives the epoch that they are of. It blocks,
+/// and epochs wait while the window is scanned.
+pub(crate) fn attribute(
+    service: &Service,
+    minutes: Range<Minute>,
+    window: Minute,
+    max_events: usize,
+    mut visit: impl FnMut(Credit<'_>),
+) -> Result<Published, AuditError> {
+    let receipt = service.select(max_events, move |scanner| gather(scanner, minutes, window))?.wait()?;
+    let (at, found) = (receipt.published, receipt.events.ok_or(AuditError::TooMany(max_events))?);
+    let (schedule, has_blocks) = {
+        let state = service.state();
+        (state.schedule.clone(), state.corrections.iter().any(|listed| listed.contents.has_blocks()))
+    };
+    let corrections = if has_blocks { service.raw_events_at(at.clone())?.corrections()? } else { Vec::new() };
+    let blocks = corrections.iter().flat_map(|it| it.rows.blocks.clone()).collect();
+    let blocks = Correction { blocks, ..Correction::default() };
+    let truth = Truth::new(records(&found).map(Record::event), [&blocks], &schedule);
+    let mut events: Vec<_> = truth.events().collect();
+    events.sort_by_key(|(event, _)| (event.ts_ms, event.kind, event.id));
+
+    let clicks = events.iter().filter(|(event, _)| event.kind == Kind::Click);
+    let (by_id, mut last): (HashMap<_, _>, _) =
+        (clicks.map(|(click, _)| (click.id, *click)).collect(), HashMap::new());
+    for &(event, invalid) in &events {
+        if event.kind == Kind::Conversion {
+            let is_recent = |click: &&Event<'_>| event.ts_ms - click.ts_ms <= i64::from(window) * 60_000;
+            let named = event.click_id.and_then(|id| by_id.get(&id)).copied();
+            visit(Credit {
+                conversion: *event,
+                click: named.or(last.get(event.user_id).copied().filter(is_recent)).copied(),
+            });
+        } else if invalid.is_none() && !event.user_id.is_empty() {
+            last.insert(event.user_id, event);
+        }
+    }
+    Ok(at)
+}
+
+/// The ads of the clicks that are named by the conversions in `minutes` without an ad. It blocks.
+pub(crate) fn named_ads(
+    service: &Service,
+    minutes: Range<Minute>,
+    max_events: usize,
+) -> Result<BTreeSet<String>, AuditError> {
+    let mut filter = Filter::default();
+    filter.require(Dimension::AdId, [String::new()]);
+    let select = move |scanner: &mut Scanner<'_>| {
+        let conversions = scanner.select(Selection::Events(
+            Kind::Conversion,
+            minutes.start.max(scanner.horizon())..minutes.end,
+            filter,
+        ))?;
+        scanner.select(named(&conversions))
+    };
+    let clicks = service.select(max_events, select)?.wait()?.events.ok_or(AuditError::TooMany(max_events))?;
+    Ok(records(&clicks).map(|click| click.event().dimensions[0].to_owned()).collect())
+}
+
+/// The conversions; each click that one could go to; and all that such a click is judged among.
+fn gather(
+    scanner: &mut Scanner<'_>,
+    minutes: Range<Minute>,
+    window: Minute,
+) -> Result<Vec<Records>, Unscanned> {
+    let mut found = scanner.select(Selection::Events(Kind::Conversion, minutes, Filter::default()))?;
+    let users: BTreeSet<_> =
+        records(&found).map(|it| it.event().user_id).filter(|it| !it.is_empty()).map(str::to_owned).collect();
+    let times = || records(&found).map(Record::minute);
+    let mut clicks = scanner.select(named(&found))?;
+    if let Some((first, last)) = times().min().zip(times().max()).filter(|_| !users.is_empty()) {
+        clicks.extend(scanner.select(Selection::ClicksBy(
+            users,
+            first.saturating_sub(window).max(scanner.horizon())..last + 1,
+        ))?);
+    }
+    // A named click that is voided is in no cell, and so drops out.
+    let cells = records(&clicks).flat_map(|click| {
+        [click.minute().saturating_sub(1), click.minute()]
+            .map(|minute| (click.event().dimensions[0].to_owned(), minute))
+    });
+    found.extend(
+        scanner
+            .select(Selection::Cells(cells.filter(|(_, minute)| *minute >= scanner.horizon()).collect()))?,
+    );
+    Ok(found)
+}
+
+fn named(conversions: &[Records]) -> Selection {
+    Selection::Keys(
+        records(conversions).filter_map(|it| Key::new(Kind::Click, it.event().click_id?).ok()).collect(),
+    )
+}
+
+fn records(all: &[Records]) -> impl Iterator<Item = Record<'_>> {
+    all.iter().flat_map(Records::iter)
+}

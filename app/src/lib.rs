@@ -1,0 +1,32 @@
+//! clicktally's business rules: audits, alerts, budgets, attribution and closing a day.
+//!
+//! Everything here returns plain values and blocks while it works. `clicktally-serve` and the command line parse the
+//! requests and render the results.
+
+mod against;
+pub(crate) mod alerts;
+mod attribution;
+mod audit;
+mod budgets;
+mod checks;
+mod closing;
+mod credits;
+mod feeds;
+mod seams;
+mod settings;
+mod state;
+
+pub use self::against::{Against, AgainstError, Differences, ReadingReport};
+pub use self::alerts::{Alert, check_alerts};
+pub use self::attribution::{AttributionReport, AttributionRequest, Conversion, attribution};
+pub use self::audit::{
+    Bridge, DELAYS, Drift, Explained, Explanation, Funnel, Lot, Reconciled, Settling, Spool, Stage, Subject,
+    Unmatched, bridge, bucket, counted_events, settling,
+};
+pub use self::budgets::{Pace, Spend};
+pub use self::checks::{check_settled, explain_count, reconcile, unsettled_warning};
+pub use self::closing::{CloseError, close_day};
+pub use self::feeds::Feeds;
+pub use self::seams::{SeamRow, check_seams};
+pub use self::settings::{AppSettings, BillingSettings, Thresholds};
+pub use self::state::{App, LastChecks};

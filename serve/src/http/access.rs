@@ -1,0 +1,195 @@
+//! Who may do what: bearer tokens, and web pages on other origins.
+
+use std::net::{IpAddr, SocketAddr};
+
+use serde::Deserialize;
+use warp::http::header::{AUTHORIZATION, HOST, ORIGIN};
+use warp::http::uri::Authority;
+use warp::http::{HeaderMap, HeaderValue};
+
+use super::error::{ApiError, Code};
+
+const MIN_TOKEN_BYTES: usize = 16;
+
+/// What a token allows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Scope {
+    /// Posting events.
+    Ingest,
+    /// Every `GET`.
+    Read,
+    /// Corrections, and all of the above.
+    Admin,
+}
+
+/// What a route asks of its caller.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Need {
+    Nothing,
+    /// The read scope; the route shows a token that is limited to an advertiser only what is theirs.
+    OwnRows,
+    /// The scope, without such a limit.
+    All(Scope),
+}
+
+/// Settings of access that are unsafe or make no sense.
+#[derive(Debug, thiserror::Error)]
+pub enum BadAccess {
+    /// Anybody who can reach the address could change the bill.
+    #[error(
+        "{0} is not a loopback address; add [[tokens]] to the config file, or pass --insecure to serve without any"
+    )]
+    Exposed(SocketAddr),
+    /// A token could be guessed, or not be sent.
+    #[error(
+        "a token needs {MIN_TOKEN_BYTES} or more printable ASCII characters; make one with `openssl rand -hex 32`"
+    )]
+    WeakToken,
+    /// A token's scopes do not fit it.
+    #[error(
+        "a token needs at least one scope, and one that is limited to an advertiser can have only \"read\""
+    )]
+    Scopes,
+    /// One secret has two meanings.
+    #[error("two tokens are the same; give each its own")]
+    Repeated,
+    /// It would never match a browser's.
+    #[error("--allow-origin: {0:?} is not an origin, such as https://dashboard.example.com")]
+    Origin(String),
+}
+
+/// A bearer token. Only its hash is kept, which also compares in constant time.
+pub struct Token {
+    hash: blake3::Hash,
+    scopes: Vec<Scope>,
+    advertiser: Option<String>,
+}
+
+impl std::fmt::Debug for Token {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Token").field("scopes", &self.scopes).finish_non_exhaustive()
+    }
+}
+
+impl Token {
+    /// With an `advertiser`, it reads only rows with that `advertiser_id`.
+    pub fn new(secret: &str, scopes: Vec<Scope>, advertiser: Option<String>) -> Result<Self, BadAccess> {
+        if secret.len() < MIN_TOKEN_BYTES || !secret.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(BadAccess::WeakToken);
+        }
+        if scopes.is_empty() || (advertiser.is_some() && scopes != [Scope::Read]) {
+            return Err(BadAccess::Scopes);
+        }
+        Ok(Self { hash: blake3::hash(secret.as_bytes()), scopes, advertiser })
+    }
+}
+
+/// The rules of access.
+#[derive(Debug)]
+pub struct Access {
+    tokens: Vec<Token>,
+    origins: Vec<String>,
+    is_insecure: bool,
+}
+
+impl Access {
+    /// Without tokens everybody may do everything, so `listen` must then be loopback, unless `is_insecure`.
+    pub fn new(
+        listen: SocketAddr,
+        tokens: Vec<Token>,
+        origins: &[String],
+        is_insecure: bool,
+    ) -> Result<Self, BadAccess> {
+        if tokens.is_empty() && !is_insecure && !listen.ip().to_canonical().is_loopback() {
+            return Err(BadAccess::Exposed(listen));
+        }
+        if tokens
+            .iter()
+            .enumerate()
+            .any(|(index, token)| tokens[..index].iter().any(|other| other.hash == token.hash))
+        {
+            return Err(BadAccess::Repeated);
+        }
+        let origins = origins.iter().map(|origin| origin.trim_end_matches('/').to_ascii_lowercase());
+        let origins = origins.map(|origin| match authority(&origin).map(str::parse::<Authority>) {
+            Some(Ok(_)) if !origin.contains('*') => Ok(origin),
+            _ => Err(BadAccess::Origin(origin)),
+        });
+        Ok(Self { tokens, origins: origins.collect::<Result<_, _>>()?, is_insecure })
+    }
+
+    /// Refuses a page on another origin, unless it is allowed: then gives its origin, for CORS.
+    pub(crate) fn check_origin(&self, headers: &HeaderMap) -> Result<Option<HeaderValue>, ApiError> {
+        let host = headers.get(HOST).map(|host| host.to_str().unwrap_or("?"));
+        // A page can point its own name at this machine, and is then of the same origin. It has no token.
+        if self.tokens.is_empty() && !self.is_insecure && host.is_some_and(|host| !self.is_own_name(host)) {
+            return Err(Code::Forbidden.because(
+                "a server without tokens answers only to localhost or an IP address; add [[tokens]]",
+            ));
+        }
+        let Some(header) = headers.get(ORIGIN) else { return Ok(None) };
+        let origin = header.to_str().unwrap_or_default();
+        if self.origins.iter().any(|allowed| allowed == origin) {
+            Ok(Some(header.clone()))
+        } else if host.is_some() && authority(origin) == host {
+            Ok(None)
+        } else {
+            Err(Code::Forbidden.because("pages on this origin are not allowed; name it with --allow-origin"))
+        }
+    }
+
+    /// Refuses a caller who lacks what the route needs. Gives the advertiser that they are limited to.
+    pub(crate) fn authorize(&self, need: Need, headers: &HeaderMap) -> Result<Option<&str>, ApiError> {
+        let scope = match need {
+            Need::OwnRows if !self.tokens.is_empty() => Scope::Read,
+            Need::All(scope) if !self.tokens.is_empty() => scope,
+            _ => return Ok(None),
+        };
+        let credentials = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let hash = credentials
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+            .map(|(_, it)| blake3::hash(it.trim().as_bytes()));
+        let token = self.tokens.iter().find(|token| Some(token.hash) == hash);
+        let token = token
+            .ok_or_else(|| Code::Unauthorized.because("send a known token as `Authorization: Bearer …`"))?;
+        if !token.scopes.iter().any(|&held| held == scope || held == Scope::Admin) {
+            return Err(Code::Forbidden
+                .because(format!("this needs a token with the {scope:?} scope").to_lowercase()));
+        }
+        if token.advertiser.is_some() && need != Need::OwnRows {
+            return Err(
+                Code::Forbidden.because("this covers all advertisers, and the token is limited to one")
+            );
+        }
+        Ok(token.advertiser.as_deref())
+    }
+
+    fn is_own_name(&self, host: &str) -> bool {
+        let is_local = |name: &str| {
+            name.eq_ignore_ascii_case("localhost") || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+        };
+        host.parse::<Authority>().is_ok_and(|it| is_local(it.host()))
+            || self.origins.iter().any(|it| authority(it) == Some(host))
+    }
+}
+
+fn authority(origin: &str) -> Option<&str> {
+    origin.strip_prefix("http://").or_else(|| origin.strip_prefix("https://"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_off_loopback_needs_tokens_or_insecure() {
+        let token = || vec![Token::new("0123456789abcdef", vec![Scope::Read], None).unwrap()];
+        let is_taken = |listen: &str, tokens, is_insecure| {
+            Access::new(listen.parse().unwrap(), tokens, &[], is_insecure).is_ok()
+        };
+        assert!(is_taken("127.0.0.1:80", vec![], false) && is_taken("[::1]:80", vec![], false));
+        assert!(!is_taken("0.0.0.0:80", vec![], false) && !is_taken("[::]:80", vec![], false));
+        assert!(is_taken("0.0.0.0:80", token(), false) && is_taken("0.0.0.0:80", vec![], true));
+    }
+}

@@ -1,0 +1,178 @@
+//! Errors, as `{"error": {"code", "message"}}`.
+
+use std::io::ErrorKind;
+
+use clicktally_app::CloseError;
+use clicktally_connectors::{BadQuery, Problem, ReadError};
+use clicktally_dataflow::QueryError;
+use clicktally_engine::BillingError;
+use clicktally_engine::service::{AuditError, NoEpoch, Refusal, Unavailable};
+use warp::http::StatusCode;
+
+/// What a program can tell errors apart by.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Code(pub(crate) StatusCode, pub(crate) &'static str);
+
+#[allow(non_upper_case_globals, reason = "they are used as variants")]
+impl Code {
+    pub(crate) const BadParameter: Self = Self(StatusCode::BAD_REQUEST, "bad_parameter");
+    pub(crate) const BadBody: Self = Self(StatusCode::BAD_REQUEST, "bad_body");
+    pub(crate) const AllRejected: Self = Self(StatusCode::BAD_REQUEST, "all_rejected");
+    pub(crate) const TooManyRows: Self = Self(StatusCode::BAD_REQUEST, "too_many_rows");
+    pub(crate) const TooManyClicks: Self = Self(StatusCode::BAD_REQUEST, "too_many_clicks");
+    pub(crate) const Unauthorized: Self = Self(StatusCode::UNAUTHORIZED, "unauthorized");
+    pub(crate) const Forbidden: Self = Self(StatusCode::FORBIDDEN, "forbidden");
+    pub(crate) const NotFound: Self = Self(StatusCode::NOT_FOUND, "not_found");
+    pub(crate) const BadMethod: Self = Self(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed");
+    pub(crate) const Timeout: Self = Self(StatusCode::REQUEST_TIMEOUT, "timeout");
+    pub(crate) const TooSlow: Self = Self(StatusCode::REQUEST_TIMEOUT, "too_slow");
+    pub(crate) const Conflict: Self = Self(StatusCode::CONFLICT, "conflict");
+    pub(crate) const Changed: Self = Self(StatusCode::CONFLICT, "changed");
+    pub(crate) const Expired: Self = Self(StatusCode::CONFLICT, "expired");
+    pub(crate) const NotSettled: Self = Self(StatusCode::CONFLICT, "not_settled");
+    pub(crate) const Drift: Self = Self(StatusCode::CONFLICT, "drift");
+    pub(crate) const NotClosed: Self = Self(StatusCode::CONFLICT, "not_closed");
+    pub(crate) const Gone: Self = Self(StatusCode::GONE, "gone");
+    pub(crate) const TooLarge: Self = Self(StatusCode::PAYLOAD_TOO_LARGE, "too_large");
+    pub(crate) const BadEncoding: Self = Self(StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported_encoding");
+    pub(crate) const ConnectionsFull: Self = Self(StatusCode::TOO_MANY_REQUESTS, "connections_full");
+    pub(crate) const BodiesFull: Self = Self(StatusCode::TOO_MANY_REQUESTS, "bodies_full");
+    pub(crate) const QueueFull: Self = Self(StatusCode::TOO_MANY_REQUESTS, "queue_full");
+    pub(crate) const DeliveriesShed: Self = Self(StatusCode::TOO_MANY_REQUESTS, "deliveries_shed");
+    pub(crate) const ReadsFull: Self = Self(StatusCode::TOO_MANY_REQUESTS, "reads_full");
+    pub(crate) const SubscribersFull: Self = Self(StatusCode::TOO_MANY_REQUESTS, "subscribers_full");
+    pub(crate) const Internal: Self = Self(StatusCode::INTERNAL_SERVER_ERROR, "internal");
+    pub(crate) const Recovering: Self = Self(StatusCode::SERVICE_UNAVAILABLE, "recovering");
+    pub(crate) const PeerMissing: Self = Self(StatusCode::SERVICE_UNAVAILABLE, "peer_missing");
+    pub(crate) const KafkaFailing: Self = Self(StatusCode::SERVICE_UNAVAILABLE, "kafka_failing");
+    pub(crate) const ArchiveFailing: Self = Self(StatusCode::SERVICE_UNAVAILABLE, "archive_failing");
+    pub(crate) const LogUnwritable: Self = Self(StatusCode::SERVICE_UNAVAILABLE, "log_unwritable");
+    pub(crate) const ShuttingDown: Self = Self(StatusCode::SERVICE_UNAVAILABLE, "shutting_down");
+
+    pub(crate) fn because(self, message: impl ToString) -> ApiError {
+        ApiError { code: self, message: message.to_string() }
+    }
+}
+
+#[derive(Debug)]
+pub struct ApiError {
+    pub(crate) code: Code,
+    pub(crate) message: String,
+}
+
+impl ApiError {
+    pub(crate) fn detail(&self) -> ErrorDetail {
+        ErrorDetail { code: self.code.1, message: self.message.clone() }
+    }
+}
+
+/// The body of every answer that is not a success.
+#[derive(serde::Serialize, utoipa::ToSchema)]
+#[schema(as = Error)]
+pub(crate) struct ErrorAnswer {
+    pub(crate) error: ErrorDetail,
+}
+
+/// A code for programs, and a message for people.
+#[derive(serde::Serialize, utoipa::ToSchema)]
+pub(crate) struct ErrorDetail {
+    code: &'static str,
+    message: String,
+}
+
+impl From<BadQuery> for ApiError {
+    fn from(error: BadQuery) -> Self {
+        Code::BadParameter.because(error)
+    }
+}
+
+impl From<QueryError> for ApiError {
+    fn from(error: QueryError) -> Self {
+        match error {
+            QueryError::TooManyRows(_) => Code::TooManyRows,
+            QueryError::TooFine { .. } => Code::Gone,
+            QueryError::Store(ref error) => {
+                tracing::error!(%error, "a read failed");
+                Code::Internal
+            }
+        }
+        .because(error)
+    }
+}
+
+impl From<NoEpoch> for ApiError {
+    fn from(error: NoEpoch) -> Self {
+        if matches!(error, NoEpoch::Gone { .. }) { Code::Gone } else { Code::BadParameter }
+            .because(format!("as_of: {error}"))
+    }
+}
+
+impl From<ReadError> for ApiError {
+    fn from(error: ReadError) -> Self {
+        match error.problem {
+            Problem::Io(cause) if cause.kind() == ErrorKind::FileTooLarge => Code::TooLarge.because(cause),
+            // The cure is a flag, which a request does not have.
+            Problem::MissingColumn { wanted, found, .. } => Code::BadBody.because(format!(
+                "{wanted}; the columns found are: {found}. Rename them, or use the reading flags of `clicktally send` or `correct`"
+            )),
+            problem => Code::BadBody.because(problem),
+        }
+    }
+}
+
+impl From<Unavailable> for ApiError {
+    fn from(error: Unavailable) -> Self {
+        let code = match error {
+            Unavailable::Full => Code::QueueFull,
+            Unavailable::Shed => Code::DeliveriesShed,
+            Unavailable::Disk(_) => Code::LogUnwritable,
+            Unavailable::Closed => Code::ShuttingDown,
+            Unavailable::Unarchived(_) => Code::ArchiveFailing,
+            Unavailable::Refused(
+                Refusal::Conflict(_) | Refusal::NotInForce(_) | Refusal::UsedReplacement { .. },
+            )
+            | Unavailable::Overlap(_) => Code::Conflict,
+            Unavailable::Refused(Refusal::Expired { .. } | Refusal::Deleted { .. }) => Code::Expired,
+            Unavailable::Forgotten(_) => Code::Gone,
+            Unavailable::Refused(_) | Unavailable::TooManyBudgets => Code::BadBody,
+            Unavailable::NoSuchCorrection(_) => Code::NotFound,
+        };
+        code.because(error)
+    }
+}
+
+impl From<std::io::Error> for ApiError {
+    fn from(error: std::io::Error) -> Self {
+        Code::Internal.because(error)
+    }
+}
+
+impl From<AuditError> for ApiError {
+    fn from(error: AuditError) -> Self {
+        match error {
+            AuditError::Counts(error) => error.into(),
+            AuditError::Service(error) => error.into(),
+            AuditError::Forgotten { .. } => Code::Gone.because(error),
+            AuditError::TooMany(_) | AuditError::WindowTooLarge => Code::TooManyClicks.because(error),
+            AuditError::Archive(_) => Code::ArchiveFailing.because(error),
+            AuditError::File(_) | AuditError::Io(_) => Code::Internal.because(error),
+        }
+    }
+}
+
+impl From<BillingError> for ApiError {
+    fn from(error: BillingError) -> Self {
+        AuditError::from(error).into()
+    }
+}
+
+impl From<CloseError> for ApiError {
+    fn from(error: CloseError) -> Self {
+        match error {
+            CloseError::NotBegun(_) | CloseError::NotSettled { .. } => Code::NotSettled.because(error),
+            CloseError::BehindHorizon => Code::Gone.because(error),
+            CloseError::Drift => Code::Drift.because(error),
+            CloseError::Audit(error) => error.into(),
+        }
+    }
+}

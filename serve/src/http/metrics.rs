@@ -1,0 +1,44 @@
+//! Counts the requests that a server answers and refuses.
+
+use std::time::Duration;
+
+use clicktally_engine::service::Meters;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::histogram::Histogram;
+use warp::http::StatusCode;
+
+use super::error::Code;
+
+/// Labels are only ever the server's own words or plain names from its settings, so their number is bounded and none needs escaping.
+type Label = [(&'static str, &'static str); 1];
+
+type RequestLabels = [(&'static str, String); 2];
+
+/// What is counted since the process started. The rest is read from the books at each scrape.
+pub(crate) struct RequestMetrics {
+    pub(crate) requests: Family<RequestLabels, Counter>,
+    pub(crate) seconds: Family<Label, Histogram>,
+    pub(crate) refused: Family<Label, Counter>,
+    pub(crate) refused_rows: Counter,
+}
+
+impl Default for RequestMetrics {
+    fn default() -> Self {
+        let (requests, refused, refused_rows) = Default::default();
+        Self { requests, seconds: Family::new_with_constructor(Meters::latency), refused, refused_rows }
+    }
+}
+
+impl RequestMetrics {
+    pub(crate) fn observe(&self, route: &'static str, status: StatusCode, time: Duration) {
+        self.requests
+            .get_or_create(&[("route", route.to_owned()), ("status", status.as_str().to_owned())])
+            .inc();
+        self.seconds.get_or_create(&[("route", route)]).observe(time.as_secs_f64());
+    }
+
+    pub(crate) fn refuse(&self, code: Code) {
+        self.refused.get_or_create(&[("reason", code.1)]).inc();
+    }
+}

@@ -1,0 +1,28 @@
+//! What every route shares: access, bodies, parameters, replies, errors and the server's state.
+
+mod access;
+pub(crate) mod body;
+mod error;
+mod leader;
+mod metrics;
+mod params;
+pub(crate) mod render;
+mod reply;
+mod schemas;
+mod settings;
+mod state;
+
+pub(crate) use self::access::Need;
+pub use self::access::{Access, BadAccess, Scope, Token};
+pub use self::error::ApiError;
+pub(crate) use self::error::{Code, ErrorAnswer, ErrorDetail};
+pub(crate) use self::leader::{Leader, lost, relay};
+pub(crate) use self::metrics::RequestMetrics;
+pub(crate) use self::params::{Params, parse_word};
+pub(crate) use self::reply::{
+    Answer, Call, Heading, NoParams, Output, Reply, Spliced, response, sheet_format, splice, to_json,
+};
+pub(crate) use self::schemas::{DiffRow, DimensionValues, EventRow, MetricValues, ResultRow};
+pub use self::settings::{Limits, Settings, standing_rankings};
+pub use self::state::ServerState;
+pub(crate) use self::state::in_turn;

@@ -1,0 +1,153 @@
+//! A request's parameters, and the question that they ask.
+
+use std::str::FromStr;
+
+use clicktally_connectors::QueryParams;
+use clicktally_dataflow::{ALL_TIME, Dimension, Minute, QueryRequest, UnknownWord};
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use super::error::{ApiError, Code};
+
+pub(crate) struct Params {
+    pairs: Vec<(String, String)>,
+    /// The advertiser that the caller's token is limited to.
+    advertiser: Option<String>,
+}
+
+impl Params {
+    /// Refuses a name that is not in `known`, and a repeated one unless it is a filter.
+    pub(crate) fn parse(query: &str, known: &[String], advertiser: Option<&str>) -> Result<Self, ApiError> {
+        // Decoding would turn different bytes into the same U+FFFD.
+        percent_encoding::percent_decode_str(query)
+            .decode_utf8()
+            .map_err(|_| Code::BadParameter.because("the parameters are not UTF-8"))?;
+        let pairs: Vec<(String, String)> = form_urlencoded::parse(query.as_bytes()).into_owned().collect();
+        for (index, (name, _)) in pairs.iter().enumerate() {
+            if !known.contains(name) {
+                let takes = if known.is_empty() { "none".into() } else { known.join(", ") };
+                return Err(Code::BadParameter
+                    .because(format!("unknown parameter {name:?}; this route takes {takes}")));
+            }
+            if name.parse::<Dimension>().is_err() && pairs[..index].iter().any(|(other, _)| other == name) {
+                return Err(Code::BadParameter.because(format!("{name} is given twice")));
+            }
+        }
+        Ok(Self { pairs, advertiser: advertiser.map(str::to_owned) })
+    }
+
+    /// Whether the caller may know of every advertiser.
+    pub(crate) fn sees_all(&self) -> bool {
+        self.advertiser.is_none()
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&str> {
+        self.pairs.iter().find(|(other, _)| other == name).map(|(_, value)| value.as_str())
+    }
+
+    /// Reads a route's own parameters into its request type, checking each against its OpenAPI description.
+    pub(crate) fn typed<T: DeserializeOwned>(&self, described: &[Value]) -> Result<T, ApiError> {
+        let mut members = Map::new();
+        for parameter in described {
+            let name = parameter["name"].as_str().unwrap_or_default();
+            let Some(text) = self.get(name) else { continue };
+            let value = typed_value(text, &parameter["schema"]);
+            members.insert(
+                name.into(),
+                value.map_err(|cure| Code::BadParameter.because(format!("{name}: give {cure}")))?,
+            );
+        }
+        serde_json::from_value(members.into()).map_err(|error| Code::BadParameter.because(error))
+    }
+
+    pub(crate) fn words(&self) -> QueryParams {
+        let [from, to, last, step, by, tz, metrics, fill] =
+            ["from", "to", "last", "step", "by", "tz", "metrics", "fill"]
+                .map(|name| self.get(name).map(str::to_owned));
+        // A `+` that was not escaped has become a space.
+        let tz = tz.map(|zone| zone.replace(' ', "+"));
+        let [from, to] = [from, to].map(|time| {
+            time.map(
+                |it| if it.contains('T') && !it.ends_with(['C', 'T']) { it.replace(' ', "+") } else { it },
+            )
+        });
+        let filters = self.pairs.iter().filter_map(|(name, value)| Some((name.parse().ok()?, value.clone())));
+        QueryParams { from, to, last, step, by, tz, metrics, fill, filters: filters.collect() }
+    }
+
+    /// Every question goes through here, which is what keeps an advertiser to their own rows.
+    pub(crate) fn question(&self, words: &QueryParams) -> Result<QueryRequest, ApiError> {
+        let mut question = words.parse()?;
+        if let Some(advertiser) = &self.advertiser {
+            question.filter.require(Dimension::AdvertiserId, [advertiser.clone()]);
+        }
+        Ok(question)
+    }
+
+    /// The question of `/v1/counts` and its step, which by default suits the range.
+    pub(crate) fn series(&self, now: Minute) -> Result<(QueryRequest, String), ApiError> {
+        let mut words = self.ranged_words();
+        if words.step.is_none() {
+            let minutes = words.parse()?.window.at(now);
+            let end = if minutes.end == ALL_TIME.end { now } else { minutes.end };
+            words.step = Some(match end.saturating_sub(minutes.start) {
+                0..360 => "1m".into(),
+                360..10_080 => "1h".into(),
+                _ => "1d".into(),
+            });
+        }
+        Ok((self.question(&words)?, words.step.unwrap_or_default()))
+    }
+
+    /// Returns the question of a top list, which ranks by `metric` if that is given.
+    pub(crate) fn ranking(&self, metric: Option<String>) -> Result<QueryRequest, ApiError> {
+        let mut words = self.ranged_words();
+        words.by.get_or_insert_with(|| "ad_id".into());
+        words.metrics = metric.or(words.metrics);
+        let question = self.question(&words)?;
+        if question.by.is_empty() || question.metrics.len() > 1 || words.step.is_some() {
+            return Err(
+                Code::BadParameter.because("a top list ranks a dimension by one metric, without a step")
+            );
+        }
+        Ok(question)
+    }
+
+    /// By default, the last hour.
+    pub(crate) fn ranged_words(&self) -> QueryParams {
+        let mut words = self.words();
+        if words.from.is_none() && words.to.is_none() {
+            words.last.get_or_insert_with(|| "1h".into());
+        }
+        words
+    }
+}
+
+/// Returns the value that `text` has under a schema, or else what it should have been.
+fn typed_value(text: &str, schema: &Value) -> Result<Value, String> {
+    if let Some(choices) = schema["enum"].as_array() {
+        let cure = || Vec::from_iter(choices.iter().filter_map(Value::as_str)).join(" or ");
+        return choices.iter().find(|choice| *choice == text).cloned().ok_or_else(cure);
+    }
+    match schema["type"].as_str() {
+        Some("integer") => {
+            let (least, most) = (schema["minimum"].as_u64().unwrap_or(0), schema["maximum"].as_u64());
+            let number =
+                text.parse::<u64>().ok().filter(|number| (least..=most.unwrap_or(u64::MAX)).contains(number));
+            let range = most.map(|most| format!(" from {least} to {most}")).unwrap_or_default();
+            number.map(Value::from).ok_or_else(|| format!("a whole number{range}"))
+        }
+        // A name without a value is true, since `dry_run` alone must never apply a correction.
+        Some("boolean") => match &*text.to_ascii_lowercase() {
+            "false" | "0" => Ok(false.into()),
+            "" | "true" | "1" => Ok(true.into()),
+            _ => Err("true or false".into()),
+        },
+        _ => Ok(text.into()),
+    }
+}
+
+/// Reads the parameter `name` as one of the dataflow's words, such as a type of event.
+pub(crate) fn parse_word<T: FromStr<Err = UnknownWord>>(name: &str, text: &str) -> Result<T, ApiError> {
+    text.parse().map_err(|error| Code::BadParameter.because(format!("{name}: {error}")))
+}

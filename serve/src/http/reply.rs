@@ -1,0 +1,151 @@
+//! What a route is called with, and what it answers. The OpenAPI document is generated from these types.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::sync::Arc;
+
+use clicktally_connectors::{Format, format_minute};
+use clicktally_dataflow::{ALL_TIME, Filter, Minute};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use warp::http::HeaderValue;
+use warp::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
+use warp::reply::Response;
+
+use super::body::Received;
+use super::error::ApiError;
+use super::params::Params;
+use super::state::ServerState;
+
+/// A request that has passed the checks of access, beside its route's own typed parameters.
+pub(crate) struct Call {
+    pub(crate) server: Arc<ServerState>,
+    /// The range, filters and columns of a query.
+    pub(crate) params: Params,
+    /// The part of the path that the route has in braces.
+    pub(crate) name: String,
+    pub(crate) last_event_id: Option<u64>,
+    pub(crate) body: Option<Received>,
+}
+
+impl Call {
+    pub(crate) fn take_body(&mut self) -> Received {
+        self.body.take().expect("the route table says that this route has a body")
+    }
+
+    /// Returns the range and the filter that the request asks about. The default range is the last hour.
+    pub(crate) fn selection(&self) -> Result<(Range<Minute>, Filter), ApiError> {
+        let now = self.server.service()?.state().history.latest().snapshot.now;
+        let query = self.params.question(&self.params.ranged_words())?.at(now);
+        Ok((query.minutes, query.filter))
+    }
+}
+
+/// The request of a route that has no parameters of its own.
+#[derive(Deserialize, IntoParams)]
+pub(crate) struct NoParams {}
+
+/// A response whose JSON form is a `T`.
+pub(crate) struct Reply<T>(pub(crate) Response, PhantomData<fn() -> T>);
+
+pub(crate) type Answer<T> = Result<Reply<T>, ApiError>;
+
+/// Stands, as the last member of an answer, for rows that are already JSON lines. There may be too many to hold twice.
+pub(crate) type Spliced = [(); 0];
+
+impl<T> From<Response> for Reply<T> {
+    fn from(response: Response) -> Self {
+        Self(response, PhantomData)
+    }
+}
+
+impl<T: Serialize> Reply<T> {
+    pub(crate) fn json(answer: &T) -> Self {
+        response("application/json", to_json(answer)).into()
+    }
+
+    /// Answers with `rows` as a CSV file, or as JSON in the place of the [`Spliced`] member of `answer`.
+    pub(crate) fn with_rows(
+        format: Format,
+        epoch: u64,
+        warnings: &[String],
+        answer: &T,
+        rows: Vec<u8>,
+    ) -> Self {
+        if format == Format::JsonLines {
+            return response("application/json", splice(answer, &rows)).into();
+        }
+        let mut response = response("text/csv; charset=utf-8", rows);
+        let disposition = HeaderValue::from_static("attachment; filename=\"clicktally.csv\"");
+        response.headers_mut().insert(CONTENT_DISPOSITION, disposition);
+        Self::file(response, epoch, warnings)
+    }
+}
+
+impl<T> Reply<T> {
+    /// Answers with a file, whose epoch and warnings go in headers.
+    pub(crate) fn file(mut response: Response, epoch: u64, warnings: &[String]) -> Self {
+        response.headers_mut().insert("clicktally-epoch", epoch.into());
+        for warning in warnings {
+            // A header takes only ASCII, and a warning may quote any text.
+            let escaped =
+                percent_encoding::utf8_percent_encode(warning, percent_encoding::CONTROLS).to_string();
+            response
+                .headers_mut()
+                .append("clicktally-warning", escaped.try_into().expect("it is printable ASCII"));
+        }
+        response.into()
+    }
+}
+
+/// The epoch that an answer is of, and its range. An open end of the range is null.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Heading {
+    pub(crate) epoch: u64,
+    from: Option<String>,
+    to: Option<String>,
+}
+
+impl Heading {
+    pub(crate) fn new(epoch: u64, minutes: &Range<Minute>) -> Self {
+        let edge = |minute, open| (minute != open).then(|| format_minute(minute));
+        Self { epoch, from: edge(minutes.start, ALL_TIME.start), to: edge(minutes.end, ALL_TIME.end) }
+    }
+}
+
+/// The format of an answer that has rows.
+#[derive(Clone, Copy, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Output {
+    Json,
+    Csv,
+}
+
+/// Returns the format that the parameters `format` and `raw_csv` ask for.
+pub(crate) fn sheet_format(output: Option<Output>, raw_csv: Option<bool>) -> Format {
+    match (output, raw_csv) {
+        (None | Some(Output::Json), _) => Format::JsonLines,
+        (_, Some(true)) => Format::RawCsv,
+        _ => Format::Csv,
+    }
+}
+
+pub(crate) fn response(content_type: &'static str, body: Vec<u8>) -> Response {
+    let mut response = Response::new(body.into());
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
+pub(crate) fn to_json(answer: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(answer).expect("an answer has only text keys, and a Vec takes any bytes")
+}
+
+/// Returns `answer` as JSON, with these JSON lines in the place of its [`Spliced`] member.
+pub(crate) fn splice(answer: &impl Serialize, lines: &[u8]) -> Vec<u8> {
+    let mut body = to_json(answer);
+    assert!(body.ends_with(b"[]}"), "the rows are the last member");
+    body.truncate(body.len() - 2);
+    body.extend(lines.trim_ascii_end().iter().map(|&byte| if byte == b'\n' { b',' } else { byte }));
+    body.extend(b"]}");
+    body
+}

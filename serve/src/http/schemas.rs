@@ -1,0 +1,87 @@
+//! The JSON objects whose members depend on the request, with the schemas that describe them.
+//!
+//! The schemas are made from the same lists of dimensions and metrics as the rows themselves.
+
+use clicktally_dataflow::{Dimension, Metric, Metrics};
+use serde::Serialize;
+use serde_json::Value;
+use utoipa::openapi::schema::{ObjectBuilder, SchemaType, Type};
+use utoipa::openapi::{RefOr, Schema};
+use utoipa::{PartialSchema, ToSchema};
+
+type Members = Vec<(&'static str, SchemaType)>;
+
+macro_rules! objects {
+    ($(#[doc = $doc:literal] $name:ident = $members:expr;)+) => {$(
+        #[doc = $doc]
+        #[derive(Serialize)]
+        pub(crate) struct $name(pub(crate) Value);
+
+        impl ToSchema for $name {}
+
+        impl PartialSchema for $name {
+            fn schema() -> RefOr<Schema> {
+                let object = ObjectBuilder::new().description(Some($doc.trim()));
+                let members = $members.concat().into_iter();
+                members.fold(object, |all, (name, of)| all.property(name, ObjectBuilder::new().schema_type(of))).into()
+            }
+        }
+    )+};
+}
+
+objects! {
+    /// The value of each dimension that was asked for.
+    DimensionValues = [dimensions()];
+    /// The value of each metric that was asked for. A cost is a decimal in a string.
+    MetricValues = [metrics()];
+    /// The dimensions and metrics that were asked for. In a stream of changes, `diff` is 1 or -1.
+    ResultRow = [dimensions(), metrics(), of("reason time arrived cause", [Type::String]), of("settled", [Type::Boolean]), of("diff epoch", [Type::Integer])];
+    /// An event, without the fields that it lacks.
+    EventRow = [event()];
+    /// A row of a diff file.
+    DiffRow = [event(), of("time cost block_ip block_user from to", [Type::String, Type::Number]), of("diff", [Type::Integer])];
+}
+
+impl DimensionValues {
+    pub(crate) fn new(by: &[Dimension], values: impl IntoIterator<Item = impl Into<Value>>) -> Self {
+        Self(by.iter().map(|it| it.word()).zip(values).collect())
+    }
+}
+
+impl MetricValues {
+    pub(crate) fn new(shown: &[Metric], metrics: &Metrics) -> Self {
+        let value = |metric: Metric| match metric {
+            Metric::Cost => Value::from(metrics.cost.to_string()),
+            _ => Value::from(metrics.get(metric) as i64),
+        };
+        Self(shown.iter().map(|&metric| (metric.word(), value(metric))).collect())
+    }
+}
+
+fn of<const N: usize>(names: &'static str, types: [Type; N]) -> Members {
+    let types = if let [only] = &types[..] { only.clone().into() } else { SchemaType::from_iter(types) };
+    names.split(' ').map(|name| (name, types.clone())).collect()
+}
+
+fn dimensions() -> Members {
+    Dimension::ALL.iter().flat_map(|it| of(it.word(), [Type::String])).collect()
+}
+
+fn metrics() -> Members {
+    Metric::ALL
+        .iter()
+        .flat_map(|&it| of(it.word(), [if it == Metric::Cost { Type::String } else { Type::Integer }]))
+        .collect()
+}
+
+fn event() -> Members {
+    let texts =
+        of("click_id event_id type pricing user_id ip user_agent exchange auction_id imp_id", [Type::String]);
+    [
+        dimensions(),
+        texts,
+        of("ts price fraud_score", [Type::String, Type::Number]),
+        of("id_parts", [Type::Array]),
+    ]
+    .concat()
+}

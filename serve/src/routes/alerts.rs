@@ -1,0 +1,44 @@
+//! `GET /v1/alerts`, and the timer that keeps their metric fresh.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use clicktally_app::{Alert, check_alerts};
+use clicktally_dataflow::Filter;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::http::{Answer, Call, NoParams, Reply, ServerState};
+
+const LISTED: usize = 1000;
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Alerts {
+    epoch: u64,
+    total: usize,
+    /// The first 1,000.
+    alerts: Vec<Alert>,
+}
+
+pub(crate) async fn get(Call { server, params, .. }: Call, _: NoParams) -> Answer<Alerts> {
+    let filter = params.question(&params.words())?.filter;
+    let (epoch, alerts) = server.report(move |app| Ok(check_alerts(app, &filter)?)).await?;
+    Ok(Reply::json(&Alerts { epoch, total: alerts.len(), alerts: alerts.into_iter().take(LISTED).collect() }))
+}
+
+/// Checks the alerts again and again, in at most a fiftieth of a core.
+pub(crate) async fn keep_checking(server: Arc<ServerState>) {
+    let mut took = Duration::ZERO;
+    loop {
+        tokio::time::sleep((took * 50).max(Duration::from_secs(15))).await;
+        let timed = server.report(|app| {
+            let start = Instant::now();
+            check_alerts(app, &Filter::default())?;
+            Ok(start.elapsed())
+        });
+        match timed.await {
+            Ok(time) => took = time,
+            Err(error) => tracing::debug!(error = error.message, "the alerts could not be checked"),
+        }
+    }
+}

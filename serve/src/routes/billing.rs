@@ -1,0 +1,193 @@
+//! `POST /v1/days/{date}/close`, `GET /v1/days` and `GET /v1/billing`.
+
+use std::collections::BTreeMap;
+
+use clicktally_app::close_day;
+use clicktally_connectors::{Cell, Column, Format, Sheet, format_instant};
+use clicktally_dataflow::{Dimension, Metric, Metrics};
+use clicktally_engine::{ClosedDay, Day, Line, Page};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use utoipa::{IntoParams, ToSchema};
+
+use crate::http::{
+    Answer, ApiError, Call, Code, Heading, MetricValues, NoParams, Output, Reply, ResultRow, ServerState,
+    Spliced, sheet_format,
+};
+
+const METRICS: [Metric; 4] = [Metric::Clicks, Metric::InvalidClicks, Metric::BillableClicks, Metric::Cost];
+const LABELS: [Dimension; 3] = [Dimension::AdvertiserId, Dimension::CampaignId, Dimension::AdId];
+
+#[derive(Deserialize, IntoParams)]
+pub(crate) struct CloseRequest {
+    /// Closes the day even though it has not settled, and without a reconciliation.
+    force: Option<bool>,
+}
+
+/// A closed day. An advertiser's token sees neither how often it was restated nor its doubts.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct DayAnswer {
+    #[serde(flatten)]
+    heading: Heading,
+    day: String,
+    tz: String,
+    currency: String,
+    statement_epoch: u64,
+    closed: Option<String>,
+    forced: bool,
+    times_restated: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    doubts: Option<BTreeMap<&'static str, u64>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warnings: Option<Vec<String>>,
+    /// In the answer to a close: `closed` or `already_closed`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    status: Option<&'static str>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Days {
+    epoch: u64,
+    tz: String,
+    closed: Vec<DayAnswer>,
+}
+
+#[derive(Deserialize, IntoParams)]
+pub(crate) struct BillingRequest {
+    /// The day, such as 2026-05-28, which must be given.
+    day: Option<String>,
+    /// Which rows a CSV answer has. The default is `statement`.
+    #[param(inline)]
+    of: Option<Part>,
+    /// The format of the answer. The default is `json`.
+    #[param(inline)]
+    format: Option<Output>,
+    /// Leaves CSV text unguarded that a spreadsheet would run as a formula.
+    raw_csv: Option<bool>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+enum Part {
+    Statement,
+    Restatements,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Statement {
+    #[serde(flatten)]
+    day: DayAnswer,
+    total: MetricValues,
+    restated: MetricValues,
+    current: MetricValues,
+    /// Each is a row of differences, with its `epoch`, when it `arrived`, and its `cause`.
+    #[schema(value_type = Vec<ResultRow>)]
+    restatements: Vec<Box<RawValue>>,
+    #[schema(value_type = Vec<ResultRow>)]
+    rows: Spliced,
+}
+
+pub(crate) async fn close(Call { server, name, .. }: Call, request: CloseRequest) -> Answer<DayAnswer> {
+    let day = Day { is_forced: request.force == Some(true), ..parse_day(&server, &name)? };
+    let (closed, is_new) = server.recount(move |app| Ok(close_day(app, day)?)).await?;
+    let status = Some(if is_new { "closed" } else { "already_closed" });
+    Ok(Reply::json(&DayAnswer { status, ..DayAnswer::new(&closed, true) }))
+}
+
+pub(crate) async fn list(Call { server, params, .. }: Call, _: NoParams) -> Answer<Days> {
+    let state = server.service()?.state();
+    let closed = state.days.values().map(|it| DayAnswer::new(it, params.sees_all())).collect();
+    let (epoch, tz) = (state.history.latest().snapshot.epoch, server.settings.billing.tz.0.clone());
+    Ok(Reply::json(&Days { epoch, tz, closed }))
+}
+
+pub(crate) async fn get(Call { server, params, .. }: Call, request: BillingRequest) -> Answer<Statement> {
+    let (date, filter) = (
+        parse_day(&server, &request.day.unwrap_or_default())?.date,
+        params.question(&params.words())?.filter,
+    );
+    let (format, max_rows) = (sheet_format(request.format, request.raw_csv), server.settings.limits.rows);
+    let exported = (format != Format::JsonLines).then_some(request.of.unwrap_or(Part::Statement));
+    server.report(move |app| {
+        let (epoch, closed) = {
+            let state = app.service.state();
+            (state.history.latest().snapshot.epoch, state.days.get(&date).cloned())
+        };
+        let how = format!("POST /v1/days/{date}/close, or ask /v1/counts for its figures so far");
+        let closed = closed.ok_or_else(|| Code::NotClosed.because(format!("{date} is not closed; {how}")))?;
+        let (mut totals, mut counts) = ([Metrics::default(); 2], [0; 2]);
+        let (mut statement, mut restatements) = (Vec::new(), Vec::new());
+        let columns = || LABELS.iter().map(|it| Column::Text(it.word())).chain(METRICS.map(Column::of));
+        let causes = [Column::Number("epoch"), Column::Text("arrived"), Column::Text("cause")];
+        let mut sheets = [
+            Sheet::new(&mut statement, format, columns().collect())?,
+            Sheet::new(&mut restatements, format, causes.into_iter().chain(columns()).collect())?,
+        ];
+        app.service.read_day(&closed, |Page { epoch, arrival_ms, cause, lines }| {
+            let (part, arrived) = (usize::from(cause.is_some()), format_instant(arrival_ms).unwrap_or_default());
+            let cause = cause.as_ref().map(|it| [Cell::Number(epoch as i64), Cell::Text(arrived.as_bytes()), Cell::Text(it.as_bytes())]);
+            for Line { labels, clicks, invalid_clicks, cost } in lines.iter() {
+                if !filter.passes([labels[2], labels[1], labels[0]].map(str::as_bytes)) {
+                    continue;
+                }
+                let metrics = Metrics { clicks, invalid_clicks, cost, ..Metrics::default() };
+                totals[part] += metrics;
+                counts[part] += 1;
+                if exported.map_or(counts[part] <= max_rows, |it| it as usize == part) {
+                    let labels = labels.map(|it| Cell::Text(it.as_bytes()));
+                    let metrics = METRICS.map(|it| Cell::of(it, metrics.get(it)));
+                    sheets[part].row(cause.into_iter().flatten().chain(labels).chain(metrics))?;
+                }
+            }
+            Ok::<(), ApiError>(())
+        })?;
+        sheets.into_iter().try_for_each(Sheet::finish)?;
+
+        let mut day = DayAnswer::new(&closed, params.sees_all());
+        day.heading.epoch = epoch;
+        if exported.is_none() && counts.iter().any(|&count| count > max_rows) {
+            let cut = format!("only the first {max_rows} rows are listed, though the totals are whole; format=csv has all");
+            day.warnings.get_or_insert_default().push(cut);
+        }
+        let (rows, listed) = match exported {
+            Some(Part::Restatements) => (restatements, Vec::new()),
+            Some(Part::Statement) => (statement, Vec::new()),
+            None => {
+                let listed = serde_json::Deserializer::from_slice(&restatements).into_iter();
+                (statement, listed.collect::<Result<_, _>>().map_err(std::io::Error::from)?)
+            }
+        };
+        let mut current = totals[0];
+        current += totals[1];
+        let [total, restated, current] = [totals[0], totals[1], current].map(|it| MetricValues::new(&METRICS, &it));
+        let answer = Statement { day, total, restated, current, restatements: listed, rows: [] };
+        Ok(Reply::with_rows(format, epoch, answer.day.warnings.as_deref().unwrap_or_default(), &answer, rows))
+    }).await
+}
+
+fn parse_day(server: &ServerState, date: &str) -> Result<Day, ApiError> {
+    server
+        .settings
+        .billing
+        .day(date)
+        .ok_or_else(|| Code::BadParameter.because("give a day such as 2026-05-28"))
+}
+
+impl DayAnswer {
+    fn new(ClosedDay { day, arrival_ms, restatements, .. }: &ClosedDay, sees_all: bool) -> Self {
+        Self {
+            heading: Heading::new(day.epoch, &day.minutes),
+            day: day.date.clone(),
+            tz: day.tz.clone(),
+            currency: day.currency.clone(),
+            statement_epoch: day.epoch,
+            closed: format_instant(*arrival_ms),
+            forced: day.is_forced,
+            times_restated: sees_all.then_some(*restatements),
+            // The doubts name ids and files of every advertiser.
+            doubts: sees_all.then(|| day.doubts.counts()),
+            warnings: sees_all.then(|| day.doubts.messages()),
+            status: None,
+        }
+    }
+}

@@ -1,0 +1,270 @@
+//! `/v1/corrections`: apply, try, list and revert.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use clicktally_connectors::{
+    Format, QueryParams, Reading, check_correction_id, format_instant, parse_zone, query_cells,
+    query_columns, read_diff,
+};
+use clicktally_dataflow::{
+    Action, By, Correction, DAY, Dimension, Event, Key, Metrics, Query, Row, minute_of,
+};
+use clicktally_engine::Snapshot;
+use clicktally_engine::service::{
+    Contents, CorrectionRequest, Pending, Receipt, Service, Status, correction_id,
+};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::http::{
+    Answer, ApiError, Call, Code, MetricValues, NoParams, Reply, ResultRow, ServerState, Spliced, in_turn,
+    render,
+};
+
+/// How many of the rows that moved, and of the unknown ids, are listed.
+const LISTED: usize = 1000;
+
+/// What an answer says of the rows that were posted. A revert has none.
+#[derive(Default)]
+struct Posted {
+    contents: Option<Contents>,
+    digest: Option<String>,
+    replaces: Option<String>,
+    /// How many of the blocks are for minutes in which the `blocked` rule is off.
+    idle_blocks: usize,
+    /// How many of the asserts lack a price or a pricing.
+    free_asserts: usize,
+    /// Whether the rows were applied before, and a later correction has overruled some of them since.
+    is_overruled: bool,
+}
+
+#[derive(Deserialize, IntoParams)]
+pub(crate) struct CorrectRequest {
+    /// The correction's name. The default is a hash of its rows.
+    id: Option<String>,
+    /// Only says what would move.
+    dry_run: Option<bool>,
+    /// Reverts this correction in the same epoch.
+    replaces: Option<String>,
+    /// Applies the rows only if they have this digest, which a dry run gives.
+    expect: Option<String>,
+    /// The zone of dates and local times, or `billing` for the billing zone. The default is UTC.
+    tz: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Corrected {
+    id: String,
+    /// `applied`, `dry_run`, `already_applied` or `reverted`.
+    #[schema(value_type = String)]
+    status: Status,
+    digest: Option<String>,
+    replaces: Option<String>,
+    same_as: Vec<String>,
+    epoch: u64,
+    #[schema(value_type = Option<BTreeMap<String, u64>>)]
+    contents: Option<Contents>,
+    moved: MetricValues,
+    unknown: usize,
+    unknown_ids: Vec<String>,
+    revived: usize,
+    revived_ids: Vec<String>,
+    warnings: Vec<String>,
+    rows_moved: usize,
+    #[schema(value_type = Vec<ResultRow>)]
+    rows: Spliced,
+}
+
+#[derive(Deserialize, IntoParams)]
+pub(crate) struct ListRequest {
+    /// Lists only those applied after this epoch, for the next page.
+    after: Option<u64>,
+    /// How many to list. The default is 1,000.
+    #[param(minimum = 1, maximum = 10000)]
+    limit: Option<usize>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct CorrectionList {
+    epoch: u64,
+    corrections: Vec<CorrectionEntry>,
+    more: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+struct CorrectionEntry {
+    id: String,
+    /// `applied` or `reverted`.
+    status: &'static str,
+    epoch: u64,
+    arrived: Option<String>,
+    reverted_epoch: Option<u64>,
+    #[schema(value_type = BTreeMap<String, u64>)]
+    contents: Contents,
+}
+
+pub(crate) async fn post(mut call: Call, request: CorrectRequest) -> Answer<Corrected> {
+    let (body, server, CorrectRequest { id, dry_run, replaces, expect, tz }) =
+        (call.take_body(), &call.server, request);
+    let (given, dry_run) = (id.filter(|id| !id.is_empty()), dry_run == Some(true));
+    given.as_deref().map(check_correction_id).transpose().map_err(|why| Code::BadParameter.because(why))?;
+    let (shared, billing_zone) = (Arc::clone(server), &server.settings.billing.tz.1);
+    // A `+` that was not escaped has become a space.
+    let zone = match tz.map(|zone| zone.replace(' ', "+")).as_deref() {
+        None | Some("") => None,
+        Some("billing") => Some(billing_zone.clone()),
+        Some(name) => Some(parse_zone(name).map_err(|why| Code::BadParameter.because(format!("tz: {why}")))?),
+    };
+    let bills_in_utc = billing_zone.to_fixed_offset().is_ok_and(|offset| offset.is_zero());
+    let (posted, receipt) = in_turn(&server.parsers, move || {
+        let (body, reading) = (body, shared.settings.reading.clone());
+        let mut diff = read_diff(&body.source, &zone.into_iter().fold(reading, Reading::in_zone))?;
+        let correction = diff.corrections.remove(&0).unwrap_or_default();
+        if correction == Default::default() {
+            return Err(Code::BadBody.because("the diff file has no rows"));
+        }
+        let digest = correction_id(&correction);
+        if let Some(expected) = expect.filter(|expected| *expected != digest) {
+            return Err(Code::Changed.because(format!(
+                "the rows have the digest {digest}, not {expected:?}, so nothing was applied; preview them again"
+            )));
+        }
+        diff.warnings.extend(diff.zoneless_dates.iter().filter(|_| !bills_in_utc));
+        let schedule = shared.service()?.state().schedule.clone();
+        let idle_blocks = correction.blocks.iter().filter(|block| !schedule.at(minute_of(block.from_ms)).blocked).count();
+
+        let is_free = |event: Event<'_>| event.price_micros.is_none() || event.pricing.is_none();
+        let free_asserts = correction.actions.iter().filter(|(_, it)| matches!(it, Action::Assert(it) if is_free(it.record().event()))).count();
+        let (contents, actions) = (Some(Contents::from(&correction)), correction.actions.clone());
+        let request = CorrectionRequest { id: given, correction, replaces: replaces.clone(), dry_run, source: "http".into(), warnings: diff.warnings, mark: None };
+        let receipt = shared.service()?.correct(request)?.wait()?;
+        let is_overruled = receipt.status == Status::AlreadyApplied && would_move(shared.service()?, actions);
+        Ok((Posted { contents, digest: Some(digest), replaces, idle_blocks, free_asserts, is_overruled }, receipt))
+    })
+    .await?;
+    report(server, posted, receipt).await
+}
+
+/// Returns whether these voids, asserts and scores would change a count if they were applied anew.
+fn would_move(service: &Service, actions: Vec<(Key, Action)>) -> bool {
+    // No correction has an empty id, so this one is always new.
+    let (id, correction) = (Some(String::new()), Correction { actions, ..Correction::default() });
+    let tried = service.correct(CorrectionRequest { id, correction, dry_run: true, ..Default::default() });
+    tried.and_then(Pending::wait).is_ok_and(|it| it.published.snapshot.changes.entries() > 0)
+}
+
+/// Returns how many ads a correction has moved without an advertiser, though they have one on that day.
+fn unowned_ads(Snapshot { counts, changes, .. }: &Snapshot) -> Result<usize, ApiError> {
+    let by = [Dimension::AdId, Dimension::AdvertiserId].map(By::Dimension).into();
+    let mut query = Query { by, ..Query::default() };
+    let has_advertiser = |row: &Row| row.labels.texts().nth(1).is_some_and(|it| !it.is_empty());
+    let moved = changes.table(&query, usize::MAX)?;
+    let unowned = moved.rows().filter(|row| !has_advertiser(row) && row.metrics != Metrics::default());
+    query.filter.require(Dimension::AdId, unowned.map(|row| row.labels.first().to_owned()));
+    let days = Vec::from_iter(changes.minutes().into_iter().map(|minute| minute / DAY * DAY));
+    query.minutes = days.first().map_or(0, |first| *first)..days.last().map_or(0, |last| last + DAY);
+    let owned = counts.table(&query, usize::MAX)?;
+    Ok(BTreeSet::from_iter(owned.rows().filter(has_advertiser).map(|row| row.labels.first().to_owned()))
+        .len())
+}
+
+pub(crate) async fn revert(Call { server, name, .. }: Call, _: NoParams) -> Answer<Corrected> {
+    let receipt = server.service()?.revert(name)?.receipt().await?;
+    report(&server, Posted::default(), receipt).await
+}
+
+pub(crate) async fn list(call: Call, ListRequest { after, limit }: ListRequest) -> Answer<CorrectionList> {
+    let (state, limit) = (call.server.service()?.state(), limit.unwrap_or(1000));
+    let later = &state.corrections[state.corrections.partition_point(|it| it.epoch <= after.unwrap_or(0))..];
+    let corrections = later.iter().take(limit).map(|it| CorrectionEntry {
+        id: it.id.clone(),
+        status: if it.reverted_epoch.is_some() { "reverted" } else { "applied" },
+        epoch: it.epoch,
+        arrived: format_instant(it.arrival_ms),
+        reverted_epoch: it.reverted_epoch,
+        contents: it.contents,
+    });
+    let epoch = state.history.latest().snapshot.epoch;
+    Ok(Reply::json(&CorrectionList { epoch, corrections: corrections.collect(), more: later.len() > limit }))
+}
+
+/// Says what moved, in all and by ad and minute. It is done by now, so this waits rather than refuses.
+async fn report(
+    server: &ServerState,
+    Posted { contents, digest, replaces, idle_blocks, free_asserts, is_overruled }: Posted,
+    receipt: Receipt,
+) -> Answer<Corrected> {
+    in_turn(&server.parsers, move || {
+        let Snapshot { epoch, counts, changes, unknown_voids, revived, .. } = &*receipt.published.snapshot;
+        let metrics = "clicks,invalid_clicks,billable_clicks,impressions,deliveries,conversions,cost";
+        let [by, step, metrics] = ["ad_id", "1m", metrics].map(|word| Some(word.to_owned()));
+        let question = QueryParams { by, step, metrics, ..QueryParams::default() }.parse()?;
+        let table = changes.table(&question.at(0), usize::MAX)?;
+        let (mut moved, mut lowered, mut rows_moved) = (Metrics::default(), Vec::new(), 0);
+        let lines = render::sheet(Format::JsonLines, query_columns(&question), |sheet| {
+            for row in question.rows(|| table.rows(), 0) {
+                moved += row.metrics;
+                rows_moved += 1;
+                if rows_moved <= LISTED {
+                    sheet.row(query_cells(&question, &row))?;
+                }
+                lowered.extend((row.metrics.clicks < 0).then_some((row.labels, row.time)));
+            }
+            Ok(())
+        })?;
+
+        // A minute at a time: all the ads in all the minutes between could be very many.
+        lowered.sort_unstable_by_key(|(_, time)| *time);
+        let mut negative = 0;
+        for rows in lowered.chunk_by(|a, b| a.1 == b.1) {
+            let mut query = Query { minutes: rows[0].1..rows[0].1 + 1, ..question.at(0) };
+            query.filter.require(Dimension::AdId, rows.iter().map(|(ad, _)| ad.first().to_owned()));
+            negative += counts.table(&query, usize::MAX)?.rows().filter(|row| row.metrics.clicks < 0).count();
+        }
+        let warnings = [
+            (negative, "the clicks of an ad and minute are below zero"),
+            (idle_blocks, "a block does nothing in minutes for which the blocked rule is off"),
+            (
+                if contents.is_some_and(|it| it.adjustments > 0) {
+                    unowned_ads(&receipt.published.snapshot)?
+                } else {
+                    0
+                },
+                "an ad that has an advertiser was adjusted without advertiser_id, so no bill has moved",
+            ),
+            (
+                if moved.cost.nanos() < 0 { free_asserts } else { 0 },
+                "an assert without price and pricing takes the whole cost from its event",
+            ),
+            (
+                is_overruled.into(),
+                "a later correction has overruled these rows; to apply them again, give a new id",
+            ),
+        ];
+        let warnings = warnings
+            .iter()
+            .filter(|(cases, _)| *cases > 0)
+            .map(|(cases, what)| format!("{what} ({cases} in all)"));
+        let ids = |keys: &[Key]| keys.iter().take(LISTED).map(|key| key.id().to_string()).collect();
+        let answer = Corrected {
+            id: receipt.id,
+            status: receipt.status,
+            digest,
+            replaces,
+            same_as: receipt.same_as,
+            epoch: *epoch,
+            contents,
+            moved: MetricValues::new(&question.metrics, &moved),
+            unknown: unknown_voids.len(),
+            unknown_ids: ids(unknown_voids),
+            revived: revived.len(),
+            revived_ids: ids(revived),
+            warnings: warnings.chain(receipt.warnings.messages()).collect(),
+            rows_moved,
+            rows: [],
+        };
+        Ok(Reply::with_rows(Format::JsonLines, *epoch, &[], &answer, lines))
+    })
+    .await
+}

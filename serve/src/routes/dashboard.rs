@@ -1,0 +1,49 @@
+//! The dashboard's files, as they are in `dashboard/`. They hold no data, so they need no token.
+
+use warp::http::HeaderValue;
+use warp::http::header::{CONTENT_SECURITY_POLICY, REFERRER_POLICY};
+use warp::reply::Response;
+
+use crate::http::response;
+
+/// Nothing inline and nothing from elsewhere; and no script can turn a string into markup.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+    base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
+
+macro_rules! files {
+    ($($name:literal),*) => { &[$(($name, include_str!(concat!("../../dashboard/", $name)))),*] };
+}
+
+const FILES: &[(&str, &str)] = files![
+    "index.html",
+    "icon.svg",
+    "style.css",
+    "api.js",
+    "chart.js",
+    "corrections.js",
+    "detail.js",
+    "dom.js",
+    "filters.js",
+    "integrity.js",
+    "live.js",
+    "main.js",
+    "vendor/uPlot.iife.min.js",
+    "vendor/uPlot.min.css",
+    "vendor/uPlot.LICENSE"
+];
+
+pub(crate) fn file(path: &str) -> Option<Response> {
+    let name = if path == "/" { "index.html" } else { path.strip_prefix("/dashboard/")? };
+    let (_, text) = FILES.iter().find(|(other, _)| *other == name)?;
+    let content_type = match name.rsplit('.').next()? {
+        "html" => "text/html; charset=utf-8",
+        "css" => "text/css; charset=utf-8",
+        "js" => "text/javascript; charset=utf-8",
+        "svg" => "image/svg+xml",
+        _ => "text/plain; charset=utf-8",
+    };
+    let mut response = response(content_type, text.as_bytes().to_vec());
+    response.headers_mut().insert(CONTENT_SECURITY_POLICY, HeaderValue::from_static(POLICY));
+    response.headers_mut().insert(REFERRER_POLICY, HeaderValue::from_static("no-referrer"));
+    Some(response)
+}

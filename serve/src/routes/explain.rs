@@ -1,0 +1,171 @@
+//! `GET /v1/explain`.
+
+use clicktally_app::{Explained, Explanation, Subject, explain_count};
+use clicktally_connectors::{format_event, format_instant, format_minute};
+use clicktally_dataflow::{ALL_TIME, Dimension, Event, Filter, Id, Key, Kind, Metrics, Query};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::http::{Answer, Call, Code, DimensionValues, EventRow, Heading, MetricValues, Reply, parse_word};
+
+#[derive(Deserialize, IntoParams)]
+pub(crate) struct ExplainRequest {
+    /// The type of event. The default is `click`.
+    r#type: Option<String>,
+    /// Explains only this event, by default at any time.
+    click_id: Option<String>,
+    /// The same as `click_id`.
+    event_id: Option<String>,
+    /// How many events to list. The default is 1,000.
+    #[param(minimum = 1, maximum = 10000)]
+    limit: Option<usize>,
+    /// The cursor that the page before ended with.
+    cursor: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct ExplainAnswer {
+    #[serde(flatten)]
+    heading: Heading,
+    /// The count, under the name of its metric, such as `clicks`.
+    #[serde(flatten)]
+    count: MetricValues,
+    made_of: MadeOf,
+    voided: i64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<String>,
+    cursor: Option<String>,
+    events: Vec<ExplainedEvent>,
+    adjustments: Vec<ExplainedAdjustment>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct MadeOf {
+    counted: i64,
+    invalid: i64,
+    adjustments: i64,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ExplainedEvent {
+    #[serde(flatten)]
+    event: EventRow,
+    /// `counted`, `invalid` or `voided`.
+    status: &'static str,
+    reason: Option<&'static str>,
+    correction: Option<String>,
+    late: bool,
+    copies: u64,
+    /// The copies that conflict with it.
+    lost: Vec<EventRow>,
+    cost: String,
+    epoch: Option<u64>,
+    arrived: Option<String>,
+    source: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ExplainedAdjustment {
+    #[serde(flatten)]
+    labels: DimensionValues,
+    time: String,
+    clicks: i64,
+    cost: String,
+    correction: String,
+}
+
+pub(crate) async fn get(call: Call, request: ExplainRequest) -> Answer<ExplainAnswer> {
+    let ((mut minutes, filter), params) = (call.selection()?, &call.params);
+    let kind: Kind = parse_word("type", request.r#type.as_deref().unwrap_or("click"))?;
+    let key = request.click_id.or(request.event_id).map(|id| Key::new(kind, Id::new(id.trim()))).transpose();
+    let key = key.map_err(|error| Code::BadParameter.because(format!("click_id: {error}")))?;
+    if key.is_some() && ["from", "to", "last"].iter().all(|name| params.get(name).is_none()) {
+        minutes = ALL_TIME;
+    }
+    // An advertiser's token is not shown a copy that names another advertiser.
+    let visible = if params.sees_all() { Filter::default() } else { filter.only(Dimension::AdvertiserId) };
+    let (limit, after, max_rows) =
+        (request.limit.unwrap_or(1000), request.cursor, call.server.settings.limits.rows);
+    if after.as_ref().is_some_and(|it| it.len() < 16 || !it.bytes().all(|byte| byte.is_ascii_hexdigit())) {
+        return Err(Code::BadParameter.because("cursor: give the one that the page before ended with"));
+    }
+    call.server
+        .report(move |app| {
+            let (query, is_one) = (
+                Query { minutes: minutes.clone(), filter: filter.clone(), ..Query::default() },
+                key.is_some(),
+            );
+            let Explanation { at, events, adjustments } =
+                explain_count(app, Subject { minutes, kind, filter, key })?;
+            let count =
+                |test: fn(&Explained) -> bool| events.iter().filter(|event| test(event)).count() as i64;
+            let (counted, invalid) = (count(|it| !it.is_voided), count(|it| it.invalid.is_some()));
+            let (adjusted, mut warnings) =
+                (adjustments.iter().map(|(_, it)| it.clicks).sum::<i64>(), Vec::new());
+            if kind == Kind::Click && !is_one {
+                let Metrics { clicks, invalid_clicks, .. } =
+                    at.snapshot.counts.table(&query, 1)?.rows().next().unwrap_or_default().metrics;
+                if (clicks, invalid_clicks) != (counted + adjusted, invalid) {
+                    let served = format!("{clicks} clicks are served, {invalid_clicks} of them invalid");
+                    warnings.push(format!("{served}; run `clicktally reconcile`"));
+                }
+            }
+            let later = &events[events
+                .partition_point(|event| after.as_ref().is_some_and(|after| cursor(event) <= *after))..];
+            let adjustments = adjustments.into_iter().filter(|_| after.is_none()).take(max_rows);
+            let adjustments = adjustments.map(|(correction, it)| ExplainedAdjustment {
+                labels: DimensionValues::new(Dimension::ALL, it.dimensions),
+                time: format_minute(it.minute),
+                clicks: it.clicks,
+                cost: it.cost.to_string(),
+                correction,
+            });
+            let metric = format!("{kind}s").replace("ys", "ies");
+            Ok(Reply::json(&ExplainAnswer {
+                heading: Heading::new(at.snapshot.epoch, &query.minutes),
+                count: MetricValues([(metric, counted + adjusted)].into_iter().collect()),
+                made_of: MadeOf { counted: counted - invalid, invalid, adjustments: adjusted },
+                voided: count(|it| it.is_voided),
+                warnings,
+                cursor: later.get(limit).map(|_| cursor(&later[limit - 1])),
+                events: later.iter().take(limit).map(|event| ExplainedEvent::new(event, &visible)).collect(),
+                adjustments: adjustments.collect(),
+            }))
+        })
+        .await
+}
+
+/// These sort as their events do.
+fn cursor(event: &Explained) -> String {
+    let record = event.record.record();
+    record.key().iter().fold(format!("{:016x}", record.ts_ms()), |text, byte| text + &format!("{byte:02x}"))
+}
+
+impl ExplainedEvent {
+    fn new(explained: &Explained, visible: &Filter) -> Self {
+        let Explained { record, is_voided, invalid, copies, lost, first, correction } = explained;
+        let lost = lost.iter().map(|copy| copy.record()).filter(|copy| visible.passes(copy.dimensions()));
+        let event = record.record().event();
+        Self {
+            event: event_row(&event),
+            status: if *is_voided { "voided" } else { invalid.map_or("counted", |_| "invalid") },
+            reason: invalid.map(|reason| reason.word()),
+            correction: correction.clone(),
+            late: event.late,
+            copies: *copies,
+            lost: lost.map(|copy| event_row(&copy.event())).collect(),
+            cost: explained.cost().to_string(),
+            epoch: first.as_ref().map(|(epoch, ..)| *epoch),
+            arrived: first.as_ref().and_then(|(_, arrival_ms, _)| format_instant(*arrival_ms)),
+            source: first.as_ref().map(|(.., source)| source.clone()),
+        }
+    }
+}
+
+fn event_row(event: &Event<'_>) -> EventRow {
+    let mut row = format_event(&Event { bot: false, ..*event });
+    if event.kind == Kind::Click {
+        row["click_id"] = event.id.to_string().into();
+    }
+    EventRow(row)
+}

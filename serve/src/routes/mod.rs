@@ -1,0 +1,20 @@
+//! One file for each resource. A route parses its request, calls the service or the business rules, and renders the result.
+
+pub(crate) mod alerts;
+pub(crate) mod attribution;
+pub(crate) mod billing;
+pub(crate) mod budgets;
+pub(crate) mod changes;
+pub(crate) mod corrections;
+pub(crate) mod dashboard;
+pub(crate) mod explain;
+pub(crate) mod export;
+pub(crate) mod gaps;
+pub(crate) mod ingest;
+pub(crate) mod metrics;
+pub(crate) mod probes;
+pub(crate) mod reads;
+pub(crate) mod reconcile;
+pub(crate) mod rejects;
+pub(crate) mod reports;
+pub(crate) mod status;

@@ -1,0 +1,22 @@
+//! `GET /healthz` and `/readyz`, for load balancers and process supervisors.
+
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::http::{Answer, Call, Code, NoParams, Reply};
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Probe {
+    status: &'static str,
+}
+
+pub(crate) async fn health(_: Call, _: NoParams) -> Answer<Probe> {
+    Ok(Reply::json(&Probe { status: "ok" }))
+}
+
+pub(crate) async fn ready(call: Call, _: NoParams) -> Answer<Probe> {
+    if call.server.service()?.meters().log_failing.get() != 0 {
+        return Err(Code::LogUnwritable.because("the last write to the log failed; free some disk space"));
+    }
+    Ok(Reply::json(&Probe { status: "ready" }))
+}

@@ -1,0 +1,284 @@
+//! `GET /v1/counts`, `/v1/top` and `/v1/values`. Each reads one snapshot, so it is whole as of one epoch.
+
+use clicktally_connectors::{Format, QueryParams, format_instant, query_cells, query_columns};
+use clicktally_dataflow::{Dimension, Metric, Metrics, QueryError, QueryRequest, Records, TopK};
+use clicktally_engine::service::Published;
+use clicktally_engine::{Rows, Snapshot};
+use serde::{Deserialize, Serialize};
+use tokio::sync::SemaphorePermit;
+use utoipa::{IntoParams, ToSchema};
+
+use crate::http::render::{self, Settling};
+use crate::http::{
+    Answer, ApiError, Call, Code, Heading, MetricValues, Output, Reply, ResultRow, ServerState, Spliced,
+    parse_word, sheet_format,
+};
+
+/// A read of less effort is quicker done on the spot than handed to another thread.
+const SMALL_EFFORT: usize = 20_000;
+
+#[derive(Deserialize, IntoParams)]
+pub(crate) struct CountsRequest {
+    /// Answers as the counts stood at this epoch.
+    as_of: Option<u64>,
+    /// The format of the answer. The default is `json`.
+    #[param(inline)]
+    format: Option<Output>,
+    /// Leaves CSV text unguarded that a spreadsheet would run as a formula.
+    raw_csv: Option<bool>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct CountsAnswer {
+    #[serde(flatten)]
+    heading: Heading,
+    step: String,
+    total: MetricValues,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<String>,
+    #[schema(value_type = Vec<ResultRow>)]
+    rows: Spliced,
+}
+
+#[derive(Deserialize, IntoParams)]
+pub(crate) struct TopRequest {
+    /// How many rows to list. The default is 10.
+    #[param(minimum = 1, maximum = 10000)]
+    n: Option<usize>,
+    /// The metric to rank by. The default is `clicks`.
+    metric: Option<String>,
+    /// Answers as the counts stood at this epoch.
+    as_of: Option<u64>,
+    /// The format of the answer. The default is `json`.
+    #[param(inline)]
+    format: Option<Output>,
+    /// Leaves CSV text unguarded that a spreadsheet would run as a formula.
+    raw_csv: Option<bool>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct TopAnswer {
+    #[serde(flatten)]
+    heading: Heading,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<String>,
+    #[schema(value_type = Vec<ResultRow>)]
+    rows: Spliced,
+}
+
+#[derive(Deserialize, IntoParams)]
+pub(crate) struct ValuesRequest {
+    /// The dimension, which must be given.
+    field: Option<String>,
+    /// Lists only the values that start with this.
+    prefix: Option<String>,
+    /// Lists only the values after this one, for the next page.
+    after: Option<String>,
+    /// How many values to list. The default is 100.
+    #[param(minimum = 1, maximum = 10000)]
+    limit: Option<usize>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct ValuesAnswer {
+    epoch: u64,
+    field: &'static str,
+    values: Vec<String>,
+    more: bool,
+}
+
+pub(crate) async fn counts(
+    Call { server, params, .. }: Call,
+    request: CountsRequest,
+) -> Answer<CountsAnswer> {
+    let (server, CountsRequest { as_of, format, raw_csv }) = (&*server, request);
+    let published = published(server, as_of).await?;
+    let (question, step) = params.series(published.snapshot.now)?;
+    let (Published { snapshot, times }, clicks, _turn) =
+        with_clicks(server, as_of, &question, published).await?;
+    let mut warnings = warnings(server, &question, &snapshot)?;
+    let (format, max_rows) = (sheet_format(format, raw_csv), server.settings.limits.rows);
+    let is_small = !question.fill_zero
+        && clicks.is_empty()
+        && snapshot.counts.effort(&question.at(snapshot.now)) < SMALL_EFFORT;
+    run(server, is_small, move || {
+        let query = question.at(snapshot.now);
+        let mut table = snapshot.counts.table(&query, max_rows)?;
+        let unique_users = table.count_users(&query, &clicks);
+        let settling = Settling::new(&question, snapshot.now, &times);
+        let (mut total, mut negative_rows) = (Metrics::default(), 0);
+        let is_json = format == Format::JsonLines;
+        let columns =
+            render::series_columns(&question).take(query_columns(&question).count() + usize::from(is_json));
+        let rows = render::sheet(format, columns, |sheet| {
+            for (index, row) in question.rows(|| table.rows(), snapshot.now).enumerate() {
+                if index == max_rows {
+                    return Err(QueryError::TooManyRows(max_rows).into());
+                }
+                total += row.metrics;
+                negative_rows += u64::from(row.metrics.clicks < 0);
+                if is_json {
+                    sheet.row(render::series_cells(&question, &row, settling))
+                } else {
+                    sheet.row(query_cells(&question, &row))
+                }?;
+            }
+            Ok(())
+        })?;
+
+        warnings.extend(
+            question.cost_warning(&total).filter(|_| snapshot.totals.unpriced == 0).map(String::from),
+        );
+        if negative_rows > 0 {
+            warnings.push(format!("adjustments take the clicks of {negative_rows} of the rows below zero"));
+        }
+        let (heading, total) = (
+            Heading::new(snapshot.epoch, &query.minutes),
+            MetricValues::new(&question.metrics, &Metrics { unique_users, ..total }),
+        );
+        let answer = CountsAnswer { heading, step, total, warnings, rows: [] };
+        Ok(Reply::with_rows(format, snapshot.epoch, &answer.warnings, &answer, rows))
+    })
+    .await
+}
+
+pub(crate) async fn top(Call { server, params, .. }: Call, request: TopRequest) -> Answer<TopAnswer> {
+    let (server, TopRequest { n, metric, as_of, format, raw_csv }) = (&*server, request);
+    let (question, depth, format) = (params.ranking(metric)?, n.unwrap_or(10), sheet_format(format, raw_csv));
+    let (Published { snapshot, .. }, clicks, _turn) =
+        with_clicks(server, as_of, &question, published(server, as_of).await?).await?;
+    let (warnings, spill) = (warnings(server, &question, &snapshot)?, server.spill());
+    let standing = standing(server, &question, depth).filter(|&index| index < snapshot.leaders.len());
+    let is_small = standing.is_some()
+        || (clicks.is_empty() && snapshot.counts.effort(&question.at(snapshot.now)) < SMALL_EFFORT);
+    run(server, is_small, move || {
+        let scanned;
+        let leaders = match standing {
+            Some(index) => &snapshot.leaders[index],
+            None => {
+                scanned = scan_top(&snapshot, &clicks, &question, depth, &spill)?;
+                &scanned
+            }
+        };
+        let rows = render::leaders(format, &question, &leaders[..depth.min(leaders.len())])?;
+        let answer = TopAnswer {
+            heading: Heading::new(snapshot.epoch, &question.window.at(snapshot.now)),
+            warnings,
+            rows: [],
+        };
+        Ok(Reply::with_rows(format, snapshot.epoch, &answer.warnings, &answer, rows))
+    })
+    .await
+}
+
+pub(crate) async fn values(
+    Call { server, params, .. }: Call,
+    request: ValuesRequest,
+) -> Answer<ValuesAnswer> {
+    let (server, ValuesRequest { field, prefix, after, limit }) = (&*server, request);
+    let snapshot = published(server, None).await?.snapshot;
+    let field: Dimension = parse_word("field", &field.unwrap_or_default())?;
+    let query =
+        params.question(&QueryParams { by: Some(field.word().into()), ..params.words() })?.at(snapshot.now);
+    let (limit, prefix, after) =
+        (limit.unwrap_or(100), prefix.unwrap_or_default(), after.unwrap_or_default());
+    let prefix = match field {
+        Dimension::Country => prefix.to_uppercase(),
+        Dimension::Device => prefix.to_lowercase(),
+        _ => prefix,
+    };
+    let (max_bytes, folder) = server.spill();
+    run(server, snapshot.counts.effort(&query) < SMALL_EFFORT, move || {
+        let all = Rows::within(&snapshot.counts, &query, max_bytes, &folder)?;
+        let is_wanted = |value: &str| value > after.as_str() && value.starts_with(&prefix);
+        let rows =
+            all.iter().filter(|row| is_wanted(row.labels.first()) && row.metrics != Metrics::default());
+        let mut page: Vec<_> = rows.map(|row| row.labels.first().to_owned()).take(limit + 1).collect();
+        let more = page.drain(limit.min(page.len())..).count() > 0;
+        all.finish()?;
+        Ok(Reply::json(&ValuesAnswer { epoch: snapshot.epoch, field: field.word(), values: page, more }))
+    })
+    .await
+}
+
+/// Which of the dataflow's own top lists starts with the answer.
+fn standing(server: &ServerState, question: &QueryRequest, depth: usize) -> Option<usize> {
+    let asked = question.ranking(depth)?;
+    let rankings = &server.settings.service.options.rankings;
+    rankings
+        .iter()
+        .position(|kept| kept.window == asked.window && kept.filter == asked.filter && kept.depth >= depth)
+}
+
+fn scan_top(
+    snapshot: &Snapshot,
+    clicks: &[Records],
+    question: &QueryRequest,
+    depth: usize,
+    (max_bytes, folder): &(usize, std::path::PathBuf),
+) -> Result<TopK, ApiError> {
+    let query = question.at(snapshot.now);
+    let mut rows = Rows::within(&snapshot.counts, &query, *max_bytes, folder)?;
+    rows.count_users(&query, clicks);
+    let leaders = question.top(rows.iter(), depth);
+    Ok(rows.finish().map(|()| leaders)?)
+}
+
+/// For `unique_users`: the clicks to count them in, with the epoch that those are of, and the turn to scan.
+async fn with_clicks<'a>(
+    server: &'a ServerState,
+    as_of: Option<u64>,
+    question: &QueryRequest,
+    published: Published,
+) -> Result<(Published, Vec<Records>, Option<SemaphorePermit<'a>>), ApiError> {
+    if !question.counts_users() {
+        return Ok((published, Vec::new(), None));
+    }
+    let (_place, turn) = (server.wait_to_read()?, server.scanners.acquire().await.ok());
+    let max_clicks = server.settings.limits.scanned_clicks;
+    let receipt = server.service()?.scan(question.clone(), max_clicks)?.receipt().await?;
+    if as_of.is_some() && receipt.published.snapshot.epoch != published.snapshot.epoch {
+        return Err(Code::Gone.because("as_of: unique_users is kept only for the latest epoch"));
+    }
+    let too_many = || {
+        Code::TooManyClicks.because(format!(
+            "unique_users is counted over at most {max_clicks} clicks; ask for a shorter range or a filter"
+        ))
+    };
+    Ok((receipt.published, receipt.events.ok_or_else(too_many)?, turn))
+}
+
+/// The epoch that `as_of` names, else the latest.
+async fn published(server: &ServerState, as_of: Option<u64>) -> Result<Published, ApiError> {
+    let service = server.service()?;
+    let Some(epoch) = as_of else {
+        return Ok(service.state().history.latest().clone());
+    };
+    let trail = service.state().history.since(epoch)?;
+    run(server, trail.steps().len() < 1000, move || Ok(trail.first())).await
+}
+
+async fn run<T: Send + 'static>(
+    server: &ServerState,
+    is_small: bool,
+    read: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
+) -> Result<T, ApiError> {
+    if is_small { read() } else { server.read(read).await }
+}
+
+/// Why the numbers that are asked for may not mean what they seem to.
+fn warnings(server: &ServerState, question: &QueryRequest, at: &Snapshot) -> Result<Vec<String>, ApiError> {
+    let state = || server.service().map(|service| service.state());
+    let mut warnings = Vec::new();
+    if question.metrics.contains(&Metric::Cost) && state()?.history.latest().snapshot.totals.unpriced > 0 {
+        warnings.push("some events, here or elsewhere, have a price and no pricing, and cost nothing".into());
+    }
+    if question.window.at(at.now).start < at.counts.kept_from() {
+        let from = format_instant(i64::from(at.counts.kept_from()) * 60_000);
+        warnings.push(format!("retention has deleted the counts before {}", from.unwrap_or_default()));
+    }
+    if question.asks_validity() && state()?.schedule.changes().is_empty() {
+        warnings.push("no click is invalid while the rules are off".into());
+    }
+    Ok(warnings)
+}

@@ -1,0 +1,215 @@
+//! `GET /v1/status`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use clicktally_app::{App, Feeds};
+use clicktally_connectors::format_instant;
+use clicktally_connectors::sink::{Form, SinkStatus};
+use clicktally_dataflow::{Rules, Score, WarningKind};
+use clicktally_engine::service::{Follow, Published, ServiceState, StorageStatus};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::reconcile::Reconciliation;
+use crate::http::{Answer, Call, NoParams, Reply};
+
+/// How many of the watched files that could not be applied are listed.
+const LISTED_FILES: usize = 100;
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct ServerStatus {
+    epoch: u64,
+    /// The oldest epoch that `as_of` can read.
+    oldest_epoch: u64,
+    watermark: Option<String>,
+    horizon: Option<String>,
+    received: u64,
+    counted: u64,
+    duplicates: u64,
+    late: u64,
+    rejected: BTreeMap<&'static str, u64>,
+    unpriced: u64,
+    conflicts: u64,
+    warnings: Vec<String>,
+    sources: Vec<SourceRow>,
+    sinks: Vec<SinkRow>,
+    /// Each change of the validity rules.
+    rules: Vec<RulesRow>,
+    unapplied_files: Vec<UnappliedFile>,
+    storage: Storage,
+    reconciliation: Option<Reconciliation>,
+    peers: Option<Vec<String>>,
+    /// `wall` or `event`.
+    #[schema(value_type = String)]
+    clock: Follow,
+    version: &'static str,
+}
+
+#[derive(Serialize, ToSchema)]
+struct SourceRow {
+    name: String,
+    received: u64,
+    rejected: u64,
+    last_arrived: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warnings: Option<BTreeMap<&'static str, u64>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    last_warned: Option<String>,
+    #[serde(flatten)]
+    logged: Option<TopicOffsets>,
+    #[serde(flatten)]
+    reading: Option<TopicState>,
+}
+
+/// How far a Kafka topic has been logged.
+#[derive(Serialize, ToSchema)]
+struct TopicOffsets {
+    #[schema(value_type = BTreeMap<String, i64>)]
+    offsets: BTreeMap<i32, i64>,
+    skipped: u64,
+    gaps: u64,
+    lost: u64,
+}
+
+/// How the reading of a Kafka topic is going.
+#[derive(Serialize, ToSchema)]
+struct TopicState {
+    /// `starting`, `reading`, `paused`, `failing` or `stopped`.
+    state: &'static str,
+    problem: Option<String>,
+    lag_records: u64,
+    lag_seconds: Option<u64>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct SinkRow {
+    name: String,
+    /// `live` or `settled`.
+    #[schema(value_type = String)]
+    form: Form,
+    epoch: Option<u64>,
+    rows: u64,
+    problem: Option<String>,
+}
+
+/// The validity rules from a time on. A rule that is off is null or false.
+#[derive(Serialize, ToSchema)]
+struct RulesRow {
+    from: Option<String>,
+    blocked: bool,
+    bot: bool,
+    score: Option<f64>,
+    ip_rate: Option<u32>,
+    subnet_rate: Option<u32>,
+    repeat_ms: Option<u16>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct UnappliedFile {
+    file: String,
+    problem: String,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Storage {
+    checkpoint_epoch: u64,
+    archived_epoch: u64,
+    log_bytes: u64,
+    state_bytes: u64,
+    filter_bytes: u64,
+    loaded_filter_bytes: u64,
+    state_problem: Option<String>,
+    archive_problem: Option<String>,
+}
+
+pub(crate) async fn get(Call { server, .. }: Call, _: NoParams) -> Answer<ServerStatus> {
+    let App { service, feeds, last, .. } = &**server.app()?;
+    let files = feeds.refused_files().into_iter().take(LISTED_FILES);
+    let StorageStatus { archived_epoch, archive_problem, log_bytes, state: health } = service.storage();
+    let reconciliation = last.lock().reconciliation.as_ref().map(Reconciliation::from);
+    let sinks = feeds.sinks.iter().map(|sink| {
+        let SinkStatus { epoch, rows, problem, .. } = sink.status();
+        SinkRow { name: sink.settings.name.clone(), form: sink.settings.form, epoch, rows, problem }
+    });
+    let state = service.state();
+    let rules = state.schedule.changes().iter().map(|&(from, rules)| {
+        let Rules { blocked, bot, score, ip_rate, subnet_rate, repeat_ms } = rules;
+        let (from, score) = (format_instant(i64::from(from) * 60_000), score.map(Score::value));
+        RulesRow { from, blocked, bot, score, ip_rate, subnet_rate, repeat_ms }
+    });
+    let Published { snapshot, times } = state.history.latest();
+    Ok(Reply::json(&ServerStatus {
+        epoch: snapshot.epoch,
+        oldest_epoch: state.history.oldest(),
+        watermark: format_instant(service.watermark_ms(times)),
+        horizon: format_instant(i64::from(snapshot.horizon) * 60_000),
+        received: state.sources.values().map(|source| source.received).sum(),
+        counted: snapshot.totals.counted,
+        duplicates: snapshot.totals.duplicates,
+        late: snapshot.totals.late,
+        rejected: state.rejected.iter().map(|(reason, rows)| (reason.word(), *rows)).collect(),
+        unpriced: snapshot.totals.unpriced,
+        conflicts: snapshot.totals.conflicts,
+        warnings: warnings(&state),
+        sources: sources(feeds, &state),
+        sinks: sinks.collect(),
+        rules: rules.collect(),
+        unapplied_files: files.map(|(file, problem)| UnappliedFile { file, problem }).collect(),
+        storage: Storage {
+            checkpoint_epoch: health.checkpoint_epoch,
+            archived_epoch,
+            log_bytes,
+            state_bytes: health.usage.disk_bytes,
+            filter_bytes: health.usage.filter_bytes,
+            loaded_filter_bytes: health.usage.loaded_filter_bytes,
+            state_problem: health.problem,
+            archive_problem,
+        },
+        reconciliation,
+        peers: server.cluster().map(|cluster| cluster.place().1.to_vec()),
+        clock: server.settings.service.clock.follow,
+        version: env!("CARGO_PKG_VERSION"),
+    }))
+}
+
+/// Returns every source that has sent anything or is being read.
+fn sources(feeds: &Feeds, state: &ServiceState) -> Vec<SourceRow> {
+    let topics = BTreeMap::from_iter(feeds.topics.iter().map(|topic| (topic.name(), topic.status())));
+    let row = |name: &String| {
+        let (totals, warned) =
+            (state.sources.get(name).cloned().unwrap_or_default(), state.warnings.get(name));
+        SourceRow {
+            name: name.clone(),
+            received: totals.received,
+            rejected: totals.rejected,
+            last_arrived: format_instant(totals.arrival_ms),
+            warnings: warned.map(|it| it.warnings.counts()),
+            last_warned: warned.and_then(|it| format_instant(it.arrival_ms)),
+            logged: state.offsets.get(name).map(|it| TopicOffsets {
+                offsets: it.next.clone(),
+                skipped: it.skipped,
+                gaps: it.gaps,
+                lost: it.lost,
+            }),
+            reading: topics.get(name).map(|it| TopicState {
+                state: it.state(),
+                problem: it.gap.as_ref().map(ToString::to_string).or(it.problem.clone()),
+                lag_records: it.lag_records,
+                lag_seconds: it.lag_seconds(),
+            }),
+        }
+    };
+    BTreeSet::from_iter(state.sources.keys().chain(state.warnings.keys()).chain(topics.keys()))
+        .into_iter()
+        .map(row)
+        .collect()
+}
+
+/// Returns the text of each source's warnings. Conflicts come once for all sources, since copies may come from several.
+fn warnings(state: &ServiceState) -> Vec<String> {
+    let of_sources = state.warnings.iter().flat_map(|(source, it)| {
+        let own = it.warnings.iter().filter(|warning| warning.kind != WarningKind::Conflict);
+        own.map(move |warning| format!("{source}: {warning}"))
+    });
+    state.history.latest().snapshot.conflict_warning().messages().into_iter().chain(of_sources).collect()
+}

@@ -1,0 +1,136 @@
+//! Accepts connections, and holds them to the limits.
+//!
+//! warp's own server has no limit on connections or on slow clients, so this runs hyper around its service.
+
+use std::io;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Sleep, sleep, timeout};
+
+use super::dispatch;
+use crate::http::{Code, ErrorAnswer, ServerState};
+
+/// How many connections over the limit are told so at once; further ones are only closed.
+const TURNED_AWAY: usize = 16;
+
+/// Serves the clients' connections, each in a seat, and never returns.
+pub(crate) async fn accept(server: &Arc<ServerState>, listener: &TcpListener, seats: &Arc<Semaphore>) {
+    let turned_away = Arc::new(Semaphore::new(TURNED_AWAY));
+    loop {
+        let stream = match listener.accept().await {
+            Ok((stream, _)) => stream,
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a connection; is the limit on open files below limits.connections?");
+                sleep(Duration::from_millis(500)).await;
+                continue;
+            }
+        };
+        let Ok(seat) = Arc::clone(seats).try_acquire_owned() else {
+            server.metrics.refuse(Code::ConnectionsFull);
+            if let Ok(seat) = Arc::clone(&turned_away).try_acquire_owned() {
+                tokio::spawn(
+                    async move { (timeout(Duration::from_secs(1), turn_away(stream)).await, seat).0 },
+                );
+            }
+            continue;
+        };
+        serve(server, stream, Some(seat));
+    }
+}
+
+/// Serves the members' connections, and never returns. Each member has seated its own clients.
+pub(crate) async fn accept_members(server: &Arc<ServerState>) {
+    while let Some(cluster) = server.cluster()
+        && let Some(stream) = cluster.next_call().await
+    {
+        match stream.set_nonblocking(true).and_then(|()| TcpStream::from_std(stream)) {
+            Ok(stream) => serve(server, stream, None),
+            Err(error) => tracing::warn!(%error, "cannot take a member's connection"),
+        }
+    }
+    std::future::pending().await
+}
+
+fn serve(server: &Arc<ServerState>, stream: TcpStream, seat: Option<OwnedSemaphorePermit>) {
+    let service =
+        TowerToHyperService::new(warp::service(dispatch::filter(Arc::clone(server), seat.is_none())));
+    let limit = server.settings.limits.timeout;
+    let _ = stream.set_nodelay(true);
+    let connection = hyper::server::conn::http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(limit)
+        .max_buf_size(1 << 17)
+        .serve_connection(TokioIo::new(Impatient { stream, limit, stalled: None }), service);
+    let mut stopping = server.stopping.subscribe();
+    tokio::spawn(async move {
+        let mut connection = pin!(connection);
+        tokio::select! {
+            _ = &mut connection => return,
+            _ = stopping.changed() => connection.as_mut().graceful_shutdown(),
+        }
+        drop((connection.await, seat));
+    });
+}
+
+async fn turn_away(mut stream: TcpStream) -> io::Result<()> {
+    let error = Code::ConnectionsFull.because("too many connections are open; retry shortly").detail();
+    let body = serde_json::json!(ErrorAnswer { error }).to_string();
+    let head = "HTTP/1.1 429 Too Many Requests\r\nretry-after: 1\r\nconnection: close\r\ncontent-type: application/json";
+    stream.write_all(format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes()).await?;
+    stream.shutdown().await?;
+    // Closing with the request unread would reset the connection, and lose the answer.
+    tokio::io::copy(&mut stream.take(1 << 20), &mut tokio::io::sink()).await.map(drop)
+}
+
+/// A connection that fails once its client has read nothing for a while.
+struct Impatient {
+    stream: TcpStream,
+    limit: Duration,
+    stalled: Option<Pin<Box<Sleep>>>,
+}
+
+impl AsyncRead for Impatient {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(context, buffer)
+    }
+}
+
+impl AsyncWrite for Impatient {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let Self { stream, limit, stalled } = &mut *self;
+        let written = Pin::new(stream).poll_write(context, bytes);
+        if written.is_ready() {
+            *stalled = None;
+            return written;
+        }
+        stalled
+            .get_or_insert_with(|| Box::pin(sleep(*limit)))
+            .as_mut()
+            .poll(context)
+            .map(|()| Err(io::ErrorKind::TimedOut.into()))
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}

@@ -1,0 +1,193 @@
+//! What every request goes through on its way to a route: origin, access, the cluster, and errors.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Buf;
+use futures_util::{Stream, StreamExt, TryStreamExt};
+use warp::Filter;
+use warp::http::header::{self, HeaderName};
+use warp::http::{HeaderMap, HeaderValue, Method, StatusCode};
+use warp::path::FullPath;
+use warp::reply::Response;
+
+use super::route::{Place, Route};
+use super::table::ROUTES;
+use crate::http::body::{self, Body, receive};
+use crate::http::{ApiError, Call, Code, ErrorAnswer, Leader, Params, Reply, ServerState, relay};
+use crate::routes::{dashboard, ingest};
+
+pub(crate) struct Request {
+    method: Method,
+    pub(crate) path: FullPath,
+    query: String,
+    pub(crate) headers: HeaderMap,
+    /// Whether it comes from a member of the cluster.
+    is_member: bool,
+}
+
+/// One filter takes all requests, so that access, parameters and errors are the same on every route.
+pub(crate) fn filter(
+    server: Arc<ServerState>,
+    is_member: bool,
+) -> impl Filter<Extract = (Response,), Error = warp::Rejection> + Clone {
+    fn boxed(body: impl Stream<Item = Result<impl Buf, warp::Error>> + Send + 'static) -> Body {
+        body.map_ok(|mut piece| piece.copy_to_bytes(piece.remaining())).fuse().boxed()
+    }
+    let query = warp::query::raw().or(warp::any().map(String::new)).unify();
+    let request = warp::method().and(warp::path::full()).and(query).and(warp::header::headers_cloned());
+    request.and(warp::body::stream()).then(move |method, path, query, headers, body| {
+        answer(Arc::clone(&server), Request { method, path, query, headers, is_member }, boxed(body))
+    })
+}
+
+async fn answer(server: Arc<ServerState>, request: Request, mut body: Body) -> Response {
+    let start = Instant::now();
+    let at_path = || ROUTES.iter().filter(|route| route.matches(request.path.as_str()).is_some());
+    let method = if request.method == Method::HEAD { "GET" } else { request.method.as_str() };
+    let route = at_path().find(|route| route.method == method);
+    let methods = || at_path().map(|route| route.method).collect::<Vec<_>>().join(", ");
+
+    let (origin, outcome) = match (server.settings.access.check_origin(&request.headers), route) {
+        (Err(error), _) => (None, Err(error)),
+        (Ok(origin), Some(route)) => (origin, dispatch(&server, route, &request, &mut body).await),
+        (Ok(_), None) if request.is_member && request.path.as_str() == ingest::FROM_MEMBER => {
+            (None, while_whole(&server, ingest::from_member(&server, &mut body)).await)
+        }
+        (Ok(_), None)
+            if method == "GET"
+                && let Some(file) = dashboard::file(request.path.as_str()) =>
+        {
+            (None, Ok(file))
+        }
+        (Ok(origin), None) if at_path().next().is_none() => {
+            (origin, Err(Code::NotFound.because("no such route; /openapi.json lists them")))
+        }
+        (Ok(origin @ Some(_)), None) if method == "OPTIONS" => (origin, Ok(preflight(&methods()))),
+        (Ok(origin), None) => {
+            (origin, Err(Code::BadMethod.because(format!("this route takes {}", methods()))))
+        }
+    };
+    let mut response = match outcome {
+        Ok(response) => response,
+        Err(error) => {
+            tracing::debug!(
+                method,
+                path = request.path.as_str(),
+                code = error.code.1,
+                message = error.message,
+                "refused a request"
+            );
+            server.metrics.refuse(error.code);
+            body::drain(&server, &request.headers, body).await;
+            refusal(&error, &methods())
+        }
+    };
+    set(&mut response, header::X_CONTENT_TYPE_OPTIONS, "nosniff");
+    set(&mut response, header::CACHE_CONTROL, "no-store");
+    if let Some(origin) = origin {
+        response.headers_mut().insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
+        set(
+            &mut response,
+            header::ACCESS_CONTROL_EXPOSE_HEADERS,
+            "retry-after, clicktally-epoch, clicktally-warning",
+        );
+        set(&mut response, header::VARY, "origin");
+    }
+    server.metrics.observe(route.map_or("other", |route| route.path), response.status(), start.elapsed());
+    response
+}
+
+async fn dispatch(
+    server: &Arc<ServerState>,
+    route: &Route,
+    request: &Request,
+    body: &mut Body,
+) -> Result<Response, ApiError> {
+    let params = Params::parse(
+        &request.query,
+        &route.known,
+        server.settings.access.authorize(route.need, &request.headers)?,
+    )?;
+    match (route.place, &server.leader) {
+        (Place::Alone, _) => handle(server, route, request, params, body).await,
+        (Place::Any, _) | (_, None) => {
+            while_whole(server, handle(server, route, request, params, body)).await
+        }
+        (Place::Leader, Some(leader)) => while_whole(server, pass_on(server, leader, request, body)).await,
+    }
+}
+
+async fn handle(
+    server: &Arc<ServerState>,
+    route: &Route,
+    request: &Request,
+    params: Params,
+    body: &mut Body,
+) -> Result<Response, ApiError> {
+    let name = percent_encoding::percent_decode_str(route.matches(request.path.as_str()).unwrap_or_default());
+    let name =
+        name.decode_utf8().map_err(|_| Code::BadParameter.because("the path is not UTF-8"))?.into_owned();
+    let last_event_id = request.headers.get("last-event-id").and_then(|id| id.to_str().ok()?.parse().ok());
+    let body = match route.body {
+        Some(_) => Some(receive(server, &request.headers, body).await?),
+        None => None,
+    };
+    (route.handler)(Call { server: Arc::clone(server), params, name, last_event_id, body })?.await
+}
+
+/// No answer rests on a part of the cluster, and none waits for a process that is gone.
+async fn while_whole(
+    server: &ServerState,
+    answer: impl Future<Output = Result<Response, ApiError>>,
+) -> Result<Response, ApiError> {
+    server.check_cluster()?;
+    tokio::select! {
+        answer = answer => answer,
+        why = server.broken() => Err(Code::PeerMissing.because(why)),
+    }
+}
+
+async fn pass_on(
+    server: &ServerState,
+    leader: &Leader,
+    request: &Request,
+    body: &mut Body,
+) -> Result<Response, ApiError> {
+    let Request { method, path, query, headers, .. } = request;
+    let (body, target) = (body::receive(server, headers, body).await?, format!("{}?{query}", path.as_str()));
+    leader.call(method.clone(), &target, headers.clone(), body.bytes.clone()).await.map(relay)
+}
+
+fn refusal(error: &ApiError, methods: &str) -> Response {
+    let mut response = Reply::json(&ErrorAnswer { error: error.detail() }).0;
+    *response.status_mut() = error.code.0;
+    match error.code.0 {
+        StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
+            set(&mut response, header::RETRY_AFTER, "1")
+        }
+        StatusCode::UNAUTHORIZED => set(&mut response, header::WWW_AUTHENTICATE, "Bearer"),
+        StatusCode::METHOD_NOT_ALLOWED => set(&mut response, header::ALLOW, methods),
+        _ => {}
+    }
+    response
+}
+
+fn preflight(methods: &str) -> Response {
+    let mut response = Response::default();
+    *response.status_mut() = StatusCode::NO_CONTENT;
+    set(&mut response, header::ACCESS_CONTROL_ALLOW_METHODS, methods);
+    set(
+        &mut response,
+        header::ACCESS_CONTROL_ALLOW_HEADERS,
+        "authorization, content-type, content-encoding, last-event-id",
+    );
+    set(&mut response, header::ACCESS_CONTROL_MAX_AGE, "600");
+    response
+}
+
+fn set(response: &mut Response, name: HeaderName, value: &str) {
+    response
+        .headers_mut()
+        .insert(name, HeaderValue::from_str(value).expect("our own header values are ASCII"));
+}
