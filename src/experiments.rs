@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::ValueEnum;
+#[cfg(feature = "bench")]
 use clicktally_experiments::bench::{Bench, BenchError};
 use clicktally_experiments::{Scenario, Workload, Wrong, score, verify, write_auctions};
 
@@ -125,6 +126,7 @@ impl Score {
     }
 }
 
+#[cfg(feature = "bench")]
 pub(crate) fn bench(bench: &Bench) -> Outcome {
     if cfg!(debug_assertions) {
         crate::outcome::say(

@@ -55,7 +55,14 @@ enum Command {
     /// Score another system's output on a scenario
     Score(experiments::Score),
     /// Measure this binary beside a peer, and check that their results are equal
+    #[cfg(feature = "bench")]
     Bench(clicktally_experiments::bench::Bench),
+    /// Measure this binary beside a peer; this build lacks the feature `bench`
+    #[cfg(not(feature = "bench"))]
+    Bench {
+        #[arg(hide = true, allow_hyphen_values = true)]
+        _flags: Vec<String>,
+    },
     /// Print the completions for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -75,7 +82,12 @@ fn main() -> ExitCode {
         Command::Verify(verify) => verify.run(),
         Command::Score(score) => score.run(),
         Command::Completions { shell } => completions(shell),
+        #[cfg(feature = "bench")]
         Command::Bench(bench) => experiments::bench(&bench),
+        #[cfg(not(feature = "bench"))]
+        Command::Bench { .. } => {
+            Err(outcome::Error::Usage("this build has no benchmarks; build it with --features bench".into()))
+        }
     })
 }
 

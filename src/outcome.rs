@@ -9,6 +9,7 @@ use clicktally_app::AgainstError;
 use clicktally_connectors::{BadFlag, BadQuery, ClientError, Problem, ReadError};
 use clicktally_dataflow::{DataflowError, QueryError};
 use clicktally_engine::service::Refusal;
+#[cfg(feature = "bench")]
 use clicktally_experiments::bench::BenchError;
 use clicktally_serve::{BadAccess, ServeError};
 
@@ -59,6 +60,7 @@ pub(crate) enum Error {
     Unpriced(u64),
     #[error("{0}")]
     Stopped(#[from] DataflowError),
+    #[cfg(feature = "bench")]
     #[error("{0}")]
     Bench(#[from] BenchError),
     #[error("{0}")]

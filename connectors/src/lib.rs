@@ -1,5 +1,8 @@
 //! clicktally's edges: files and Kafka in; result files, Kafka and databases out; and the words of a query.
 
+// Without Kafka or the databases, the code that they share has no caller.
+#![cfg_attr(not(all(feature = "kafka", feature = "databases")), allow(unused))]
+
 mod client;
 mod formats;
 pub mod kafka;

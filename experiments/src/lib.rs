@@ -1,6 +1,7 @@
 //! Workloads, correctness scenarios and benchmarks. Everything random follows from a seed.
 
 mod auctions;
+#[cfg(feature = "bench")]
 pub mod bench;
 mod market;
 mod random;

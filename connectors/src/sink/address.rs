@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clicktally_dataflow::Dimension;
 
+#[cfg(feature = "databases")]
 use super::mysql;
 use super::target::{Form, SinkError};
 use crate::kafka::Brokers;
@@ -30,8 +31,11 @@ pub struct Address(pub(super) Place);
 
 #[derive(Clone)]
 pub(super) enum Place {
+    #[cfg(feature = "databases")]
     Postgres(Box<::postgres::Config>),
+    #[cfg(feature = "databases")]
     MySql(::mysql::Opts),
+    #[cfg(feature = "databases")]
     Redis(Box<::redis::Client>),
     Kafka(Brokers, String),
 }
@@ -49,12 +53,21 @@ impl Address {
             return Err(unreadable);
         }
         let place = match url.split_once("://").unwrap_or_default() {
+            #[cfg(feature = "databases")]
             ("postgres" | "postgresql", _) => {
                 url.parse().ok().map(|config| Place::Postgres(Box::new(config)))
             }
+            #[cfg(feature = "databases")]
             ("mysql" | "mariadb", rest) => mysql::options(rest).map(Place::MySql),
+            #[cfg(feature = "databases")]
             ("redis" | "rediss", _) => {
                 ::redis::Client::open(url).ok().map(|client| Place::Redis(Box::new(client)))
+            }
+            #[cfg(not(feature = "databases"))]
+            ("postgres" | "postgresql" | "mysql" | "mariadb" | "redis" | "rediss", _) => {
+                return Err(SinkError::Address(
+                    "this build has no database sinks; build it with --features databases",
+                ));
             }
             ("kafka", rest) => {
                 match rest.split_once('/').filter(|(_, topic)| crate::formats::is_plain_name(topic)) {
@@ -76,8 +89,11 @@ impl Address {
     /// The sort of system that it is.
     pub fn word(&self) -> &'static str {
         match self.0 {
+            #[cfg(feature = "databases")]
             Place::Postgres(_) => "postgres",
+            #[cfg(feature = "databases")]
             Place::MySql(_) => "mysql",
+            #[cfg(feature = "databases")]
             Place::Redis(_) => "redis",
             Place::Kafka(..) => "kafka",
         }

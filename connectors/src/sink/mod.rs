@@ -5,12 +5,17 @@
 //! target that is away, since a round is worked out from the counts themselves.
 
 mod address;
+#[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(feature = "databases")]
 mod mysql;
+#[cfg(feature = "databases")]
 mod postgres;
+#[cfg(feature = "databases")]
 mod redis;
 mod round;
 mod runner;
+#[cfg(feature = "databases")]
 mod sql;
 mod target;
 

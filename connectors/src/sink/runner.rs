@@ -8,8 +8,12 @@ use clicktally_engine::service::Service;
 use parking_lot::Mutex;
 
 use super::address::{Place, SinkSettings};
+#[cfg(feature = "kafka")]
+use super::kafka;
+use super::round;
 use super::target::{SinkError, Target};
-use super::{kafka, mysql, postgres, redis, round, sql};
+#[cfg(feature = "databases")]
+use super::{mysql, postgres, redis, sql};
 
 /// How often a sink looks for new epochs, and the longest that it waits after a failure.
 const INTERVAL: Duration = Duration::from_millis(250);
@@ -93,9 +97,15 @@ impl Sink {
     fn connect(&self, scratch: &std::path::Path) -> Result<Box<dyn Target>, SinkError> {
         self.update(|status| status.busy_since = Some(Instant::now()));
         Ok(match &self.settings.address.0 {
+            #[cfg(feature = "databases")]
             Place::Postgres(config) => Box::new(sql::Tables::open(postgres::connect(config)?)?),
+            #[cfg(feature = "databases")]
             Place::MySql(options) => Box::new(sql::Tables::open(mysql::connect(options)?)?),
+            #[cfg(feature = "databases")]
             Place::Redis(client) => Box::new(redis::Counters::connect(client, self.settings.ttl)?),
+            #[cfg(not(feature = "kafka"))]
+            Place::Kafka(brokers, _) => match *brokers {},
+            #[cfg(feature = "kafka")]
             Place::Kafka(brokers, topic) => Box::new(kafka::Topics::connect(brokers, topic, scratch)?),
         })
     }

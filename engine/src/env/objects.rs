@@ -8,16 +8,15 @@ use std::{fmt, fs, io};
 
 use bytes::Bytes;
 use futures_util::TryStreamExt;
-use object_store::aws::AmazonS3Builder;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::prefix::PrefixStore;
-use object_store::{ObjectStore, ObjectStoreExt, RetryConfig};
+use object_store::{ObjectStore, ObjectStoreExt};
 use tokio::runtime::Runtime;
 use walkdir::WalkDir;
 
 /// The variables that each say where S3 credentials come from. Without one, the client would ask a cloud's
 /// metadata address, and off that cloud it would hang.
+#[cfg(feature = "s3")]
 const CREDENTIALS: [&str; 5] = [
     "AWS_ACCESS_KEY_ID",
     "AWS_WEB_IDENTITY_TOKEN_FILE",
@@ -82,20 +81,7 @@ impl Objects {
                     LocalFileSystem::new_with_prefix(path)?.with_fsync(true).with_automatic_cleanup(true),
                 )
             }
-            Location::S3(..) if CREDENTIALS.iter().all(|name| std::env::var_os(name).is_none()) => {
-                return Err(ArchiveError::NoCredentials);
-            }
-            Location::S3(bucket, prefix) => {
-                #[expect(deprecated, reason = "it builds in seconds with only a C compiler")]
-                let _ = rustls::crypto::ring::default_provider().install_default();
-                // Whoever calls tries again for much longer, and says what is wrong meanwhile.
-                let retry = RetryConfig { max_retries: 2, ..RetryConfig::default() };
-                let timeout =
-                    object_store::aws::AmazonS3ConfigKey::Client(object_store::ClientConfigKey::Timeout);
-                let builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
-                let store = builder.with_config(timeout, format!("{}s", PATIENCE.as_secs())).build()?;
-                Box::new(PrefixStore::new(store, Path::parse(prefix).map_err(io::Error::other)?))
-            }
+            Location::S3(bucket, prefix) => open_s3(bucket, prefix)?,
         };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         Ok(Self { store, runtime, patience: PATIENCE })
@@ -128,6 +114,30 @@ impl Objects {
         let outcome = self.runtime.block_on(async { tokio::time::timeout(self.patience, request).await });
         Ok(outcome.map_err(|_| ArchiveError::Silent(self.patience.as_secs()))??)
     }
+}
+
+#[cfg(feature = "s3")]
+fn open_s3(bucket: &str, prefix: &str) -> Result<Box<dyn ObjectStore>, ArchiveError> {
+    use object_store::RetryConfig;
+    use object_store::aws::AmazonS3Builder;
+    use object_store::prefix::PrefixStore;
+
+    if CREDENTIALS.iter().all(|name| std::env::var_os(name).is_none()) {
+        return Err(ArchiveError::NoCredentials);
+    }
+    #[expect(deprecated, reason = "it builds in seconds with only a C compiler")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    // Whoever calls tries again for much longer, and says what is wrong meanwhile.
+    let retry = RetryConfig { max_retries: 2, ..RetryConfig::default() };
+    let timeout = object_store::aws::AmazonS3ConfigKey::Client(object_store::ClientConfigKey::Timeout);
+    let builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
+    let store = builder.with_config(timeout, format!("{}s", PATIENCE.as_secs())).build()?;
+    Ok(Box::new(PrefixStore::new(store, Path::parse(prefix).map_err(io::Error::other)?)))
+}
+
+#[cfg(not(feature = "s3"))]
+fn open_s3(_bucket: &str, _prefix: &str) -> Result<Box<dyn ObjectStore>, ArchiveError> {
+    Err(io::Error::other("this build has no S3; build it with --features s3").into())
 }
 
 /// Deletes what a crash left of uploads to a folder. The store does not list those, but Spark would read them.

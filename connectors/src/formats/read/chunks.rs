@@ -129,7 +129,6 @@ impl Chunk {
     }
 
     /// Visits JSON rows that somebody else has cut, each behind what stands for its line.
-    #[cfg(feature = "feeds")]
     pub(super) fn parse_json(
         bytes: &[u8],
         rows: &[(u64, Range<usize>)],

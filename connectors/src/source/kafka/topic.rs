@@ -145,3 +145,15 @@ impl SourceStatus {
         (self.complete_ms > 0).then(|| behind_ms.max(0) as u64 / 1000)
     }
 }
+
+#[cfg(not(feature = "kafka"))]
+#[expect(missing_docs, reason = "a build without Kafka has no topics to call these on")]
+impl TopicSource {
+    pub fn start(topic: Topic, _: Arc<Service>) -> std::io::Result<Arc<Self>> {
+        match topic.brokers {}
+    }
+
+    pub fn accept_gap(&self) -> Result<Option<u64>, KafkaProblem> {
+        match self.topic.brokers {}
+    }
+}
