@@ -261,7 +261,8 @@ fn clean_files_give_no_warning() {
     let scratch = Scratch::new();
     scratch.write("generated", scratch.run("generate --clicks 20000").bytes);
     scratch.copy(concat!(env!("CARGO_MANIFEST_DIR"), "/examples"), "examples");
-    for input in ["generated", "examples/clicks.csv", "examples/clicks.csv --diff examples/corrections.csv"] {
+    let corrected = "examples/clicks.csv --diff examples/corrections.csv";
+    for input in ["generated", "examples/clicks.csv", "examples/priced.csv", corrected] {
         let run = scratch.run(&format!("aggregate {input} --fraud {TOTAL}")).warns(0);
         assert_eq!(run.code, 0, "{}", run.stderr);
     }

@@ -105,7 +105,7 @@ fn a_half_written_file_is_not_taken() {
     let (path, rest) = halves.pop().unwrap();
     let mut open = append(path);
     if !cfg!(target_os = "linux") {
-        println!("skipped the file that is still open: only Linux shows its writers");
+        // Only Linux shows which files are open for writing, so elsewhere this one is finished first.
         open.write_all(rest).unwrap();
     }
     let server = Server::start(&scratch, "--watch drop");
