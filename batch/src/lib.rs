@@ -1,7 +1,7 @@
-//! Every answer, computed from scratch, as plainly as possible.
+//! A batch implementation that computes every answer from scratch, as simply as possible.
 //!
-//! This is the oracle that the dataflow is held to. It takes only the vocabulary from
-//! `clicktally-dataflow`: it works on unpacked events and shares no code that decides, groups or ranks.
+//! This is the oracle that the dataflow is checked against. It takes only the value types from `clicktally-dataflow`:
+//! it works on unpacked events, and has its own code for deduplication, corrections, validity, summing and ranking.
 
 mod validity;
 
@@ -14,13 +14,13 @@ use clicktally_dataflow::{
 
 pub use self::validity::is_blocked;
 
-/// What counts, given a set of events, an ordered list of corrections and the rules.
+/// The expected state for a set of events, an ordered list of corrections and a schedule of rules.
 #[derive(Debug)]
 pub struct Truth<'a> {
     distinct: usize,
     /// The ids whose copies differ in a dimension or in price, each with its distinct versions.
     versions: BTreeMap<(Kind, Id<'a>), BTreeSet<Version<'a>>>,
-    /// Each with the reason that makes it invalid.
+    /// The events that remain after deduplication and corrections, each with the reason that it is invalid, if any.
     events: Vec<(Event<'a>, Option<Reason>)>,
     adjustments: Vec<&'a Adjustment>,
 }
@@ -29,7 +29,8 @@ pub struct Truth<'a> {
 type Version<'a> = ([&'a str; 6], Option<u64>, Option<Pricing>);
 
 impl<'a> Truth<'a> {
-    /// Takes every copy received, in any order, the corrections in force, oldest first, and the rules.
+    /// Computes the state from every copy received (in any order), the corrections in force (oldest first) and the
+    /// schedule of rules.
     pub fn new(
         copies: impl IntoIterator<Item = Event<'a>>,
         corrections: impl IntoIterator<Item = &'a Correction>,
@@ -80,22 +81,24 @@ impl<'a> Truth<'a> {
         }
     }
 
-    /// How many distinct events were received, whatever the corrections say.
+    /// Returns the number of distinct events received, regardless of corrections.
     pub fn distinct(&self) -> usize {
         self.distinct
     }
 
-    /// The ids whose copies differ in a dimension or in price, each with how many versions it has beyond the first.
+    /// Returns the ids whose copies differ in a dimension or in price, each with its number of versions beyond the
+    /// first, up to [`MAX_CONFLICTS`].
     pub fn conflicts(&self) -> impl Iterator<Item = ((Kind, Id<'a>), u32)> {
         self.versions.iter().map(|(id, versions)| (*id, (versions.len() as u32 - 1).min(MAX_CONFLICTS)))
     }
 
-    /// The events that are left after dedup and corrections, each with the reason that makes it invalid.
+    /// Returns the events that remain after deduplication and corrections, each with the reason that it is invalid, if
+    /// any.
     pub fn events(&self) -> impl Iterator<Item = (&Event<'a>, Option<Reason>)> {
         self.events.iter().map(|(event, invalid)| (event, *invalid))
     }
 
-    /// The rows of a query, in order, without those that are zero in every metric.
+    /// Returns the rows of a query, sorted by labels and then time, without the rows that are zero in every metric.
     pub fn rows(&self, query: &Query) -> Vec<Row> {
         let mut rows: BTreeMap<RowKey<'_>, (Metrics, BTreeSet<&str>)> = BTreeMap::new();
         for &(ref event, invalid) in &self.events {
@@ -133,12 +136,12 @@ impl<'a> Truth<'a> {
             .collect()
     }
 
-    /// The `depth` rows of a query that are highest in `metric`, of those above zero.
+    /// Returns at most `depth` rows of a query that are highest in `metric`, of those where it is above zero.
     pub fn top(&self, query: &Query, metric: Metric, depth: usize) -> TopK {
         let mut top: TopK =
             self.rows(query).into_iter().map(|row| (row.labels, row.metrics.get(metric))).collect();
         top.retain(|(_, value)| *value > 0);
-        // Stable, so ties stay in the order of their labels.
+        // The sort is stable, so ties stay in the order of their labels.
         top.sort_by_key(|(_, value)| -value);
         top.truncate(depth);
         top
@@ -147,6 +150,7 @@ impl<'a> Truth<'a> {
 
 type RowKey<'a> = (Vec<&'a str>, Minute);
 
+/// Returns the labels and bucket of the row that an event or adjustment counts in, or `None` if the query excludes it.
 fn row_of<'a>(
     query: &Query,
     minute: Minute,
@@ -163,7 +167,7 @@ fn row_of<'a>(
     Some((labels.collect(), query.buckets.start(minute)))
 }
 
-/// What a valid event costs.
+/// Returns what an event costs if it is valid.
 pub fn cost(event: &Event<'_>) -> Money {
     let price_nanos = i128::from(event.price_micros.unwrap_or(0)) * 1000;
     Money::from_nanos(match (event.kind, event.pricing) {

@@ -1,11 +1,11 @@
-//! The validity rules, as they are written in `docs/validity.md`.
+//! The oracle's implementation of the validity rules, which follows `docs/validity.md` directly.
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use clicktally_dataflow::{Block, Event, Ip, Kind, Minute, Reason, Schedule, Target};
 
-/// Each event, with the first reason that makes it invalid.
+/// Pairs each event with the first reason that makes it invalid, if any. Only clicks can be invalid.
 pub(crate) fn judge<'a>(
     mut events: Vec<Event<'a>>,
     schedule: &Schedule,
@@ -56,6 +56,7 @@ pub(crate) fn judge<'a>(
         .collect()
 }
 
+/// Returns the click's ad and minute, within which the rate rules count clicks.
 fn cell<'a>(click: &Event<'a>) -> (&'a str, Minute) {
     (click.dimensions[0], (click.ts_ms / 60_000) as Minute)
 }
@@ -73,7 +74,7 @@ fn subnet(click: &Event<'_>) -> Option<Vec<u8>> {
     }
 }
 
-/// Whether a block names a click, at its time.
+/// Returns whether `block` matches the click's user or address, and is in force at the click's time.
 pub fn is_blocked(click: &Event<'_>, block: &Block) -> bool {
     let mapped = |octets: [u8; 4]| Ipv4Addr::from(octets).to_ipv6_mapped().to_bits();
     let is_named = match (&block.target, click.ip) {
@@ -84,7 +85,7 @@ pub fn is_blocked(click: &Event<'_>, block: &Block) -> bool {
             match ip {
                 Some(Ip::V4(octets)) => holds(mapped(octets)),
                 Some(Ip::V6(octets)) => holds(u128::from_be_bytes(octets)),
-                // Only if every address that it could be is blocked.
+                // A masked address is blocked only if every address that it could stand for is blocked.
                 Some(Ip::Masked([a, b, c])) => holds(mapped([a, b, c, 0])) && holds(mapped([a, b, c, 255])),
                 Some(Ip::Opaque(_)) | None => false,
             }

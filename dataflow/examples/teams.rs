@@ -1,4 +1,4 @@
-//! Joins clicktally's counts to a collection of its own, with differential's stock operators.
+//! Joins clicktally's counts with a user's own collection, which maps ads to teams, using differential's operators.
 //!
 //! Run it with `cargo run -p clicktally-dataflow --example teams`.
 
@@ -14,7 +14,7 @@ fn main() {
     }
 }
 
-/// Returns every change to the clicks of each team: its time, the row, and +1 or −1.
+/// Returns every change to the teams' click totals, as the time, the team, its total, and a diff of +1 or −1.
 fn changes() -> Vec<(Time, String, i64, isize)> {
     let (sender, changes) = mpsc::channel();
     timely::execute_directly(move |worker| {

@@ -16,7 +16,8 @@ pub fn decode_prefix<'a, T: Deserialize<'a> + Serialize>(bytes: &'a [u8]) -> io:
     Ok((value, &bytes[length as usize..]))
 }
 
-/// Decodes a version-1 value and the additions that follow it. Bytes of version 1 have the default additions.
+/// Decodes a version-1 value and the fields that later versions append to it. If nothing follows the value, those
+/// fields get their defaults.
 pub fn decode<'a, T, A>(bytes: &'a [u8]) -> io::Result<(T, A)>
 where
     T: Deserialize<'a> + Serialize,

@@ -1,6 +1,7 @@
-//! Version 1 of the dataflow's stored values. These types are frozen, and the tests below pin their bytes.
+//! Version 1 of the dataflow's stored values. These types are frozen, and the `tests` module pins their bytes.
 //!
-//! Each converts from a reference to the live type of the same name, and back by value.
+//! Each converts from a reference to its in-memory (`live`) type, and back by value. The two have the same name, except
+//! that `Memo` stores `PolicyState`, `Kept` stores `RetentionBounds`, and `Known` stores `IdState`.
 
 #[cfg(test)]
 mod tests;
@@ -34,7 +35,7 @@ pub(super) enum Action {
     Score(u64),
 }
 
-/// A signed entry on the clicks and the cost of one minute.
+/// A signed adjustment to the clicks and the cost of one minute.
 #[derive(Serialize, Deserialize)]
 pub struct Adjustment {
     minute: u32,
@@ -57,7 +58,8 @@ enum Target {
     User(String),
 }
 
-/// Packed records, each after its 16-bit length. The bytes are borrowed, since they are most of the log.
+/// Packed records, each preceded by its 16-bit length. The bytes are borrowed to avoid a copy, since they make up most
+/// of the WAL.
 #[derive(Serialize, Deserialize)]
 pub struct Records<'a> {
     #[serde(with = "serde_bytes")]
@@ -76,7 +78,7 @@ pub struct Rules {
     repeat_ms: Option<u16>,
 }
 
-/// Each change of the rules, after the minute that it applies from.
+/// Each change of the rules, preceded by the minute that it applies from.
 #[derive(Serialize, Deserialize)]
 pub struct Schedule(Vec<(u32, Rules)>);
 
@@ -90,7 +92,7 @@ pub struct Memo {
     horizon: u32,
 }
 
-/// The partition of the store that a layer belongs to.
+/// The partition of the store that an SSTable belongs to.
 #[derive(Serialize, Deserialize)]
 pub enum Partition {
     /// The state of each id.
@@ -101,14 +103,14 @@ pub enum Partition {
     Corrections,
 }
 
-/// The first minute that is kept of ids, and of counts by the minute, the hour and the day.
+/// The retention bounds: the first minute that is kept of ids, and of the counts by the minute, the hour and the day.
 #[derive(Serialize, Deserialize)]
 pub struct Kept {
     pub(crate) horizon: u32,
     pub(crate) rollups: [u32; 3],
 }
 
-/// The winning copy of an id, and the actions in force on it, each after its correction's number.
+/// The winning copy of an id, and the actions in force on the id, each preceded by its correction's number.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Known {
     pub(super) winner: Option<ByteBuf>,

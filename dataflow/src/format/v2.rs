@@ -1,4 +1,5 @@
-//! Version 2 of the dataflow's stored values: an id whose copies conflict is followed by the hashes of their versions.
+//! Version 2 of the dataflow's stored values. It extends the state of an id whose copies conflict with the hashes of
+//! their versions. An id without conflicts keeps the bytes of version 1.
 
 use std::io;
 
@@ -8,6 +9,7 @@ use super::encoding::{decode, encode};
 use super::v1;
 use crate::model::{IdState, Record, Versions};
 
+/// Encodes an id's state as a `v1::Known`, followed by the hashes of its versions if it has conflicts.
 pub(crate) fn encode_known(IdState { winner, rulings, versions }: &IdState) -> Vec<u8> {
     let mut bytes = encode(&v1::Known {
         winner: winner.as_ref().map(|winner| ByteBuf::from(winner.record().0)),
@@ -19,6 +21,7 @@ pub(crate) fn encode_known(IdState { winner, rulings, versions }: &IdState) -> V
     bytes
 }
 
+/// Decodes an id's state that was written in version 1 or 2.
 pub(crate) fn decode_known(bytes: &[u8]) -> io::Result<IdState> {
     let (v1::Known { winner, rulings }, hashes): (_, Option<Vec<u64>>) = decode(bytes)?;
     Ok(IdState {

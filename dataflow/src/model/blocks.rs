@@ -1,4 +1,4 @@
-//! Block lists: addresses, networks and users whose clicks are invalid for a time.
+//! Block lists: the IP addresses, networks and users whose clicks are invalid during a range of time.
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
@@ -10,23 +10,23 @@ use super::event::Ip;
 use super::record::Visitor;
 use super::time::{Minute, minute_of};
 
-/// Whom a block list names.
+/// The network, address or user that a block applies to.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Target {
     /// The addresses that share their first `bits` with `start`. IPv4 is held as `::ffff:a.b.c.d`.
     Network {
-        /// From 0 to 128.
+        /// The prefix length, from 0 to 128.
         bits: u8,
-        /// Zero past those bits.
+        /// The network's first address, in which every bit after the prefix is zero.
         start: u128,
     },
-    /// An `ip` that is no address.
+    /// An `ip` value that is not an IP address, such as a hash. It is matched exactly.
     Opaque(String),
-    /// A `user_id`.
+    /// A user, matched by `user_id`.
     User(String),
 }
 
-/// As a diff file has it.
+/// Formats the target as it is written in a diff file.
 impl std::fmt::Display for Target {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
@@ -40,8 +40,8 @@ impl std::fmt::Display for Target {
 }
 
 impl Target {
-    /// Reads an address, a network such as `10.0.0.0/8` or `10.0.0.*`, or opaque text.
-    /// `None` if it is meant as a network and is none, such as `10.0.0.0/33` or `10.0.*.*`.
+    /// Parses an address, a network such as `10.0.0.0/8` or `10.0.0.*`, or opaque text. Returns `None` for text that
+    /// looks like a network but is not a valid one, such as `10.0.0.0/33` or `10.0.*.*`.
     pub fn of_ip(text: &str) -> Option<Self> {
         let network =
             text.split_once('/').and_then(|(address, bits)| Some((address.parse::<IpAddr>().ok()?, bits)));
@@ -66,7 +66,7 @@ impl Target {
 }
 
 impl Ip<'_> {
-    /// The address as IPv6, and how many of its bits are known.
+    /// Returns the address as IPv6 and how many of its leading bits are known, or `None` if it is opaque.
     fn network(self) -> Option<(u128, u8)> {
         match self {
             Self::V4(octets) => Some((Ipv4Addr::from(octets).to_ipv6_mapped().to_bits(), 128)),
@@ -80,18 +80,19 @@ impl Ip<'_> {
 /// An entry of a block list.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Block {
-    /// Whose clicks are invalid,
+    /// The network, address or user whose clicks are invalid.
     pub target: Target,
-    /// from this time, in Unix milliseconds,
+    /// The start of the blocked range of event time, inclusive, in Unix milliseconds.
     pub from_ms: i64,
-    /// until just before this one.
+    /// The end of the blocked range of event time, exclusive, in Unix milliseconds.
     pub to_ms: i64,
 }
 
-/// Blocks, sorted for look-up. One that is given twice is held twice, so that each can be reverted.
+/// The blocks in force, sorted for look-up. A block that is added twice is held twice, so that each can be reverted.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct BlockList {
     pub(crate) blocks: Vec<Block>,
+    /// The distinct prefix lengths of the blocked networks. An address is looked up once for each length.
     pub(crate) network_bits: BTreeSet<u8>,
 }
 
@@ -104,6 +105,7 @@ impl BlockList {
         Self { network_bits: bits.collect(), blocks }
     }
 
+    /// Returns this list plus `added`, minus one occurrence of each block in `removed`, all of which must be present.
     pub(crate) fn changed(&self, added: &[Block], removed: &[Block]) -> Self {
         let mut removed = Self::new(removed.to_vec()).blocks.into_iter().peekable();
         let mut blocks = Self::new([&self.blocks, added].concat()).blocks;
@@ -115,12 +117,14 @@ impl BlockList {
         self.blocks.is_empty()
     }
 
-    /// The minutes that its blocks touch.
+    /// Returns one range of minutes that spans all the blocks.
     pub(crate) fn minutes(&self) -> Range<Minute> {
         let start = self.blocks.iter().map(|block| minute_of(block.from_ms)).min();
         start.unwrap_or(0)..self.blocks.iter().map(|block| minute_of(block.to_ms) + 1).max().unwrap_or(0)
     }
 
+    /// Returns whether a block applies to the visitor's address or user at `ts_ms`. A masked address is blocked only if
+    /// its whole subnet is.
     #[inline]
     pub(crate) fn covers(&self, visitor: &Visitor<'_>, ts_ms: i64) -> bool {
         if self.is_empty() {

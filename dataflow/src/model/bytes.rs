@@ -1,5 +1,6 @@
-//! Helpers for the NUL-terminated text that records and labels are made of.
+//! Low-level helpers for the NUL-terminated text in records and labels, and the batch size for prefetching.
 
+/// Returns the index of the first NUL in `bytes`, testing all 16 at once as one word.
 #[inline]
 pub(crate) fn first_nul(bytes: [u8; 16]) -> Option<usize> {
     const ONES: u128 = u128::from_ne_bytes([1; 16]);
@@ -8,9 +9,10 @@ pub(crate) fn first_nul(bytes: [u8; 16]) -> Option<usize> {
     (nuls != 0).then(|| nuls.trailing_zeros() as usize / 8)
 }
 
+/// Converts packed bytes back to the `str` that they were made from. Panics if they are not UTF-8.
 pub(crate) fn utf8(bytes: &[u8]) -> &str {
     std::str::from_utf8(bytes).expect("packed text was a str")
 }
 
-/// How many scattered places are read ahead of the work on them, so that their cache misses overlap.
+/// How many random memory accesses are prefetched before any is processed, so that their cache misses overlap.
 pub(crate) const LOOKAHEAD: usize = 64;

@@ -14,6 +14,7 @@ pub const MAX_CONFLICTS: u32 = 999;
 pub(crate) struct Versions(pub(crate) Vec<u64>);
 
 impl Versions {
+    /// Adds the version of `copy`, unless it is already known or the id has reached `MAX_CONFLICTS`.
     pub(crate) fn insert(&mut self, copy: Record<'_>) {
         let version = hash(copy.version());
         if self.conflicts() < MAX_CONFLICTS

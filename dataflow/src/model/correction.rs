@@ -1,6 +1,7 @@
-//! Corrections: facts about an id, and ledger entries on a count.
+//! Corrections, which void, replace or score events by id, adjust counts directly, or add to the block lists.
 //!
-//! A void is a keyed fact and not a weight of −1, so it holds however many copies come, before or after.
+//! A void is a fact keyed by id rather than a weight of −1. It therefore holds however many copies of the event arrive,
+//! before or after it.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,45 +12,46 @@ use super::money::Money;
 use super::record::{Key, OwnedRecord, Record};
 use super::time::Minute;
 
-/// What a correction says about one id.
+/// What a correction does to the event with one id.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Action {
-    /// The event is not counted.
+    /// Removes the event from the counts.
     Void,
-    /// This version is the event.
+    /// Makes this record the event, in place of any copy received or earlier assert. It also undoes an earlier void.
     Assert(OwnedRecord),
-    /// The click has this score, until a later score or assert.
+    /// Sets the click's fraud score, until a later score or assert replaces it.
     Score(Score),
 }
 
-/// A signed ledger entry on `clicks` and `cost`.
+/// A signed amount that is added directly to `clicks` and `cost`, without reference to any event.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Adjustment {
-    /// The minute it is entered under.
+    /// The minute that the adjustment is counted in.
     pub minute: Minute,
-    /// The values of all six dimensions.
+    /// The values of all six dimensions that the adjustment is counted under.
     pub dimensions: [String; 6],
-    /// Added to `clicks`.
+    /// The number to add to `clicks`, which may be negative.
     pub clicks: i64,
-    /// Added to `cost`.
+    /// The amount to add to `cost`, which is negative for a refund.
     pub cost: Money,
 }
 
-/// The rows of one diff file, which apply together.
+/// The rows of one diff file, which are applied together.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Correction {
-    /// For each id, at most one void or assert, and at most one score.
+    /// The actions on single events. Each id has at most one void or assert, and at most one score.
     pub actions: Vec<(Key, Action)>,
-    /// The rows without an id.
+    /// The rows that name no id and change the counts directly.
     pub adjustments: Vec<Adjustment>,
-    /// Entries for the block lists.
+    /// The entries to add to the block lists.
     pub blocks: Vec<Block>,
 }
 
-/// An action in force, behind the number of its correction. Rulings sort in the order they apply.
+/// An action in force, preceded by the number of its correction. Rulings sort in the order in which they apply.
 pub type Ruling = (u64, Action);
 
-/// What an id counts as, given the winner of its copies and its rulings in order, and what to note of it.
+/// Applies an id's sorted `rulings` to the `winner` of its copies, and returns the event that counts, if there is one.
+/// Passes `report` each void of an unknown id, and each assert that revives a voided one.
 pub(crate) fn decide<'a>(
     key: &Key,
     winner: Option<Record<'a>>,

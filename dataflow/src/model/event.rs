@@ -1,4 +1,4 @@
-//! What an event is, field by field.
+//! The unpacked form of an event, and the types of its fields.
 
 use std::fmt;
 
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::string_enum::string_enum;
 
 string_enum! {
-    /// An event's `type`.
+    /// The type of an event, as given in its `type` field.
     Kind, "type" {
         Click = "click",
         Impression = "impression",
@@ -31,7 +31,7 @@ string_enum! {
 }
 
 string_enum! {
-    /// Which event a price is paid for.
+    /// The pricing model: whether a price is paid per click, per thousand impressions or per conversion.
     Pricing, "pricing" {
         Cpc = "cpc",
         Cpm = "cpm",
@@ -40,7 +40,7 @@ string_enum! {
 }
 
 string_enum! {
-    /// Why a click is invalid. A click keeps the first that fits, in this order.
+    /// The reason that a click is invalid. A click that breaks several rules gets the first reason in this order.
     Reason, "reason" {
         Blocked = "blocked",
         Bot = "bot",
@@ -51,29 +51,29 @@ string_enum! {
     }
 }
 
-/// What tells one event from another of its kind. Always the whole id, never a hash of it.
+/// The identifier that distinguishes events of the same kind. It is always the whole id, never a hash of it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Id<'a> {
-    /// A hyphenated UUID, in either case.
+    /// A hyphenated UUID, whether it was written in upper or lower case.
     Uuid([u8; 16]),
-    /// Any other text.
+    /// Any id that is not a hyphenated UUID, compared exactly.
     Text(&'a str),
-    /// Several texts, joined by NUL, which none of them may contain.
+    /// A composite id: several strings joined by NUL, which none of them may contain.
     Tuple(&'a str),
 }
 
 impl<'a> Id<'a> {
-    /// The id that the text of a `click_id` or an `event_id` names.
+    /// Parses the text of a `click_id` or an `event_id`, as a UUID if it is one.
     pub fn new(text: &'a str) -> Self {
         parse_uuid(text.as_bytes()).map_or(Self::Text(text), Self::Uuid)
     }
 }
 
-/// Where each byte's two digits stand in a hyphenated UUID.
+/// The offset of each byte's pair of hex digits in a hyphenated UUID.
 const PAIRS: [usize; 16] = [0, 2, 4, 6, 9, 11, 14, 16, 19, 21, 24, 26, 28, 30, 32, 34];
 
 fn parse_uuid(text: &[u8]) -> Option<[u8; 16]> {
-    // A table, because branches on random hex digits are mispredicted half the time.
+    // A lookup table is used because branches on random hex digits are mispredicted half the time.
     const DIGITS: [u8; 256] = {
         let mut digits = [0xff; 256];
         let mut byte = 0;
@@ -113,21 +113,21 @@ impl fmt::Display for Id<'_> {
     }
 }
 
-/// Where an event came from.
+/// The network address that an event came from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Ip<'a> {
     /// An IPv4 address, also when written as `::ffff:a.b.c.d`.
     V4([u8; 4]),
     /// An IPv6 address.
     V6([u8; 16]),
-    /// `a.b.c.*`, which names a subnet and no address.
+    /// An address written as `a.b.c.*`, which identifies a subnet but no single address.
     Masked([u8; 3]),
-    /// Anything else, such as a hashed address: it names an address and no subnet.
+    /// Any other text, such as a hashed address. It identifies an address but no subnet.
     Opaque(&'a str),
 }
 
 impl<'a> Ip<'a> {
-    /// Reads an `ip` field. No text is refused.
+    /// Parses an `ip` field. This never fails: text that is not an address becomes [`Ip::Opaque`].
     pub fn new(text: &'a str) -> Self {
         use std::net::{IpAddr, Ipv4Addr};
         match text.parse::<IpAddr>().map(|address| address.to_canonical()) {
@@ -142,11 +142,12 @@ impl<'a> Ip<'a> {
     }
 }
 
-/// As [`Ip::new`] reads it back.
+/// Formats the address so that [`Ip::new`] parses it back to the same value.
 impl fmt::Display for Ip<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            // By hand, since the archive spells every address and the usual way takes several times as long.
+            // IPv4 is formatted by hand, because the archive formats every address and the standard library takes
+            // several times as long.
             Self::V4(octets) => {
                 let (mut text, mut length) = ([b'.'; 16], 0);
                 for octet in octets {
@@ -167,58 +168,58 @@ impl fmt::Display for Ip<'_> {
     }
 }
 
-/// A `fraud_score`, from 0 to 1. Held as the float's bits, which sort as the numbers do.
+/// A `fraud_score` from 0 to 1. It is held as the bits of an `f64`, which in this range sort as the numbers do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Score(pub(crate) u64);
 
 impl Score {
-    /// `None` unless the value is from 0 to 1.
+    /// Returns the score, or `None` unless `value` is from 0 to 1.
     pub fn new(value: f64) -> Option<Self> {
         (0.0..=1.0).contains(&value).then(|| Self(value.abs().to_bits()))
     }
 
-    /// The score as a number.
+    /// Returns the score as a float.
     pub fn value(self) -> f64 {
         f64::from_bits(self.0)
     }
 }
 
-/// One version of an event.
+/// One version of an event, with its fields unpacked.
 ///
-/// The order of the fields is the winner rule: of the versions with one `kind` and `id`, the least
-/// is the event. A missing text is empty, and a missing value sorts first.
+/// The order of the fields decides deduplication: of the versions with the same `kind` and `id`, the one that sorts
+/// first wins. A missing string is empty, and a missing value sorts first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Event<'a> {
-    /// With `id`, the event's identity.
+    /// The event's type. Together with `id`, it identifies the event.
     pub kind: Kind,
-    /// With `kind`, the event's identity.
+    /// The event's id. Together with `kind`, it identifies the event.
     pub id: Id<'a>,
-    /// When it happened, in Unix milliseconds.
+    /// The event time, in Unix milliseconds.
     pub ts_ms: i64,
-    /// The values of [`Dimension::ALL`].
+    /// The values of the dimensions, in the order of [`Dimension::ALL`].
     pub dimensions: [&'a str; 6],
-    /// The price, in millionths.
+    /// The price, in millionths of the currency's unit.
     pub price_micros: Option<u64>,
-    /// What the price is paid for.
+    /// The pricing model, which says what the price is paid for.
     pub pricing: Option<Pricing>,
-    /// Who did it.
+    /// The user who caused the event, or empty if unknown.
     pub user_id: &'a str,
-    /// From where.
+    /// The address that the event came from.
     pub ip: Option<Ip<'a>>,
     /// Whether the user agent is a declared bot.
     pub bot: bool,
-    /// An outside model's verdict.
+    /// The fraud score that an external model gave the event.
     pub fraud_score: Option<Score>,
     /// The auction key: `exchange`, `auction_id` and `imp_id`.
     pub auction: Option<[&'a str; 3]>,
     /// The click that a conversion refers to.
     pub click_id: Option<Id<'a>>,
-    /// Whether this version arrived after its minute had settled.
+    /// Whether this version arrived after its minute had settled, that is, after the watermark had passed it.
     pub late: bool,
 }
 
 impl<'a> Event<'a> {
-    /// A click with only the required fields.
+    /// Returns a click with only the required fields set.
     pub fn click(id: Id<'a>, ad_id: &'a str, ts_ms: i64) -> Self {
         Self {
             kind: Kind::Click,
@@ -238,7 +239,7 @@ impl<'a> Event<'a> {
     }
 }
 
-/// The key of the metadata that marks a Parquet file as the archive's. Its value is the version of the format.
+/// The metadata key that marks a Parquet file as part of the archive. Its value is the format version.
 pub const ARCHIVE_FORMAT_KEY: &str = "clicktally.format";
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! What a step found doubtful in its input, beside the [notes](Note) of its output.
+//! What a step reports about its input apart from the counts: conflicts, revived events and [`Diagnostic`]s.
 
 use std::collections::BTreeMap;
 use std::hash::Hash;
@@ -7,16 +7,16 @@ use serde::{Deserialize, Serialize};
 
 use super::record::{Key, Record};
 
-/// What one step found doubtful, in this process.
+/// The conflicts and revived events that one step found in this process.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Findings {
     /// How many conflicts the step added. An id has one for each distinct combination of dimensions and price among
     /// its copies beyond the first, up to [`MAX_CONFLICTS`](crate::MAX_CONFLICTS).
     pub conflicts: u64,
-    /// The ids that gained a conflict, each with the number that it has now.
+    /// The ids that gained a conflict, each with its total number of conflicts.
     pub conflicting_ids: Vec<(Key, u32)>,
-    /// The voided events that an assert brought back, each after the number of the assert's correction.
+    /// The voided events that an assert brought back, each preceded by the number of the assert's correction.
     pub revived: Vec<(u64, Key)>,
 }
 
@@ -29,11 +29,11 @@ impl Findings {
     }
 }
 
-/// An element of the collection that dedup produces beside its events.
+/// An element of the side collection that deduplication produces along with its events.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Finding {
-    /// A fact that is only counted.
+    /// A fact about the input, of which only the number of occurrences is kept.
     Diagnostic(Diagnostic),
     /// An id, and how many conflicts it has.
     Conflicts(Key, u32),
@@ -41,7 +41,8 @@ pub enum Finding {
     Revived(u64, Key),
 }
 
-/// Sorts the changes that one step made to the remarks into notes and findings.
+/// Splits one step's changes to the findings collection into the change in each diagnostic's count, and the step's
+/// conflicts and revived events.
 pub(crate) fn split(findings_by_diff: BTreeMap<Finding, i64>) -> (BTreeMap<Diagnostic, i64>, Findings) {
     let (mut notes, mut findings, mut conflicts) = (BTreeMap::new(), Findings::default(), 0);
     for (report, diff) in findings_by_diff {
@@ -58,7 +59,7 @@ pub(crate) fn split(findings_by_diff: BTreeMap<Finding, i64>) -> (BTreeMap<Diagn
     (notes, findings)
 }
 
-/// A fact about the input that the dataflow keeps a count of, beside the metrics.
+/// A fact about the input that the dataflow counts separately from the metrics.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Diagnostic {
     /// An id has at least one copy. Corrections do not change this.
@@ -71,18 +72,18 @@ pub enum Diagnostic {
     UnknownVoid {
         /// The number that the correction was applied under.
         correction: u64,
-        /// The id.
+        /// The kind and id of the event that the correction voids.
         key: Key,
     },
 }
 
 impl Diagnostic {
-    /// What to note of the winner of an id's copies.
+    /// Returns the diagnostics for the winning copy of an id, before corrections.
     pub(crate) fn of_winner(winner: Record<'_>) -> impl Iterator<Item = Self> + use<> {
         [Some(Self::Counted), winner.late().then_some(Self::Late)].into_iter().flatten()
     }
 
-    /// What to note of an event that is left after corrections.
+    /// Returns the diagnostic, if any, for an event that remains after corrections.
     #[inline]
     pub(crate) fn of_event(event: Record<'_>) -> Option<Self> {
         matches!(event.price(), (Some(_), None)).then_some(Self::Unpriced)

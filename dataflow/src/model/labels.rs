@@ -1,4 +1,4 @@
-//! A short tuple of texts that sorts, hashes and clones fast: the dimensions of a count or a row.
+//! A short tuple of strings that is fast to sort, hash and clone. It holds the dimension values of a count or a row.
 
 use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
@@ -10,32 +10,32 @@ use super::bytes::{first_nul, utf8};
 
 const INLINE_BYTES: usize = 24;
 
-/// A tuple of texts without NULs, ordered bytewise, text by text. Texts past the end are empty.
+/// A tuple of strings without NULs, ordered bytewise, one string after another. Strings past the end count as empty.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Labels {
-    /// The first bytes of the texts joined by NUL, padded with NUL. Mostly this decides a comparison.
+    /// The first bytes of the strings joined by NUL, padded with NUL. These bytes decide most comparisons.
     head: [u8; INLINE_BYTES],
-    /// All of the bytes, when they do not fit in `head`.
+    /// All of the joined bytes, if they do not fit in `head`.
     whole: Option<Arc<Vec<u8>>>,
 }
 
 impl Labels {
-    /// Joins texts that hold no NUL.
+    /// Builds labels from strings, which must not contain NUL.
     pub fn new<'a>(texts: impl IntoIterator<Item = &'a str>) -> Self {
         Self::join(texts.into_iter().map(str::as_bytes), &mut Vec::new())
     }
 
-    /// The texts, followed by empty ones without end.
+    /// Iterates over the strings, followed by an endless run of empty ones.
     pub fn texts(&self) -> impl Iterator<Item = &str> {
         utf8(self.bytes()).split('\0').chain(std::iter::repeat(""))
     }
 
-    /// The first text.
+    /// Returns the first string.
     pub fn first(&self) -> &str {
         utf8(self.first_bytes())
     }
 
-    /// Like [`Self::texts`], without the cost of checking for UTF-8.
+    /// Iterates like [`Self::texts`], but yields bytes and so avoids the cost of validating UTF-8.
     #[inline]
     pub fn parts(&self) -> impl Iterator<Item = &[u8]> {
         self.bytes().split(|&byte| byte == 0).chain(std::iter::repeat(&[][..]))
@@ -51,6 +51,7 @@ impl Labels {
         Self::from_joined(scratch)
     }
 
+    /// Builds labels from NUL-separated strings. Trailing NULs are insignificant, so equal tuples give equal labels.
     #[inline]
     pub(crate) fn from_joined(mut bytes: &[u8]) -> Self {
         while let [front @ .., 0] = bytes
@@ -75,7 +76,7 @@ impl Labels {
         self.whole.as_ref().map_or(&self.head[..], |whole| whole)
     }
 
-    /// Appends the first `count` texts, each ending in NUL. There are no more than that.
+    /// Appends exactly `count` strings to `out`, each ending in NUL. The labels must not have more than `count`.
     #[inline]
     pub(crate) fn put_terminated(&self, count: usize, out: &mut Vec<u8>) {
         let bytes = self.bytes();
@@ -85,23 +86,23 @@ impl Labels {
         out.resize(out.len() + count - ends, 0);
     }
 
-    /// About how much memory it takes beyond its own size.
+    /// Returns an estimate of the heap memory that the labels use, in bytes.
     #[inline]
     pub(crate) fn heap_bytes(&self) -> usize {
         self.whole.as_ref().map_or(0, |whole| 56 + whole.len())
     }
 
-    /// Whether the first text is that of `other`, which has no more.
+    /// Returns whether the first string equals that of `other`, which must have only one string.
     #[inline]
     pub(crate) fn has_first(&self, other: &Self) -> bool {
-        // The bits of the text and its NUL, if the prefix holds them.
+        // This is the length in bits of `other`'s string and its NUL. If they fit in the prefix, the prefixes decide.
         match 128 - other.prefix().trailing_zeros() / 8 * 8 + 8 {
             bits @ ..=128 => (self.prefix() ^ other.prefix()).leading_zeros() >= bits,
             _ => self.first_bytes() == other.first_bytes(),
         }
     }
 
-    /// The first 16 bytes, which sort as the labels do where they differ.
+    /// Returns the first 16 bytes as a number. Labels whose prefixes differ sort as their prefixes do.
     #[inline]
     pub(crate) fn prefix(&self) -> u128 {
         self.words().0

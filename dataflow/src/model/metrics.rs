@@ -1,10 +1,10 @@
-//! The numbers that users ask for.
+//! The metrics that a query can ask for, and their values in one result row.
 
 use super::money::Money;
 use super::string_enum::string_enum;
 
 string_enum! {
-    /// One of the [`Metrics`].
+    /// The name of a metric, whose value [`Metrics::get`] returns.
     Metric, "metric" {
         Clicks = "clicks",
         InvalidClicks = "invalid_clicks",
@@ -18,7 +18,7 @@ string_enum! {
 }
 
 impl Metric {
-    /// Spells a value that [`Metrics::get`] gave for this metric.
+    /// Formats a value that [`Metrics::get`] returned for this metric. A cost becomes a decimal amount.
     pub fn spell(self, value: i128) -> String {
         match self {
             Self::Cost => Money::from_nanos(value).to_string(),
@@ -27,7 +27,7 @@ impl Metric {
     }
 }
 
-/// Every metric of one row.
+/// The values of all metrics in one result row.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Metrics {
     /// Distinct clicks, invalid ones included, plus adjustments.
@@ -40,14 +40,14 @@ pub struct Metrics {
     pub deliveries: i64,
     /// Distinct conversions.
     pub conversions: i64,
-    /// What the events cost, plus adjustments.
+    /// The total cost of the events, plus adjustments.
     pub cost: Money,
-    /// Distinct users who clicked. Rows do not add up in this one, and only a scan fills it in.
+    /// Distinct users who clicked. This metric is not additive across rows, and only a scan of the clicks fills it in.
     pub unique_users: i64,
 }
 
 impl Metrics {
-    /// One metric; `cost` is in billionths.
+    /// Returns the value of one metric. `cost` is in billionths of the currency's unit.
     #[inline]
     pub fn get(&self, metric: Metric) -> i128 {
         match metric {
@@ -62,7 +62,7 @@ impl Metrics {
         }
     }
 
-    /// Whether each of these metrics is zero.
+    /// Returns whether every one of `metrics` is zero.
     pub fn is_zero(&self, metrics: &[Metric]) -> bool {
         metrics.iter().all(|&metric| self.get(metric) == 0)
     }

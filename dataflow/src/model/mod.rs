@@ -1,6 +1,6 @@
-//! The values that the rest of the crate works on: events, corrections, rules, queries and rows.
+//! The value types that the rest of the crate works on: events, corrections, validity rules, queries and result rows.
 //!
-//! Nothing here runs a dataflow, reads a file or asks a clock.
+//! This module runs no dataflow, does no I/O and reads no clock.
 
 mod blocks;
 mod bytes;

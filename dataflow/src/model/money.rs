@@ -4,22 +4,24 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// An amount in billionths of the currency's unit: a price of six places, divided by 1,000, is whole.
+/// An amount in billionths of the currency's unit. At that scale a CPM price with six decimal places divides by 1,000
+/// exactly.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-// An i128's own alignment would pad every arranged count by a third.
+// The natural 16-byte alignment of an i128 would pad every count in the arrangement by a third.
 #[repr(Rust, packed(8))]
 pub struct Money(i128);
 
 impl Money {
-    /// The highest price, 10^12, in millionths. No number of events that fits on a disk overflows its sum.
+    /// The highest price allowed, 10^12 units, in millionths. At this price, no number of events that fits on a disk
+    /// can overflow a sum.
     pub const MAX_PRICE_MICROS: u64 = 1_000_000_000_000_000_000;
 
-    /// So many billionths.
+    /// Returns the amount of `nanos` billionths.
     pub fn from_nanos(nanos: i128) -> Self {
         Self(nanos)
     }
 
-    /// The amount in billionths.
+    /// Returns the amount in billionths.
     pub fn nanos(self) -> i128 {
         self.0
     }
@@ -41,7 +43,7 @@ impl std::ops::Mul<i64> for Money {
     }
 }
 
-/// A decimal without trailing zeros.
+/// Formats the amount as a decimal without trailing zeros.
 impl fmt::Display for Money {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let sign = if self.nanos() < 0 { "-" } else { "" };

@@ -1,13 +1,16 @@
-//! Writes and reads the fields of a [record](crate::record).
+//! Encodes an event as a packed [record](super::Record), and decodes the record's fields.
+//!
+//! The bytes are part of the stored format, whose layout is in `docs/storage.md`.
 
 use super::bytes::{first_nul, utf8};
 use super::event::{Event, Id, Ip, Kind, Pricing};
 use super::money::Money;
 use super::time::END_MS;
 
+/// The size of a packed timestamp, which is 48 bits of Unix milliseconds.
 pub(crate) const TS_BYTES: usize = 6;
 
-/// Appends the record and returns its length.
+/// Appends the packed record of `event` and returns its length. On an error, `out` may hold part of the record.
 pub(crate) fn put_event(out: &mut Vec<u8>, event: &Event<'_>) -> Result<u16, InvalidEvent> {
     if !(0..END_MS).contains(&event.ts_ms) {
         return Err(InvalidEvent::Time);
@@ -52,6 +55,8 @@ pub(crate) fn put_event(out: &mut Vec<u8>, event: &Event<'_>) -> Result<u16, Inv
     length(out.len() - start)
 }
 
+/// Appends a packed key: the kind, a tag for the id's variant, and either a UUID's 16 bytes or a 16-bit length and the
+/// id's text.
 pub(crate) fn put_key(out: &mut Vec<u8>, kind: Kind, id: Id<'_>) -> Result<(), InvalidEvent> {
     out.push(kind as u8);
     match id {
@@ -100,7 +105,8 @@ fn put_texts(out: &mut Vec<u8>, texts: &[&str]) -> Result<(), InvalidEvent> {
     Ok(())
 }
 
-/// Looks at a short text's ends as two words: a loop over its bytes would be mispredicted once for each.
+/// Returns whether `text` contains a NUL. Text of 4 to 16 bytes is tested as two overlapping words, one from each end,
+/// because a loop over its bytes would cost a branch misprediction for each text.
 #[inline]
 fn has_nul(text: &[u8]) -> bool {
     const ONES: u64 = u64::from_ne_bytes([1; 8]);
@@ -116,7 +122,8 @@ fn has_nul(text: &[u8]) -> bool {
     }
 }
 
-/// Reads fields off the front of bytes that this module wrote, and panics on any others.
+/// A cursor that reads fields from the front of packed bytes. It trusts that they are well formed, and may panic if
+/// they are not.
 pub(crate) struct Reader<'a>(pub(crate) &'a [u8]);
 
 impl<'a> Reader<'a> {
@@ -142,6 +149,7 @@ impl<'a> Reader<'a> {
         self.byte() != 0
     }
 
+    /// Reads an optional number: a presence byte, followed by eight big-endian bytes if it is set.
     #[inline]
     pub(crate) fn number(&mut self) -> Option<u64> {
         self.flag().then(|| u64::from_be_bytes(self.array()))
@@ -149,7 +157,7 @@ impl<'a> Reader<'a> {
 
     #[inline]
     pub(crate) fn text_bytes(&mut self) -> &'a [u8] {
-        // Most texts end within 16 bytes, where the end is found without a loop.
+        // Most strings end within 16 bytes, where the NUL can be found without a loop.
         let near = self.0.first_chunk().and_then(|bytes| first_nul(*bytes));
         let length =
             near.or_else(|| self.0.iter().position(|&byte| byte == 0)).expect("a packed text ends in NUL");
@@ -188,13 +196,13 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// An event that cannot be packed.
+/// The reason that an event cannot be packed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum InvalidEvent {
-    /// NUL ends a packed text, so no text may hold one.
+    /// A field contains NUL, which is reserved for ending packed strings.
     #[error("a field holds a NUL character")]
     Nul,
-    /// Lengths are 16 bits.
+    /// The id or the whole record is too long for a 16-bit length.
     #[error("the fields are over 64 KiB together")]
     TooLarge,
     /// The time is before 1970 or after 8999.

@@ -1,4 +1,4 @@
-//! What makes a click invalid: the rules in force at its minute, and the block lists.
+//! The policy that decides which clicks are invalid: the validity rules in force at each minute, and the block lists.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,22 +13,24 @@ use super::time::{ALL_TIME, Minute};
 /// The validity rules. A rule that is `None` or `false` is off, as all are by default.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Rules {
-    /// Whether block lists act.
+    /// Whether clicks that match a block list are invalid.
     pub blocked: bool,
-    /// Whether declared bots are invalid.
+    /// Whether clicks from declared bots are invalid.
     pub bot: bool,
-    /// The least `fraud_score` that is invalid.
+    /// The lowest `fraud_score` that makes a click invalid.
     pub score: Option<Score>,
-    /// So many clicks from one address on one ad in one minute are all invalid.
+    /// The rate limit for an address. If one address clicks one ad at least this often in one minute, all of those
+    /// clicks are invalid.
     pub ip_rate: Option<u32>,
-    /// Likewise from one /24, or one /48 of IPv6.
+    /// The rate limit for a subnet, which works like `ip_rate` for one /24 of IPv4 or one /48 of IPv6.
     pub subnet_rate: Option<u32>,
-    /// A click is invalid if its user clicked its ad at most so long before; a minute at most.
+    /// The repeat window in milliseconds, at most one minute. A click is invalid if the same user clicked the same ad
+    /// at most this long before.
     pub repeat_ms: Option<u16>,
 }
 
 impl Rules {
-    /// Every rule, at its usual setting.
+    /// Every rule turned on, at its usual threshold.
     pub const ALL: Self = Self {
         blocked: true,
         bot: true,
@@ -38,18 +40,19 @@ impl Rules {
         repeat_ms: Some(10_000),
     };
 
-    /// Whether any rule is on.
+    /// Returns whether any rule is on.
     pub fn any(&self) -> bool {
         *self != Self::default()
     }
 
-    /// How far back the `repeat` rule looks, which is never past the minute before.
+    /// Returns how far back the `repeat` rule looks. The cap of one minute keeps it from looking beyond the previous
+    /// minute.
     pub(crate) fn repeat_window_ms(&self) -> Option<i64> {
         self.repeat_ms.map(|ms| i64::from(ms).min(60_000))
     }
 }
 
-/// The rules that are on, as in `bot, ip_rate 100`.
+/// Lists the rules that are on, as in `bot, ip_rate 100`.
 impl std::fmt::Display for Rules {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let rules = [
@@ -65,12 +68,12 @@ impl std::fmt::Display for Rules {
     }
 }
 
-/// Which rules judge which minutes. Before its first entry, none do.
+/// The rules in force at each minute of event time. Before the first entry, all rules are off.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Schedule(Vec<(Minute, Rules)>);
 
 impl Schedule {
-    /// Puts `rules` in force from a minute on, in the place of whatever was.
+    /// Puts `rules` in force from minute `from` onward, replacing everything that was scheduled from then on.
     pub fn set(&mut self, from: Minute, rules: Rules) {
         self.0.retain(|(start, _)| *start < from);
         if self.at(from) != rules {
@@ -78,7 +81,7 @@ impl Schedule {
         }
     }
 
-    /// The rules of a minute.
+    /// Returns the rules in force at `minute`.
     #[inline]
     pub fn at(&self, minute: Minute) -> Rules {
         self.0
@@ -88,7 +91,8 @@ impl Schedule {
             .map_or_else(Rules::default, |(_, rules)| *rules)
     }
 
-    /// Covers the minutes in which the other's rules differ, and the one before, which `repeat` reads.
+    /// Returns one range that spans all minutes in which the two schedules differ. It starts a minute early, because
+    /// the `repeat` rule reads the previous minute.
     fn differences(&self, other: &Self) -> Range<Minute> {
         let mut edges: Vec<_> =
             self.0.iter().chain(&other.0).map(|(start, _)| *start).chain([ALL_TIME.end]).collect();
@@ -97,13 +101,13 @@ impl Schedule {
         spans.map(|span| span[0].saturating_sub(1)..span[1]).reduce(|a, b| a.start..b.end).unwrap_or_default()
     }
 
-    /// Each change of the rules, behind the minute it applies from.
+    /// Returns each change of the rules in time order, preceded by the minute that it applies from.
     pub fn changes(&self) -> &[(Minute, Rules)] {
         &self.0
     }
 }
 
-/// All that decides a verdict beside the clicks: the rules of each minute, and the block lists.
+/// Everything other than the clicks themselves that decides validity: the rules of each minute, and the block lists.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Policy {
     pub(crate) schedule: Schedule,
@@ -111,7 +115,8 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// Whether the rules read this event: those of its minute, or `repeat` from the next.
+    /// Returns whether any rule needs this event: it is a click, and either a rule is on in its minute or `repeat` is
+    /// on in the next.
     #[inline]
     pub(crate) fn reads(&self, event: Record<'_>) -> bool {
         !self.schedule.0.is_empty()
@@ -120,7 +125,7 @@ impl Policy {
                 || self.schedule.at(event.minute() + 1).repeat_ms.is_some())
     }
 
-    /// The first of the reasons that a click has by itself, whatever other clicks there are.
+    /// Returns the first reason that makes a click invalid regardless of other clicks: blocked, bot or score.
     #[inline]
     pub(crate) fn own_reason(&self, rules: &Rules, visitor: &Visitor<'_>, ts_ms: i64) -> Option<Reason> {
         if rules.blocked && self.blocks.covers(visitor, ts_ms) {
@@ -133,16 +138,17 @@ impl Policy {
     }
 }
 
-/// A new policy, and the clicks whose verdicts it could change.
+/// A new policy, with a description of the clicks whose validity it could change.
 #[derive(Debug, Clone)]
 pub struct Revision {
     pub(crate) policy: Arc<Policy>,
+    /// The minutes whose clicks must be evaluated again.
     pub(crate) minutes: Range<Minute>,
     /// The blocks that were added or removed, if nothing else changed.
     pub(crate) blocks: Option<Arc<BlockList>>,
 }
 
-/// A policy with these rules for all time, and no blocks.
+/// Builds a policy with these rules for all time, and no blocks.
 impl From<Rules> for Policy {
     fn from(rules: Rules) -> Self {
         let mut schedule = Schedule::default();
@@ -151,7 +157,7 @@ impl From<Rules> for Policy {
     }
 }
 
-/// A revision that has every click judged again by this policy.
+/// Builds a revision that evaluates every click again under this policy.
 impl From<Policy> for Revision {
     fn from(policy: Policy) -> Self {
         Self { policy: Arc::new(policy), minutes: ALL_TIME, blocks: None }
@@ -190,7 +196,7 @@ impl Policy {
     }
 }
 
-/// The two crowds that a rate rule counts a click in.
+/// The two ways in which the rate rules group clicks: by IP address and by subnet.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum RateKey {
     Address,
@@ -200,7 +206,7 @@ pub(crate) enum RateKey {
 impl RateKey {
     pub(crate) const BOTH: [Self; 2] = [Self::Address, Self::Subnet];
 
-    /// What the crowd's members have in common, if a click from `ip` is in one.
+    /// Returns the address or subnet under which a click from `ip` is counted, or `None` if `ip` does not identify one.
     #[inline]
     pub(crate) fn of(self, ip: Option<Ip<'_>>) -> Option<Ip<'_>> {
         match (self, ip?) {
@@ -223,9 +229,10 @@ impl RateKey {
     }
 }
 
-/// What a dataflow holds beside its state and its counts: the rules, the block lists and the horizon.
+/// What a dataflow holds apart from its operator state and its counts: the rules, the block lists and the horizon.
 #[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct PolicyState {
     pub(crate) policy: Arc<Policy>,
+    /// The minute before which ids are forgotten and new events are rejected as expired.
     pub(crate) horizon: Minute,
 }

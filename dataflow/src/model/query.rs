@@ -1,4 +1,4 @@
-//! What can be asked of the counts.
+//! Queries over the counts, with their filters, time windows, top-k lists, result rows and errors.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -12,37 +12,37 @@ use super::metrics::Metrics;
 use super::string_enum::UnknownWord;
 use super::time::{ALL_TIME, Buckets, Minute};
 
-/// Sums the counts in a range of time into rows.
+/// A query that sums the counts in a time range into rows.
 #[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct Query {
-    /// Only these minutes.
+    /// The range of minutes to read.
     pub minutes: Range<Minute>,
-    /// Only these values of the dimensions.
+    /// The dimension values that an event must have to be counted.
     pub filter: Filter,
-    /// A row for each combination of these,
+    /// The columns to group by. Each combination of their values is one series of rows.
     pub by: Vec<By>,
-    /// and each of these.
+    /// The time buckets that divide each series into rows.
     pub buckets: Buckets,
 }
 
-/// Everything, in one row.
+/// The default query sums all counts into one row.
 impl Default for Query {
     fn default() -> Self {
         Self { minutes: ALL_TIME, filter: Filter::default(), by: Vec::new(), buckets: Buckets::All }
     }
 }
 
-/// A column that rows are told apart by.
+/// A column that a query groups by.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum By {
-    /// A dimension.
+    /// One of the event's dimensions.
     Dimension(Dimension),
-    /// Why a click is invalid; empty for everything else.
+    /// The reason that a click is invalid. The column is empty for valid clicks and for other events.
     Reason,
 }
 
 impl By {
-    /// The column's name.
+    /// Returns the column's name.
     pub fn word(self) -> &'static str {
         match self {
             Self::Dimension(dimension) => dimension.word(),
@@ -63,12 +63,12 @@ impl FromStr for By {
     }
 }
 
-/// For each dimension, the values that pass. By default, all do.
+/// The allowed values of each dimension. The default filter allows all values.
 #[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Filter([Option<BTreeSet<Vec<u8>>>; 6]);
 
 impl Filter {
-    /// Narrows the filter to events with one of these values.
+    /// Narrows the filter to events whose `dimension` has one of `values`. Repeated calls intersect.
     pub fn require(&mut self, dimension: Dimension, values: impl IntoIterator<Item = String>) {
         let values = values.into_iter().map(String::into_bytes);
         let allowed = &mut self.0[dimension as usize];
@@ -76,17 +76,17 @@ impl Filter {
             Some(values.filter(|value| allowed.as_ref().is_none_or(|it| it.contains(value))).collect());
     }
 
-    /// The same in one dimension, and open in the others.
+    /// Returns a filter that has this one's restriction on `dimension`, and no other restriction.
     pub fn only(&self, dimension: Dimension) -> Self {
         Self(std::array::from_fn(|index| self.0[index].clone().filter(|_| index == dimension as usize)))
     }
 
-    /// The dimensions that are narrowed.
+    /// Returns the dimensions that the filter restricts.
     pub fn dimensions(&self) -> impl Iterator<Item = Dimension> {
         Dimension::ALL.iter().copied().filter(|&dimension| self.0[dimension as usize].is_some())
     }
 
-    /// Whether these values of the dimensions, in their order, pass.
+    /// Returns whether the filter allows these dimension values, given in the order of [`Dimension::ALL`].
     #[inline]
     pub fn passes<'a>(&self, dimensions: impl IntoIterator<Item = &'a [u8]>) -> bool {
         self.0.iter().all(Option::is_none)
@@ -97,7 +97,7 @@ impl Filter {
                 .all(|(set, value)| set.as_ref().is_none_or(|it| it.contains(value)))
     }
 
-    /// The only ads that pass, in order, if not all do.
+    /// Returns the sorted ad ids that the filter allows, or `None` if it allows all.
     pub(crate) fn ads(&self) -> Option<&BTreeSet<Vec<u8>>> {
         self.0[Dimension::AdId as usize].as_ref()
     }
@@ -106,14 +106,14 @@ impl Filter {
 /// A range of time that may move with the clock.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Window {
-    /// So many minutes, ending with the current one.
+    /// The given number of most recent minutes, including the current one.
     Last(u32),
-    /// These minutes.
+    /// A range of minutes that does not move.
     Fixed(Range<Minute>),
 }
 
 impl Window {
-    /// The minutes it covers while the current one is `now`.
+    /// Returns the minutes that the window covers when the current minute is `now`.
     pub fn at(&self, now: Minute) -> Range<Minute> {
         match self {
             Self::Last(minutes) => (now + 1).saturating_sub(*minutes)..now + 1,
@@ -122,21 +122,21 @@ impl Window {
     }
 }
 
-/// A list of the most clicked ads that the dataflow keeps up to date.
+/// The definition of a list of the most clicked ads, which the dataflow keeps up to date.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Ranking {
-    /// Only clicks in this window,
+    /// The time window in which clicks are counted.
     pub window: Window,
-    /// that pass this filter.
+    /// The filter that a click must pass to be counted.
     pub filter: Filter,
-    /// How many ads are listed at most.
+    /// The maximum number of ads in the list.
     pub depth: usize,
 }
 
-/// Labels and their values, highest first, ties in byte order.
+/// A top-k list: labels with their values, highest value first, and ties in the byte order of the labels.
 pub type TopK = Vec<(Labels, i128)>;
 
-/// The `depth` highest of the totals that are above zero.
+/// Returns the `depth` highest totals as a top-k list, ignoring totals that are not above zero.
 pub fn leaders(totals: impl IntoIterator<Item = (Labels, i128)>, depth: usize) -> TopK {
     let mut ranks = Vec::new();
     for (labels, total) in totals.into_iter().filter(|(_, total)| *total > 0) {
@@ -151,26 +151,26 @@ pub fn leaders(totals: impl IntoIterator<Item = (Labels, i128)>, depth: usize) -
     ranks.into_iter().map(|(Reverse(total), labels)| (labels, total)).collect()
 }
 
-/// One row of an answer.
+/// One row of a query's result.
 #[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Row {
     /// The values of the query's `by` columns.
     pub labels: Labels,
-    /// The start of the row's bucket.
+    /// The first minute of the row's time bucket.
     pub time: Minute,
-    /// Its numbers.
+    /// The metrics summed over the row's events.
     pub metrics: Metrics,
 }
 
-/// Why a query has no answer.
+/// The reason that a query failed.
 #[derive(Debug, thiserror::Error)]
 pub enum QueryError {
-    /// It has more rows than the caller allowed.
+    /// The result has more rows than the caller's limit, which this variant holds.
     #[error(
         "the answer has over {0} rows; ask for a shorter range, a longer step, a filter or fewer dimensions"
     )]
     TooManyRows(usize),
-    /// It needs a rollup that retention has given up.
+    /// The query needs counts by the minute or the hour that retention has already dropped.
     #[error(
         "counts by the {} are kept only from {}; before that, the range and its steps must be whole {} of UTC",
         if *is_hours { "hour" } else { "minute" },
@@ -178,12 +178,12 @@ pub enum QueryError {
         if *is_hours { "days" } else { "hours or days" }
     )]
     TooFine {
-        /// Whether that is the hours, and not the minutes.
+        /// Whether the missing rollup is the hourly one, rather than the one by the minute.
         is_hours: bool,
-        /// The first minute that it still has.
+        /// The first minute for which that rollup is still kept.
         from: Minute,
     },
-    /// The store failed.
+    /// Reading the sealed counts from the store failed.
     #[error("the sealed counts cannot be read: {0}")]
     Store(#[from] io::Error),
 }

@@ -1,4 +1,4 @@
-//! A user's question, and the rows that answer it.
+//! A query as a user states it, and the shaping of its result rows: dropping zeros, filling gaps and ranking.
 
 use std::ops::Range;
 
@@ -8,25 +8,25 @@ use super::metrics::{Metric, Metrics};
 use super::query::{By, Filter, Query, Ranking, Row, TopK, Window, leaders};
 use super::time::{ALL_TIME, Buckets, Minute};
 
-/// What a user asks: a [`Query`] whose range may move with the clock, and what to show of its rows.
+/// A user's request: a [`Query`] whose time range may move with the clock, and what to show of its rows.
 #[derive(Debug, Clone)]
 pub struct QueryRequest {
-    /// The range of time.
+    /// The time range to read.
     pub window: Window,
-    /// Only these values of the dimensions.
+    /// The dimension values that an event must have to be counted.
     pub filter: Filter,
-    /// A row for each combination of these,
+    /// The columns to group by. Each combination of their values is one series of rows.
     pub by: Vec<By>,
-    /// and each of these.
+    /// The time buckets that divide each series into rows.
     pub buckets: Buckets,
-    /// The numbers to show.
+    /// The metrics to show.
     pub metrics: Vec<Metric>,
-    /// Whether each series has a row for every bucket, rather than only for those that are not zero.
+    /// Whether each series has a row for every bucket, rather than only for the buckets that are not zero.
     pub fill_zero: bool,
 }
 
 impl QueryRequest {
-    /// The query that it is while the current minute is `now`.
+    /// Returns the query that this request stands for when the current minute is `now`.
     pub fn at(&self, now: Minute) -> Query {
         Query {
             minutes: self.window.at(now),
@@ -36,7 +36,7 @@ impl QueryRequest {
         }
     }
 
-    /// The dimensions that it reads.
+    /// Returns the dimensions that the request groups or filters by. A dimension may appear twice.
     pub fn dimensions(&self) -> impl Iterator<Item = Dimension> {
         let by = self
             .by
@@ -45,18 +45,18 @@ impl QueryRequest {
         by.chain(self.filter.dimensions())
     }
 
-    /// Whether it asks for `unique_users`, which takes a scan of the clicks beside the counts.
+    /// Returns whether the request asks for `unique_users`, which needs a scan of the clicks as well as the counts.
     pub fn counts_users(&self) -> bool {
         self.metrics.contains(&Metric::UniqueUsers)
     }
 
-    /// Whether it asks about invalid clicks, of which there are none without rules.
+    /// Returns whether the request asks about invalid clicks, which exist only if validity rules are on.
     pub fn asks_validity(&self) -> bool {
         self.by.contains(&By::Reason)
             || self.metrics.iter().any(|it| matches!(it, Metric::InvalidClicks | Metric::BillableClicks))
     }
 
-    /// Returns a warning if it asks for `cost`, and the billable events in `total` cost nothing at all.
+    /// Returns a warning if the request asks for `cost`, and `total` has billable events but a cost of zero.
     pub fn cost_warning(&self, total: &Metrics) -> Option<&'static str> {
         let billable = total.clicks - total.invalid_clicks + total.impressions + total.conversions;
         (self.metrics.contains(&Metric::Cost) && billable > 0 && total.cost.nanos() == 0).then_some(
@@ -65,7 +65,9 @@ impl QueryRequest {
         )
     }
 
-    /// The rows to show, of `all` that answer [`Self::at`] `now`. With `fill_zero` there may be very many.
+    /// Returns the rows to show. `all` yields the sorted result of [`Self::at`] for `now`, and may be called several
+    /// times. Rows that are zero in every requested metric are dropped, unless `fill_zero` is set: then each series
+    /// that remains gets a row for every bucket, so there may be very many.
     pub fn rows<'a, I: Iterator<Item = Row> + 'a>(
         &'a self,
         all: impl Fn() -> I,
@@ -75,7 +77,7 @@ impl QueryRequest {
         if !self.fill_zero {
             return Box::new(shown());
         }
-        // An open end of the range is filled only as far as the rows go.
+        // Where the range is unbounded, zeros are filled in only as far as the first or last row.
         let Range { start, end } = self.window.at(now);
         let start = if start > ALL_TIME.start { Some(start) } else { shown().map(|row| row.time).min() };
         let end = if end < ALL_TIME.end {
@@ -107,13 +109,14 @@ impl QueryRequest {
         }))
     }
 
-    /// The list that the dataflow can keep of this question's top, if it ranks ads by clicks.
+    /// Returns the top-k list that the dataflow can maintain for this request, or `None` unless the request ranks ads
+    /// by clicks.
     pub fn ranking(&self, depth: usize) -> Option<Ranking> {
         let is_kept = self.by == [By::Dimension(Dimension::AdId)] && self.metrics == [Metric::Clicks];
         is_kept.then(|| Ranking { window: self.window.clone(), filter: self.filter.clone(), depth })
     }
 
-    /// The `depth` rows that are highest in the first metric.
+    /// Returns at most `depth` of the rows that are highest in the first metric, of those where it is above zero.
     pub fn top(&self, rows: impl Iterator<Item = Row>, depth: usize) -> TopK {
         let metric = self.metrics.first().copied().unwrap_or(Metric::Clicks);
         leaders(rows.map(|row| (row.labels, row.metrics.get(metric))), depth)

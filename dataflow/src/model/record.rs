@@ -1,8 +1,8 @@
-//! Events packed into bytes, the form in which they are exchanged, held and stored.
+//! Events packed into bytes, the form in which they are exchanged, held in memory and stored.
 //!
-//! A record needs no dictionary, so it crosses processes as it is. Records of one key sort bytewise as
-//! their [`Event`]s do, so the winner rule is a `memcmp`. Numbers are big-endian, texts end in NUL, and
-//! an optional value starts with a byte that is 0 when it is missing. `docs/storage.md` has the layout.
+//! A record needs no dictionary, so it crosses processes unchanged. Records with the same key sort bytewise as their
+//! [`Event`]s do, so picking the winning copy is a `memcmp`. Numbers are big-endian, strings end in NUL, and an
+//! optional value starts with a byte that is 0 when it is missing. `docs/storage.md` has the layout.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,32 +10,32 @@ use super::event::{Event, Id, Ip, Kind, Pricing, Score};
 use super::packing::{InvalidEvent, Reader, TS_BYTES, put_event, put_key};
 use super::time::{Minute, minute_of};
 
-/// The late mark and the length of the dimensions close every record.
+/// The size of the trailer that ends every record: the late flag, then the 16-bit length of the dimensions.
 const TRAILER_BYTES: usize = 3;
 
-/// An event's kind and id, packed: the start of each of its records.
+/// An event's kind and id in packed form. Every record of the event starts with these bytes.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Key(#[serde(with = "serde_bytes")] pub(crate) Box<[u8]>);
 
 impl Key {
-    /// Packs an identity.
+    /// Packs a kind and an id. Fails if the id's length does not fit in 16 bits.
     pub fn new(kind: Kind, id: Id<'_>) -> Result<Self, InvalidEvent> {
         let mut bytes = Vec::new();
         put_key(&mut bytes, kind, id)?;
         Ok(Self(bytes.into()))
     }
 
-    /// The packed form, equal to [`Record::key`] of the event's records.
+    /// Returns the packed bytes, which equal [`Record::key`] of the event's records.
     pub fn bytes(&self) -> &[u8] {
         &self.0
     }
 
-    /// The event's kind.
+    /// Returns the event's kind.
     pub fn kind(&self) -> Kind {
         Reader(&self.0).key().0
     }
 
-    /// The event's id.
+    /// Returns the event's id.
     pub fn id(&self) -> Id<'_> {
         Reader(&self.0).key().1
     }
@@ -47,12 +47,12 @@ impl std::borrow::Borrow<[u8]> for Key {
     }
 }
 
-/// One packed event.
+/// A borrowed view of one packed event.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Record<'a>(pub(crate) &'a [u8]);
 
 impl<'a> Record<'a> {
-    /// The packed kind and id.
+    /// Returns the packed kind and id, which start the record.
     #[inline]
     pub fn key(self) -> &'a [u8] {
         let id_bytes = match self.0[1] {
@@ -62,50 +62,51 @@ impl<'a> Record<'a> {
         &self.0[..2 + id_bytes]
     }
 
-    /// The packed kind and id, to keep.
+    /// Returns an owned copy of the packed kind and id.
     pub fn to_key(self) -> Key {
         Key(self.key().into())
     }
 
-    /// The event's kind.
+    /// Returns the event's kind.
     #[inline]
     pub fn kind(self) -> Kind {
         Kind::ALL[usize::from(self.0[0])]
     }
 
-    /// When it happened, in Unix milliseconds.
+    /// Returns the event time in Unix milliseconds.
     #[inline]
     pub fn ts_ms(self) -> i64 {
-        // The two bytes before the time belong to the key; one load and a mask beat six loads.
+        // The time takes six bytes. Loading it with the key's last two bytes and masking those off is faster than six
+        // one-byte loads.
         let bytes = Reader(&self.0[self.key().len() - 2..]).array();
         i64::from_be_bytes(bytes) & 0xffff_ffff_ffff
     }
 
-    /// The minute it happened in.
+    /// Returns the minute that the event happened in.
     #[inline]
     pub fn minute(self) -> Minute {
         minute_of(self.ts_ms())
     }
 
-    /// Whether it arrived after its minute had settled.
+    /// Returns whether this copy arrived after its minute had settled, that is, after the watermark had passed it.
     pub fn late(self) -> bool {
         self.0[self.0.len() - TRAILER_BYTES] != 0
     }
 
-    /// The dimensions, each ending in NUL, and the fields after them.
+    /// Returns the packed dimensions, each ending in NUL, and the rest of the record after them.
     #[inline]
     pub(crate) fn dimensions_and_rest(self) -> (&'a [u8], &'a [u8]) {
         let length = u16::from_be_bytes(Reader(&self.0[self.0.len() - 2..]).array());
         self.0[self.key().len() + TS_BYTES..].split_at(length.into())
     }
 
-    /// Whether this copy and another of the same id differ in a dimension or in price.
+    /// Returns whether this copy and `other`, a copy of the same id, differ in a dimension, the price or the pricing.
     #[inline]
     pub fn conflicts_with(self, other: Record<'_>) -> bool {
         self.version() != other.version()
     }
 
-    /// The packed dimensions, price and pricing, which copies of one event should agree on.
+    /// Returns the packed dimensions, price and pricing, on which all copies of one event should agree.
     #[inline]
     pub(crate) fn version(self) -> &'a [u8] {
         let (dimensions, rest) = self.dimensions_and_rest();
@@ -113,7 +114,7 @@ impl<'a> Record<'a> {
         &self.0[self.key().len() + TS_BYTES..][..dimensions.len() + price_bytes]
     }
 
-    /// The price in millionths, and what it is paid for.
+    /// Returns the price in millionths, and the pricing model.
     #[inline]
     pub(crate) fn price(self) -> (Option<u64>, Option<Pricing>) {
         Reader(self.dimensions_and_rest().1).price()
@@ -124,7 +125,7 @@ impl<'a> Record<'a> {
         Reader(&self.0[self.key().len() + TS_BYTES..]).text_bytes()
     }
 
-    /// The values of the dimensions.
+    /// Returns the values of the six dimensions, in the order of `Dimension::ALL`.
     #[inline]
     pub fn dimensions(self) -> impl Iterator<Item = &'a [u8]> {
         self.dimensions_and_rest().0.split(|&byte| byte == 0).take(6)
@@ -142,8 +143,9 @@ impl<'a> Record<'a> {
         }
     }
 
-    /// Sorts the records of one minute by time and then as their [`Id`]s, which the key does not: it has
-    /// the length first. The number holds the time, the id's form and its start; the bytes are the rest.
+    /// Returns a sort key that orders the records of one minute by time and then by [`Id`]. The packed key cannot
+    /// serve, because it puts the id's length before its bytes. The number holds the time within the minute, the id's
+    /// variant and up to 12 bytes of the id; the slice holds the rest of the id.
     pub(crate) fn order_in_minute(self) -> (u128, Box<[u8]>) {
         let key = self.key();
         let id = &key[if key[1] == 0 { 2 } else { 4 }..];
@@ -184,13 +186,13 @@ impl<'a> Record<'a> {
         }
     }
 
-    /// A copy to keep.
+    /// Copies the bytes into an [`OwnedRecord`].
     pub fn to_owned(self) -> OwnedRecord {
         OwnedRecord(self.0.into())
     }
 }
 
-/// The fields that validity rules read.
+/// The fields of a click that the validity rules read, which describe who made it.
 pub(crate) struct Visitor<'a> {
     pub(crate) user: &'a [u8],
     pub(crate) ip: Option<Ip<'a>>,
@@ -210,13 +212,13 @@ impl OwnedRecord {
         Ok(Self(bytes.as_slice().into()))
     }
 
-    /// The borrowed form, which has the accessors.
+    /// Returns the borrowed view, which has the field accessors.
     pub fn record(&self) -> Record<'_> {
         Record(&self.0)
     }
 }
 
-/// Many records in one buffer, each behind its length.
+/// A sequence of records in one buffer, each preceded by its 16-bit length.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Records {
     #[serde(with = "serde_bytes")]
@@ -225,12 +227,12 @@ pub struct Records {
 }
 
 impl Records {
-    /// An empty buffer with room for so many bytes.
+    /// Returns an empty buffer with room for `bytes` bytes.
     pub fn with_capacity(bytes: usize) -> Self {
         Self { bytes: Vec::with_capacity(bytes), count: 0 }
     }
 
-    /// Packs and appends an event.
+    /// Packs and appends an event. On an error, the buffer is left unchanged.
     pub fn push(&mut self, event: &Event<'_>) -> Result<(), InvalidEvent> {
         let start = self.bytes.len();
         self.bytes.extend([0, 0]);
@@ -240,7 +242,7 @@ impl Records {
         Ok(())
     }
 
-    /// Appends a record.
+    /// Appends a record that is already packed.
     #[inline]
     pub fn push_record(&mut self, record: Record<'_>) {
         self.bytes.reserve(2 + record.0.len());
@@ -249,7 +251,7 @@ impl Records {
         self.count += 1;
     }
 
-    /// The records, in the order they were appended.
+    /// Iterates over the records in the order in which they were appended.
     pub fn iter(&self) -> impl Iterator<Item = Record<'_>> {
         let mut offset = 0;
         (0..self.count).map(move |_| {
@@ -259,22 +261,22 @@ impl Records {
         })
     }
 
-    /// How many records there are.
+    /// Returns the number of records.
     pub fn len(&self) -> usize {
         self.count
     }
 
-    /// Whether there are none.
+    /// Returns whether the buffer holds no records.
     pub fn is_empty(&self) -> bool {
         self.count == 0
     }
 
-    /// How many bytes they take.
+    /// Returns the size of the records in bytes, including their length prefixes.
     pub fn size_bytes(&self) -> usize {
         self.bytes.len()
     }
 
-    /// Sets the late mark of each record for which `is_late` holds.
+    /// Sets the late flag of each record for which `is_late` returns true.
     pub fn mark_late(&mut self, mut is_late: impl FnMut(Record<'_>) -> bool) {
         let mut offset = 0;
         while offset < self.bytes.len() {
@@ -286,12 +288,13 @@ impl Records {
         }
     }
 
+    /// Returns the last byte, or 0 if there is none. Callers read it to prefetch the end of the buffer.
     #[inline]
     pub(crate) fn last_byte(&self) -> u8 {
         self.bytes.last().copied().unwrap_or(0)
     }
 
-    /// The record that was appended when `size_bytes` was `offset`.
+    /// Returns the record at byte `offset`, which must be what `size_bytes` returned just before it was appended.
     #[inline]
     pub(crate) fn at(&self, offset: usize) -> Record<'_> {
         let mut reader = Reader(&self.bytes[offset..]);

@@ -1,29 +1,29 @@
-//! Why a row is not counted.
+//! The reasons for rejecting an input row, and the dead letter that records a rejected row.
 
 use serde::{Deserialize, Serialize};
 
-/// The reason that a rejected row is counted under.
+/// The reason that a row was rejected. Rejected rows are counted by reason.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Rejection {
-    /// It is not a row of its file's format.
+    /// The row cannot be parsed in its file's format.
     Malformed,
-    /// It has no id, `ad_id` or `ts`.
+    /// The row has no id, `ad_id` or `ts`.
     MissingField,
-    /// A field's value cannot be read.
+    /// The value of one of the row's fields cannot be parsed.
     BadField,
-    /// Its time cannot be read, or is before 2000.
+    /// The row's time cannot be parsed, or is before the year 2000.
     BadTimestamp,
-    /// Its time is too far ahead of the wall clock.
+    /// The row's time is too far ahead of the wall clock.
     FutureTimestamp,
-    /// Its time is behind the horizon.
+    /// The row's time is before the horizon, the minute before which ids are forgotten and counts are frozen.
     Expired,
-    /// It is over a limit on size or depth.
+    /// The row exceeds a limit on size or nesting depth.
     TooLarge,
 }
 
 impl Rejection {
-    /// Every reason.
+    /// Every reason, in declaration order.
     pub const ALL: [Self; 7] = [
         Self::Malformed,
         Self::MissingField,
@@ -34,7 +34,7 @@ impl Rejection {
         Self::TooLarge,
     ];
 
-    /// The message for an event that is [expired](Self::Expired).
+    /// Returns the message for an event that is [expired](Self::Expired).
     pub fn why_expired(horizon: super::time::Minute) -> String {
         format!(
             "its time is before {}, the horizon, behind which counts are frozen",
@@ -42,7 +42,7 @@ impl Rejection {
         )
     }
 
-    /// The reason as users see it.
+    /// Returns the word by which users see this reason.
     pub fn word(self) -> &'static str {
         match self {
             Self::Malformed => "malformed",
@@ -56,16 +56,16 @@ impl Rejection {
     }
 }
 
-/// A row that was not counted.
+/// A rejected row, with where it was and why it was rejected.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DeadLetter {
-    /// The line it starts on, from 1; in Parquet, the row's number; in Kafka, its offset. 0 if it was
-    /// rejected after it was read.
+    /// The line that the row starts on, counted from 1. For Parquet this is the row's number, and for Kafka the
+    /// message's offset. It is 0 if the row was rejected after it had been read.
     pub line: u64,
-    /// The counter it goes under.
+    /// The reason that the rejection is counted under.
     pub reason: Rejection,
-    /// What is wrong with it.
+    /// A message that tells the user what is wrong with the row.
     pub message: String,
-    /// Its text, up to 4 KiB.
+    /// The row's text, cut to 4 KiB.
     pub row: String,
 }

@@ -1,4 +1,4 @@
-//! Describes which single events to fetch, where a query gives only sums.
+//! Descriptions of which individual events to fetch, for reads that need more than the sums that a query gives.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -8,22 +8,22 @@ use super::query::{Filter, Query};
 use super::record::{Key, Record};
 use super::time::Minute;
 
-/// Picks events out of those that are left after dedup and corrections.
+/// A subset of the events that remain after deduplication and corrections.
 #[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub enum Selection {
-    /// Those of a type, in some minutes, that pass a filter.
+    /// The events of one type, in a range of minutes, that pass a filter.
     Events(Kind, Range<Minute>, Filter),
-    /// The clicks with a user that a query is about, for [`Table::count_users`](crate::Table::count_users).
+    /// The clicks that match a query and have a user, for [`Table::count_users`](crate::Table::count_users).
     Users(Query),
-    /// The clicks of these users, in some minutes.
+    /// The clicks of the given users in a range of minutes.
     ClicksBy(BTreeSet<String>, Range<Minute>),
-    /// The clicks of these ads, each in a minute.
+    /// The clicks in the given cells. A cell is one ad in one minute.
     Cells(BTreeSet<(String, Minute)>),
-    /// Those with these keys. For one that is voided, the tuned plan gives the winner of its copies.
+    /// The events with the given keys. For a voided event, the tuned plan returns the winner of its copies.
     Keys(BTreeSet<Key>),
 }
 
-/// Which events a scan is for.
+/// The conditions that an event must meet to be returned by a scan.
 pub(crate) struct Scan<'a> {
     pub(crate) minutes: Range<Minute>,
     pub(crate) filter: &'a Filter,

@@ -1,6 +1,6 @@
-//! Enums that users spell as words, in files, flags and URLs.
+//! A macro for enums that users write as words in files, flags and URLs. Parsing them ignores ASCII case.
 
-/// A word that names none of the choices.
+/// The error for a word that matches no variant of an enum. Its message lists the valid words.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("unknown {what} {word:?}; use one of {choices}")]
 pub struct UnknownWord {
@@ -9,8 +9,8 @@ pub struct UnknownWord {
     pub(crate) choices: String,
 }
 
-/// Declares an enum with a word for each variant. Stored records hold a variant's position, so new
-/// variants go at the end.
+/// Declares an enum with a word for each variant, which parsing, `Display` and serde use. Stored records hold a
+/// variant's position, so new variants must go at the end.
 macro_rules! string_enum {
     ($(#[$meta:meta])* $name:ident, $what:literal { $($(#[$doc:meta])* $variant:ident = $word:literal,)+ }) => {
         $(#[$meta])*
@@ -20,10 +20,10 @@ macro_rules! string_enum {
         }
 
         impl $name {
-            /// Every variant, in order.
+            /// Every variant, in declaration order.
             pub const ALL: &'static [Self] = &[$(Self::$variant),+];
 
-            /// The word users write.
+            /// Returns the word that users write for this variant.
             pub fn word(self) -> &'static str {
                 match self { $(Self::$variant => $word),+ }
             }

@@ -1,4 +1,4 @@
-//! What the arrangement holds: a [`Tally`], in the place of the diff, for each [`Group`].
+//! The contents of the counts arrangement: a [`Group`] is the key, and a [`Tally`] is differential's diff type.
 
 use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
@@ -13,24 +13,25 @@ use super::money::Money;
 use super::record::Record;
 use super::time::Minute;
 
-/// Events that no query tells apart. Minute first, so that a range of time is a range of keys.
+/// The key of a count, shared by all events that no query can tell apart. Groups sort by minute first, so that a time
+/// range is a key range.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Group {
     /// The minute that the events happened in.
     pub minute: Minute,
-    /// The values of their six dimensions, in the order of [`Dimension::ALL`].
+    /// The values of the events' six dimensions, in the order of [`Dimension::ALL`].
     pub labels: Labels,
-    /// Their type.
+    /// The type of the events.
     pub kind: Kind,
-    /// Why they are invalid, if they are.
+    /// The reason that the events are invalid, or `None` if they are valid.
     pub invalid: Option<Reason>,
 }
 
 impl Ord for Group {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
-        // One wide comparison decides nearly always, without a branch for a sort to mispredict.
+        // One 128-bit comparison nearly always decides, which leaves a sort no branch to mispredict.
         let prefix = |group: &Self| u128::from(group.minute) << 96 | group.labels.prefix() >> 32;
         match (prefix(self), prefix(other)) {
             (ours, theirs) if ours != theirs => {
@@ -61,13 +62,13 @@ impl Hash for Group {
     }
 }
 
-/// How many events, and what they cost.
+/// A number of events and their total cost. Arithmetic on tallies panics on overflow.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Tally {
     /// The number of events.
     pub count: i64,
-    /// What they cost together.
+    /// The total cost of the events.
     pub cost: Money,
 }
 
@@ -103,7 +104,7 @@ impl Multiply<i64> for Tally {
 
     #[inline]
     fn multiply(self, times: &i64) -> Self {
-        // Nearly always 1, and a checked multiplication of 128 bits is a call.
+        // The factor is nearly always 1, and a checked 128-bit multiplication costs a function call.
         if *times == 1 {
             self
         } else {
@@ -114,7 +115,7 @@ impl Multiply<i64> for Tally {
 
 pub(crate) type Entry = (Group, Tally);
 
-/// Sums neighbours of one group, and drops what comes to zero.
+/// Merges adjacent entries of the same group, and drops the entries that sum to zero. It does not sort.
 pub(crate) fn consolidate(entries: &mut Vec<Entry>) {
     entries.dedup_by(|(group, tally), (kept, sum)| {
         group == kept && {
@@ -125,10 +126,10 @@ pub(crate) fn consolidate(entries: &mut Vec<Entry>) {
     entries.retain(|(_, tally)| !tally.is_zero());
 }
 
-/// Turns events and adjustments into tallies, blanking the dimensions that nobody will ask for.
+/// Converts events and adjustments into groups and tallies, blanking the dimensions that no query will read.
 #[derive(Clone)]
 pub(crate) struct Grouper {
-    /// A bit for each dimension.
+    /// A bit mask of the dimensions to keep, indexed by position in `Dimension::ALL`.
     kept: u8,
     scratch: Vec<u8>,
 }
@@ -141,6 +142,8 @@ impl Grouper {
         }
     }
 
+    /// Returns the group and tally of one event. The event costs something only if its pricing matches its type, and an
+    /// invalid click costs nothing.
     #[inline]
     pub(crate) fn event(&mut self, record: Record<'_>, invalid: Option<Reason>) -> (Group, Tally) {
         let labels = self.blank(record.dimensions_and_rest().0);
@@ -157,19 +160,21 @@ impl Grouper {
         )
     }
 
+    /// Returns the group and tally of an adjustment, which counts as valid clicks.
     pub(crate) fn adjustment(&mut self, adjustment: &Adjustment) -> (Group, Tally) {
         let labels = self.blank(adjustment.dimensions.join("\0").as_bytes());
         let group = Group { minute: adjustment.minute, labels, kind: Kind::Click, invalid: None };
         (group, Tally { count: adjustment.clicks, cost: adjustment.cost })
     }
 
+    /// Builds labels from NUL-separated dimension values, leaving empty the dimensions that are not kept.
     #[inline]
     fn blank(&mut self, joined: &[u8]) -> Labels {
         if self.kept == (1 << Dimension::ALL.len()) - 1 {
             return Labels::from_joined(joined);
         }
         self.scratch.resize(self.scratch.len().max(joined.len()), 0);
-        // Without branches: where one text ends cannot be predicted.
+        // The loop body is branch-free, because the CPU cannot predict where each value ends.
         let (mut kept, mut length, scratch) = (self.kept, 0usize, &mut self.scratch[..]);
         for &byte in joined {
             scratch[length] = byte;

@@ -1,4 +1,4 @@
-//! Event time: minutes, and the buckets that queries gather them into.
+//! Event time in minutes, and the time buckets that queries group minutes into, in any time zone.
 
 use std::num::NonZeroU32;
 use std::ops::Range;
@@ -9,30 +9,32 @@ use jiff::tz::TimeZone;
 /// Minutes since the Unix epoch.
 pub type Minute = u32;
 
-/// The year 9000, so that any minute, in any zone, is a date that can be printed.
+/// The exclusive upper limit of event time, in Unix milliseconds. It is the start of the year 9000, so that every
+/// minute is a printable date in every time zone.
 pub(crate) const END_MS: i64 = 221_845_392_000_000;
 
 /// Every minute that an event can have.
 pub const ALL_TIME: Range<Minute> = 0..(END_MS / 60_000) as Minute;
 
-/// The minute that holds a time in Unix milliseconds, or the nearest end of [`ALL_TIME`].
+/// Returns the minute that contains a time in Unix milliseconds, clamped to the bounds of [`ALL_TIME`].
 #[inline]
 pub fn minute_of(ts_ms: i64) -> Minute {
     (ts_ms.clamp(0, END_MS) / 60_000) as Minute
 }
 
-/// How a query gathers minutes.
+/// How a query groups minutes into time buckets.
 #[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
 pub enum Buckets {
-    /// One bucket, which starts at minute 0.
+    /// A single bucket for all time, which starts at minute 0.
     #[default]
     All,
-    /// A bucket starts whenever the zone's clock shows a multiple of so many minutes since 1970.
+    /// Buckets of the given number of minutes. One starts whenever the zone's local time, counted in minutes since
+    /// 1970, is a multiple of that number.
     Every(NonZeroU32, #[serde(with = "jiff::fmt::serde::tz::required")] TimeZone),
 }
 
 impl Buckets {
-    /// The first minute of the bucket that holds `minute`.
+    /// Returns the first minute of the bucket that contains `minute`.
     pub fn start(&self, minute: Minute) -> Minute {
         let Self::Every(step, zone) = self else { return 0 };
         let step = i64::from(step.get());
@@ -50,8 +52,9 @@ impl Buckets {
             if change < start || start <= 0 {
                 return start.max(0) as Minute;
             }
-            // The clocks changed in this bucket. A boundary that they skipped starts it there; so does
-            // one that they repeated, unless the bucket is longer than the repeated time.
+            // The zone's UTC offset changed within this bucket. If the clocks skipped the boundary, the bucket starts
+            // at the change. If they repeated the boundary, the repeat starts a new bucket, unless a bucket is longer
+            // than the repeated time. Otherwise the search continues before the change.
             let (before, after) = (change - 1 + offset(change - 1), change + offset(change));
             if before < boundary {
                 return change as Minute;
@@ -63,11 +66,11 @@ impl Buckets {
         }
     }
 
-    /// The minute after the bucket that holds `minute`.
+    /// Returns the first minute after the bucket that contains `minute`.
     pub fn end(&self, minute: Minute) -> Minute {
         let Self::Every(step, _) = self else { return ALL_TIME.end };
         let start = self.start(minute);
-        // A change of the clocks stretches a bucket by a day at most.
+        // A change of UTC offset lengthens a bucket by at most a day, which bounds the binary search.
         let mut outside = minute.saturating_add(step.get()).saturating_add(24 * 60).min(ALL_TIME.end);
         let mut inside = minute;
         while outside > inside + 1 {
@@ -77,7 +80,7 @@ impl Buckets {
         outside
     }
 
-    /// The starts of the buckets that overlap `minutes`.
+    /// Returns the first minute of each bucket that overlaps `minutes`.
     pub fn starts(&self, minutes: Range<Minute>) -> impl Iterator<Item = Minute> {
         std::iter::successors(Some(minutes.start), |&minute| Some(self.end(minute)))
             .take_while(move |&minute| minute < minutes.end)
@@ -89,7 +92,7 @@ pub(crate) fn overlap(a: &Range<Minute>, b: &Range<Minute>) -> Range<Minute> {
     a.start.max(b.start)..a.end.min(b.end)
 }
 
-/// Minutes in a day of UTC.
+/// The number of minutes in a UTC day.
 pub const DAY: Minute = 1440;
 
 /// Returns the instant at which a minute starts.
@@ -97,7 +100,7 @@ pub fn minute_start(minute: Minute) -> jiff::Timestamp {
     jiff::Timestamp::from_second(i64::from(minute) * 60).unwrap_or(jiff::Timestamp::MAX)
 }
 
-/// The dataflow's time: how many steps came before.
+/// The dataflow's logical timestamp, which is the number of earlier steps. It is unrelated to event time.
 pub type Time = u64;
 
 #[cfg(test)]

@@ -1,27 +1,29 @@
 //! Warnings about input that was counted, though probably not as its sender meant.
 //!
-//! Every way into clicktally reports through [`Warnings`], which keeps one warning for each kind and column however
-//! many rows have the fault. A warning's text names the column, gives examples and says what to do.
+//! Every ingestion path reports through [`Warnings`], which keeps one warning for each kind and column, however many
+//! rows have the problem. A warning's text names the column, gives examples and says what to do.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// How many different examples a warning keeps, and how many bytes of each.
+/// The most distinct examples that a warning keeps.
 const MAX_EXAMPLES: usize = 5;
+/// The length to which each example is cut.
 const MAX_EXAMPLE_BYTES: usize = 100;
 
+/// Declares `WarningKind` from lines of the form `Variant = "word": "problem", "remedy";`.
 macro_rules! warning_kinds {
     ($($variant:ident = $word:literal: $what:literal, $cure:literal;)+) => {
-        /// What is doubtful. A kind is stored and reported as its word.
+        /// The kind of problem that a warning reports. A kind is stored and reported as its word.
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
         pub enum WarningKind {
             $(#[doc = $what] $variant,)+
         }
 
         impl WarningKind {
-            /// Returns the kind that has this word.
+            /// Returns the kind that `word` names, if there is one.
             pub fn from_word(word: &str) -> Option<Self> {
                 match word { $($word => Some(Self::$variant),)+ _ => None }
             }
@@ -31,8 +33,8 @@ macro_rules! warning_kinds {
                 match self { $(Self::$variant => $word,)+ }
             }
 
-            /// Returns the fault and its cure. In both, `{column}` stands for the column's name. A fault that has
-/// `{example}` names its examples there, and gives no count.
+            /// Returns the templates for the problem and its remedy. In both, `{column}` stands for the column's name.
+            /// If the problem has `{example}`, the examples are inserted there and the message gives no count.
             fn texts(self) -> [&'static str; 2] {
                 match self { $(Self::$variant => [$what, $cure],)+ }
             }
@@ -101,16 +103,16 @@ impl WarningKind {
     }
 }
 
-/// One fault of some input, however many rows have it.
+/// One problem in the input, aggregated over all the rows that have it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Warning {
-    /// What is doubtful.
+    /// The kind of problem.
     pub kind: WarningKind,
-    /// The column at fault, or nothing if the fault is not in one column.
+    /// The column that has the problem, or empty if the problem is not in one column.
     pub column: String,
-    /// How many rows, ids or files have the fault.
+    /// The number of rows, ids or files that have the problem.
     pub count: u64,
-    /// The first few different values that have it.
+    /// The first few distinct values that have the problem.
     pub examples: Vec<String>,
 }
 
@@ -136,13 +138,13 @@ impl fmt::Display for Warning {
 pub struct Warnings(Vec<Warning>);
 
 impl Warnings {
-    /// Counts one more value that has a fault.
+    /// Records one occurrence of a problem, with the offending value as an example.
     #[cold]
     pub fn add(&mut self, kind: WarningKind, column: &str, example: &str) {
         self.add_many(kind, column, 1, [example]);
     }
 
-    /// Counts `count` more cases of a fault. It does nothing if `count` is zero.
+    /// Records `count` occurrences of a problem, with examples. Does nothing if `count` is zero.
     pub fn add_many(
         &mut self,
         kind: WarningKind,
@@ -176,12 +178,12 @@ impl Warnings {
         self.0.iter()
     }
 
-    /// Returns whether there is nothing to warn of.
+    /// Returns whether there are no warnings.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// Returns the number of cases of each kind, by the kind's word.
+    /// Returns the number of occurrences of each kind, keyed by the kind's word.
     pub fn counts(&self) -> BTreeMap<&'static str, u64> {
         let mut counts = BTreeMap::new();
         self.iter().for_each(|warning| *counts.entry(warning.kind.word()).or_default() += warning.count);

@@ -1,4 +1,4 @@
-//! The traits through which the dataflow reads sealed state, and scans over them.
+//! The traits through which the dataflow reads sealed (on-disk) state, and range scans and look-ups built on them.
 
 use std::io;
 use std::ops::Range;
@@ -6,45 +6,50 @@ use std::ops::Range;
 use super::keys::{HEAD_BYTES, Keyspace, RetentionBounds, minute_of_key};
 use crate::model::{DAY, Minute};
 
-/// Takes a key and its value.
+/// A callback that writes one key and its value.
 pub(crate) type Put<'a> = dyn FnMut(&[u8], &[u8]) -> io::Result<()> + 'a;
 
-/// Takes the index of a hash, and a key that starts with it, and its value.
+/// The callback of [`Store::find_ids`]. It receives the index of a hash, a key that starts with that hash, and the
+/// key's value.
 pub type Found<'a> = dyn FnMut(usize, &[u8], &[u8]) + 'a;
 
-/// Everything that has been sealed, as of one moment. It never changes.
+/// An immutable snapshot of all the state that has been sealed into SSTables.
 pub trait Store: Send + Sync {
-    /// Visits the entries of [`Partition::Ids`] that start with one of these hashes, each behind the
-    /// hash's index, newer layers first. Every new id is looked for, so a miss must be cheap.
+    /// Visits each entry of `Partition::Ids` whose key starts with one of `hashes`, newer SSTables first, and passes
+    /// the index of the hash along. Every new id is looked up, so a miss must be cheap.
     fn find_ids(&self, hashes: &[u64], visit: &mut Found<'_>) -> io::Result<()>;
 
-    /// The first minute of each day in `minutes` that has a partition.
+    /// Returns the first minute of each day that overlaps `minutes` and has a partition.
     fn days(&self, minutes: &Range<Minute>) -> Vec<Minute>;
 
-    /// A cursor that has at least a shelf's entries in `minutes`, which are of one day. Seek first.
+    /// Returns a cursor over at least the entries of `keyspace` in `minutes`, which must lie within one day. The caller
+    /// must seek before reading.
     fn cursor(&self, keyspace: Keyspace, minutes: &Range<Minute>) -> Box<dyn Cursor + '_>;
 
-    /// The latest minute that has a count.
+    /// Returns the latest minute that has a count.
     fn last_minute(&self) -> Option<Minute>;
 
-    /// How far back it goes.
+    /// Returns the retention bounds, which say how far back each keyspace goes.
     fn kept(&self) -> RetentionBounds;
 }
 
-/// Moves forward through entries, each the [combination](Partition::combine) of its key's layers.
+/// A forward-only cursor over entries in key order. Each value is [combined](crate::store::Partition::combine) from all
+/// the SSTables that have its key.
 pub trait Cursor {
-    /// Goes to the first key that is not below this one, unless it is there or beyond.
+    /// Advances to the first key that is not less than `key`. A cursor that is already there or beyond does not move.
     fn seek(&mut self, key: &[u8]) -> io::Result<()>;
 
-    /// Goes to the next key.
+    /// Advances to the next key.
     fn step(&mut self) -> io::Result<()>;
 
-    /// The key and value, or `None` at the end.
+    /// Returns the current key and value, or `None` at the end.
     fn entry(&self) -> Option<(&[u8], &[u8])>;
 }
 
-/// Visits a shelf's entries in `minutes`, which are of one day, for as long as `visit` says to go on. With
-/// `prefixes`, which are sorted, it visits only the keys that go on with one of them after the minute.
+/// Visits the entries of `keyspace` in `minutes`, which must lie within one day, skipping empty values. `visit`
+/// receives the minute, the rest of the key and the value. If it returns false, the walk stops and returns false.
+///
+/// With `prefixes`, which must be sorted, only the keys that continue with one of them after the minute are visited.
 pub(crate) fn walk(
     store: &dyn Store,
     keyspace: Keyspace,
@@ -78,7 +83,8 @@ pub(crate) fn walk(
     Ok(true)
 }
 
-/// Visits the value of each of these keys that has one. They are of one shelf, and sorted.
+/// Looks up `keys`, which must be sorted and all in `keyspace`, and visits the index and value of each that has a
+/// non-empty value.
 pub(super) fn get_all(
     store: &dyn Store,
     keyspace: Keyspace,

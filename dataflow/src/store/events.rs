@@ -1,7 +1,7 @@
-//! Sealed ids, events and cells.
+//! Reads sealed ids, events and cells from the store. A cell is the clicks of one ad in one minute.
 //!
-//! Events are stored by minute and ad, so that a range of time is a scan. An id leads to its event through
-//! a hash, but only ever to a place to look: the event there must have the whole id.
+//! Events are stored by minute and ad, so that a time range is a scan. An id's hash leads only to a place to look for
+//! its event. The event there must match the whole id, so a hash collision cannot confuse two ids.
 
 use std::io;
 use std::ops::Range;
@@ -12,11 +12,13 @@ use super::values::{pack_reason, unpack_reason};
 use crate::format::v2::decode_known;
 use crate::model::{DAY, Filter, IdState, Labels, Minute, Reader, Reason, Record, hash, overlap};
 
+/// Returns the key under which the whole `IdState` of an id with corrections or conflicts is stored.
 pub(crate) fn ruled_key(id: &[u8]) -> Vec<u8> {
     [&hash(id).to_be_bytes()[..], &[RULED], id].concat()
 }
 
-/// What the store knows of these ids, each behind its index. Places before `horizon` are not looked at.
+/// Returns the stored state of each of `ids` that the store knows, with its index in `ids`. Pointers to events before
+/// `horizon` are not followed.
 pub(crate) fn recall(store: &dyn Store, ids: &[&[u8]], horizon: Minute) -> io::Result<Vec<(usize, IdState)>> {
     let hashes: Vec<u64> = ids.iter().map(|id| hash(id)).collect();
     let (mut ruled, mut places) = (hashbrown::HashMap::new(), Vec::new());
@@ -42,7 +44,8 @@ pub(crate) fn recall(store: &dyn Store, ids: &[&[u8]], horizon: Minute) -> io::R
     Ok(found)
 }
 
-/// Visits at least the events in `minutes` of the ads that `filter` names, while `visit` says to go on.
+/// Visits the events in `minutes` of the ads that `filter` allows, until `visit` returns false. Only the ad's hash is
+/// checked, so the caller must still apply the filter.
 pub(crate) fn scan(
     store: &dyn Store,
     minutes: &Range<Minute>,
@@ -68,7 +71,7 @@ pub(crate) fn scan(
     Ok(())
 }
 
-/// A click, why it is invalid, and whether it is a repeat, whatever else it is.
+/// A click, the reason that it is invalid, and whether it is a repeat, even if another reason takes precedence.
 pub(crate) type Judged<'a> = (Record<'a>, Option<Reason>, bool);
 
 pub(crate) fn cell_key(minute: Minute, ad: &Labels) -> Vec<u8> {
@@ -78,7 +81,8 @@ pub(crate) fn cell_key(minute: Minute, ad: &Labels) -> Vec<u8> {
     key
 }
 
-/// Each click is a byte for its verdict, and its record behind its 16-bit length.
+/// Encodes a cell's clicks into `value`, replacing its contents. Each click is a verdict byte (the reason, then the
+/// repeat flag in the lowest bit), a 16-bit length and the record.
 pub(crate) fn pack_cell<'a>(clicks: impl Iterator<Item = Judged<'a>>, value: &mut Vec<u8>) {
     value.clear();
     for (click, invalid, is_repeat) in clicks {
@@ -97,7 +101,7 @@ pub(crate) fn unpack_cell(value: &[u8]) -> impl Iterator<Item = Judged<'_>> {
     })
 }
 
-/// Visits the clicks of each of these cells that is stored, behind its index. They are sorted.
+/// Visits the index and the clicks of each cell in `wanted` that the store has. `wanted` must be sorted.
 pub(crate) fn cells(
     store: &dyn Store,
     wanted: &[(Minute, Labels)],

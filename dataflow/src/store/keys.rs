@@ -5,48 +5,49 @@ use serde::{Deserialize, Serialize};
 use crate::format::v1;
 use crate::model::{Minute, Reader, Record, hash};
 
-/// A key in a day starts with its shelf and its minute.
+/// The length of the prefix of every key in a day's partition: one byte for the keyspace and four for the minute.
 pub(super) const HEAD_BYTES: usize = 5;
 
-/// Entries that are sorted and merged among themselves.
+/// A part of the store with its own SSTables, which are sorted and compacted independently of other partitions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Partition {
-    /// What is known of each id, behind its hash.
+    /// The state of each id, or a pointer to its event, keyed by the id's hash.
     Ids,
-    /// Everything about the day that starts at this minute. An empty value is no entry.
+    /// The events, cells and counts of the UTC day that starts at this minute. An empty value is a tombstone.
     Day(Minute),
     /// The rows of corrections, which the dataflow does not read.
     Corrections,
 }
 
-/// A sort of entry that belongs to a minute.
+/// A class of entries that each belong to a minute. In a day's partition, the keyspace is the first byte of the key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Keyspace {
-    /// The events that are left after dedup and corrections.
+    /// The events that remain after deduplication and corrections.
     Events,
-    /// The clicks of one ad in one minute, with their verdicts.
+    /// The clicks of one ad in one minute, with their validity verdicts.
     Cells,
-    /// Counts by the minute,
+    /// Counts by the minute.
     Minutes,
-    /// by the hour,
+    /// Counts rolled up by the hour.
     Hours,
-    /// and by the day.
+    /// Counts rolled up by the day.
     Days,
-    /// In [`Partition::Ids`], where an id's event is.
+    /// The entries of [`Partition::Ids`] that point from an id's hash to where its event is stored.
     Places,
 }
 
-/// The first minute of each sort of state that is still wanted.
+/// The first minute that retention keeps of each kind of state. Compaction drops earlier entries.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RetentionBounds {
-    /// Of ids and events.
+    /// The first minute for which ids and events are kept.
     pub horizon: Minute,
-    /// Of counts by the minute, the hour and the day. Each starts a day, and none is after the one before.
+    /// The first minute for which counts by the minute, the hour and the day are kept. Each bound is the start of a
+    /// day, and a coarser rollup goes back at least as far as a finer one.
     pub rollups: [Minute; 3],
 }
 
 impl RetentionBounds {
-    /// The first minute that is wanted of a shelf.
+    /// Returns the first minute for which the entries of `keyspace` are kept.
     pub fn first(&self, keyspace: Keyspace) -> Minute {
         match keyspace {
             Keyspace::Events | Keyspace::Places => self.horizon,
@@ -60,11 +61,11 @@ impl RetentionBounds {
 }
 
 impl Keyspace {
-    /// Every shelf, in the order of their numbers.
+    /// Every keyspace, in the order of their stored numbers.
     pub const ALL: [Self; 6] =
         [Self::Events, Self::Cells, Self::Minutes, Self::Hours, Self::Days, Self::Places];
 
-    /// Makes `key` the start of this shelf's keys in a minute.
+    /// Overwrites `key` with the prefix that this keyspace's keys have in `minute`.
     #[inline]
     pub(crate) fn start(self, minute: Minute, key: &mut Vec<u8>) {
         key.clear();
@@ -74,7 +75,7 @@ impl Keyspace {
 }
 
 impl Partition {
-    /// The shelf and minute of a key. One that has none is kept for good.
+    /// Returns the keyspace and minute of a key, or `None` for a key that retention never drops.
     #[inline]
     pub fn date(self, key: &[u8]) -> Option<(Keyspace, Minute)> {
         match self {
@@ -84,7 +85,8 @@ impl Partition {
         }
     }
 
-    /// Makes a key's value take in that of an older layer. Counts add up; otherwise the newer prevails.
+    /// Merges `older`, the key's value in an older SSTable, into `value`. Counts are added up; for any other entry the
+    /// newer value wins.
     #[inline]
     pub fn combine(self, key: &[u8], value: &mut Vec<u8>, older: &[u8]) {
         if matches!(self, Self::Day(_)) && key[0] >= Keyspace::Minutes as u8 {
@@ -130,9 +132,10 @@ impl From<v1::Kept> for RetentionBounds {
     }
 }
 
+/// The tag after the hash in a key of [`Partition::Ids`] whose value is the id's whole `IdState`.
 pub(super) const RULED: u8 = 1;
 
-/// An event's minute, and 32 bits of its ad's hash.
+/// A pointer to where an event is stored: its minute, then the top 32 bits of its ad's hash.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Place(u64);
 
@@ -142,6 +145,7 @@ impl Place {
         Self(u64::from(event.minute()) << 32 | hash(event.ad()) >> 32)
     }
 
+    /// Returns the place in a key of [`Partition::Ids`], or `None` if the key is tagged `RULED`.
     #[inline]
     pub(super) fn of_id_key(key: &[u8]) -> Option<Self> {
         (key[8] == PLACED).then(|| Self(u64::from_be_bytes(Reader(&key[9..]).array())))
@@ -152,6 +156,7 @@ impl Place {
         (self.0 >> 32) as Minute
     }
 
+    /// Overwrites `key` with the key of [`Partition::Ids`] that points from an id's `hash` to this place.
     #[inline]
     pub(crate) fn id_key(self, hash: u64, key: &mut Vec<u8>) {
         key.clear();
@@ -160,7 +165,8 @@ impl Place {
         key.extend_from_slice(&self.0.to_be_bytes());
     }
 
-    /// The value under this key is the rest of the record.
+    /// Overwrites `key` with the key of the event that has the packed `id` at this place. The value under that key is
+    /// the rest of the record, after the id.
     #[inline]
     pub(crate) fn event_key(self, id: &[u8], key: &mut Vec<u8>) {
         Keyspace::Events.start(self.minute(), key);
@@ -169,5 +175,5 @@ impl Place {
     }
 }
 
-/// After its hash, a key of [`Partition::Ids`](super::Partition::Ids) has one of these.
+/// The tag after the hash in a key of [`Partition::Ids`] that ends in a [`Place`].
 pub(super) const PLACED: u8 = 0;

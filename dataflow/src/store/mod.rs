@@ -1,7 +1,7 @@
-//! Where state goes when it leaves memory: sorted keys and values, in layers that somebody else keeps.
+//! The layout of state that has been sealed from memory to disk, as sorted keys and values in SSTables.
 //!
-//! This module says what the bytes mean and how layers combine. Whether a thing is in memory or in the
-//! store never changes an answer. `docs/storage.md` has the layout.
+//! This module defines what the bytes mean and how values combine across SSTables; the implementer of [`Store`] owns
+//! the files. An answer never depends on whether state is in memory or in the store. `docs/storage.md` has the layout.
 
 mod cursor;
 pub(crate) mod events;

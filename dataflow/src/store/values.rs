@@ -4,7 +4,7 @@ use differential_dataflow::difference::{IsZero, Semigroup};
 
 use crate::model::{Group, Kind, Labels, Minute, Money, Reason, Tally};
 
-/// The bytes sort as the groups do.
+/// Appends a group's labels, kind and reason to `key`, which already holds the minute. The bytes sort as groups do.
 #[inline]
 pub(crate) fn pack_group(group: &Group, key: &mut Vec<u8>) {
     group.labels.put_terminated(6, key);
@@ -27,7 +27,8 @@ pub(super) fn unpack_reason(byte: u8) -> Option<Reason> {
     byte.checked_sub(1).map(|index| Reason::ALL[usize::from(index)])
 }
 
-/// The count and then the cost, each zigzagged and seven bits to a byte, less any zeros at the end.
+/// Encodes a tally into `value`, replacing its contents: the count and then the cost, each as a zigzag varint. Trailing
+/// zeros are omitted, so a zero tally is an empty value.
 #[inline]
 pub(crate) fn pack(tally: &Tally, value: &mut Vec<u8>) {
     value.clear();
@@ -53,6 +54,7 @@ pub(crate) fn unpack(value: &[u8]) -> Tally {
     Tally { count, cost: Money::from_nanos(numbers.next().unwrap_or(0)) }
 }
 
+/// Adds the packed tally `other` to the packed tally in `value`.
 #[inline]
 pub(crate) fn add(value: &mut Vec<u8>, other: &[u8]) {
     let mut sum = unpack(value);

@@ -1,5 +1,5 @@
-//! Pins the bytes of version 1. The expected bytes are written out by hand from `docs/storage.md`, so a failure
-//! here means that a released data folder would no longer open.
+//! Pins the bytes of version 1. The expected bytes are spelled out from `docs/storage.md` rather than produced by the
+//! encoder, so a failure here means that a data folder written by a release would fail to open.
 
 use super::*;
 use crate::format::encoding::{decode_prefix, encode};
@@ -16,6 +16,7 @@ fn click() -> OwnedRecord {
     OwnedRecord::new(&Event::click(Id::Text("c"), "a", 1)).unwrap()
 }
 
+/// The packed record of `click()`, in hex.
 const CLICK: &str = "00 01000163 000000000001 6100 0000000000 00 00 00 00 00 00 00 00 00 0007";
 
 #[test]
