@@ -1,6 +1,7 @@
 //! Keeps users' text from running as a formula when a CSV file is opened in a spreadsheet.
 
-/// Whether a cell gets a leading `'`. So does a formula behind quotes, or it could not be read back.
+/// Returns whether a cell needs a leading `'` so that a spreadsheet does not run it. A formula that already starts with
+/// apostrophes needs one too, or [`unguard`] would strip one of its own when the file is read back.
 #[inline]
 pub(crate) fn needs_guard(cell: &[u8]) -> bool {
     match &cell[cell.iter().take_while(|&&byte| byte == b'\'').count()..] {
@@ -10,7 +11,7 @@ pub(crate) fn needs_guard(cell: &[u8]) -> bool {
     }
 }
 
-/// Takes off the `'` that the writer put on.
+/// Removes the leading `'` that the CSV writer adds to a formula. Returns any other cell unchanged.
 #[inline]
 pub(crate) fn unguard(cell: &str) -> &str {
     cell.strip_prefix('\'').filter(|rest| needs_guard(rest.as_bytes())).unwrap_or(cell)

@@ -1,6 +1,6 @@
 //! Reads and writes CSV, JSON and Parquet, and parses the parameters of a query.
 //!
-//! It knows only the values of `clicktally-dataflow`, and nothing of a server.
+//! This module depends only on the value types of `clicktally-dataflow`, and knows nothing about the server.
 
 mod formula;
 mod names;

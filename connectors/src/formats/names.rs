@@ -1,16 +1,17 @@
-//! What users may call things.
+//! Validates the names that users choose for topics, clusters, sinks and corrections.
 
 const MAX_ID_BYTES: usize = 200;
 
-/// Whether it is fit for a topic, a cluster or a sink: Kafka's own rule, which also needs no escaping anywhere.
+/// Returns whether `name` is a valid name for a topic, a cluster or a sink: 1 to 240 ASCII letters, digits, `.`, `_`
+/// and `-`. Kafka allows the same characters in topic names, and they need no escaping anywhere.
 pub fn is_plain_name(name: &str) -> bool {
     (1..=240).contains(&name.len())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
 }
 
-/// Says what is wrong with an id for a correction, if anything.
+/// Checks the id that a user chose for a correction. The error is a message for that user.
 pub fn check_correction_id(id: &str) -> Result<(), String> {
-    // A client would take `.` or `..` out of the path that reverts it.
+    // The id is a segment of the URL that reverts the correction, and HTTP clients remove `.` and `..` segments.
     if id.len() > MAX_ID_BYTES || id.contains(char::is_control) || matches!(id, "" | "." | "..") {
         return Err(format!(
             "id: give a name of up to {MAX_ID_BYTES} bytes, without control characters, and not . or .."

@@ -1,4 +1,4 @@
-//! The words of a query, which are the same as flags and as URL parameters.
+//! Parses the parameters of a query, which are the same on the command line and in a URL.
 
 use std::num::NonZeroU32;
 use std::time::Duration;
@@ -10,41 +10,42 @@ use jiff::tz::TimeZone;
 
 use super::read::{normalize_dimension, parse_time, parse_zone};
 
-/// A word of a query that cannot be read.
+/// The error for a query parameter that is invalid.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{word}: {cause}")]
 pub struct BadQuery {
-    /// The flag or parameter.
+    /// The name of the flag or URL parameter.
     pub word: &'static str,
-    /// What is wrong with it.
+    /// The reason that its value is invalid.
     pub cause: String,
 }
 
-/// A query as the user spelled it. What is `None` takes its default.
+/// The unparsed parameters of a query, as the user wrote them. A parameter that is `None` takes its default.
 #[derive(Debug, Clone, Default)]
 pub struct QueryParams {
     /// The start of the range; by default, the start of time.
     pub from: Option<String>,
     /// The end of the range; by default, the end of time.
     pub to: Option<String>,
-    /// In place of `from` and `to`, a range that ends with the current minute.
+    /// The length of a range that ends with the current minute, such as `1h`. It cannot be combined
+    /// with `from` or `to`.
     pub last: Option<String>,
-    /// The length of a bucket; by default `all`.
+    /// The length of a time bucket. The default, `all`, makes one bucket of the whole range.
     pub step: Option<String>,
-    /// Dimensions, separated by commas; by default `none`.
+    /// The dimensions to group by, separated by commas; by default `none`.
     pub by: Option<String>,
-    /// The zone of buckets, dates and local times; by default UTC.
+    /// The time zone of buckets, dates and local times; by default UTC.
     pub tz: Option<String>,
-    /// Metrics, separated by commas; by default `clicks`.
+    /// The metrics to return, separated by commas; by default `clicks`.
     pub metrics: Option<String>,
-    /// `zero` or, by default, `none`.
+    /// Whether empty buckets are filled with zeros (`zero`) or left out (`none`, the default).
     pub fill: Option<String>,
-    /// Values to keep. Those of one dimension are alternatives.
+    /// The dimension values to filter on. A row must match one of the values of each dimension that is listed.
     pub filters: Vec<(Dimension, String)>,
 }
 
 impl QueryParams {
-    /// Reads the words.
+    /// Parses and validates the parameters. The range is rounded outwards to whole minutes.
     pub fn parse(&self) -> Result<QueryRequest, BadQuery> {
         let zone = read("tz", &self.tz, parse_zone)?.unwrap_or(TimeZone::UTC);
         let step =
@@ -66,7 +67,7 @@ impl QueryParams {
             let values = self.filters.iter().filter(|(of, _)| *of == dimension);
             let mut values: Vec<String> =
                 values.map(|(_, value)| normalize_dimension(dimension, value.trim()).into()).collect();
-            // The first release counted `UK` as it was written, and those counts are of the same country.
+            // Counts stored by the first release may have `UK`, which it did not normalize to `GB`, so match both.
             if dimension == Dimension::Country && values.iter().any(|value| value == "GB") {
                 values.push("UK".into());
             }
@@ -103,6 +104,7 @@ impl QueryParams {
     }
 }
 
+/// Trims and parses an optional parameter, and names the parameter in any error.
 fn read<T>(
     word: &'static str,
     text: &Option<String>,
@@ -111,6 +113,7 @@ fn read<T>(
     text.as_deref().map(str::trim).map(parse).transpose().map_err(|cause| BadQuery { word, cause })
 }
 
+/// Parses a comma-separated list. Fails if an item is repeated.
 fn list<T: std::str::FromStr<Err: ToString> + PartialEq>(text: &str) -> Result<Vec<T>, String> {
     let mut items = Vec::new();
     for word in text.split(',').map(str::trim) {
@@ -123,16 +126,16 @@ fn list<T: std::str::FromStr<Err: ToString> + PartialEq>(text: &str) -> Result<V
     Ok(items)
 }
 
-/// An end of a range, in Unix milliseconds. One beyond [`ALL_TIME`] is its nearest end.
+/// Parses one end of a range, a date or a time, into Unix milliseconds. Clamps the result to [`ALL_TIME`].
 pub(crate) fn instant(text: &str, zone: &TimeZone) -> Result<i64, String> {
-    // Databases write 9999-12-31 for "no end", which is a day past jiff's last.
+    // Databases write 9999-12-31 for "no end", a day past the last that jiff supports, so move it back a year.
     let near = text.replace("9999-12-3", "9998-12-3");
     let ms = match jiff::civil::Date::strptime("%Y-%m-%d", &near) {
         Ok(date) if text.len() == 10 => {
             let start = date.to_zoned_datetime(zone.clone()).map_err(|error| error.to_string())?;
             Some(start.timestamp().as_millisecond())
         }
-        // 20260528 would be a second in 1970, and the range silently not the one that was meant.
+        // Refuse a date such as 20260528, which would silently be read as a Unix time in 1970.
         _ if text.len() == 8 && text.bytes().all(|byte| byte.is_ascii_digit()) => None,
         _ => parse_time(&near, zone),
     };
@@ -141,6 +144,7 @@ pub(crate) fn instant(text: &str, zone: &TimeZone) -> Result<i64, String> {
     })
 }
 
+/// Parses a duration that must be a positive, whole number of minutes.
 fn minutes(text: &str) -> Result<NonZeroU32, String> {
     let seconds = parse_duration(text).map_or(0, |duration| duration.as_secs());
     let minutes = Minute::try_from(seconds / 60)
@@ -151,7 +155,7 @@ fn minutes(text: &str) -> Result<NonZeroU32, String> {
         .ok_or_else(|| format!("{text:?} is not whole minutes, hours or days, like 5m, 1h or 7d"))
 }
 
-/// Reads a length of time: a whole number and one of `ms`, `s`, `m`, `h` and `d`.
+/// Parses a duration: a whole number followed by `ms`, `s`, `m`, `h` or `d`. A bare `0` is accepted too.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
     let unit_ms = match unit {

@@ -1,4 +1,4 @@
-//! Which user agents are declared bots.
+//! Decides whether a user agent is a declared bot, from its text, a list of known crawlers and the user's overrides.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -8,16 +8,17 @@ use regex::Regex;
 
 use super::values::is_placeholder;
 
-/// How many verdicts each thread remembers. A few thousand user agents make nearly all traffic.
+/// The number of verdicts that each thread caches. A few thousand user agents account for nearly all traffic.
 const REMEMBERED: usize = 4096;
+/// The length of the longest user agent whose verdict is cached.
 const MAX_REMEMBERED_BYTES: usize = 512;
 
-/// Exceptions to the list of known bots: texts that are looked for in a user agent, in either case.
+/// Overrides for the list of known bots. Each is a substring to look for in a user agent, ignoring ASCII case.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Agents {
-    /// A user agent with one of these is a bot,
+    /// Substrings that mark a user agent as a bot, unless it also matches `humans`.
     pub bots: Vec<String>,
-    /// unless it has one of these: then it never is.
+    /// Substrings that mark a user agent as human. They take precedence over `bots` and the list of known bots.
     pub humans: Vec<String>,
 }
 
@@ -31,6 +32,7 @@ impl Agents {
     }
 }
 
+/// Returns the verdict of [`is_declared_bot`] through a per-thread cache, which is cleared when it is full.
 fn is_listed(agent: &str) -> bool {
     thread_local!(static VERDICTS: RefCell<HashMap<String, bool, foldhash::fast::RandomState>> = RefCell::default());
     VERDICTS.with_borrow_mut(|verdicts| {
@@ -46,22 +48,23 @@ fn is_listed(agent: &str) -> bool {
     })
 }
 
-/// Judges a user agent by what it declares, and by the Crawlerdex list as far as that is safe for its kind of client.
+/// Returns whether a user agent declares itself a bot or is on the Crawlerdex list. For phones and browsers, only the
+/// list entries that are unlikely to match a person count.
 fn is_declared_bot(agent: &str) -> bool {
     // Each pattern is matched against the user agent in lower case.
     static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
         [
-            // It says what it is, or gives a link or an e-mail address for complaints.
+            // The agent calls itself a bot, or gives a link or an e-mail address for complaints.
             r"(?-u)bot\b|crawl|spider|\+http|\w@[\w-]+\.[a-z]{2}",
-            // It names a phone or tablet, Apple's network library for apps, or Facebook's app.
+            // The agent names a phone or tablet, Apple's network library for apps, or Facebook's app.
             r"(?-u)android|iphone|ipad|\bios\b|mobile|midp|\bwap|cfnetwork|fban/",
-            // It names a browser or a kind of device, or describes its platform in brackets as browsers do.
+            // The agent names a browser or a kind of device, or gives its platform in parentheses as browsers do.
             r"(?-u)mozilla|opera\b|webkit|browser|chrome|safari|firefox|\bedge|desktop|tablet|tv\b|roku|\(",
         ]
         .map(|pattern| Regex::new(pattern).expect("the pattern is valid"))
     });
     let [declares, phone, browser] = &*PATTERNS;
-    // Cubot makes phones.
+    // Cubot is a phone maker, and its name would match `bot\b`.
     let text = agent.to_ascii_lowercase().replace("cubot", "");
     // Internet Explorer's add-ons put their URLs in its user agent.
     let has_url =
@@ -72,8 +75,8 @@ fn is_declared_bot(agent: &str) -> bool {
     let listed = iscrawl::crawler_info(agent);
     let mut tags = listed.iter().flat_map(|bot| &bot.tags).map(String::as_str);
     if phone.is_match(&text) {
-        // The list's other entries share their names with apps and phone models. Crawlers that pose as a phone add
-        // "compatible; Name" after the engine.
+        // Only these tags count, because the list's other entries share their names with apps and phone models.
+        // Crawlers that pose as a phone add "compatible; Name" after the browser engine.
         tags.any(|tag| matches!(tag, "advertising" | "browser-automation" | "monitoring"))
             || text.split_once("webkit").is_some_and(|(_, rest)| rest.contains("compatible;"))
     } else if browser.is_match(&text) {
@@ -81,7 +84,7 @@ fn is_declared_bot(agent: &str) -> bool {
         let is_browser = text.starts_with("mozilla/") && (text.contains("msie") || text.contains("gecko"));
         tags.any(|tag| !(is_browser && tag == "http-library"))
     } else {
-        // A name with no browser or device is a program's. A hash or a placeholder is no name.
+        // An agent that names no browser or device is a program, unless it is only a hash or a placeholder.
         let is_hash = text.bytes().all(|byte| byte.is_ascii_hexdigit() || !byte.is_ascii_alphabetic())
             || (text.len() >= 22 && text.ends_with('='));
         listed.is_some() || !(is_hash || is_placeholder(&text) || text == "other")

@@ -1,4 +1,4 @@
-//! Tells a file's format, and cuts it into chunks of whole rows that any thread can parse.
+//! Detects a file's format, and cuts the file into chunks of whole rows that any thread can parse.
 
 use std::io::Read;
 use std::ops::Range;
@@ -16,18 +16,19 @@ use super::{csv, json, parquet};
 
 const CHUNK_BYTES: usize = 1 << 19;
 
-/// A text format, as far as the ends of its rows go.
+/// A text format, with the state needed to find where its rows end.
 #[derive(Clone)]
 enum Syntax {
     Csv(Arc<csv::Dialect>),
     Json(JsonRows),
 }
 
+/// A reader that yields the chunks of one source in order.
 pub(super) struct Chunks<'a> {
     source: &'a Source,
     reader: Reader,
     rows: u64,
-    /// What a header says before any row is read. JSON has none.
+    /// The CSV header or Parquet schema, which is known before any row is read. JSON has none.
     pub(super) header: Option<Header>,
 }
 
@@ -37,24 +38,24 @@ enum Reader {
 }
 
 pub(super) struct Chunk {
-    /// How many rows of the file come before it.
+    /// The number of rows in the file before this chunk.
     pub(super) rows_before: u64,
     body: Body,
 }
 
 enum Body {
-    /// Each row's line and text. The text of one that is too large is only its start.
+    /// Text, with each row's line number and byte range. The range of an oversized row may cover only its start.
     Text {
         bytes: Vec<u8>,
         rows: Vec<(u64, Range<usize>)>,
-        /// The first part starts at row 0. In files that were joined, each header starts another.
+        /// The first part starts at row 0. In concatenated CSV files, each later header starts another part.
         parts: Vec<Part>,
         is_transcoded: bool,
     },
     Parquet(parquet::Batch),
 }
 
-/// The rows of a chunk that have one syntax, from `first_row` on.
+/// A run of rows in a chunk that share one syntax, from `first_row` up to the next part.
 struct Part {
     first_row: usize,
     syntax: Syntax,
@@ -114,7 +115,7 @@ impl Chunk {
         }
     }
 
-    /// Visits each row.
+    /// Splits each row into cells and passes it to `visit`.
     pub(super) fn parse(&self, layout: &Layout<'_>, visit: impl FnMut(Row<'_>)) -> Seen {
         let visit = rewriting(layout, visit);
         match &self.body {
@@ -128,7 +129,8 @@ impl Chunk {
         }
     }
 
-    /// Visits JSON rows that somebody else has cut, each behind what stands for its line.
+    /// Parses JSON rows that the caller has already delimited, and passes each to `visit`. Each entry of `rows` is the
+    /// number to report as the row's line, and the row's range in `bytes`.
     pub(super) fn parse_json(
         bytes: &[u8],
         rows: &[(u64, Range<usize>)],
@@ -139,14 +141,14 @@ impl Chunk {
         parse_text(bytes, rows, &[part], false, layout, rewriting(layout, visit));
     }
 
-    /// The names in the first JSON row that has any.
+    /// Returns the column names of the first JSON row that has any, for use in error messages.
     pub(super) fn columns(&self) -> Vec<String> {
         let Body::Text { bytes, rows, .. } = &self.body else { return Vec::new() };
         rows.iter().find_map(|(_, text)| json::columns(&bytes[text.clone()])).unwrap_or_default()
     }
 }
 
-/// Wraps `visit` so that it gets each row as the flags and the file's folders rewrite it.
+/// Wraps `visit` so that each row first has partition columns, `--missing` and `--integer` applied to it.
 #[inline]
 fn rewriting(layout: &Layout<'_>, mut visit: impl FnMut(Row<'_>)) -> impl FnMut(Row<'_>) {
     let rewrites = layout.rewrites_cells();
@@ -160,8 +162,8 @@ fn rewriting(layout: &Layout<'_>, mut visit: impl FnMut(Row<'_>)) -> impl FnMut(
     }
 }
 
-/// Visits each row of some text, and returns the slots that the rows had. In text that `is_transcoded`, U+FFFD may be
-/// the decoder's, so it counts as a byte that is not UTF-8.
+/// Passes each row of a text chunk to `visit`, and returns the slots for which the rows had columns. If
+/// `is_transcoded`, a U+FFFD may have come from the UTF-16 decoder, so it is treated as invalid UTF-8.
 #[inline]
 fn parse_text(
     bytes: &[u8],
@@ -172,7 +174,7 @@ fn parse_text(
     mut visit: impl FnMut(Row<'_>),
 ) -> Slots {
     let bytes = &bytes[..rows.last().map_or(0, |(_, text)| text.end)];
-    // One search finds both: NUL, and the first byte of U+FFFD.
+    // One search finds both NUL and 0xef, the first byte of U+FFFD.
     let is_unusual = memchr::memchr2(0, 0xef, bytes).is_some();
     let valid = simdutf8::basic::from_utf8(bytes).ok().filter(|_| !(is_transcoded && is_unusual));
     let (mut cells, mut keys, mut present) = (vec![""; layout.slots()], json::Keys::default(), 0);
@@ -197,7 +199,7 @@ fn parse_text(
                     visit(Row { line, text, cells, origin })
                 });
             } else {
-                // Bytes that are not UTF-8 do harm only in a cell that is kept.
+                // Invalid UTF-8 rejects the row only if it is in a cell whose text matters.
                 let text = &*String::from_utf8_lossy(&bytes[range.clone()]);
                 let is_valid = !is_transcoded && text.as_bytes() == &bytes[range.clone()];
                 syntax.parse(
@@ -219,6 +221,7 @@ fn parse_text(
 }
 
 impl Syntax {
+    /// Splits one row into cells and passes them to `visit`. Tries the format's fast path before its full parser.
     #[inline]
     fn parse<'t>(
         &self,
@@ -241,7 +244,7 @@ impl Syntax {
             Self::Csv(dialect) => dialect.full(text, layout),
             Self::Json(_) => json::full(text, layout, keys),
         };
-        // An escape can spell any character.
+        // An escape sequence can produce any character, even one that the search of the raw bytes did not find.
         let origin = Origin { may_have_replacement: true, may_have_nul: true, ..origin };
         match unescaped {
             Ok(cells) => {
@@ -252,7 +255,7 @@ impl Syntax {
     }
 }
 
-/// A text file, and the bytes of it that are read and not yet cut.
+/// A text stream that is being cut into rows. `pending` holds the bytes that have been read but not yet cut.
 struct Text {
     stream: Stream,
     pending: Vec<u8>,
@@ -265,7 +268,7 @@ struct Text {
 }
 
 impl Text {
-    /// Reads a chunk's worth more, into room for `expected` bytes.
+    /// Reads up to [`CHUNK_BYTES`] more into `pending`, after reserving room for `expected` bytes.
     fn fill(&mut self, expected: usize) -> Result<(), Problem> {
         if !self.ended {
             self.pending.reserve_exact(expected);
@@ -275,6 +278,7 @@ impl Text {
         Ok(())
     }
 
+    /// Detects JSON or CSV from the first bytes. For CSV, also consumes the header and the lines above it.
     fn sniff(&mut self, name: &str, layout: &Layout<'_>) -> Result<(Syntax, Option<Header>), Problem> {
         let head = &self.pending[..];
         let start = &head[..head.len().min(256)];
@@ -293,7 +297,7 @@ impl Text {
                 self.line += lines;
                 Ok((Syntax::Csv(Arc::new(dialect)), Some(header)))
             }
-            // Its first rows may be broken, and those are rejected one by one.
+            // The file may be JSON lines whose first rows are broken. Such rows are rejected one by one.
             Err(_) if JsonRows::is_likely(name, head, line_end) => {
                 Ok((Syntax::Json(JsonRows::Lines(line_end)), None))
             }
@@ -324,7 +328,8 @@ impl Text {
         }
     }
 
-    /// Finds the whole rows in `pending`, and returns how many bytes they take.
+    /// Appends the complete rows in `pending` to `rows`, and returns the number of bytes consumed. Adds a part to
+    /// `parts` for each CSV header among them.
     fn cut(
         &mut self,
         syntax: &mut Syntax,
@@ -336,7 +341,7 @@ impl Text {
         while at < self.pending.len() {
             let rest = &self.pending[at..];
             let cut = match (&mut *syntax, self.skipping) {
-                // Files that were joined end to end have their byte-order marks in the middle.
+                // Concatenated files can have byte-order marks in the middle.
                 (_, false) if rest.starts_with(BYTE_ORDER_MARK) => {
                     Cut::Gap { taken: BYTE_ORDER_MARK.len(), lines: 0 }
                 }

@@ -1,7 +1,7 @@
-//! Delimited text: its dialect, its header, where its rows end, and their cells.
+//! Reads delimited text: detects the dialect and the header, finds where rows end, and splits rows into cells.
 //!
-//! The usual CSV crates never fail: they let a stray quote swallow the rows after it. Here such a row is
-//! rejected and the next line is read afresh.
+//! The usual CSV crates never fail on a stray quote, and let it swallow the rows after it. This parser rejects such a
+//! row and resumes at the next line.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -14,32 +14,36 @@ use super::numbers::Mark;
 use super::row::{Cut, Header, MAX_ROW_BYTES, count_lines, cut_line};
 use crate::formats::formula::unguard;
 
-/// Among how many rows the header is looked for.
+/// The number of rows at the top of a file that are searched for the header.
 const HEADER_ROWS: usize = 20;
 
 pub(super) const DELIMITERS: [u8; 4] = *b",\t;|";
 
+/// The syntax of one CSV file, and the mapping from its columns to slots.
 #[derive(Clone, Default)]
 pub(super) struct Dialect {
     pub(super) delimiter: u8,
     pub(super) mark: Mark,
-    /// The names in the header, the slots that they fill, and the header's length. A file without one has no names.
+    /// The column names in the header. The list is empty if the file has no header.
     pub(super) columns: Vec<String>,
+    /// The slots that the file's columns fill.
     pub(super) present: Slots,
+    /// The length of the header line, without its line end.
     pub(super) header_bytes: usize,
     pub(super) line_end: u8,
-    /// Each column's slot.
+    /// Each column's slot, or `None` if the column is not wanted.
     slots: Vec<Option<usize>>,
-    /// How many cells a row must have, and whether any further ones may hold something.
+    /// The minimum number of cells in a row.
     pub(super) width: usize,
+    /// Whether a row may have non-empty cells beyond the known columns.
     is_open_ended: bool,
 }
 
-/// One cell.
+/// The position of one cell in the bytes being split.
 struct Span {
     text: Range<usize>,
     has_escapes: bool,
-    /// The delimiter or line end after it, or the end of the bytes.
+    /// The offset of the delimiter or line end after the cell, or the length of the bytes if there is neither.
     end: usize,
 }
 
@@ -48,17 +52,17 @@ enum BadQuote {
     Stray,
 }
 
-/// A row near the top of the file, read with one delimiter.
+/// A possible header: a row near the top of the file, split with one of the delimiters.
 struct Candidate {
     dialect: Dialect,
     cells: Vec<String>,
     lines_above: u64,
-    /// The bytes and lines up to its end.
+    /// The number of bytes and of lines from the start of the file to the end of this row.
     taken: (usize, u64),
 }
 
 impl Dialect {
-    /// Finds the delimiter and the header, and how many bytes and lines come before the first row.
+    /// Detects the delimiter and the header. Also returns the number of bytes and of lines before the first data row.
     pub(super) fn sniff(
         head: &[u8],
         ended: bool,
@@ -71,7 +75,7 @@ impl Dialect {
         let names = &layout.reading.columns;
         let has_header = names.is_empty() || (layout.is_diff && !names.iter().any(|name| name == "diff"));
         let best = if has_header {
-            // The first row that will do; failing that, the one that looks most like a header.
+            // Pick the first row that has all required columns, or else the row that looks most like a header.
             candidates.into_iter().flatten().min_by_key(|row| {
                 let present = row
                     .cells
@@ -90,7 +94,7 @@ impl Dialect {
                 )
             })
         } else {
-            // The delimiter that gives most rows enough cells, and then the same number of them.
+            // Pick the delimiter that gives the most rows enough cells. Break ties by how many rows are equally wide.
             let by_fit = candidates.into_iter().rev().max_by_key(|rows| {
                 let widths = || rows.iter().map(|row| row.cells.len());
                 let usual = widths()
@@ -123,7 +127,7 @@ impl Dialect {
             if self.delimiter == b';' && has_decimal_commas(head) { Mark::Comma } else { Mark::Point };
     }
 
-    /// Returns how many cells a row has, or `None` if a quote in it is at fault.
+    /// Returns the number of cells in a row, or `None` if its quoting is malformed.
     pub(super) fn count_cells(&self, row: &[u8]) -> Option<usize> {
         self.cells(&String::from_utf8_lossy(row)).try_fold(0, |count, cell| cell.ok().map(|_| count + 1))
     }
@@ -154,6 +158,8 @@ impl Dialect {
         rows
     }
 
+    /// Cuts the next row from `bytes`. Quoted cells may span lines only if the resulting row is well formed and has a
+    /// valid width and size. Otherwise only the first line is cut, so a stray quote cannot swallow later rows.
     #[inline]
     pub(super) fn cut(&self, bytes: &[u8], ended: bool) -> Cut {
         let is_blank = |byte| byte == self.delimiter || byte == b'"';
@@ -183,7 +189,8 @@ impl Dialect {
         }
     }
 
-    /// Fills `cells` from a row that has the right width and no escaped quote, and says if it was one.
+    /// Fills `cells` from a row that has the right width and no escaped quote. Returns false for any other row, which
+    /// must go through [`Self::full`].
     #[inline]
     pub(super) fn plain<'t>(&self, text: &'t str, cells: &mut [&'t str]) -> bool {
         let mut at = 0;
@@ -201,7 +208,7 @@ impl Dialect {
         self.is_open_ended || at > text.len()
     }
 
-    /// The cells of any row.
+    /// Splits and unescapes any row, and returns its cells by slot. Fails on malformed quoting or a wrong cell count.
     pub(super) fn full<'t>(&self, text: &'t str, layout: &Layout<'_>) -> Result<Vec<Cow<'t, str>>, Fault> {
         let malformed = |message: String| Fault::new(Rejection::Malformed, message);
         let mut cells = vec![Cow::Borrowed(""); layout.slots()];
@@ -243,7 +250,7 @@ impl Dialect {
         })
     }
 
-    /// The cell that starts at `start`.
+    /// Finds the extent of the cell that starts at `start`.
     #[inline]
     fn span(&self, bytes: &[u8], start: usize) -> Result<Span, BadQuote> {
         let ends_cell = |byte: &u8| *byte == self.delimiter || *byte == self.line_end;
@@ -271,7 +278,7 @@ impl Dialect {
             let span = Span { text: opening + 1..closing, has_escapes, end };
             break if bytes.get(end).is_none_or(ends_cell) { Ok(span) } else { Err(BadQuote::Stray) };
         };
-        // Tab-separated logs seldom quote, so there a quote that encloses no cell of this line is only text.
+        // Tab-separated logs seldom quote, so in them a quote that encloses no cell of this line is ordinary text.
         match quoted {
             Ok(span) if self.delimiter == b'\t' && self.swallows_a_row(&bytes[span.text.clone()]) => {
                 Ok(bare())
@@ -289,7 +296,7 @@ impl Dialect {
     }
 }
 
-/// Whether some cell is a number with a decimal comma.
+/// Returns whether some cell in the start of a semicolon-separated file is a number with a decimal comma.
 fn has_decimal_commas(head: &[u8]) -> bool {
     head.split(|byte| b";\r\n\"-".contains(byte)).any(|cell| {
         let parts = || cell.trim_ascii().split(|&byte| byte == b',');

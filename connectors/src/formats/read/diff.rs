@@ -1,4 +1,5 @@
-//! Reads a diff file, whole or not at all.
+//! Reads a diff file, whose rows are corrections: voids, asserts, fraud scores, adjustments of totals, and blocks.
+//! Reading is all or nothing, so one invalid row fails the whole file.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,23 +20,24 @@ use super::values::bare_address;
 /// The most that one row may add to or take from `clicks`, or from `cost`.
 const MAX_ADJUSTMENT: i64 = 1_000_000_000_000;
 
-/// A diff file's rows.
+/// The parsed contents of a diff file.
 #[derive(Debug, Default)]
 pub struct Diff {
-    /// A correction for each epoch that `--epoch-from` names; without that flag, one, under epoch 0.
-    /// Its rows are in a fixed order, so files that say the same are equal.
+    /// One correction for each epoch that `--epoch-from` names or, without that flag, a single one under epoch 0. A
+    /// correction's rows are sorted, so files that differ only in row order give equal corrections.
     pub corrections: BTreeMap<u64, Correction>,
-    /// How many rows `--where` skipped.
+    /// The number of rows that `--where` skipped.
     pub skipped: u64,
-    /// What is doubtful in the rows.
+    /// Warnings about suspicious values in the rows.
     pub warnings: Warnings,
-    /// Those blocks' dates that were read in UTC because no zone was given.
+    /// Warnings for the `from` and `to` dates of blocks that were read in UTC because no time zone was given. They are
+    /// separate because they matter only if the billing time zone is not UTC.
     pub zoneless_dates: Warnings,
-    /// With [`Reading::respelled`], the rows as JSON lines.
+    /// The rows as JSON lines. It is filled only with [`Reading::respelled`].
     pub respelled: Vec<u8>,
 }
 
-/// Reads `source`, and fails at the first row that is at fault.
+/// Reads `source` as a diff file, and fails at the first invalid row.
 pub fn read_diff(source: &Source, reading: &Reading) -> Result<Diff, ReadError> {
     read(source, reading).map_err(|problem| source.error(problem))
 }
@@ -97,6 +99,7 @@ fn read(source: &Source, reading: &Reading) -> Result<Diff, Problem> {
     Ok(Diff { corrections, skipped, warnings, zoneless_dates, respelled })
 }
 
+/// A correction that is being built from the rows of one epoch.
 #[derive(Default)]
 struct Draft {
     ids: BTreeMap<Key, Said>,
@@ -104,7 +107,7 @@ struct Draft {
     blocks: BTreeSet<Block>,
 }
 
-/// What the rows say of one id, and on which lines.
+/// The actions that the rows request for one id. An assert or a score is paired with its line, for error messages.
 #[derive(Default)]
 struct Said {
     void: bool,
@@ -132,7 +135,8 @@ impl Draft {
             return Ok(());
         }
         let kind = fields.kind()?;
-        // An earlier release counted events under placeholders, so a void that cannot be an adjustment may name one.
+        // An earlier release counted events under placeholder ids, so a -1 row may void such an id. This applies only
+        // if the row has no `time`, and so cannot be an adjustment.
         let placeholder = fields.placeholder_id().filter(|_| diff == -1 && fields[Field::Time].is_empty());
         let Some(id) = fields.id(kind, 0, scratch)?.or(placeholder.map(Id::new)) else {
             let adjustment = adjustment(fields, kind, diff)?;
@@ -163,6 +167,7 @@ impl Draft {
         Ok(())
     }
 
+    /// Builds the correction in canonical order. If an id has both an assert and a void, the assert wins.
     fn finish(mut self) -> Correction {
         let mut actions = Vec::new();
         for (key, said) in self.ids {
@@ -176,7 +181,8 @@ impl Draft {
     }
 }
 
-/// Saying the same twice is harmless; saying two things leaves no way to choose.
+/// Records an id's assert or score. Repeating the same value is harmless, but a different value is an error because
+/// there is no way to choose between the two.
 fn say<T: PartialEq>(said: &mut Option<(T, u64)>, value: T, line: u64, what: &str) -> Result<(), Fault> {
     match said {
         Some((earlier, line)) if *earlier != value => {

@@ -1,4 +1,5 @@
-//! Finds what is doubtful in a row that was accepted. Event files, diff files and Kafka's messages all pass here.
+//! Produces warnings about suspicious values in rows that were accepted. The readers of event files, diff files and
+//! Kafka messages all use these checks.
 
 use clicktally_dataflow::{Kind, Pricing, WarningKind, Warnings};
 
@@ -9,7 +10,8 @@ use super::numbers::whole;
 use super::values::{looks_rounded, may_be_float, without_zero_fraction};
 
 impl Fields<'_> {
-    /// Adds the row's faults to `warnings`. Call it after the row's fields have been read.
+    /// Adds the row's warnings to `warnings`. Call it after the fields have been read, since reading an amount is what
+    /// records that it was rounded.
     #[inline]
     pub(super) fn warn(&self, warnings: &mut Warnings) {
         let layout = &self.context.layout;
@@ -18,7 +20,7 @@ impl Fields<'_> {
                 warn_of_number(&self[field], layout.column_of(field), true, warnings);
             }
         }
-        // A part of a composite id may be a time or a price, where `.0` is no fault.
+        // A part of a composite id may be a time or a price, where a trailing `.0` is normal.
         for &slot in layout.id.iter().filter(|&&slot| layout.identifiers & 1 << slot == 0) {
             warn_of_number(self.cells[slot], layout.name(slot), layout.id.len() == 1, warnings);
         }
@@ -53,6 +55,7 @@ impl Fields<'_> {
         }
     }
 
+    /// Warns of an unknown type in a hint column, a `clicks` column that suggests totals, and U+FFFD in an identifier.
     fn warn_of_rare_faults(&self, warnings: &mut Warnings) {
         let layout = &self.context.layout;
         // A flag that names one of these columns shows that the user has dealt with the types.
@@ -83,6 +86,7 @@ impl Fields<'_> {
     }
 }
 
+/// Warns of an id that seems to have gone through a float, such as `1001.0` or `1.23457E+18`.
 fn warn_of_number(value: &str, column: &str, is_whole_id: bool, warnings: &mut Warnings) {
     if is_whole_id && without_zero_fraction(value).is_some() {
         warnings.add(WarningKind::FloatId, column, value);

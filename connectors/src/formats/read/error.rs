@@ -1,64 +1,64 @@
-//! What goes wrong in reading: with one row, or with a whole file.
+//! The errors of reading: a [`Fault`] rejects one row, and a [`ReadError`] fails a whole file.
 
 use clicktally_dataflow::{DeadLetter, Rejection};
 
-/// How much of a rejected row is kept.
+/// The number of bytes of a rejected row that its dead letter keeps.
 const KEPT_ROW_BYTES: usize = 4096;
 
-/// A file that could not be read to its end.
+/// The error for a file that could not be read to its end.
 #[derive(Debug, thiserror::Error)]
 #[error("{file}: {problem}")]
 pub struct ReadError {
     /// The file's name.
     pub file: String,
-    /// What is wrong with it.
+    /// The reason that reading failed.
     pub problem: Problem,
 }
 
 /// Why a file could not be read.
 #[derive(Debug, thiserror::Error)]
 pub enum Problem {
-    /// The system refused to open or read it.
+    /// Opening or reading the file failed with an I/O error.
     #[error("{0}")]
     Io(#[from] std::io::Error),
-    /// It is cut short or corrupt, so any total would be wrong.
+    /// The file is truncated or corrupt, so any total computed from it would be wrong.
     #[error("the file is cut short or damaged ({0}); get a whole copy")]
     Damaged(String),
-    /// It is in no format that is read.
+    /// The file's format or structure is not supported. The message says why.
     #[error("{0}")]
     Format(String),
     /// A column that every row needs is not there.
     #[error("{wanted}; the columns found are: {found}. {cure}")]
     MissingColumn {
-        /// What was looked for.
+        /// A description of the missing columns.
         wanted: String,
-        /// The file's columns.
+        /// The names of the columns that the file does have, separated by commas.
         found: String,
-        /// The flag that would help.
+        /// Advice on which flags would make the file readable.
         cure: String,
     },
-    /// The header of one of several files that were joined cannot be used.
+    /// The input is several CSV files concatenated, and the header of a later one cannot be used.
     #[error("line {line} starts another file: {problem}")]
     Joined {
-        /// The header's line.
+        /// The line number of that header in the concatenated input.
         line: u64,
-        /// What is wrong with it.
+        /// The reason that the header cannot be used.
         problem: Box<Problem>,
     },
-    /// `--id-from row` on something that can be read only once.
+    /// `--id-from row` was used without `--source-id` on a stream, which can be read only once and so cannot be hashed.
     #[error("--id-from row cannot take the hash of a stream; name it with --source-id")]
     NoSourceId,
-    /// A row of a diff file is bad, so none applies.
+    /// A row of a diff file is invalid, so none of the file's rows is applied.
     #[error("line {line}: {message}; nothing in the diff file was applied")]
     Refused {
-        /// The line at fault.
+        /// The line number of the invalid row.
         line: u64,
-        /// What is wrong with it.
+        /// The reason that the row is invalid.
         message: String,
     },
 }
 
-/// What is wrong with a row.
+/// The reason that one row is rejected.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Fault {
     pub(super) reason: Rejection,
@@ -71,12 +71,13 @@ impl Fault {
         Self { reason, message: message.into() }
     }
 
-    /// A field whose value cannot be read, with the start of the value.
+    /// Creates the fault for a field with an invalid value. The message quotes up to 60 bytes of the value.
     #[cold]
     pub(super) fn value(reason: Rejection, field: &str, value: &str, cause: impl std::fmt::Display) -> Self {
         Self::new(reason, format!("{field} {:?} {cause}", &value[..value.floor_char_boundary(60)]))
     }
 
+    /// Converts the fault into a dead letter that keeps the start of the row.
     pub(super) fn reject(self, line: u64, row: &str) -> DeadLetter {
         let row = row[..row.floor_char_boundary(KEPT_ROW_BYTES)].to_owned();
         DeadLetter { line, reason: self.reason, message: self.message, row }

@@ -14,52 +14,53 @@ use super::layout::{Layout, Slots};
 use super::row::{Header, Seen};
 use super::source::Source;
 
-/// How many chunks may be parsed ahead of the consumer: over an epoch of the default size.
+/// The number of chunks that may be parsed ahead of the consumer. It covers more than one epoch of the default size.
 const CHUNKS_AHEAD: usize = 48;
 
-/// How rows are dealt into epochs, unless `--epoch-from` says.
+/// How rows are assigned to epochs by their position. `--epoch-from` overrides the assignment.
 #[derive(Debug, Clone, Copy)]
 pub struct Epochs {
-    /// How many rows an epoch holds, whatever becomes of them.
+    /// The number of rows in an epoch, including rows that are rejected or skipped.
     pub rows: NonZeroU64,
-    /// How many rows earlier files had.
+    /// The number of rows in the files that were read before this one.
     pub rows_before: u64,
-    /// How many rows at the start of this file are passed over uncounted, having been read before.
+    /// The number of rows at the start of this file that were already read. They are skipped and not counted.
     pub rows_done: u64,
 }
 
 impl Epochs {
-    /// Every row is in epoch 1.
+    /// The assignment that puts every row in epoch 1.
     pub const ONE: Self = Self { rows: NonZeroU64::MAX, rows_before: 0, rows_done: 0 };
 }
 
-/// What became of some rows of a file.
+/// The result of parsing one chunk of a file, or one batch of messages.
 #[derive(Debug, Default)]
 pub struct Parsed {
-    /// The events, in runs, each behind its epoch.
+    /// The accepted events in input order, as runs that are each paired with their epoch.
     pub events: Vec<(u64, Records)>,
-    /// How many rows there were.
+    /// The number of rows, whether accepted, skipped or rejected.
     pub rows: u64,
-    /// How many of them `--where` skipped.
+    /// The number of rows that `--where` skipped.
     pub skipped: u64,
-    /// Those that were rejected.
+    /// The rows that were rejected, each with its reason.
     pub rejects: Vec<DeadLetter>,
-    /// What is doubtful in the accepted rows.
+    /// Warnings about suspicious values in the accepted rows.
     pub(crate) warnings: Warnings,
-    /// With [`Reading::for_advertisers`], the line of each event.
+    /// The line number of each event. It is filled only with [`Reading::for_advertisers`].
     pub lines: Vec<u64>,
-    /// With [`Reading::respelled`], the events as JSON lines.
+    /// The events as JSON lines. It is filled only with [`Reading::respelled`].
     pub respelled: Vec<u8>,
-    /// Whether the file, as far as it is read, has a `diff` column, which an event file ignores.
+    /// Whether a `diff` column has been seen in the file so far. Such a column is ignored in an event file.
     pub has_diff_column: bool,
+    /// Whether the last row was rejected, which may mean that the file is truncated.
     pub(crate) ends_in_reject: bool,
 
     present: Slots,
     columns: Vec<String>,
 }
 
-/// Reads `source` to its end, or until `consume` fails. With `threads` at 0 it uses only the caller's.
-/// Returns what is doubtful in the file.
+/// Reads `source` to its end, or until `consume` fails, and passes each parsed chunk to `consume` in file order. If
+/// `threads` is 0, all work is done on the calling thread. Returns the warnings for the whole file.
 pub fn read_events<E: From<ReadError>>(
     source: &Source,
     reading: &Reading,
@@ -88,14 +89,14 @@ pub fn read_events<E: From<ReadError>>(
         0 => chunks.try_for_each(|chunk| deliver(parse(chunk)))?,
         _ => map_in_order(chunks, threads, parse, deliver)?,
     }
-    // JSON has no header, so only its end shows that a column is missing from every row.
+    // JSON has no header, so a column is known to be missing from every row only at the end of the file.
     if !accepted && !columns.is_empty() {
         let untyped = present & !(1 << Field::Type as usize);
         context.layout.require(untyped, &columns).map_err(|problem| source.error(problem))?;
     }
 
     for (flag, column) in context.layout.absent(present).filter(|_| accepted && epochs.rows_done == 0) {
-        // Without a part of their id, different events have been taken for copies.
+        // This is an error because, with a part of the id missing, different events were treated as duplicates.
         if flag == "id-from" {
             return Err(source
                 .error(Problem::Format(format!("no row has {column:?}, which --id-from names")))
@@ -108,7 +109,7 @@ pub fn read_events<E: From<ReadError>>(
     Ok(warnings)
 }
 
-/// Whether a file is a diff file: whether its header, or one of its first JSON rows, has `diff`.
+/// Returns whether a file is a diff file, that is, whether its header or one of its first JSON rows has `diff`.
 pub fn is_diff_file(source: &Source, reading: &Reading) -> Result<bool, ReadError> {
     let sniff = || {
         let (context, mut chunks) = open(source, reading, true)?;
@@ -187,7 +188,7 @@ fn parse(chunk: &Chunk, context: &Context<'_>, epochs: Epochs) -> Parsed {
     Parsed { present, columns, ..parsed }
 }
 
-/// A row that has no text of its own, as JSON.
+/// Formats a row's cells as JSON, for the dead letter of a row that has no original text, as in Parquet.
 fn spell(cells: &[&str], layout: &Layout<'_>) -> String {
     let given = cells.iter().enumerate().filter(|(_, cell)| !cell.is_empty());
     given.map(|(slot, cell)| (layout.name(slot), *cell)).collect::<serde_json::Value>().to_string()
@@ -212,10 +213,10 @@ fn map_in_order<T: Send, U: Send, E>(
             }
         });
         for jobs in std::iter::repeat_n(jobs, threads) {
-            // The consumer may have stopped, and then nobody wants the result.
+            // A failed send means that the consumer has stopped, so the result is dropped.
             scope.spawn(|| jobs.into_iter().for_each(|(item, result)| drop(result.send(map(item)))));
         }
-        // A result is lost only to a panic, which the scope passes on.
+        // A result is missing only if a thread panicked, and the scope propagates that panic.
         order.into_iter().map_while(|result| result.recv().ok()).try_for_each(consume)
     })
 }

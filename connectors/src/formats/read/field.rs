@@ -1,6 +1,6 @@
 //! The fields that a row can have, and how the names of columns are matched to them.
 
-/// A name that means something in an event file or, from `Diff` on, in a diff file.
+/// A field of a row. The variants from `Diff` on have a meaning only in diff files.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Field {
     AdId,
@@ -33,7 +33,7 @@ pub(super) enum Field {
     To,
 }
 
-/// The fields in order, dimensions first.
+/// Every field with its name, in the order of the enum so that a field can index it. The dimensions come first.
 pub(super) const FIELDS: [(Field, &str); 28] = [
     (Field::AdId, "ad_id"),
     (Field::CampaignId, "campaign_id"),
@@ -80,7 +80,8 @@ impl Field {
     }
 }
 
-/// Names match whatever their case, spaces, hyphens and underscores.
+/// Returns a column name in the form used for matching, which ignores case, whitespace, hyphens,
+/// underscores and byte-order marks.
 pub(super) fn normalize_name(name: &str) -> String {
     let kept = name.chars().filter(|&c| !(c.is_whitespace() || matches!(c, '-' | '_' | '\u{feff}')));
     kept.flat_map(char::to_lowercase).collect()

@@ -1,4 +1,4 @@
-//! From a row's cells to an event: the rules of each field, and of identity.
+//! Builds an event from a row's cells: validates each field, and determines the event's id.
 
 use std::borrow::Cow;
 use std::cell::Cell;
@@ -18,14 +18,14 @@ use super::values::{bare_address, is_placeholder, normalize_dimension};
 
 const YEAR_2000_MS: i64 = 946_684_800_000;
 
-/// What all rows of a file share.
+/// The settings that all rows of one file share.
 pub(super) struct Context<'a> {
     pub(super) layout: Layout<'a>,
-    /// Whether the rows are the archive's, whose values a server has read already and which must stay as they are.
+    /// Whether the rows come from a server's archive. Their values were normalized on ingestion and must not change.
     pub(super) is_verbatim: bool,
     /// The latest time that is accepted.
     pub(super) max_ts_ms: i64,
-    /// What names the file, under `--id-from row`.
+    /// The file's hash or `--source-id`, which is the first part of each id under `--id-from row`.
     pub(super) source_id: Option<String>,
 }
 
@@ -45,7 +45,7 @@ pub(super) struct Fields<'a> {
     values: [&'a str; FIELDS.len()],
     /// Whether one of the columns that only hint at a type, or at totals, has a value.
     pub(super) has_hints: bool,
-    /// The amount that had to be rounded, once it has been read.
+    /// The field whose amount had to be rounded, if any. [`Self::amount`] sets it.
     pub(super) rounded: Cell<Option<Field>>,
 }
 
@@ -59,7 +59,7 @@ impl std::ops::Index<Field> for Fields<'_> {
 }
 
 impl<'a> Fields<'a> {
-    /// `None` if `--where` skips the row.
+    /// Resolves a row's cells into fields. Returns `None` if `--where` skips the row.
     #[inline]
     pub(super) fn new(context: &'a Context<'a>, cells: &'a [&'a str], origin: Origin) -> Option<Self> {
         let layout = &context.layout;
@@ -98,7 +98,8 @@ impl<'a> Fields<'a> {
         Some(Self { context, cells, origin, values, has_hints, rounded: Cell::new(None) })
     }
 
-    /// Builds the event of the file's `row`th row, and lends it to `then`.
+    /// Validates the row, builds its event and passes the event to `then`. `row` is the row's number in the file, which
+    /// `--id-from row` uses.
     #[inline]
     pub(super) fn event<T>(
         &self,
@@ -123,7 +124,8 @@ impl<'a> Fields<'a> {
         let [ad, campaign, advertiser, publisher, ..] = self.values;
         let keeps_visitors = self.context.layout.reading.keeps_visitors;
         let dimensions = [ad, campaign, advertiser, publisher, &country, &device];
-        // What is left out must not be what decides whether the row is accepted.
+        // Check the user and address even when they are dropped, so that dropping them does not change
+        // which rows are accepted.
         if !keeps_visitors
             && self.origin.may_have_nul
             && [Field::UserId, Field::Ip].iter().any(|&it| self[it].contains('\0'))
@@ -151,7 +153,8 @@ impl<'a> Fields<'a> {
         then(&event).map_err(Fault::from)
     }
 
-    /// The row's id, if it has one.
+    /// Returns the row's id, if it has one. `--id-from` takes precedence, then `id_parts`, then the fields that
+    /// identify an event of this kind. A composite id is built in `scratch`.
     #[inline]
     pub(super) fn id<'s>(
         &'s self,
@@ -164,7 +167,8 @@ impl<'a> Fields<'a> {
             return tuple([source.as_str(), itoa::Buffer::new().format(row)], scratch);
         }
         let parts = || layout.id.iter().map(|&slot| self.cells[slot]);
-        // In a diff file, a row with only some of the columns may be an adjustment, or name its id itself.
+        // In a diff file, a row with only some of the `--id-from` columns may be an adjustment, or give
+        // its id in another field.
         let is_other = || {
             [Field::Time, Field::From, Field::ClickId, Field::EventId, Field::IdParts]
                 .iter()
@@ -217,7 +221,7 @@ impl<'a> Fields<'a> {
         }
     }
 
-    /// Fails if the row names an advertiser that the reading is not for.
+    /// Fails if the reading is restricted to some advertisers and the row names a different one.
     #[inline]
     pub(super) fn check_advertiser(&self) -> Result<(), Fault> {
         let (allowed, named) = (&self.context.layout.reading.advertisers, &self[Field::AdvertiserId]);
@@ -229,6 +233,7 @@ impl<'a> Fields<'a> {
         Err(Fault::value(BadField, "advertiser_id", named, cause))
     }
 
+    /// Fails if a stored field or an `--id-from` column is longer than [`MAX_FIELD_BYTES`].
     #[inline]
     pub(super) fn check_sizes(&self) -> Result<(), Fault> {
         let kept = &self.values[..Field::UserAgent as usize];
@@ -263,6 +268,7 @@ impl<'a> Fields<'a> {
         if self.context.is_verbatim { value.into() } else { normalize_dimension(dimension, value) }
     }
 
+    /// Parses a time field into Unix milliseconds. Rejects times before the year 2000 or too far in the future.
     #[inline]
     pub(super) fn time(&self, field: Field) -> Result<i64, Fault> {
         let text =
@@ -289,7 +295,7 @@ impl<'a> Fields<'a> {
         Err(Fault::value(reason, field.word(), text, cause))
     }
 
-    /// An end of a block's range: like a query's, it may be a date, and in the future.
+    /// Parses one end of a block's time range. As in a query's range, it may be a bare date and may be in the future.
     pub(super) fn edge(&self, field: Field) -> Result<i64, Fault> {
         let read = |_| crate::formats::query_params::instant(&self[field], &self.context.layout.reading.zone);
         self.time(field)
@@ -318,7 +324,7 @@ impl<'a> Fields<'a> {
         Ok(Some(amount))
     }
 
-    /// The row's epoch under `--epoch-from`.
+    /// Returns the row's epoch from the `--epoch-from` column, or `None` if that flag is not set.
     #[inline]
     pub(super) fn epoch(&self) -> Result<Option<u64>, Fault> {
         let layout = &self.context.layout;
@@ -341,6 +347,7 @@ impl<'a> Fields<'a> {
         self.amount(Field::Price)?.map(|micros| in_range(micros).ok_or_else(out_of_range)).transpose()
     }
 
+    /// Parses a field that holds a keyword, such as the type or the pricing.
     #[inline]
     fn word<T: FromStr<Err: ToString>>(&self, field: Field) -> Result<Option<T>, Fault> {
         self.given(field)
@@ -364,7 +371,8 @@ impl<'a> Fields<'a> {
         }
     }
 
-    /// Without a user agent, the `bot` column has the verdict, as it does in the archive.
+    /// Returns whether the user agent is a bot's. If there is none, the `bot` column decides, as it
+    /// does in the archive.
     #[inline]
     fn is_bot(&self) -> bool {
         match self.given(Field::UserAgent) {
@@ -385,6 +393,7 @@ impl<'a> Fields<'a> {
     }
 }
 
+/// Builds a composite id in `scratch` by joining `parts` with NUL. Fails if a part contains NUL.
 fn tuple<'s, 'p>(
     parts: impl IntoIterator<Item = &'p str>,
     scratch: &'s mut String,

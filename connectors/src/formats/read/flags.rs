@@ -13,7 +13,7 @@ use super::time::parse_zone;
 /// The most columns that the flags may name, so that a row's cells fit in one bit mask.
 const MAX_NAMED_COLUMNS: usize = 32;
 
-/// A reading flag that makes no sense.
+/// The error for a reading flag whose value is invalid.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("--{flag}: {cause}")]
 pub struct BadFlag {
@@ -21,28 +21,28 @@ pub struct BadFlag {
     cause: String,
 }
 
-/// The reading flags as the user spelled them.
+/// The reading flags as the user wrote them, before validation.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct ReadingFlags {
-    /// Each is `field=column`.
+    /// The `--map` flags, each `field=column`, which read a field from a column of another name.
     pub map: Vec<String>,
-    /// Each is `field=value`.
+    /// The `--set` flags, each `field=value`, which give a field the same value in every row.
     pub set: Vec<String>,
     /// The names of the columns of a file without a header.
     pub columns: Vec<String>,
-    /// Each is `column=value` or `column!=value`.
+    /// The `--where` flags, each `column=value` or `column!=value`. A row that fails any of them is skipped.
     pub conditions: Vec<String>,
-    /// Further texts that mean a missing value, in every field.
+    /// Additional strings that mean a missing value, in every field but `diff`.
     pub missing: Vec<String>,
-    /// The columns whose whole numbers lose a `.0`.
+    /// The columns in which a zero fraction is removed, so that `1001.0` reads as `1001`.
     pub integer: Vec<String>,
     /// A strftime format for `ts`.
     pub ts_format: Option<String>,
-    /// The zone of times that have no offset.
+    /// The time zone of times that have no offset; by default UTC.
     pub input_tz: Option<String>,
-    /// The columns that make an id, or `row`.
+    /// The columns that together form an event's id, or just `row` to derive ids from the file's hash and row numbers.
     pub id_from: Vec<String>,
-    /// Stands for a stream's hash under `--id-from row`.
+    /// The name that `--id-from row` uses in place of the file's hash for a stream, which cannot be hashed.
     pub source_id: Option<String>,
     /// The column that holds each row's epoch.
     pub epoch_from: Option<String>,
@@ -52,7 +52,7 @@ pub struct ReadingFlags {
     pub agents: Agents,
 }
 
-/// The reading flags, checked.
+/// The validated reading flags, which control how rows are turned into events and corrections.
 #[derive(Debug, Clone)]
 pub struct Reading {
     pub(super) map: Vec<(Field, String)>,
@@ -61,8 +61,9 @@ pub struct Reading {
     pub(super) conditions: Vec<Condition>,
     pub(super) missing: Vec<String>,
     pub(super) integer_columns: Vec<String>,
-    /// The only advertisers that rows may name, or none for any.
+    /// The only advertisers that rows may name. An empty list allows any.
     pub(super) advertisers: Vec<String>,
+    /// Whether `zone` was given explicitly, as opposed to defaulting to UTC.
     pub(super) has_zone: bool,
     pub(super) ts_format: Option<String>,
     pub(super) zone: TimeZone,
@@ -72,9 +73,12 @@ pub struct Reading {
     pub(super) epoch_column: Option<String>,
     pub(super) max_future: Duration,
     pub(super) agents: Agents,
+    /// Whether events keep their user, IP address and bot verdict. See [`Self::only_for`].
     pub(super) keeps_visitors: bool,
 
+    /// Whether accepted rows are also re-encoded as JSON lines. See [`Self::respelled`].
     pub(super) respells: bool,
+    /// The minute before which events are rejected as expired.
     pub(super) horizon: Minute,
 }
 
@@ -86,7 +90,7 @@ pub(super) struct Condition {
 }
 
 impl ReadingFlags {
-    /// Checks the flags.
+    /// Validates the flags and converts them into a [`Reading`].
     pub fn parse(self) -> Result<Reading, BadFlag> {
         let id_from_row = self.id_from == ["row"];
         let zone = self.input_tz.as_deref().map(parse_zone).transpose();
@@ -135,19 +139,20 @@ impl ReadingFlags {
 }
 
 impl Reading {
-    /// Leaves the user, the address and the user agent out of the events, unless `question` reads them. They come last
-    /// in the winner rule, so while no validity rule is on this cannot change the answer. Not for diff files.
+    /// Returns a copy that leaves the user, IP address and user agent out of events, unless `question` counts users.
+    /// These fields come last in the winner rule, which chooses among copies of one id, so dropping them cannot change
+    /// the result while no validity rule is on. Do not use it for diff files.
     pub fn only_for(&self, question: &QueryRequest) -> Self {
         Self { keeps_visitors: question.counts_users(), ..self.clone() }
     }
 
-    /// Also rejects the rows that name another advertiser than these, and keeps the line of each accepted row. With
-    /// one advertiser, a row that names none gets that one.
+    /// Makes the reader reject rows that name an advertiser not in this list, and record the line of each accepted row.
+    /// If the list has one advertiser, a row that names none gets that one.
     pub fn for_advertisers(self, advertisers: &[String]) -> Self {
         Self { advertisers: advertisers.to_vec(), ..self }
     }
 
-    /// Reads dates, and times without an offset, in this zone.
+    /// Sets the time zone in which dates, and times without an offset, are read.
     pub fn in_zone(self, zone: TimeZone) -> Self {
         Self { zone, has_zone: true, ..self }
     }
@@ -157,12 +162,13 @@ impl Reading {
         self.map.iter().find(|(other, _)| *other == field).map(|(_, column)| column.as_str())
     }
 
-    /// Also gives each accepted row as a JSON line that reads the same without any flags, to send on.
+    /// Makes the reader also output each accepted row as a JSON line that has the same meaning without any flags, so
+    /// that it can be sent to a server.
     pub fn respelled(self) -> Self {
         Self { respells: true, ..self }
     }
 
-    /// Also rejects the events before a minute as expired.
+    /// Returns a reading that also rejects events before the minute `horizon` as expired.
     pub fn with_horizon(&self, horizon: Minute) -> Cow<'_, Self> {
         if horizon == 0 { Cow::Borrowed(self) } else { Cow::Owned(Self { horizon, ..self.clone() }) }
     }
@@ -171,7 +177,7 @@ impl Reading {
         self.id_from_row
     }
 
-    /// Each column that a flag names, behind the flag.
+    /// Returns a (flag, column) pair for each column that a flag names.
     pub(super) fn named_columns(&self) -> impl Iterator<Item = (&'static str, &String)> {
         (self.map.iter().map(|(_, column)| ("map", column)))
             .chain(self.id_columns.iter().map(|column| ("id-from", column)))

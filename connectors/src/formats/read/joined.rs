@@ -1,7 +1,7 @@
-//! Finds where one CSV file ends and the next begins, in files that were joined as by `cat`.
+//! Finds where one CSV file ends and the next begins, in files that were concatenated, as by `cat`.
 //!
-//! The next file may have its columns in another order. Reading it by the first header would put one column's values
-//! in the place of another's, so every row is tested, by a screen that nearly all rows pass in their first bytes.
+//! The next file may order its columns differently, and reading it with the first header would mix up their values. So
+//! every row is tested for being a header, with a check that rules out nearly all rows in their first bytes.
 
 use super::csv::{DELIMITERS, Dialect};
 use super::error::Problem;
@@ -9,14 +9,14 @@ use super::layout::Layout;
 
 pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-/// How many digits in one cell show that it is no column's name. Every spelling of a time has more.
+/// The number of digits in one cell that marks it as data and not a column name. A time in any format has more.
 const DATA_DIGITS: u32 = 5;
 
 /// Where a new file starts in a line.
 pub(super) enum Joint {
-    /// The line is its header.
+    /// The whole line is the new file's header.
     Header,
-    /// It starts at this offset, because the file before it lacks a last line end.
+    /// The new file starts at this offset in the line, because the previous file has no final line end.
     Inside(usize),
 }
 
@@ -50,7 +50,8 @@ pub(super) fn read_header(
     Ok(dialect)
 }
 
-/// Returns whether some cell holds data: many digits, or in a diff file, whose rows need no time, a `diff`.
+/// Returns whether the line looks like data and not a header: some cell has at least [`DATA_DIGITS`] digits. The rows
+/// of a diff file need no time, so there a cell of -1, 0 or 1 counts too.
 #[inline]
 fn has_data(line: &[u8], is_diff: bool) -> bool {
     let is_diff_value = |cell: &[u8]| matches!(cell.trim_ascii(), b"-1" | b"1" | b"0");
@@ -62,7 +63,8 @@ fn has_data(line: &[u8], is_diff: bool) -> bool {
     has_number || (is_diff && line.split(|byte| DELIMITERS.contains(byte)).any(is_diff_value))
 }
 
-/// Returns whether the line has two different names of columns, or is the header of a file that has one column.
+/// Returns whether the line names at least two different wanted columns, or repeats the current header exactly. The
+/// second test finds the header of a file that has only one column.
 fn names_columns(dialect: &Dialect, line: &[u8], layout: &Layout<'_>) -> bool {
     let line = String::from_utf8_lossy(line);
     let names = line.split(DELIMITERS.map(char::from)).map(|cell| cell.trim().trim_matches('"'));

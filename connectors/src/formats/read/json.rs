@@ -1,7 +1,7 @@
-//! The cells of a JSON row.
+//! Splits a JSON row into cells.
 //!
-//! Nearly every row is a flat object without escapes, whose keys are those of the row before. [`plain`]
-//! reads those several times faster than a general parser can, and leaves all else to serde_json.
+//! Nearly every row is a flat object without escapes, with the same keys as the row before. [`plain`] reads such rows
+//! several times faster than a general parser can. [`full`] reads all others with serde_json.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -16,19 +16,20 @@ use super::json_rows::Nesting;
 use super::layout::{Layout, Slots, clean};
 use super::row::MAX_DEPTH;
 
-/// How many different keys are remembered.
+/// The maximum number of distinct keys that the fast path caches.
 const MAX_KEYS: usize = 256;
 
-/// The keys seen so far.
+/// A cache of the keys seen so far, which saves the fast path from looking up each key's slot in every row.
 #[derive(Default)]
 pub(super) struct Keys {
-    /// Each as it was written, from its opening quote to its colon, its slot, and the set of only that slot.
+    /// For each key: its raw bytes from the opening quote through the colon, its slot, and that slot as a bit mask.
     known: Vec<(Box<[u8]>, Option<usize>, Slots)>,
     pub(super) present: Slots,
 }
 
 impl Keys {
-    /// The index of the key that `bytes` start with.
+    /// Returns the index in `known` of the key that `text` starts with, adding the key if it is new. Returns `None` if
+    /// `text` does not start with a key without escapes, or if the key is new and the cache is full.
     #[cold]
     fn find(&mut self, text: &str, layout: &Layout<'_>) -> Option<usize> {
         let bytes = text.as_bytes();
@@ -45,7 +46,8 @@ impl Keys {
     }
 }
 
-/// Fills `cells` from a flat object without escapes. `None` says nothing of the row but that it is not one.
+/// Fills `cells` from a flat object without escapes. `None` means only that this fast path cannot read
+/// the row, which may still be valid.
 #[inline]
 pub(super) fn plain<'t>(
     text: &'t str,
@@ -80,7 +82,7 @@ pub(super) fn plain<'t>(
         .then(|| keys.present |= present)
 }
 
-/// `starts_with`, without a call to `memcmp` for keys of the usual lengths.
+/// Returns whether `bytes` starts with `key`, avoiding a call to `memcmp` for keys of the usual lengths.
 #[inline]
 fn starts_with(bytes: &[u8], key: &[u8]) -> bool {
     fn same_ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
@@ -101,7 +103,8 @@ fn skip_spaces(bytes: &[u8], mut at: usize) -> usize {
     at
 }
 
-/// The closing quote of a string that has no escape and no control character.
+/// Returns the offset of the closing quote of the string whose content starts at `at`. Returns `None` if the string is
+/// not closed, or has an escape or a control character.
 #[inline]
 fn string_end(bytes: &[u8], mut at: usize) -> Option<usize> {
     const ONES: u64 = u64::from_ne_bytes([1; 8]);
@@ -120,7 +123,7 @@ fn string_end(bytes: &[u8], mut at: usize) -> Option<usize> {
     (bytes[at] == b'"').then_some(at)
 }
 
-/// The end of `true`, `false`, `null` or a number without an exponent.
+/// Returns the offset just past the `true`, `false`, `null` or number at `start`. An exponent is not consumed.
 #[inline]
 fn scalar_end(bytes: &[u8], start: usize) -> Option<usize> {
     let digits_end =
@@ -138,7 +141,8 @@ fn scalar_end(bytes: &[u8], start: usize) -> Option<usize> {
     }
 }
 
-/// The cells of any row.
+/// Parses any row with serde_json and returns its cells by slot. This is the slow path for rows that
+/// [`plain`] declines.
 pub(super) fn full<'t>(
     text: &'t str,
     layout: &Layout<'_>,
@@ -159,6 +163,8 @@ pub(super) fn full<'t>(
     Ok(cells.into_iter().map(Option::unwrap_or_default).collect())
 }
 
+/// Stores the wanted members of `object` in `cells`, recursing into nested objects that hold a wanted column. `prefix`
+/// is the dotted path to `object`.
 fn gather<'t>(
     object: &'t str,
     prefix: &str,
@@ -221,7 +227,7 @@ fn gather<'t>(
     Ok(())
 }
 
-/// The names in a row, with those of nested objects as dotted paths, one level down.
+/// Returns the keys of a row, with the keys of nested objects as dotted paths, one level deep.
 pub(super) fn columns(row: &[u8]) -> Option<Vec<String>> {
     let members = serde_json::from_slice::<Members<'_>>(row).ok()?.0;
     let names =
@@ -232,7 +238,7 @@ pub(super) fn columns(row: &[u8]) -> Option<Vec<String>> {
     Some(names.collect::<Vec<_>>()).filter(|names| !names.is_empty())
 }
 
-/// An object's members in order, unparsed, so that a number stays its digits as written.
+/// An object's members in order, with their values unparsed so that a number keeps its digits as written.
 struct Members<'t>(Vec<(String, &'t RawValue)>);
 
 impl<'t> Deserialize<'t> for Members<'t> {

@@ -1,18 +1,20 @@
-//! Where the rows of a JSON file end: at each line's end, or at the end of each value.
+//! Finds where the rows of a JSON file end: at the end of each line, or at the end of each value.
 
 use super::error::Problem;
 use super::row::{Cut, count_lines, cut_line};
 
+/// The way that a JSON file is divided into rows.
 #[derive(Clone)]
 pub(super) enum JsonRows {
-    /// One value a line, so a broken one harms no other. Holds the byte that ends a line.
+    /// One value per line, so a broken row does not affect the others. Holds the byte that ends a line.
     Lines(u8),
-    /// The elements of arrays, or objects that span lines.
+    /// The rows are array elements, or objects that span lines. `skipped` tracks an oversized row while it is skipped.
     Values { in_array: bool, skipped: Nesting },
 }
 
 impl JsonRows {
-    /// `Some` if the file starts as JSON does. An empty one is JSON without rows.
+    /// Detects how the rows are divided, or returns `None` if the file does not start like JSON. An empty file counts
+    /// as JSON with no rows.
     pub(super) fn sniff(head: &[u8], line_end: u8) -> Option<Self> {
         let values = Self::Values { in_array: false, skipped: Nesting::default() };
         let head = head.trim_ascii_start();
@@ -30,7 +32,7 @@ impl JsonRows {
         }
     }
 
-    /// Whether a file that starts as neither JSON nor CSV does is meant to be JSON lines.
+    /// Guesses from its name and first 100 lines whether a file that starts like neither JSON nor CSV is JSON lines.
     pub(super) fn is_likely(name: &str, head: &[u8], line_end: u8) -> bool {
         let name = name.trim_end_matches(".gz").trim_end_matches(".zst");
         [".jsonl", ".ndjson", ".json"].iter().any(|suffix| name.ends_with(suffix))
@@ -71,7 +73,8 @@ impl JsonRows {
         Ok(Cut::Gap { taken: 1, lines: (bytes[0] == b'\n').into() })
     }
 
-    /// Where a row that is too large ends, given its bytes piece by piece.
+    /// Scans the next piece of an oversized row, and returns the offset at which the row ends, if it
+    /// ends in this piece.
     pub(super) fn skip(&mut self, bytes: &[u8]) -> Option<usize> {
         match self {
             Self::Lines(line_end) => memchr::memchr(*line_end, bytes),
@@ -79,7 +82,7 @@ impl JsonRows {
         }
     }
 
-    /// Fails if the file ended too soon.
+    /// Fails if the file ended inside an array or inside an oversized row's brackets.
     pub(super) fn finish(&self) -> Result<(), Problem> {
         match self {
             Self::Values { in_array, skipped } if *in_array || skipped.depth > 0 => {
@@ -90,12 +93,13 @@ impl JsonRows {
     }
 }
 
+/// Returns the offset at which the first JSON value ends, if that value is valid.
 fn first_value(bytes: &[u8]) -> Option<usize> {
     let mut values = serde_json::Deserializer::from_slice(bytes).into_iter::<serde::de::IgnoredAny>();
     values.next()?.ok().map(|_| values.byte_offset())
 }
 
-/// Follows the brackets and strings of one value, without checking anything else.
+/// A scanner that tracks the brackets and strings of one JSON value, without validating anything else.
 #[derive(Clone, Default)]
 pub(super) struct Nesting {
     depth: usize,
@@ -105,7 +109,7 @@ pub(super) struct Nesting {
 }
 
 impl Nesting {
-    /// How many of these bytes belong to the value, if it ends among them.
+    /// Scans more of the value, and returns how many of these bytes belong to it if it ends among them.
     pub(super) fn end(&mut self, bytes: &[u8]) -> Option<usize> {
         for (at, byte) in bytes.iter().enumerate() {
             match (byte, self.in_string) {

@@ -1,21 +1,23 @@
-//! Which of a file's columns are wanted, and the slot that each one's cell goes to.
+//! Decides which of a file's columns are wanted, and assigns each a slot: an index into a row's array of cells.
 //!
-//! The first slots are the columns that are named after a [`Field`]. Columns that flags name follow.
+//! The first slots are the columns named after a [`Field`]. Aliases, hint columns and columns named by flags follow.
 
 use super::error::Problem;
 use super::field::{ALIASES, FIELDS, Field, normalize_name};
 use super::flags::Reading;
 use super::values::without_zero_fraction;
 
-/// Columns that are no field, but say something about the rows. Their slots follow those of the aliases.
+/// Hint columns, which are not fields but suggest an event's type or that rows are totals. Their slots
+/// follow those of the aliases.
 const HINTS: [&str; 4] = ["event_type", "event_name", "event", "clicks"];
 const FIRST_HINT: usize = FIELDS.len() + ALIASES.len();
 
-/// The slots of the columns that may hold the type, and of the one that shows a file to hold totals.
+/// The slots of the hint columns that may hold the event type.
 pub(super) const TYPE_SLOTS: [usize; 3] = [FIRST_HINT, FIRST_HINT + 1, FIRST_HINT + 2];
+/// The slot of the `clicks` column, whose values may show that the rows are totals and not single events.
 pub(super) const CLICKS_SLOT: usize = FIRST_HINT + 3;
 
-/// The fields that are compared as text, so that another spelling of a number is another value.
+/// The fields that are compared as text, so that `1001` and `1001.0` are different values.
 pub(super) const IDENTIFIERS: [Field; 11] = [
     Field::AdId,
     Field::CampaignId,
@@ -30,7 +32,8 @@ pub(super) const IDENTIFIERS: [Field; 11] = [
     Field::ImpId,
 ];
 
-/// A cell's value: trimmed, and empty if it spells "missing".
+/// Returns a cell's trimmed value. `null`, `NULL`, `\N` and an unexpanded `${...}` macro mean missing,
+/// and become empty.
 #[inline(always)]
 pub(super) fn clean(cell: &str) -> &str {
     let bytes = cell.as_bytes();
@@ -40,37 +43,41 @@ pub(super) fn clean(cell: &str) -> &str {
         if is_trimmed { cell } else { cell.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}') };
     match cell.as_bytes() {
         b"null" | b"NULL" | b"\\N" => "",
-        // With a NUL it is the parts of an id, joined, and no macro.
+        // A value that contains NUL is the joined parts of a composite id, not a macro.
         [b'$', b'{', name @ .., b'}'] if !name.contains(&0) => "",
         _ => cell,
     }
 }
 
-/// A set of slots.
+/// A set of slots, as a bit mask.
 pub(super) type Slots = u128;
 
+/// The mapping from a file's column names to slots, under one set of reading flags.
 pub(super) struct Layout<'a> {
     pub(super) reading: &'a Reading,
-    /// In a diff file, a column that a flag names may be absent: flags serve the event files beside it.
+    /// Whether the file is a diff file. A diff file may lack a column that a flag names, because the same flags also
+    /// apply to the event files that are read with it.
     pub(super) is_diff: bool,
     /// Each slot's column: its normalized name, and its name for messages.
     names: Vec<(String, &'a str)>,
-    /// The slots that something reads. A column of another slot may hold anything.
+    /// The slots that are read. A column with any other slot is ignored and may hold anything.
     used: Slots,
-    /// The slots that are read only if they can be: such a column may be a list, or be there twice.
+    /// The slots that are read on a best-effort basis: it is no error if such a column is a list or appears twice.
     pub(super) optional: Slots,
     /// The slots that the [`IDENTIFIERS`] come from.
     pub(super) identifiers: Slots,
-    /// Whether a row without a `type` takes it from `event_type` and its kin, which it does unless a flag gives it.
+    /// Whether a row without a `type` takes it from the [`TYPE_SLOTS`]. This is true unless a flag supplies the type.
     pub(super) reads_type_hints: bool,
     /// The slots that `--integer` names.
     pub(super) integers: Vec<usize>,
     pub(super) aliases: Vec<(Field, usize)>,
     pub(super) map: Vec<(Field, usize)>,
+    /// The slots that `--id-from` names.
     pub(super) id: Vec<usize>,
+    /// The slot of each `--where` condition, in the order of the conditions.
     pub(super) conditions: Vec<usize>,
     pub(super) epoch: Option<usize>,
-    /// Cells that every row has unless it says otherwise, each behind its slot.
+    /// Default values from the file's partition folders, each paired with its slot. They fill a row's empty cells.
     pub(super) constants: Vec<(usize, &'a str)>,
 }
 
@@ -134,12 +141,12 @@ impl<'a> Layout<'a> {
         self.optional & 1 << slot != 0 || (is_agent && !self.id.contains(&slot))
     }
 
-    /// Returns whether any flag or folder changes a row's cells before they are read.
+    /// Returns whether any flag or partition folder changes a row's cells before they are read.
     pub(super) fn rewrites_cells(&self) -> bool {
         !(self.constants.is_empty() && self.integers.is_empty() && self.reading.missing.is_empty())
     }
 
-    /// Applies the columns of the file's folders, `--missing` and `--integer` to a row's cells.
+    /// Applies the file's partition columns, `--missing` and `--integer` to a row's cells.
     pub(super) fn rewrite<'c>(&'c self, cells: &mut [&'c str]) {
         for &(slot, value) in &self.constants {
             cells[slot] = if cells[slot].is_empty() { value } else { cells[slot] };
@@ -155,7 +162,7 @@ impl<'a> Layout<'a> {
         }
     }
 
-    /// Gives every row these values of these columns.
+    /// Sets the values that these columns take in rows that have none. Columns that are not wanted are ignored.
     pub(super) fn with_constants(self, columns: &'a [(String, String)]) -> Self {
         let constants =
             columns.iter().filter_map(|(column, value)| Some((self.slot(column)?, clean(value)))).collect();
@@ -166,7 +173,7 @@ impl<'a> Layout<'a> {
         self.names.len()
     }
 
-    /// The slot of a column, if it is wanted.
+    /// Returns the slot of a column, or `None` if the column is not wanted.
     pub(super) fn slot(&self, column: &str) -> Option<usize> {
         let name = normalize_name(column);
         self.names.iter().position(|(other, _)| *other == name).filter(|slot| self.used & 1 << slot != 0)
@@ -176,13 +183,14 @@ impl<'a> Layout<'a> {
         self.names[slot].1
     }
 
-    /// Whether a wanted column lies inside the JSON object at `path`.
+    /// Returns whether a wanted column lies inside the JSON object or Parquet struct at `path`.
     pub(super) fn reaches_into(&self, path: &str) -> bool {
         let prefix = normalize_name(path) + ".";
         self.names.iter().any(|(name, _)| name.starts_with(&prefix))
     }
 
-    /// Each column's slot. Two columns for one slot are refused: either could be the one meant.
+    /// Returns each column's slot, and the set of slots that are filled. Fails if two columns have the same slot, since
+    /// either could be the intended one. For an optional slot, the first column is used instead.
     pub(super) fn assign(&self, columns: &[String]) -> Result<(Vec<Option<usize>>, Slots), Problem> {
         let mut slots: Vec<_> = columns.iter().map(|column| self.slot(column)).collect();
         let mut present = 0;
@@ -212,7 +220,7 @@ impl<'a> Layout<'a> {
         Err(Problem::MissingColumn { wanted, found, cure })
     }
 
-    /// Whether a file that has only these slots gives `field`.
+    /// Returns whether a file with only the `present` slots supplies `field`: directly, by an alias, or by a flag.
     pub(super) fn gives(&self, present: Slots, field: Field) -> bool {
         let mut others = self.aliases.iter().chain(&self.map).filter(|(of, _)| *of == field);
         present & 1 << field as usize != 0
@@ -220,7 +228,7 @@ impl<'a> Layout<'a> {
             || self.reading.set.iter().any(|(of, _)| *of == field)
     }
 
-    /// The columns that flags name and a file with only these slots lacks, each behind its flag.
+    /// Returns a (flag, column) pair for each column that a flag names and that a file with the `present` slots lacks.
     pub(super) fn absent(&self, present: Slots) -> impl Iterator<Item = (&'static str, &String)> {
         let present = present | self.constant_slots();
         self.reading
@@ -232,7 +240,8 @@ impl<'a> Layout<'a> {
         self.constants.iter().fold(0, |slots, (slot, _)| slots | 1 << slot)
     }
 
-    /// What is missing, and how to mend it.
+    /// Returns a description of the required columns that are not in `present`, and advice on how to supply them.
+    /// Returns `None` if nothing is missing.
     pub(super) fn lacks(&self, present: Slots) -> Option<(String, String)> {
         let present = present | self.constant_slots();
         if let Some((flag, column)) = self

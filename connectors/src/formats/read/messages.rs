@@ -1,4 +1,4 @@
-//! Reads messages that are each one JSON event.
+//! Parses batches of Kafka messages, each of which holds one JSON event.
 
 use std::ops::Range;
 
@@ -16,7 +16,7 @@ use super::layout::Layout;
 #[derive(Default)]
 pub(crate) struct Messages {
     bytes: Vec<u8>,
-    /// Each behind its offset. A tombstone's is empty.
+    /// Each message's offset and the range of its value in `bytes`. A tombstone has an empty range.
     values: Vec<(u64, Range<usize>)>,
 }
 
@@ -32,6 +32,7 @@ impl Messages {
         self.values.is_empty()
     }
 
+    /// Returns the offset that follows the last message, or 0 if there are no messages.
     pub(crate) fn next_offset(&self) -> i64 {
         self.values.last().map_or(0, |(offset, _)| offset.cast_signed() + 1)
     }
@@ -40,13 +41,15 @@ impl Messages {
         self.values.iter().map(|(offset, range)| (offset.cast_signed(), &self.bytes[range.clone()]))
     }
 
+    /// Returns the value of the message at `offset`, or an empty slice if there is no such message.
     pub(crate) fn get(&self, offset: u64) -> &[u8] {
         let index = self.values.binary_search_by_key(&offset, |(offset, _)| *offset);
         index.map_or(&[], |index| &self.bytes[self.values[index].1.clone()])
     }
 }
 
-/// A rejected message's line is its offset. `source_id` is for `--id-from row`.
+/// Parses each message as one event. A rejected message has its offset in place of a line number. `source_id` is called
+/// only under `--id-from row`, to name the source of the messages.
 pub(crate) fn read_messages(
     messages: &Messages,
     reading: &Reading,
@@ -57,7 +60,7 @@ pub(crate) fn read_messages(
     let mut records = Records::with_capacity(messages.values.len() * 80);
     Chunk::parse_json(&messages.bytes, &messages.values, &context.layout, |row| {
         let outcome = row.cells.clone().and_then(|cells| match Fields::new(&context, cells, row.origin) {
-            // A void that is taken as an event would be counted, and for good.
+            // Reject corrections: a void that was mistaken for an event would be counted permanently.
             Some(fields) if !fields[Field::Diff].is_empty() => Err(Fault::new(
                 Rejection::BadField,
                 "it has a diff field; send corrections to their own topic",

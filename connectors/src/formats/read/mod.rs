@@ -4,7 +4,7 @@
 //! source: bytes, decompressed → chunks: whole rows → json, csv, parquet: cells → fields: an event
 //! ```
 //!
-//! One thread cuts chunks and any number parse them, so a file is never held whole.
+//! One thread cuts the input into chunks and any number parse them, so a file is never held in memory whole.
 
 mod bots;
 mod chunks;

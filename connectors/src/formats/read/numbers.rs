@@ -1,18 +1,20 @@
-//! Decimals as people write them. They are read exactly, rounded where the caller is told so, or refused.
+//! Parses decimal numbers without floating point. A number is read exactly, rounded with a flag that
+//! tells the caller so, or refused.
 
 use clicktally_dataflow::Money;
 
-/// What a file's other cells say about its decimal mark.
+/// The decimal mark that a file appears to use.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Mark {
-    /// A comma could be a thousands separator.
+    /// The mark is a point, so a comma could be a thousands separator.
     #[default]
     Point,
     /// The file has semicolons and decimal commas, so a point could be a thousands separator.
     Comma,
 }
 
-/// Reads an amount of money, from 0 to 10^18, or says what is wrong with it.
+/// Parses an amount of money from 0 to 10^18, with at most 9 decimal places. The error says what is
+/// wrong with the text.
 pub fn parse_money(text: &str) -> Result<Money, &'static str> {
     let (nanos, false) = decimal(text, Mark::Point, 9)? else {
         return Err("has too many decimal places; round it to 9");
@@ -51,7 +53,7 @@ pub(super) fn decimal(text: &str, mark: Mark, places: u32) -> Result<(i128, bool
     let kept = (whole.len() + fraction.len()) as i64 + shift.min(0);
     let mut kept_digits = digits.by_ref().take(kept.max(0) as usize);
     let value = kept_digits.try_fold(0i128, |value, digit| value.checked_mul(10)?.checked_add(digit.into()));
-    // A number far below the last place has zeros there that were not written.
+    // If `kept` is negative, the first dropped digit is an implied leading zero.
     let next = if kept < 0 { 0 } else { digits.next().unwrap_or(0) };
     let has_more = digits.any(|digit| digit != 0);
     let value = value.and_then(|value| match value {
@@ -63,7 +65,8 @@ pub(super) fn decimal(text: &str, mark: Mark, places: u32) -> Result<(i128, bool
     Ok((if text.starts_with('-') { -value } else { value }, next != 0 || has_more))
 }
 
-/// A whole number. `1.000` is refused, since it is a thousand in much of the world.
+/// Parses a whole number, allowing one or two zeros after a decimal mark. `1.000` is refused, since it
+/// is a thousand in much of the world.
 pub(super) fn whole(text: &str) -> Option<i64> {
     let digits = [".0", ".00", ",0", ",00"].iter().find_map(|zeros| text.strip_suffix(zeros));
     digits.unwrap_or(text).replace('\u{2212}', "-").parse().ok()

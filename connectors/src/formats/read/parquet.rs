@@ -1,4 +1,5 @@
-//! Parquet: the wanted columns of each row group, in batches, with each value spelled as text.
+//! Reads the wanted columns of a Parquet file in batches. Each value is formatted as text, so that the same field rules
+//! apply as for CSV and JSON.
 
 use std::borrow::Cow;
 use std::cell::Cell;
@@ -27,7 +28,7 @@ pub(super) struct Reader {
     file: SerializedFileReader<File>,
     columns: Vec<Column>,
     next_group: usize,
-    /// The current row group's readers, and how many of its rows are left.
+    /// The column readers of the current row group. `rows_left` counts its unread rows.
     readers: Vec<ColumnReader>,
     rows_left: usize,
 }
@@ -41,7 +42,7 @@ struct Column {
     defined: i16,
 }
 
-/// What a column's stored values stand for.
+/// The logical type of a column, which decides how its stored values are formatted.
 #[derive(Clone, Copy)]
 enum Meaning {
     Plain,
@@ -52,17 +53,19 @@ enum Meaning {
     Uuid,
 }
 
-/// Spells a column's values.
+/// A closure that owns one batch of a column's values and formats them as text, so that the formatting
+/// can run on a parsing thread.
 type Speller = Box<dyn Fn() -> Texts + Send>;
 
-/// A column's values as text, one after another. A null is empty.
+/// A column's values as text, concatenated. A null is the empty string.
 #[derive(Default)]
 struct Texts {
     text: String,
-    /// Where each value ends.
+    /// The offset in `text` at which each value ends.
     ends: Vec<usize>,
-    /// The rows whose bytes are not UTF-8, and those whose float is too large to tell whole numbers apart.
+    /// The rows whose bytes are not UTF-8.
     not_utf8: Vec<usize>,
+    /// The rows whose float is too large to tell neighbouring integers apart.
     inexact: Vec<usize>,
 }
 
@@ -76,7 +79,7 @@ impl Texts {
         &self.text[row.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[row]]
     }
 
-    /// Spells a float. A whole one is all its digits, so that an id reads as it does in CSV.
+    /// Appends a float. A whole number is written as all its digits with no fraction, so that an id reads as in CSV.
     fn put_float(&mut self, value: impl Into<f64> + std::fmt::Display + Copy, mantissa_bits: u32) {
         let number: f64 = value.into();
         if number.abs() >= 2f64.powi(mantissa_bits as i32) {
@@ -93,6 +96,7 @@ impl Texts {
     }
 }
 
+/// Up to [`BATCH_ROWS`] decoded rows, held as a slot and a formatter for each wanted column.
 pub(super) struct Batch {
     pub(super) rows: usize,
     columns: Vec<(usize, Speller)>,
@@ -101,7 +105,8 @@ pub(super) struct Batch {
 impl Reader {
     pub(super) fn open(file: File, max_bytes: u64, layout: &Layout<'_>) -> Result<(Self, Header), Problem> {
         let file = guarded(|| SerializedFileReader::new(file))?;
-        // A dictionary makes a row nearly free on disk, so each is charged what a short line takes.
+        // Dictionary encoding makes a row nearly free on disk, so each row counts as at least a short line, 64 bytes,
+        // towards the size limit.
         let sizes = file
             .metadata()
             .row_groups()
@@ -144,7 +149,7 @@ impl Reader {
         Ok((reader, Header { columns: names, present, lines_above: 0, is_archive }))
     }
 
-    /// The share of the row groups that have been started.
+    /// Returns the fraction of the row groups that have been started.
     pub(super) fn progress(&self) -> f64 {
         self.next_group as f64 / self.file.num_row_groups().max(1) as f64
     }
@@ -176,7 +181,8 @@ impl Reader {
     }
 }
 
-/// The parquet crate panics on some damaged files, and that is no fault of ours to report as one.
+/// Runs a call into the parquet crate, which panics on some damaged files. Reports an error or a panic as
+/// [`Problem::Damaged`], and silences the panic message so that a bad file does not look like a bug.
 fn guarded<T>(read: impl FnOnce() -> Result<T, ParquetError>) -> Result<T, Problem> {
     thread_local!(static GUARDED: Cell<bool> = const { Cell::new(false) });
     static HOOK: Once = Once::new();
@@ -196,7 +202,8 @@ fn guarded<T>(read: impl FnOnce() -> Result<T, ParquetError>) -> Result<T, Probl
 }
 
 impl Batch {
-    /// Visits each row, and returns the warnings that only the columns' types show.
+    /// Calls `visit` for each row. Returns warnings about ids stored as floats too large to be exact, which only the
+    /// column types reveal.
     pub(super) fn parse(
         &self,
         rows_before: u64,
@@ -267,6 +274,7 @@ impl Column {
         }
     }
 
+    /// Decodes the next `rows` values of the column, and returns a closure that formats them.
     fn values<T: DataType>(
         self,
         reader: &mut ColumnReaderImpl<T>,
@@ -318,7 +326,7 @@ impl Meaning {
     }
 
     fn integer(self, value: i128, out: &mut Texts) {
-        // A time that is out of range is spelled as no time, so that its row is rejected.
+        // A time that is out of range becomes text that does not parse as a time, so that its row is rejected.
         let instant = |unit_ns| {
             i64::try_from(value * unit_ns / 1_000_000)
                 .ok()
@@ -328,7 +336,7 @@ impl Meaning {
             Self::Decimal { scale: scale @ 1..=38 } => {
                 let (sign, unit) = (if value < 0 { "-" } else { "" }, 10u128.pow(scale as u32));
                 let (whole, fraction) = (value.unsigned_abs() / unit, value.unsigned_abs() % unit);
-                // A whole decimal is its digits, so that an id reads as it does in CSV.
+                // A whole decimal is written without a fraction, so that an id reads as it does in CSV.
                 if fraction == 0 {
                     out.put(format_args!("{sign}{whole}"));
                 } else {
@@ -352,7 +360,7 @@ impl Meaning {
     fn bytes(self, value: &[u8], out: &mut Texts) {
         match (self, <[u8; 16]>::try_from(value), value) {
             (Self::Uuid, Ok(uuid), _) => out.put(format_args!("{}", Id::Uuid(uuid))),
-            // A wide decimal repeats its sign in the bytes that it does not need.
+            // A decimal wider than 16 bytes is sign-extended. Drop the redundant bytes so that it fits an `i128`.
             (Self::Decimal { .. }, _, [sign @ (0 | 0xff), next, ..])
                 if value.len() > 16 && (sign ^ next) < 0x80 =>
             {

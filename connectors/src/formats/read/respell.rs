@@ -1,4 +1,5 @@
-//! Writes a row again as JSON that reads the same without any reading flags, to send to a server.
+//! Re-encodes an accepted row as JSON that has the same meaning without any reading flags, so that it
+//! can be sent to a server.
 
 use clicktally_dataflow::{Id, Money};
 use jiff::Timestamp;
@@ -8,7 +9,8 @@ use super::field::{FIELDS, Field};
 use super::fields::Fields;
 
 impl Fields<'_> {
-    /// If the reading asks for it, appends an accepted row as a JSON line that needs no reading flags.
+    /// Appends an accepted row to `out` as a JSON line that needs no reading flags. Does nothing unless
+    /// `Reading::respelled` turned this on.
     #[inline]
     pub(super) fn respell(&self, row: u64, scratch: &mut String, out: &mut Vec<u8>) -> Result<(), Fault> {
         let reading = self.context.layout.reading;
@@ -23,18 +25,20 @@ impl Fields<'_> {
         };
         for (field, _) in FIELDS {
             let text = &self[field];
-            // What does not parse here was not needed to accept the row.
+            // A value that fails to parse here was not needed to accept the row, so it is left out.
             let value = match (field, own_id) {
                 (Field::IdParts, Some(Id::Tuple(parts))) => Some(parts.split('\0').collect()),
                 (Field::IdParts, Some(id)) => Some(id.to_string().into()),
-                // A void of a placeholder names it in the --id-from column, which the server does not have.
+                // A void may have a placeholder id in an `--id-from` column. The server does not see that column, so
+                // the placeholder is sent as `id_parts`.
                 (Field::IdParts, None) if text.is_empty() && !reading.id_columns.is_empty() => {
                     self.placeholder_id().map(Into::into)
                 }
                 _ if text.is_empty() => None,
                 (Field::IdParts, None) => Some(text.split('\0').collect()),
                 (Field::Ts | Field::Time, _) => self.time(field).ok().map(Into::into),
-                // A number's size gives its unit, so one of milliseconds is misread before 1973 and after 5138.
+                // These are written as RFC 3339. The unit of a Unix time is inferred from its magnitude, so
+                // milliseconds would be misread before 1973 and after 5138.
                 (Field::From | Field::To, _) => {
                     let edge = self.edge(field).ok().and_then(|ms| Timestamp::from_millisecond(ms).ok());
                     edge.map(|edge| edge.to_string().into())

@@ -1,4 +1,4 @@
-//! Where bytes come from, and how they are unwrapped: gzip, zstd, byte-order marks and UTF-16.
+//! Opens input sources and decodes their bytes. Handles gzip, zstd, byte-order marks and UTF-16.
 
 use std::fs::File;
 use std::io::{self, Cursor, Read, Seek};
@@ -19,9 +19,9 @@ pub struct Source {
     name: String,
     origin: Origin,
     read_bytes: Arc<AtomicU64>,
-    /// The columns that its folders give it, as in `country=US/`.
+    /// The columns and values given by Hive-style folder names in the path, such as `country=US/`, innermost first.
     pub(super) partition: Vec<(String, String)>,
-    /// The most that it may unpack to.
+    /// The limit on the source's size after decompression.
     pub(super) max_bytes: u64,
 }
 
@@ -32,9 +32,9 @@ enum Origin {
     Memory(Bytes),
 }
 
-/// A source, unwrapped.
+/// An opened source, after decompression.
 pub(super) enum Content {
-    /// UTF-8, as far as is known, without a byte-order mark. It is transcoded if the file is UTF-16.
+    /// Text without a byte-order mark, assumed but not checked to be UTF-8. `is_transcoded` means the file is UTF-16.
     Text {
         stream: Stream,
         is_transcoded: bool,
@@ -43,8 +43,8 @@ pub(super) enum Content {
 }
 
 impl Source {
-    /// The sources that a path names: `-` is standard input, and a folder is its files, by name and
-    /// recursively, without those that start with `.` or `_`, as the markers of batch jobs do.
+    /// Returns the sources that a path names. `-` is standard input. A folder gives its files, recursively and sorted
+    /// by name, skipping names that start with `.` or `_`, such as the marker files of batch jobs.
     pub fn expand(path: &Path) -> Result<Vec<Self>, ReadError> {
         if path == Path::new("-") {
             return Ok(vec![Self::new("stdin".into(), Origin::Stdin)]);
@@ -56,7 +56,7 @@ impl Source {
         Ok(sources)
     }
 
-    /// One file.
+    /// Creates a source for one file. Folders in its path named like `country=US` supply column values for its rows.
     pub fn file(path: &Path) -> Self {
         let folders =
             path.parent().into_iter().flatten().filter_map(|folder| folder.to_str()?.split_once('='));
@@ -71,23 +71,23 @@ impl Source {
         Self { partition, ..Self::new(path.display().to_string(), Origin::Path(path.to_owned())) }
     }
 
-    /// Bytes in memory, under a name for messages. Reading fails with [`io::ErrorKind::FileTooLarge`] if
-    /// they unpack to more than `max_bytes`.
+    /// Creates a source for bytes in memory, with `name` for use in messages. Reading fails with
+    /// [`io::ErrorKind::FileTooLarge`] if the bytes decompress to more than `max_bytes`.
     pub fn memory(name: &str, bytes: Bytes, max_bytes: u64) -> Self {
         Self { max_bytes, ..Self::new(name.to_owned(), Origin::Memory(bytes)) }
     }
 
-    /// Returns its path, if it is a file.
+    /// Returns the source's path, if it is a file.
     pub fn path(&self) -> Option<&Path> {
         if let Origin::Path(path) = &self.origin { Some(path) } else { None }
     }
 
-    /// Its name in messages.
+    /// Returns the name by which messages refer to the source.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Its size as stored, unless it is a stream.
+    /// Returns the source's size before decompression, or `None` for a stream.
     pub fn size_bytes(&self) -> Option<u64> {
         match &self.origin {
             Origin::Path(path) => path.metadata().ok().filter(|it| it.is_file()).map(|it| it.len()),
@@ -96,12 +96,13 @@ impl Source {
         }
     }
 
-    /// How much of [`Self::size_bytes`] has been read so far.
+    /// Returns how many of the [`Self::size_bytes`] have been read so far. For Parquet this is an estimate.
     pub fn read_bytes(&self) -> u64 {
         self.read_bytes.load(Ordering::Relaxed)
     }
 
-    /// A 128-bit hash of the decompressed bytes, in hex. A stream has none: it can be read only once.
+    /// Returns a 128-bit hash of the decompressed bytes, in hex. Returns `None` for a stream, which can
+    /// be read only once.
     pub(super) fn hash(&self) -> Result<Option<String>, Problem> {
         if self.size_bytes().is_none() {
             return Ok(None);
@@ -111,7 +112,8 @@ impl Source {
         Ok(Some(hasher.finalize().to_hex()[..32].to_owned()))
     }
 
-    /// Whether it is neither compressed nor Parquet, both of which show when they are cut short.
+    /// Returns whether the source is neither compressed nor Parquet. Those formats reveal truncation,
+    /// and plain text does not.
     pub(crate) fn is_plain_text(&self) -> io::Result<bool> {
         let (stream, was_compressed) = self.decompressed()?;
         Ok(!was_compressed && peek(stream)?.0 != b"PAR1")
@@ -125,7 +127,7 @@ impl Source {
                 Content::Parquet(File::open(path)?)
             }
             (b"PAR1", _) => {
-                // Parquet is read from its end, so a stream has to be put down first.
+                // Parquet is read from its footer, so a stream must be copied to a temporary file first.
                 let mut file = tempfile::tempfile()?;
                 io::copy(&mut stream, &mut file)?;
                 file.rewind()?;
@@ -160,6 +162,7 @@ impl Source {
         Self { name, origin, read_bytes: Arc::default(), partition: Vec::new(), max_bytes: u64::MAX }
     }
 
+    /// Opens the source, decompressing it if its magic bytes say so. Also returns whether it was compressed.
     fn decompressed(&self) -> io::Result<(Stream, bool)> {
         let stream: Stream = match &self.origin {
             Origin::Path(path) => Box::new(File::open(path)?),
@@ -173,7 +176,7 @@ impl Source {
             [0x1f, 0x8b, ..] => {
                 (Box::new(Unpacked(flate2::read::MultiGzDecoder::new(stream), self.max_bytes)), true)
             }
-            // A frame, or a skippable frame, which pzstd writes first.
+            // A zstd frame, or a skippable frame, which pzstd writes first.
             [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
                 (Box::new(Unpacked(zstd::Decoder::new(stream)?, self.max_bytes)), true)
             }
@@ -185,7 +188,7 @@ impl Source {
     }
 }
 
-/// The file at `path`, or the files under it.
+/// Returns `path` itself or, for a folder, the files under it in order of name, except hidden ones (`.*` and `_*`).
 pub(crate) fn files_in(path: &Path) -> Result<Vec<PathBuf>, ReadError> {
     let is_hidden =
         |path: &Path| matches!(path.file_name().map(|it| it.as_encoded_bytes()), Some([b'.' | b'_', ..]));
@@ -200,7 +203,7 @@ pub(crate) fn files_in(path: &Path) -> Result<Vec<PathBuf>, ReadError> {
     {
         match entry {
             Ok(entry) => files.extend((!entry.file_type().is_dir()).then(|| entry.into_path())),
-            // A broken link is one file's fault, and is reported when that file is read.
+            // A broken link must not fail the whole folder. It is listed, and fails when it is read.
             Err(error) => match error.path().filter(|path| path.is_symlink() && !path.exists()) {
                 Some(link) => files.extend((!is_hidden(link)).then(|| link.to_owned())),
                 None => return Err(fail(error.into())),
@@ -210,7 +213,7 @@ pub(crate) fn files_in(path: &Path) -> Result<Vec<PathBuf>, ReadError> {
     Ok(files)
 }
 
-/// The first four bytes, and the whole stream again.
+/// Returns the first four bytes of a stream, and a stream that still starts with them.
 fn peek(mut stream: Stream) -> io::Result<(Vec<u8>, Stream)> {
     let mut magic = Vec::new();
     stream.by_ref().take(4).read_to_end(&mut magic)?;
@@ -221,6 +224,7 @@ fn damaged(cause: impl ToString) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, Problem::Damaged(cause.to_string()).to_string())
 }
 
+/// A reader that adds the number of bytes it reads to a shared counter.
 struct Counted(Stream, Arc<AtomicU64>);
 
 impl Read for Counted {
@@ -235,7 +239,7 @@ pub(super) fn too_large() -> io::Error {
     io::Error::new(io::ErrorKind::FileTooLarge, "it unpacks to more than the limit; send it in smaller parts")
 }
 
-/// A decompressor, whose errors say what they mean for the user, and how much more it may give.
+/// A decompressor and the number of bytes that it may still produce. Decoding errors are reported as a damaged file.
 struct Unpacked<R>(R, u64);
 
 impl<R: Read> Read for Unpacked<R> {

@@ -1,22 +1,26 @@
-//! The spellings of a time. Day and month are never guessed, and neither is an hour that clocks repeat.
+//! Parses times and time zones. Ambiguous input is refused: the order of day and month is never guessed, and neither is
+//! a local time that a clock change repeats.
 
 use jiff::civil::{Date, DateTime, Time};
 use jiff::fmt::strtime;
 use jiff::tz::{Offset, TimeZone};
 
-/// Why a text names no time.
+/// The reason that a text could not be parsed as a time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum NoTime {
+    /// The text is not a valid time in an accepted format.
     Spelling,
-    /// The zone's clocks skip or repeat it.
+    /// A clock change in the time zone skips or repeats this local time.
     ClockChange,
 }
 
-/// Unix milliseconds, from a Unix time in any unit, RFC 3339, or `YYYY-MM-DD H:MM[:SS[.f]]` in `zone`.
+/// Parses a time into Unix milliseconds. Accepts a Unix time in seconds, milliseconds, microseconds or nanoseconds, RFC
+/// 3339, or `YYYY-MM-DD H:MM[:SS[.f]]`, which is read in `zone`.
 pub fn parse_time(text: &str, zone: &TimeZone) -> Option<i64> {
     standard(text, zone).ok()
 }
 
+/// Parses the same formats as [`parse_time`], but returns the reason for a failure.
 #[inline]
 pub(super) fn standard(text: &str, zone: &TimeZone) -> Result<i64, NoTime> {
     if text.as_bytes().get(4) != Some(&b'-') {
@@ -26,7 +30,8 @@ pub(super) fn standard(text: &str, zone: &TimeZone) -> Result<i64, NoTime> {
     resolve(local, offset, zone)
 }
 
-/// Reads by `--ts-format`. A time that states its offset is read too: it can mean only one thing.
+/// Parses a time with the `--ts-format` pattern. A standard time with an explicit offset is accepted
+/// too, since it is unambiguous.
 pub(super) fn formatted(text: &str, format: &str, zone: &TimeZone) -> Result<i64, NoTime> {
     let Ok(parsed) = strtime::parse(format, text) else {
         let (local, offset) =
@@ -43,7 +48,7 @@ pub(super) fn formatted(text: &str, format: &str, zone: &TimeZone) -> Result<i64
     }
 }
 
-/// Fails unless the format can read back a time that it wrote.
+/// Validates a `--ts-format` pattern. Fails unless the pattern can parse a sample time that was formatted with it.
 pub(super) fn check_format(format: &str) -> Result<(), String> {
     let sample = jiff::Timestamp::constant(1_780_000_000, 123_000_000).to_zoned_datetime(TimeZone::UTC);
     let written = strtime::format(format, &sample).map_err(|error| error.to_string())?;
@@ -69,6 +74,7 @@ fn resolve(local: DateTime, offset: Option<Offset>, zone: &TimeZone) -> Result<i
     Ok(timestamp.as_millisecond())
 }
 
+/// Parses a Unix time into milliseconds, inferring its unit from its magnitude.
 #[inline]
 fn unix(mut text: &[u8]) -> Option<i64> {
     let whole = number(&mut text, 1, 19)?;
@@ -82,6 +88,7 @@ fn unix(mut text: &[u8]) -> Option<i64> {
     text.is_empty().then_some(ms as i64)
 }
 
+/// Parses `YYYY-MM-DD H:MM[:SS[.f]]`, where `T` may replace the space, and the offset after it, if any.
 #[inline]
 fn civil(mut text: &[u8]) -> Option<(DateTime, Option<Offset>)> {
     let text = &mut text;
@@ -111,14 +118,15 @@ fn civil(mut text: &[u8]) -> Option<(DateTime, Option<Offset>)> {
     Some((date.to_datetime(time), offset))
 }
 
-/// Takes one byte, if it is among `bytes`.
+/// Consumes the next byte if it is one of `bytes`, and returns whether it did.
 #[inline]
 fn skip(text: &mut &[u8], bytes: &[u8]) -> bool {
     text.first().is_some_and(|first| bytes.iter().any(|byte| byte == first))
         && text.split_off_first().is_some()
 }
 
-/// Takes from `least` to `most` digits; `most` is at most 19, which always fit.
+/// Consumes `least` to `most` digits and returns their value. `most` must not exceed 19, so that the
+/// value fits a `u64`.
 #[inline]
 fn number(text: &mut &[u8], least: usize, most: usize) -> Option<u64> {
     let (mut value, mut digits) = (0u64, 0);
@@ -132,7 +140,7 @@ fn number(text: &mut &[u8], least: usize, most: usize) -> Option<u64> {
     (digits >= least).then_some(value)
 }
 
-/// Takes a fraction of a second, if there is one, and drops what is below a millisecond.
+/// Consumes a fraction of a second, if there is one, and returns it truncated to milliseconds.
 #[inline]
 fn milliseconds(text: &mut &[u8]) -> Option<u64> {
     if !skip(text, b".,") {
@@ -156,7 +164,8 @@ pub fn parse_zone(name: &str) -> Result<TimeZone, String> {
         Some(("+" | "-", _)) => offset,
         _ => name.clone(),
     };
-    // POSIX reads `CST+8` as eight hours behind UTC, and people as ahead. Only one with its own rules is surely POSIX.
+    // POSIX reads `CST+8` as eight hours behind UTC, but people mean ahead. So a POSIX string is accepted only if it
+    // has daylight-saving rules, after a comma, which show that POSIX is meant.
     let is_clear = |zone: &TimeZone| {
         zone.iana_name().is_some() || spelled.starts_with(['+', '-']) || spelled.contains(',')
     };

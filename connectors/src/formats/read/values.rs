@@ -1,13 +1,13 @@
-//! Spellings of single values that do not mean what they say: placeholders, ids that went through a float, and
-//! addresses with something around them.
+//! Recognizes and normalizes values that cannot be taken literally: placeholders, ids that went through a float,
+//! addresses with a port or in a list, and variant spellings of a country or a device.
 
 use std::borrow::Cow;
 use std::net::{IpAddr, SocketAddr};
 
 use clicktally_dataflow::Dimension;
 
-/// Returns whether an id, a user or an address only stands for a missing one. Many different events carry the same
-/// placeholder, so taking it at its word would merge them.
+/// Returns whether an id, a user or an address is a placeholder for a missing value, such as `undefined` or an
+/// unexpanded macro. Many different events carry the same placeholder, so treating it as real would merge them.
 #[inline]
 pub(super) fn is_placeholder(value: &str) -> bool {
     match value.as_bytes() {
@@ -41,7 +41,7 @@ fn is_listed_placeholder(value: &str) -> bool {
         "00000000-0000-0000-0000-000000000000",
         "00000000000000000000000000000000",
     ];
-    /// The brackets of the macros that ad servers fill in. The last three are `{}` and `${}` as a URL spells them.
+    /// The delimiters of the macros that ad servers fill in. The last three are `{}` and `${}`, percent-encoded.
     const MACROS: [(&str, &str); 8] = [
         ("{", "}"),
         ("{{", "}}"),
@@ -65,7 +65,8 @@ fn is_listed_placeholder(value: &str) -> bool {
         })
 }
 
-/// A quick test that holds for every value that [`without_zero_fraction`] or [`looks_rounded`] accepts.
+/// Returns true for every value that [`without_zero_fraction`] or [`looks_rounded`] accepts, and for some others. It is
+/// a cheap test to run before them.
 #[inline]
 pub(super) fn may_be_float(value: &str) -> bool {
     matches!(value.as_bytes(), [.., b'.' | b',' | b'0', b'0'] | [.., b'+', _, _])
@@ -79,7 +80,7 @@ pub(super) fn without_zero_fraction(value: &str) -> Option<&str> {
     (zeros > 0 && zeros != 3 && is_digits(whole.strip_prefix('-').unwrap_or(whole))).then_some(whole)
 }
 
-/// Returns whether a value is spelled as `1.23457E+18` is.
+/// Returns whether a value is in scientific notation like `1.23457E+18`, as a long id is after a spreadsheet rounds it.
 pub(super) fn looks_rounded(value: &str) -> bool {
     let Some((mantissa, exponent)) = value.split_once('+') else { return false };
     let mantissa = mantissa.strip_suffix(['e', 'E']).map(|it| it.strip_prefix('-').unwrap_or(it));
@@ -92,8 +93,8 @@ fn is_digits(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// Returns the client's address from one with a port, in brackets, or at the head of a forwarded list. Any other text
-/// is returned whole, and a list that starts with a placeholder gives that.
+/// Extracts the client's IP address from text that adds a port or brackets, or from the head of a forwarded-for list.
+/// If the list starts with a placeholder, returns the placeholder. Returns any other text unchanged.
 pub(super) fn bare_address(text: &str) -> &str {
     let first = text.split(',').next().unwrap_or(text).trim_end();
     let host = match first.parse::<SocketAddr>() {
@@ -110,7 +111,8 @@ pub(super) fn bare_address(text: &str) -> &str {
     }
 }
 
-/// A dimension's value as it is counted: a country in upper case and two letters, a device in lower case.
+/// Returns a dimension's value in the form under which it is counted. A country is put in upper case, with `UK` and
+/// three-letter codes mapped to two-letter ISO codes. A device is put in lower case.
 #[inline]
 pub(crate) fn normalize_dimension(dimension: Dimension, value: &str) -> Cow<'_, str> {
     let is_all = |is_kept: fn(&u8) -> bool| value.bytes().all(|byte| is_kept(&byte));

@@ -1,17 +1,17 @@
-//! The formats, columns and cells of a result.
+//! Defines the output formats and the columns and cells of a result, and converts query results to them.
 
 use clicktally_dataflow::{Buckets, Labels, Metric, Minute, Money, QueryRequest, Row};
 
-/// A format of results.
+/// An output format for results.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
-    /// With a header. Text that a spreadsheet would run as a formula gets a leading `'`.
+    /// CSV with a header. Text that a spreadsheet would run as a formula gets a leading `'`.
     Csv,
-    /// With a header, and all text as it is.
+    /// CSV with a header, without the leading `'` that guards against formulas.
     RawCsv,
-    /// One object a line. Money is a string.
+    /// One JSON object per line. Money is written as a string.
     JsonLines,
-    /// Times are UTC timestamps, and money is `DECIMAL(38, 9)`.
+    /// Parquet, in which times are UTC timestamps and money is `DECIMAL(38, 9)`.
     Parquet,
 }
 
@@ -31,12 +31,12 @@ pub enum Column {
 }
 
 impl Column {
-    /// The column of a metric.
+    /// Returns the column for a metric: a money column for the cost, and a number column for any other.
     pub fn of(metric: Metric) -> Self {
         if metric == Metric::Cost { Self::Money(metric.word()) } else { Self::Number(metric.word()) }
     }
 
-    /// Its name.
+    /// Returns the column's name, which is its CSV header, JSON key or Parquet field name.
     pub fn name(self) -> &'static str {
         let (Self::Text(name) | Self::Time(name) | Self::Number(name) | Self::Money(name) | Self::Flag(name)) =
             self;
@@ -44,23 +44,23 @@ impl Column {
     }
 }
 
-/// One value.
+/// One value in a row of results.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Cell<'a> {
-    /// UTF-8.
+    /// Text, as UTF-8 bytes.
     Text(&'a [u8]),
     /// The start of a minute.
     Time(Minute),
     /// A count.
     Number(i64),
-    /// An amount.
+    /// An amount of money.
     Money(Money),
-    /// True or false.
+    /// A boolean, written as `true` or `false` in the text formats.
     Flag(bool),
 }
 
 impl Cell<'_> {
-    /// The cell of a value that [`clicktally_dataflow::Metrics::get`] gave.
+    /// Returns the cell for a metric's value, as returned by [`clicktally_dataflow::Metrics::get`].
     pub fn of(metric: Metric, value: i128) -> Self {
         if metric == Metric::Cost {
             Self::Money(Money::from_nanos(value))
@@ -70,14 +70,14 @@ impl Cell<'_> {
     }
 }
 
-/// The columns of a question's answer: its `by`, then `time` unless it has one bucket, then its metrics.
+/// Returns the columns of a query's result: its `by` columns, then `time` if it has time buckets, then its metrics.
 pub fn query_columns(question: &QueryRequest) -> impl Iterator<Item = Column> {
     let time = matches!(question.buckets, Buckets::Every(..)).then_some(Column::Time("time"));
     let by = question.by.iter().map(|by| Column::Text(by.word()));
     by.chain(time).chain(question.metrics.iter().copied().map(Column::of))
 }
 
-/// A row's cells, under [`query_columns`].
+/// Returns the cells of a result row, in the order of [`query_columns`].
 #[inline]
 pub fn query_cells<'a>(question: &'a QueryRequest, row: &'a Row) -> impl Iterator<Item = Cell<'a>> {
     let time = matches!(question.buckets, Buckets::Every(..)).then_some(Cell::Time(row.time));
@@ -85,7 +85,8 @@ pub fn query_cells<'a>(question: &'a QueryRequest, row: &'a Row) -> impl Iterato
     row.labels.parts().take(question.by.len()).map(Cell::Text).chain(time).chain(metrics)
 }
 
-/// The cells of a row of a top list, under [`query_columns`].
+/// Returns the cells of one entry of a top list: its labels, then the value of the query's first metric. They are in
+/// the order of [`query_columns`].
 pub fn leader_cells<'a>(
     question: &QueryRequest,
     (labels, value): &'a (Labels, i128),

@@ -1,12 +1,13 @@
-//! Events and corrections as JSON rows that read back as the same.
+//! Formats events and corrections as JSON rows that the readers parse back into the same values.
 
 use clicktally_dataflow::{Action, Adjustment, Block, Correction, Dimension, Event, Id, Kind, Money, Target};
 use serde_json::{Value, json};
 
-/// An event keeps only whether its user agent is a declared bot, and this one is.
+/// The user agent written for a bot's event. An event stores only whether its user agent was a declared bot, so this
+/// stand-in must itself be classified as one.
 const BOT: &str = "some declared bot, such as Googlebot/2.1";
 
-/// Its type and id alone, as a void has them.
+/// Returns a JSON row with only the event's type and id, which is how a void identifies an event.
 pub fn format_id(event: &Event<'_>) -> Value {
     let (name, id) = match (event.kind, event.id) {
         (_, Id::Tuple(parts)) => ("id_parts", parts.split('\0').collect()),
@@ -16,7 +17,7 @@ pub fn format_id(event: &Event<'_>) -> Value {
     [("type", event.kind.word().into()), (name, id)].into_iter().collect()
 }
 
-/// All its fields that are not missing.
+/// Returns a JSON row with every field that the event has. Missing fields are left out.
 pub fn format_event(event: &Event<'_>) -> Value {
     let mut row = format_id(event);
     let given = |text: &str| (!text.is_empty()).then(|| Value::from(text));
@@ -42,7 +43,7 @@ pub fn format_event(event: &Event<'_>) -> Value {
     row
 }
 
-/// The rows of its diff file.
+/// Returns the JSON rows of a diff file that is equivalent to the correction.
 pub fn format_correction(correction: &Correction) -> impl Iterator<Item = Value> {
     let actions = correction.actions.iter().map(|(key, action)| {
         let id = || format_id(&Event { kind: key.kind(), ..Event::click(key.id(), "", 0) });

@@ -1,4 +1,4 @@
-//! Parquet, a row group at a time.
+//! Writes rows of results as Parquet, buffering one row group at a time.
 
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -22,6 +22,7 @@ pub(super) struct Writer<W: Write + Send> {
     rows: usize,
 }
 
+/// The buffered values of one column of the current row group.
 enum Values {
     Texts(Vec<ByteArray>),
     Numbers(Vec<i64>),
@@ -106,7 +107,7 @@ impl<W: Write + Send> Writer<W> {
     }
 }
 
-/// Keeps the kind of an I/O error, so that a closed pipe is still known for one.
+/// Converts a Parquet error, keeping the kind of any I/O error inside it so that callers can recognize a closed pipe.
 fn to_io(error: ParquetError) -> io::Error {
     match error {
         ParquetError::External(cause) => {

@@ -1,11 +1,11 @@
-//! Writes rows in any of the formats, one at a time.
+//! Writes rows of results one at a time, in any of the output formats.
 
 use std::io::{self, Write};
 
 use super::cell::{Cell, Column, Format};
 use super::{parquet, text};
 
-/// A file of results that is being written.
+/// A streaming writer for one file of results. Call [`Self::finish`] after the last row.
 pub struct Sheet<W: Write + Send>(Writer<W>);
 
 enum Writer<W: Write + Send> {
@@ -22,7 +22,7 @@ impl<W: Write + Send> Sheet<W> {
         }))
     }
 
-    /// Adds a row: one cell of the right type for each column.
+    /// Appends a row, which must have one cell of the matching type for each column.
     #[inline]
     pub fn row<'a>(&mut self, cells: impl IntoIterator<Item = Cell<'a>>) -> io::Result<()> {
         match &mut self.0 {
@@ -31,7 +31,7 @@ impl<W: Write + Send> Sheet<W> {
         }
     }
 
-    /// Passes on the rows so far, if the format can be read before its end.
+    /// Flushes the buffered rows to the output. Does nothing for Parquet, which cannot be read until it is finished.
     pub fn flush(&mut self) -> io::Result<()> {
         match &mut self.0 {
             Writer::Text(writer) => writer.flush(),
@@ -39,7 +39,7 @@ impl<W: Write + Send> Sheet<W> {
         }
     }
 
-    /// Ends the file.
+    /// Writes the remaining rows and, for Parquet, the footer, and then flushes the output.
     pub fn finish(self) -> io::Result<()> {
         match self.0 {
             Writer::Text(mut writer) => writer.flush(),

@@ -1,4 +1,4 @@
-//! CSV and JSON lines.
+//! Writes rows of results as CSV or JSON lines, through a buffer.
 
 use std::io::{self, Write};
 
@@ -10,7 +10,7 @@ use crate::formats::formula::needs_guard;
 const BUFFER_BYTES: usize = 1 << 16;
 const DAY_MINUTES: u32 = 24 * 60;
 
-/// A minute as `2026-05-28T20:26:00Z`.
+/// Formats a minute as RFC 3339 in UTC, such as `2026-05-28T20:26:00Z`.
 pub fn format_minute(minute: Minute) -> String {
     jiff::Timestamp::from_second(i64::from(minute) * 60).unwrap_or(jiff::Timestamp::MAX).to_string()
 }
@@ -20,7 +20,7 @@ pub(super) struct Writer<W> {
     format: Format,
     columns: Vec<Column>,
     buffer: Vec<u8>,
-    /// The last day written, and its midnight, spelled: most rows are of that day too.
+    /// The number of the last day written, and a formatted time on that day. Most rows reuse its date part.
     day: (u32, String),
 }
 
@@ -34,7 +34,8 @@ impl<W: Write> Writer<W> {
 
     #[inline]
     pub(super) fn row<'a>(&mut self, cells: impl IntoIterator<Item = Cell<'a>>) -> io::Result<()> {
-        // Unlike a loop, this runs each part of a chain of cells by itself, which is much faster.
+        // Unlike a `for` loop, `try_for_each` runs each part of a chained iterator as its own loop,
+        // which is much faster.
         cells.into_iter().enumerate().try_for_each(|(index, cell)| self.cell(index, cell))?;
         self.buffer.extend(if self.format == Format::JsonLines { &b"}\n"[..] } else { b"\n" });
         if self.buffer.len() < BUFFER_BYTES { Ok(()) } else { self.empty_buffer() }
@@ -80,7 +81,7 @@ impl<W: Write> Writer<W> {
 
     #[inline]
     fn csv_text(&mut self, text: &[u8]) {
-        // Semicolons and tabs too: a spreadsheet may split on them, and find a formula behind one.
+        // Semicolons and tabs force quoting too: a spreadsheet may split on them and find a formula after one.
         let is_quoted = text.iter().any(|byte| matches!(byte, b',' | b'"' | b'\n' | b'\r' | b';' | b'\t'));
         self.buffer.extend(is_quoted.then_some(b'"'));
         self.buffer.extend((self.format == Format::Csv && needs_guard(text)).then_some(b'\''));
