@@ -1,17 +1,17 @@
-// Calls the public API. The token lives in this tab's storage, and only ever travels in a header.
+// The client for the public HTTP API. The token is kept in this tab's session storage, and is sent only in a header.
 
 /** @typedef {Record<string, any>} Json */
 /** @typedef {string[][]} Words A query's parameters, as pairs. */
 
 export class ApiError extends Error {
-  /** @param {number} status 0 if there was no answer. @param {string} message */
+  /** @param {number} status The HTTP status, or 0 if there was no response. @param {string} message */
   constructor(status, message) {
     super(message);
     this.status = status;
   }
 }
 
-/** Fires `unauthorized`, `connected` and `disconnected`. */
+/** The source of the connection events `unauthorized`, `connected` and `disconnected`. */
 export const server = new EventTarget();
 
 export const token = {
@@ -21,7 +21,10 @@ export const token = {
   forget: () => sessionStorage.removeItem("token"),
 };
 
-/** @param {string} path @param {Words} words @param {RequestInit} init @returns {Promise<Response>} */
+/**
+ * Sends a request to `v1/<path>` with the token. Throws an `ApiError` unless the response is a success.
+ * @param {string} path @param {Words} words @param {RequestInit} init @returns {Promise<Response>}
+ */
 async function call(path, words, init) {
   const headers = new Headers(token.get() ? { authorization: `Bearer ${token.get()}` } : {});
   const response = await fetch(`v1/${path}?${new URLSearchParams(words)}`, { ...init, headers }).catch((error) => {
@@ -33,12 +36,18 @@ async function call(path, words, init) {
   throw new ApiError(response.status, answer.error?.message ?? `The server answered ${response.status}.`);
 }
 
-/** @param {string} path @param {Words} words @param {RequestInit} init @returns {Promise<Json>} */
+/**
+ * Calls a route and returns its JSON response.
+ * @param {string} path @param {Words} words @param {RequestInit} init @returns {Promise<Json>}
+ */
 export async function ask(path, words = [], init = {}) {
   return (await call(path, words, init)).json();
 }
 
-/** Saves an answer as CSV. A link could not carry the token. @param {string} name @param {string} path @param {Words} words */
+/**
+ * Saves a route's response as a CSV file. It is fetched first, because a plain link could not send the token.
+ * @param {string} name @param {string} path @param {Words} words
+ */
 export async function download(name, path, words) {
   const link = document.createElement("a");
   link.href = URL.createObjectURL(await (await call(path, [...words, ["format", "csv"]], {})).blob());
@@ -51,7 +60,8 @@ export async function download(name, path, words) {
 export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
 /**
- * Follows `/v1/changes` until `signal` aborts, over any number of connections. EventSource cannot send a header.
+ * Passes each event of `/v1/changes` to `take` until `signal` aborts, and reconnects when the stream ends. Throws on a
+ * 4xx other than 429. It uses `fetch`, because `EventSource` cannot send the token's header.
  * @param {Words} words @param {AbortSignal} signal @param {(name: string, data: Json) => void} take
  */
 export async function follow(words, signal, take) {
@@ -61,7 +71,7 @@ export async function follow(words, signal, take) {
       server.dispatchEvent(new Event("connected"));
       let rest = "";
       while (reader) {
-        // The server speaks at least every 15 s, so silence is a dead line.
+        // The server sends something at least every 15 s, so a longer silence means that the connection is dead.
         const timer = setTimeout(() => reader.cancel(), 40_000);
         const { done, value } = await reader.read().finally(() => clearTimeout(timer));
         if (done) break;

@@ -1,4 +1,4 @@
-// A query's clicks as they change: its rows, and their chart.
+// Subscribes to a query's time series, keeps its rows up to date, and draws its clicks as a bar chart.
 
 import { follow } from "./api.js";
 import { failure, h, minute, note, number } from "./dom.js";
@@ -12,15 +12,18 @@ const WHOLE_STEPS = Array.from({ length: 13 }, (_, power) => [1, 2, 5].map((step
 const MAX_MOVES = 50;
 const MAX_BUCKETS = 4000;
 
+/**
+ * The rows of a streamed time series by bucket, and the recent changes that late events or corrections made to them.
+ */
 export class Series {
   /** @type {Map<string, Json>} */
   rows = new Map();
-  /** Newest first. @type {Move[]} */
+  /** The latest changes to past buckets, newest first. @type {Move[]} */
   moves = [];
   /** @type {Json} */
   heading = {};
 
-  /** @param {string} name @param {Json} data */
+  /** Applies a `snapshot` or a `diff` event. @param {string} name @param {Json} data */
   take(name, data) {
     const [before, hasSlid] = [new Map(this.rows), data.from !== this.heading.from];
     if (name === "snapshot") this.rows.clear();
@@ -44,7 +47,7 @@ export class Series {
     return [...this.rows.values()].reduce((sum, row) => sum + Number(row[metric]), 0);
   }
 
-  /** The start of every bucket, in Unix seconds. */
+  /** Returns the start of every bucket to draw, in Unix seconds. */
   times() {
     const [step, known] = [STEP_SECONDS[this.heading.step], [...this.rows.keys()].map((time) => Date.parse(time) / 1000)];
     const end = Date.parse(this.heading.to) / 1000 || Math.max(...known) + step;
@@ -55,8 +58,9 @@ export class Series {
 }
 
 /**
- * Charts a selection's clicks in a panel, and calls `changed` at most once a frame.
- * @param {import("./dom.js").Panel} panel @param {import("./dom.js").Panel[]} others Those that `changed` fills.
+ * Draws a live chart of a selection's clicks in `panel`, and calls `changed` at most once per animation frame.
+ * @param {import("./dom.js").Panel} panel
+ * @param {import("./dom.js").Panel[]} others The panels that `changed` fills.
  * @param {import("./api.js").Words} words @param {AbortSignal} signal
  * @param {(series: Series) => void} changed @param {() => Promise<import("./dom.js").Child[]>} whenEmpty
  */
@@ -92,10 +96,13 @@ export function watch(panel, others, words, signal, changed, whenEmpty = async (
   });
 }
 
-/** @param {number} seconds */
+/** Formats Unix seconds as an ISO time, in the form that the API uses. @param {number} seconds */
 const spell = (seconds) => new Date(seconds * 1000).toISOString().replace(".000", "");
 
-/** The times, and the clicks of the settled, the open and the moved buckets. @param {Series} series @returns {uPlot.AlignedData} */
+/**
+ * Returns uPlot's data: the bucket times, then the clicks of the settled, the open and the changed buckets.
+ * @param {Series} series @returns {uPlot.AlignedData}
+ */
 function columns(series) {
   const [times, moved] = [series.times(), new Set(series.moves.map((move) => move.time))];
   const rows = times.map((time) => series.rows.get(spell(time)));

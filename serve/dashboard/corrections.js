@@ -1,4 +1,4 @@
-// Corrections: a diff file is always tried before it can be applied.
+// The corrections view: uploads, lists and reverts corrections. A diff file always gets a dry run before it is applied.
 
 import { ask } from "./api.js";
 import { Panel, action, figures, h, labeled, mark, minute, money, note, number, second, signed, spaced, table } from "./dom.js";
@@ -10,7 +10,10 @@ export function corrections(signal) {
   const [outcome, list] = [new Panel("What it moves", true), new Panel("Corrections", true)];
   const input = h("input", { type: "file" });
   const name = h("input", { placeholder: "A hash of its rows", autocomplete: "off" });
-  /** The bytes that were tried, so that those are applied. @type {ArrayBuffer | undefined} */
+  /**
+   * The bytes of the file that was previewed, kept so that exactly these are applied.
+   * @type {ArrayBuffer | undefined}
+   */
   let body;
   const post = (/** @type {boolean} */ isDry) => ask("corrections", [["id", name.value.trim()], ["dry_run", String(isDry)]], { method: "POST", body });
   const finish = async (/** @type {Promise<Json>} */ answer) => {
@@ -54,7 +57,7 @@ export function corrections(signal) {
   return [form, outcome.element, list.poll(signal, 10, listed)];
 }
 
-/** The latest thousand, newest first. */
+/** Fetches the latest 1,000 corrections, newest first. */
 async function newest() {
   /** @type {Json[]} */
   let all = [];
@@ -65,12 +68,12 @@ async function newest() {
   return all.reverse();
 }
 
-/** @param {Record<string, number>} counts */
+/** Describes a correction's rows by kind, such as "2 voids, 1 assert". @param {Record<string, number>} counts */
 function contents(counts) {
   return Object.entries(counts).filter(([, rows]) => rows > 0).map(([sort, rows]) => `${number(rows)} ${rows === 1 ? sort.slice(0, -1) : sort}`).join(", ");
 }
 
-/** @param {Json} answer */
+/** Returns the elements that show what a correction changes. @param {Json} answer */
 function report({ id, status, moved, rows, rows_moved, warnings }) {
   return [
     h("p", { role: "status" }, mark(status === "applied" ? "good" : "", spaced(status)), `: ${id}`),

@@ -1,4 +1,4 @@
-// One ad or campaign: its history, its rates, its budget, and the clicks behind its number.
+// The detail view of an ad or campaign: its history, its rates, its budget, and the individual clicks behind its count.
 
 import { ask, download } from "./api.js";
 import { watch } from "./chart.js";
@@ -46,7 +46,7 @@ async function credited() {
   ])];
 }
 
-/** The budgets of the campaigns that the filters name, or that their ad has run in. */
+/** Returns the table of budgets for the campaigns that the filters name, or in which the filtered ad has run. */
 export async function budgetTable() {
   const owners = filters().filter(([name]) => name === "campaign_id" || name === "advertiser_id");
   let { rows } = await ask("budgets", owners);
@@ -69,6 +69,7 @@ export async function budgetTable() {
   )];
 }
 
+/** Returns the panel that pages through the clicks and adjustments behind the selection's count. */
 function clicksBehind() {
   const panel = new Panel("The clicks behind the number", true);
   /** @type {(cursor: string | null) => Promise<void>} */

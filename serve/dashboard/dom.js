@@ -1,4 +1,4 @@
-// The page's parts. Strings only ever become text nodes, so nothing of a user's is read as markup.
+// DOM helpers and formatters. Strings only ever become text nodes, so user data is never parsed as markup.
 
 import { ApiError, pause } from "./api.js";
 
@@ -7,6 +7,7 @@ import { ApiError, pause } from "./api.js";
 /** @typedef {[title: string, cell: (row: Json) => Child, style?: "number" | "prose"]} Column */
 
 /**
+ * Creates an element with these properties and children. A child that is `null` or `false` is skipped.
  * @template {keyof HTMLElementTagNameMap} Tag
  * @param {Tag} tag @param {NoInfer<Partial<HTMLElementTagNameMap[Tag]>>} properties @param {Child[]} children
  * @returns {HTMLElementTagNameMap[Tag]}
@@ -30,21 +31,30 @@ export const failure = (error) => h("p", { className: "bad", role: "alert" }, er
 export const number = (value) => value.toLocaleString("en");
 /** @param {number} value */
 export const signed = (value) => (value > 0 ? "+" : value < 0 ? "−" : "") + number(Math.abs(value));
-/** Rounded for the eye. A string keeps its digits on the way. @param {any} amount */
+/**
+ * Formats an amount with two decimals. A decimal string is rounded from its own digits, not through a float.
+ * @param {any} amount
+ */
 export const money = (amount) => new Intl.NumberFormat("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 }).format(amount).replace("-", "−");
 /** @param {number} part @param {number} whole */
 export const percent = (part, whole) => (whole > 0 ? `${((100 * part) / whole).toFixed(2)}%` : "–");
-/** @param {string | null} time */
+/** Formats an ISO time as `YYYY-MM-DD hh:mm`. @param {string | null} time */
 export const minute = (time) => time?.slice(0, 16).replace("T", " ") ?? "–";
-/** @param {string | null} time */
+/** Formats an ISO time as `MM-DD hh:mm:ss`. @param {string | null} time */
 export const second = (time) => time?.slice(5, 19).replace("T", " ") ?? "–";
 /** @param {string} word */
 export const spaced = (word) => word.replaceAll("_", " ");
 
-/** @param {string} title @param {string} name @returns {Column} */
+/**
+ * Returns a column that shows each row's field `name` as a number.
+ * @param {string} title @param {string} name @returns {Column}
+ */
 export const counted = (title, name) => [title, (row) => number(row[name]), "number"];
 
-/** @param {Column[]} columns @param {Json[]} rows @param {string} empty */
+/**
+ * Returns a scrollable table, or the note `empty` if there are no rows.
+ * @param {Column[]} columns @param {Json[]} rows @param {string} empty
+ */
 export function table(columns, rows, empty) {
   if (rows.length === 0) return note(empty);
   const head = columns.map(([title, , className = ""]) => h("th", { scope: "col", className }, title));
@@ -53,12 +63,15 @@ export function table(columns, rows, empty) {
   return h("div", { className: "scroll", tabIndex: 0 }, h("table", {}, h("thead", {}, h("tr", {}, ...head)), body));
 }
 
-/** @param {[name: string, value: string][]} pairs */
+/** Returns a list of labelled headline figures. @param {[name: string, value: string][]} pairs */
 export function figures(pairs) {
   return h("dl", { className: "figures" }, ...pairs.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))));
 }
 
-/** A button that waits for its work, and shows beside itself why that failed. @param {string} text @param {() => Promise<unknown>} work */
+/**
+ * Returns a button that is disabled while `work` runs, and shows the error beside itself if `work` fails.
+ * @param {string} text @param {() => Promise<unknown>} work
+ */
 export function action(text, work, className = "") {
   /** @type {HTMLElement | undefined} */
   let shown;
@@ -72,7 +85,7 @@ export function action(text, work, className = "") {
   return button;
 }
 
-/** A titled box that is loading until something is shown in it. */
+/** A titled box, which says "Loading…" until it is given content. */
 export class Panel {
   /** @param {string} title */
   constructor(title, isWide = false) {
@@ -80,7 +93,7 @@ export class Panel {
     this.element = h("section", { className: isWide ? "wide" : "", ariaLabel: title }, h("h2", {}, title), this.body);
   }
 
-  /** Keeps the reader's place: the scroll, and the keyboard's focus. @param {Child[]} children */
+  /** Replaces the content, and keeps the scroll position and the keyboard focus. @param {Child[]} children */
   show(...children) {
     const stops = () => /** @type {HTMLElement[]} */ ([...this.body.querySelectorAll("a, button, .scroll")]);
     const focused = stops().findIndex((stop) => stop === document.activeElement);
@@ -90,7 +103,10 @@ export class Panel {
     stops()[focused]?.focus({ preventScroll: true });
   }
 
-  /** Shows what `load` gives. While the server is away, what was there stays. @param {() => Promise<Child[]>} load */
+  /**
+   * Shows the result of `load`, or its error. If the server is unreachable, the previous content stays.
+   * @param {() => Promise<Child[]>} load
+   */
   async load(load) {
     try {
       this.show(...(await load()));
@@ -100,7 +116,11 @@ export class Panel {
     }
   }
 
-  /** Loads every so often, but never keeps the server busy. @param {AbortSignal} signal @param {number} seconds @param {() => Promise<Child[]>} load */
+  /**
+   * Reloads the panel every `seconds` while the tab is visible, and returns its element. Pauses at least ten times as
+   * long as the last load took, so that polling never keeps the server busy.
+   * @param {AbortSignal} signal @param {number} seconds @param {() => Promise<Child[]>} load
+   */
   poll(signal, seconds, load) {
     const run = async () => {
       while (!signal.aborted) {

@@ -1,3 +1,4 @@
+// The ESLint configuration for the dashboard's own scripts and tests.
 import js from "@eslint/js";
 import globals from "globals";
 

@@ -1,4 +1,4 @@
-// The range and the filters. The URL is their only home, so every view can be shared and gone back to.
+// The time range and the filters. They are stored only in the URL, so every view can be shared and Back returns to it.
 
 import { ask } from "./api.js";
 import { h, labeled } from "./dom.js";
@@ -23,7 +23,11 @@ export function range() {
 /** @returns {Words} */
 export const selection = () => [...range(), ...filters()];
 
-/** This URL with some words changed. An empty one is taken out. @param {Record<string, string>} changes */
+/**
+ * Returns the current query string with `changes` applied. An empty value removes its parameter, and a change to any
+ * range parameter replaces the whole range.
+ * @param {Record<string, string>} changes
+ */
 export function url(changes) {
   const next = state();
   if (RANGE.some((name) => name in changes)) RANGE.forEach((name) => next.delete(name));
@@ -31,7 +35,7 @@ export function url(changes) {
   return `?${next}`;
 }
 
-/** @param {string} href */
+/** Navigates to `href` without reloading the page. @param {string} href */
 export function go(href) {
   history.pushState(null, "", href);
   dispatchEvent(new PopStateEvent("popstate"));
@@ -58,14 +62,17 @@ export function filterForm(hasDimensions = true) {
     event.preventDefault();
     const given = Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, String(value).trim()]));
     const [from, to] = [given.from, given.to].map((time) => (time && !given.last ? `${time}:00Z` : ""));
-        // A field shows only the first of a repeated filter, so one that is unchanged is left alone.
+    // A field shows only the first value of a repeated filter, so unchanged fields must not overwrite the URL.
     const changed = Object.entries(given).filter(([name, value]) => name === "last" || value !== now.get(name));
     go(url({ ...Object.fromEntries(changed), from, to }));
   };
   return form;
 }
 
-/** An input that suggests the dimension's values. @param {string} name @param {string} text */
+/**
+ * Returns a labelled input that suggests the values of the dimension `name`.
+ * @param {string} name @param {string} text
+ */
 function field(name, text) {
   const input = h("input", { name, value: state().get(name) ?? "", placeholder: "All", autocomplete: "off" });
   const values = h("datalist", { id: `${name}-values` });

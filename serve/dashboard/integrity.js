@@ -1,4 +1,5 @@
-// Integrity: whether the numbers can be trusted, seam by seam and day by day.
+// The integrity view, which shows whether the counts can be trusted: alerts, row counts at each stage of the pipeline,
+// lag, billing days and rejected rows.
 
 import { ask, download } from "./api.js";
 import { Panel, action, counted, figures, h, mark, minute, money, note, number, percent, second, signed, spaced, table } from "./dom.js";
@@ -8,7 +9,10 @@ import { filterForm, range } from "./filters.js";
 
 const DAYS = 14;
 
-/** An advertiser is shown only the parts that are their own. @param {AbortSignal} signal @param {boolean} seesAll */
+/**
+ * Builds the view. A token that is limited to an advertiser gets only the panels that can be restricted to its data.
+ * @param {AbortSignal} signal @param {boolean} seesAll
+ */
 export function integrity(signal, seesAll) {
   const [days, restated] = [new Panel("Days", true), new Panel("Restatements", true)];
   restated.element.hidden = true;
@@ -83,13 +87,13 @@ async function bridge() {
   )];
 }
 
-/** The days that have clicks or are closed, newest first. @param {Panel} restated */
+/** Returns the table of the days that have recent clicks or are closed, newest first. @param {Panel} restated */
 async function dayTable(restated) {
   const { tz, closed } = await ask("days");
   const { rows } = await ask("counts", [["last", `${DAYS}d`], ["step", "1d"], ["tz", tz]]);
   /** @type {Map<string, Json>} */
   const days = new Map();
-  // Swedish spells a date as ISO does.
+  // The Swedish locale formats a date as ISO 8601 does.
   rows.forEach((/** @type {Json} */ row) => days.set(new Date(row.time).toLocaleDateString("sv", { timeZone: tz }), row));
   closed.forEach((/** @type {Json} */ day) => days.set(day.day, day));
   const open = async (/** @type {string} */ day) => {

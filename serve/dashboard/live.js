@@ -1,4 +1,4 @@
-// The live view: clicks as they come, the top ads, spend, and what has moved.
+// The live view: clicks as they arrive, the top ads, spend, and the past minutes whose counts have changed.
 
 import { ask, follow } from "./api.js";
 import { watch } from "./chart.js";
@@ -53,7 +53,7 @@ function topAds(signal) {
   return panel.element;
 }
 
-/** A way to the last day that has any clicks. */
+/** Returns a link to the latest day that has matching clicks, or a hint if there is no such day. */
 async function offerOlder() {
   const day = (await ask("counts", [...filters(), ["from", "2000-01-01"], ["step", "1d"]])).rows.at(-1)?.time;
   if (!day) return [note(filters().length > 0 ? "No click has ever matched these filters." : "Post some to /v1/clicks, or load a file with clicktally send.")];

@@ -1,4 +1,4 @@
-// Picks the view that the URL names, and looks after the token and the connection.
+// The dashboard's entry point. Renders the view that the URL names, and handles sign-in and the connection indicator.
 
 import { ApiError, ask, follow, pause, server, token } from "./api.js";
 import { corrections } from "./corrections.js";
@@ -16,6 +16,7 @@ let shown = new AbortController();
 /** Whether the token covers every advertiser. @type {boolean | undefined} */
 let seesAll;
 
+/** Aborts the current view's streams and polling, and returns the abort signal for the next view. */
 function begin() {
   shown.abort();
   shown = new AbortController();
@@ -42,7 +43,7 @@ async function render() {
   const focused = main.contains(document.activeElement) && document.activeElement?.getAttribute("name");
   main.replaceChildren(...VIEWS[name](signal, seesAll).filter((child) => child !== null && child !== false));
   /** @type {HTMLElement} */ ((focused && main.querySelector(`[name="${focused}"]`)) || main).focus({ preventScroll: true });
-  // The other two follow a query of their own.
+  // These two views have no stream of their own, so open one just to drive the connection indicator.
   if (name === "corrections" || name === "integrity") follow([["last", "1m"]], signal, () => {}).catch(() => {});
 }
 

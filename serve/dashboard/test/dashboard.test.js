@@ -1,4 +1,4 @@
-// The page in headless Chromium, against the binary that CLICKTALLY names. `cargo test` runs this.
+// Tests the dashboard in headless Chromium, against the binary that `CLICKTALLY` names. `cargo test` runs this file.
 
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
@@ -16,7 +16,10 @@ const MARKUP = `<img src=x onerror="document.title='run'">`;
 const browser = await chromium.launch({ executablePath: process.env.CHROMIUM, args: ["--disable-quic"] });
 after(() => browser.close());
 
-/** Starts a server and a page, and fails the test on any error in the page, a breach of its policy too. */
+/**
+ * Starts a server and opens a page. Any error in the page fails the test, including a Content Security Policy
+ * violation.
+ */
 async function start(t, config = "", options = {}) {
   const folder = mkdtempSync(join(tmpdir(), "clicktally-"));
   writeFileSync(join(folder, "c.toml"), config);

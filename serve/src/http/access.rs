@@ -1,4 +1,4 @@
-//! Who may do what: bearer tokens, and web pages on other origins.
+//! Access control: bearer tokens and their scopes, and the checks on requests from web pages of other origins.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -11,55 +11,56 @@ use super::error::{ApiError, Code};
 
 const MIN_TOKEN_BYTES: usize = 16;
 
-/// What a token allows.
+/// A permission that a token grants.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Scope {
-    /// Posting events.
+    /// Allows posting events.
     Ingest,
-    /// Every `GET`.
+    /// Allows every `GET`, and `POST /v1/lookup`.
     Read,
-    /// Corrections, and all of the above.
+    /// Allows everything, including corrections.
     Admin,
 }
 
-/// What a route asks of its caller.
+/// The permission that a route requires of its caller.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Need {
+    /// No token is required.
     Nothing,
-    /// The read scope; the route shows a token that is limited to an advertiser only what is theirs.
+    /// The read scope. A token that is limited to an advertiser is accepted, and sees only that advertiser's rows.
     OwnRows,
-    /// The scope, without such a limit.
+    /// The given scope, on a token that is not limited to an advertiser.
     All(Scope),
 }
 
-/// Settings of access that are unsafe or make no sense.
+/// The reason why access settings were refused as unsafe or invalid.
 #[derive(Debug, thiserror::Error)]
 pub enum BadAccess {
-    /// Anybody who can reach the address could change the bill.
+    /// The address is not loopback and there are no tokens, so anybody who can reach it could change what is billed.
     #[error(
         "{0} is not a loopback address; add [[tokens]] to the config file, or pass --insecure to serve without any"
     )]
     Exposed(SocketAddr),
-    /// A token could be guessed, or not be sent.
+    /// A token is short enough to be guessed, or has characters that cannot be sent in a header.
     #[error(
         "a token needs {MIN_TOKEN_BYTES} or more printable ASCII characters; make one with `openssl rand -hex 32`"
     )]
     WeakToken,
-    /// A token's scopes do not fit it.
+    /// A token has no scope, or is limited to an advertiser and has a scope other than read.
     #[error(
         "a token needs at least one scope, and one that is limited to an advertiser can have only \"read\""
     )]
     Scopes,
-    /// One secret has two meanings.
+    /// Two tokens have the same secret.
     #[error("two tokens are the same; give each its own")]
     Repeated,
-    /// It would never match a browser's.
+    /// An allowed origin is malformed or has a wildcard, so it would never match a browser's `Origin` header.
     #[error("--allow-origin: {0:?} is not an origin, such as https://dashboard.example.com")]
     Origin(String),
 }
 
-/// A bearer token. Only its hash is kept, which also compares in constant time.
+/// A bearer token and its permissions. Only the secret's hash is stored, and hashes are compared in constant time.
 pub struct Token {
     hash: blake3::Hash,
     scopes: Vec<Scope>,
@@ -73,7 +74,8 @@ impl std::fmt::Debug for Token {
 }
 
 impl Token {
-    /// With an `advertiser`, it reads only rows with that `advertiser_id`.
+    /// Creates a token, or fails if the secret is weak or the scopes are invalid. With an `advertiser`, the token can
+    /// read only rows with that `advertiser_id`.
     pub fn new(secret: &str, scopes: Vec<Scope>, advertiser: Option<String>) -> Result<Self, BadAccess> {
         if secret.len() < MIN_TOKEN_BYTES || !secret.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(BadAccess::WeakToken);
@@ -85,7 +87,7 @@ impl Token {
     }
 }
 
-/// The rules of access.
+/// A server's access rules: the tokens that it accepts and the web origins that it allows.
 #[derive(Debug)]
 pub struct Access {
     tokens: Vec<Token>,
@@ -94,7 +96,8 @@ pub struct Access {
 }
 
 impl Access {
-    /// Without tokens everybody may do everything, so `listen` must then be loopback, unless `is_insecure`.
+    /// Validates the access settings. Without tokens everybody may do everything, so `listen` must then be a loopback
+    /// address, unless `is_insecure` is set.
     pub fn new(
         listen: SocketAddr,
         tokens: Vec<Token>,
@@ -119,10 +122,12 @@ impl Access {
         Ok(Self { tokens, origins: origins.collect::<Result<_, _>>()?, is_insecure })
     }
 
-    /// Refuses a page on another origin, unless it is allowed: then gives its origin, for CORS.
+    /// Refuses a request from a page of another origin, unless that origin is allowed. Returns an allowed origin for
+    /// the CORS headers, or `None` if the request needs no such headers.
     pub(crate) fn check_origin(&self, headers: &HeaderMap) -> Result<Option<HeaderValue>, ApiError> {
         let host = headers.get(HOST).map(|host| host.to_str().unwrap_or("?"));
-        // A page can point its own name at this machine, and is then of the same origin. It has no token.
+        // With DNS rebinding, a page points its own host name at this machine and passes as same-origin. Such a page
+        // has no token, so only a server without tokens needs to check the host name.
         if self.tokens.is_empty() && !self.is_insecure && host.is_some_and(|host| !self.is_own_name(host)) {
             return Err(Code::Forbidden.because(
                 "a server without tokens answers only to localhost or an IP address; add [[tokens]]",
@@ -139,7 +144,7 @@ impl Access {
         }
     }
 
-    /// Refuses a caller who lacks what the route needs. Gives the advertiser that they are limited to.
+    /// Refuses a caller whose token does not meet `need`. Returns the advertiser that the token is limited to, if any.
     pub(crate) fn authorize(&self, need: Need, headers: &HeaderMap) -> Result<Option<&str>, ApiError> {
         let scope = match need {
             Need::OwnRows if !self.tokens.is_empty() => Scope::Read,
@@ -165,6 +170,7 @@ impl Access {
         Ok(token.advertiser.as_deref())
     }
 
+    /// Returns whether a `Host` header names `localhost`, an IP address, or the host of an allowed origin.
     fn is_own_name(&self, host: &str) -> bool {
         let is_local = |name: &str| {
             name.eq_ignore_ascii_case("localhost") || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
@@ -174,6 +180,7 @@ impl Access {
     }
 }
 
+/// Returns the host and port of an HTTP or HTTPS origin.
 fn authority(origin: &str) -> Option<&str> {
     origin.strip_prefix("http://").or_else(|| origin.strip_prefix("https://"))
 }

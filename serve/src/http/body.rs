@@ -1,4 +1,4 @@
-//! Receives a body, within the limits on size, time and memory.
+//! Receives request bodies, and enforces the limits on their size, their time to arrive and their total memory.
 
 use bytes::{Buf, BufMut};
 use clicktally_connectors::Source;
@@ -13,13 +13,16 @@ use super::state::ServerState;
 
 pub(crate) type Body = BoxStream<'static, Result<bytes::Bytes, warp::Error>>;
 
-/// A body, and the room that it takes until it is dropped.
+/// A fully received body. It counts against the memory limit for bodies until it is dropped.
 pub(crate) struct Received {
+    /// The body as an input for the file readers, which decompress it up to the limit on unpacked bytes.
     pub(crate) source: Source,
     pub(crate) bytes: bytes::Bytes,
     _room: Option<OwnedSemaphorePermit>,
 }
 
+/// Reads a whole body into memory. Fails if its encoding is unknown, if it is too large, too slow or cut short, or if
+/// the memory for bodies is used up.
 pub(crate) async fn receive(
     server: &ServerState,
     headers: &HeaderMap,
@@ -27,7 +30,7 @@ pub(crate) async fn receive(
 ) -> Result<Received, ApiError> {
     let limits = server.settings.limits;
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
-    // The reader tells compression by content, as it does for files.
+    // The header is only validated. The reader detects compression from the content, as it does for files.
     let is_known = |encoding: &str| {
         ["identity", "gzip", "x-gzip", "zstd"].iter().any(|it| it.eq_ignore_ascii_case(encoding))
     };
@@ -44,7 +47,7 @@ pub(crate) async fn receive(
     if declared > limits.body_bytes {
         return Err(too_large());
     }
-    // Room is taken for bytes that have come, so that a promise of bytes takes none from others.
+    // Permits are taken as bytes arrive, so that a large `Content-Length` alone takes no memory from other requests.
     let (mut bytes, mut room) = (Vec::new(), None::<OwnedSemaphorePermit>);
     let receiving = async {
         while let Some(piece) = body.next().await {
@@ -78,8 +81,8 @@ pub(crate) async fn receive(
     })
 }
 
-/// Reads and drops the rest of a refused body, for a while. Many clients look at the answer only after
-/// they have sent everything, and would otherwise see a broken connection in its place.
+/// Reads and discards the rest of a refused request's body, within limits on time and size. Many clients read the
+/// response only after they have sent everything, and would otherwise see a broken connection instead.
 pub(crate) async fn drain(server: &ServerState, headers: &HeaderMap, mut body: Body) {
     let mut allowance = server.settings.limits.body_bytes.saturating_mul(4).max(64 << 20);
     let draining = async {

@@ -1,4 +1,6 @@
-//! Errors, as `{"error": {"code", "message"}}`.
+//! API errors, and how the errors of the other crates map to them.
+//!
+//! Clients receive an error as `{"error": {"code", "message"}}`.
 
 use std::io::ErrorKind;
 
@@ -9,7 +11,7 @@ use clicktally_engine::BillingError;
 use clicktally_engine::service::{AuditError, NoEpoch, Refusal, Unavailable};
 use warp::http::StatusCode;
 
-/// What a program can tell errors apart by.
+/// A kind of error: its HTTP status, and the machine-readable code by which clients tell errors apart.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Code(pub(crate) StatusCode, pub(crate) &'static str);
 
@@ -49,11 +51,13 @@ impl Code {
     pub(crate) const LogUnwritable: Self = Self(StatusCode::SERVICE_UNAVAILABLE, "log_unwritable");
     pub(crate) const ShuttingDown: Self = Self(StatusCode::SERVICE_UNAVAILABLE, "shutting_down");
 
+    /// Returns an error with this code and `message`.
     pub(crate) fn because(self, message: impl ToString) -> ApiError {
         ApiError { code: self, message: message.to_string() }
     }
 }
 
+/// The failure of a request: an HTTP status, a machine-readable code and a message.
 #[derive(Debug)]
 pub struct ApiError {
     pub(crate) code: Code,
@@ -66,14 +70,14 @@ impl ApiError {
     }
 }
 
-/// The body of every answer that is not a success.
+/// The body of every error response.
 #[derive(serde::Serialize, utoipa::ToSchema)]
 #[schema(as = Error)]
 pub(crate) struct ErrorAnswer {
     pub(crate) error: ErrorDetail,
 }
 
-/// A code for programs, and a message for people.
+/// An error, with a machine-readable `code` and a human-readable `message`.
 #[derive(serde::Serialize, utoipa::ToSchema)]
 pub(crate) struct ErrorDetail {
     code: &'static str,
@@ -111,7 +115,7 @@ impl From<ReadError> for ApiError {
     fn from(error: ReadError) -> Self {
         match error.problem {
             Problem::Io(cause) if cause.kind() == ErrorKind::FileTooLarge => Code::TooLarge.because(cause),
-            // The cure is a flag, which a request does not have.
+            // The error's own message suggests a command-line flag, which an HTTP request cannot pass.
             Problem::MissingColumn { wanted, found, .. } => Code::BadBody.because(format!(
                 "{wanted}; the columns found are: {found}. Rename them, or use the reading flags of `clicktally send` or `correct`"
             )),

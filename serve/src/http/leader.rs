@@ -1,4 +1,5 @@
-//! A follower's HTTP client for the leader, which answers every request except for the parsing of events.
+//! The HTTP client with which a follower calls the leader. A follower parses posted events itself and sends them on as
+//! batches. It forwards most other requests as they are.
 
 use std::io;
 use std::sync::Arc;
@@ -19,9 +20,10 @@ use warp::reply::Response;
 
 use super::error::{ApiError, Code};
 
-/// A connection is not used again after this long, well before the leader would close it.
+/// How long an idle connection may be reused. This is well below the time after which the leader would close it.
 const MAX_IDLE: Duration = Duration::from_secs(1);
 
+/// A pool of HTTP connections from this follower to the leader.
 pub(crate) struct Leader {
     pub(crate) cluster: Arc<Cluster>,
     client: Client<Connector, Full<Bytes>>,
@@ -34,7 +36,7 @@ impl Leader {
         Self { client: builder.build(Connector(Arc::clone(&cluster))), cluster }
     }
 
-    /// Sends a request, and returns once the answer's head has come.
+    /// Sends a request to the leader, and returns once the response's headers have arrived.
     pub(crate) async fn call(
         &self,
         method: Method,
@@ -52,7 +54,7 @@ impl Leader {
     }
 }
 
-/// Connects to the leader's cluster port, whatever the URI says, and proves the cluster's secret.
+/// A connector that dials the leader's cluster port, whatever the URI says, and authenticates with the cluster secret.
 #[derive(Clone)]
 struct Connector(Arc<Cluster>);
 
@@ -75,7 +77,7 @@ impl tower_service::Service<Uri> for Connector {
     }
 }
 
-/// The leader's answer as this process's own, passed on as it comes.
+/// Turns the leader's response into this process's own, streaming the body as it arrives.
 pub(crate) fn relay(answer: http::Response<Incoming>) -> Response {
     let (mut head, body) = answer.into_parts();
     [header::CONNECTION, header::TRANSFER_ENCODING]
@@ -86,6 +88,7 @@ pub(crate) fn relay(answer: http::Response<Incoming>) -> Response {
     response
 }
 
+/// Returns the `peer_missing` error for a failed exchange with the leader.
 pub(crate) fn lost(error: impl std::fmt::Display) -> ApiError {
     Code::PeerMissing.because(format!("process 0 cannot be reached: {error}; retry shortly"))
 }

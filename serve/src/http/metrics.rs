@@ -10,16 +10,18 @@ use warp::http::StatusCode;
 
 use super::error::Code;
 
-/// Labels are only ever the server's own words or plain names from its settings, so their number is bounded and none needs escaping.
+/// A single Prometheus label. Label values are only ever the server's own constants or plain names from its settings,
+/// so their number is bounded and none needs escaping.
 type Label = [(&'static str, &'static str); 1];
 
 type RequestLabels = [(&'static str, String); 2];
 
-/// What is counted since the process started. The rest is read from the books at each scrape.
+/// The HTTP metrics, counted since the process started. Other metrics are read from the service at each scrape.
 pub(crate) struct RequestMetrics {
     pub(crate) requests: Family<RequestLabels, Counter>,
     pub(crate) seconds: Family<Label, Histogram>,
     pub(crate) refused: Family<Label, Counter>,
+    /// The number of parsed rows that the service refused to queue.
     pub(crate) refused_rows: Counter,
 }
 

@@ -1,4 +1,4 @@
-//! What every route shares: access, bodies, parameters, replies, errors and the server's state.
+//! The code that all routes share: access control, request bodies, parameters, replies, errors and the server's state.
 
 mod access;
 pub(crate) mod body;

@@ -1,4 +1,6 @@
-//! A request's parameters, and the question that they ask.
+//! Validates a request's query string, and turns it into typed parameters and queries.
+//!
+//! Every query built here is restricted to the caller's advertiser, if their token is limited to one.
 
 use std::str::FromStr;
 
@@ -9,6 +11,7 @@ use serde_json::{Map, Value};
 
 use super::error::{ApiError, Code};
 
+/// The decoded parameters of a request, with the restriction that the caller's token puts on queries.
 pub(crate) struct Params {
     pairs: Vec<(String, String)>,
     /// The advertiser that the caller's token is limited to.
@@ -16,9 +19,9 @@ pub(crate) struct Params {
 }
 
 impl Params {
-    /// Refuses a name that is not in `known`, and a repeated one unless it is a filter.
+    /// Parses a query string. Refuses a name that is not in `known`, and a repeated name unless it is a filter.
     pub(crate) fn parse(query: &str, known: &[String], advertiser: Option<&str>) -> Result<Self, ApiError> {
-        // Decoding would turn different bytes into the same U+FFFD.
+        // Check for UTF-8 first, because lossy decoding would turn different invalid bytes into the same U+FFFD.
         percent_encoding::percent_decode_str(query)
             .decode_utf8()
             .map_err(|_| Code::BadParameter.because("the parameters are not UTF-8"))?;
@@ -36,7 +39,7 @@ impl Params {
         Ok(Self { pairs, advertiser: advertiser.map(str::to_owned) })
     }
 
-    /// Whether the caller may know of every advertiser.
+    /// Returns whether the caller may see the data of every advertiser.
     pub(crate) fn sees_all(&self) -> bool {
         self.advertiser.is_none()
     }
@@ -60,11 +63,12 @@ impl Params {
         serde_json::from_value(members.into()).map_err(|error| Code::BadParameter.because(error))
     }
 
+    /// Returns the shared query parameters as unparsed text.
     pub(crate) fn words(&self) -> QueryParams {
         let [from, to, last, step, by, tz, metrics, fill] =
             ["from", "to", "last", "step", "by", "tz", "metrics", "fill"]
                 .map(|name| self.get(name).map(str::to_owned));
-        // A `+` that was not escaped has become a space.
+        // A `+` in a UTC offset that the client did not escape was decoded as a space, so restore it.
         let tz = tz.map(|zone| zone.replace(' ', "+"));
         let [from, to] = [from, to].map(|time| {
             time.map(
@@ -75,7 +79,8 @@ impl Params {
         QueryParams { from, to, last, step, by, tz, metrics, fill, filters: filters.collect() }
     }
 
-    /// Every question goes through here, which is what keeps an advertiser to their own rows.
+    /// Parses `words` into a query, restricted to the caller's advertiser if their token is limited to one. Every query
+    /// must be built here, because this is what keeps advertisers from seeing each other's rows.
     pub(crate) fn question(&self, words: &QueryParams) -> Result<QueryRequest, ApiError> {
         let mut question = words.parse()?;
         if let Some(advertiser) = &self.advertiser {
@@ -84,7 +89,7 @@ impl Params {
         Ok(question)
     }
 
-    /// The question of `/v1/counts` and its step, which by default suits the range.
+    /// Returns the time series query of `/v1/counts`, and its step. The default step depends on the range's length.
     pub(crate) fn series(&self, now: Minute) -> Result<(QueryRequest, String), ApiError> {
         let mut words = self.ranged_words();
         if words.step.is_none() {
@@ -99,7 +104,7 @@ impl Params {
         Ok((self.question(&words)?, words.step.unwrap_or_default()))
     }
 
-    /// Returns the question of a top list, which ranks by `metric` if that is given.
+    /// Returns the query of a top list, which ranks by `metric` if that is given.
     pub(crate) fn ranking(&self, metric: Option<String>) -> Result<QueryRequest, ApiError> {
         let mut words = self.ranged_words();
         words.by.get_or_insert_with(|| "ad_id".into());
@@ -113,7 +118,7 @@ impl Params {
         Ok(question)
     }
 
-    /// By default, the last hour.
+    /// Returns the shared query parameters, with the last hour as the range if the request gives none.
     pub(crate) fn ranged_words(&self) -> QueryParams {
         let mut words = self.words();
         if words.from.is_none() && words.to.is_none() {
@@ -123,7 +128,7 @@ impl Params {
     }
 }
 
-/// Returns the value that `text` has under a schema, or else what it should have been.
+/// Converts `text` to a JSON value that fits `schema`. On failure, returns a description of what was expected.
 fn typed_value(text: &str, schema: &Value) -> Result<Value, String> {
     if let Some(choices) = schema["enum"].as_array() {
         let cure = || Vec::from_iter(choices.iter().filter_map(Value::as_str)).join(" or ");
@@ -137,7 +142,7 @@ fn typed_value(text: &str, schema: &Value) -> Result<Value, String> {
             let range = most.map(|most| format!(" from {least} to {most}")).unwrap_or_default();
             number.map(Value::from).ok_or_else(|| format!("a whole number{range}"))
         }
-        // A name without a value is true, since `dry_run` alone must never apply a correction.
+        // A name without a value means true, because a bare `dry_run` must never apply a correction.
         Some("boolean") => match &*text.to_ascii_lowercase() {
             "false" | "0" => Ok(false.into()),
             "" | "true" | "1" => Ok(true.into()),
@@ -147,7 +152,7 @@ fn typed_value(text: &str, schema: &Value) -> Result<Value, String> {
     }
 }
 
-/// Reads the parameter `name` as one of the dataflow's words, such as a type of event.
+/// Parses the value of the parameter `name` as one of the dataflow's keywords, such as an event type or a dimension.
 pub(crate) fn parse_word<T: FromStr<Err = UnknownWord>>(name: &str, text: &str) -> Result<T, ApiError> {
     text.parse().map_err(|error| Code::BadParameter.because(format!("{name}: {error}")))
 }

@@ -6,7 +6,7 @@ use clicktally_engine::Times;
 
 use super::error::ApiError;
 
-/// The rows that `write` gives, as a file.
+/// Returns the bytes of a file in `format` with these columns and the rows that `write` adds.
 pub(crate) fn sheet(
     format: Format,
     columns: impl IntoIterator<Item = Column>,
@@ -19,7 +19,7 @@ pub(crate) fn sheet(
     Ok(bytes)
 }
 
-/// The rows of a top list, as a file.
+/// Renders the rows of a top list in `format`.
 pub(crate) fn leaders(
     format: Format,
     question: &QueryRequest,
@@ -30,10 +30,12 @@ pub(crate) fn leaders(
     })
 }
 
+/// Returns the columns of a time series: the query's own, then `settled`.
 pub(crate) fn series_columns(question: &QueryRequest) -> impl Iterator<Item = Column> {
     query_columns(question).chain([Column::Flag("settled")])
 }
 
+/// Returns the cells of a time series row, in the order of [`series_columns`].
 pub(crate) fn series_cells<'a>(
     question: &'a QueryRequest,
     row: &'a Row,
@@ -42,10 +44,11 @@ pub(crate) fn series_cells<'a>(
     query_cells(question, row).chain([Cell::Flag(settling.covers(row))])
 }
 
-/// Which rows of an answer have settled: those whose minutes all have, for each type that is shown.
+/// The boundary between the settled and the open rows of a query. A row is settled once the watermark has passed all
+/// its minutes, for every event type that the query's metrics count.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Settling {
-    /// The first bucket that has not, if any.
+    /// The start of the first bucket that has not settled, or `None` if the whole range has.
     first_open: Option<Minute>,
 }
 
@@ -62,6 +65,7 @@ impl Settling {
         Self { first_open: (open < question.window.at(now).end).then(|| question.buckets.start(open)) }
     }
 
+    /// Returns whether `row` has settled.
     pub(crate) fn covers(self, row: &Row) -> bool {
         self.first_open.is_none_or(|first_open| row.time < first_open)
     }

@@ -1,4 +1,4 @@
-//! What a route is called with, and what it answers. The OpenAPI document is generated from these types.
+//! The types that route handlers take and return. The OpenAPI document is generated from these types.
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -17,18 +17,20 @@ use super::error::ApiError;
 use super::params::Params;
 use super::state::ServerState;
 
-/// A request that has passed the checks of access, beside its route's own typed parameters.
+/// A request that has passed the access checks. A handler receives it along with the route's own typed parameters.
 pub(crate) struct Call {
     pub(crate) server: Arc<ServerState>,
-    /// The range, filters and columns of a query.
+    /// The query string's parameters, which give a query its range, filters and columns.
     pub(crate) params: Params,
-    /// The part of the path that the route has in braces.
+    /// The decoded part of the path that fills the route's `{…}` placeholder. It is empty if the route has none.
     pub(crate) name: String,
+    /// The `Last-Event-ID` header: the epoch after which a stream of changes should resume.
     pub(crate) last_event_id: Option<u64>,
     pub(crate) body: Option<Received>,
 }
 
 impl Call {
+    /// Takes the request's body. Panics if the route declares no body, or if it was already taken.
     pub(crate) fn take_body(&mut self) -> Received {
         self.body.take().expect("the route table says that this route has a body")
     }
@@ -41,16 +43,18 @@ impl Call {
     }
 }
 
-/// The request of a route that has no parameters of its own.
+/// The parameter type of a route that has no parameters of its own.
 #[derive(Deserialize, IntoParams)]
 pub(crate) struct NoParams {}
 
-/// A response whose JSON form is a `T`.
+/// An HTTP response whose JSON body, if it has one, has the schema of `T`.
 pub(crate) struct Reply<T>(pub(crate) Response, PhantomData<fn() -> T>);
 
+/// The result of a route handler.
 pub(crate) type Answer<T> = Result<Reply<T>, ApiError>;
 
-/// Stands, as the last member of an answer, for rows that are already JSON lines. There may be too many to hold twice.
+/// A placeholder for rows that are already rendered as JSON lines, which [`splice`] inserts. It must be the last field
+/// of its response. The rows may be too many to hold in memory a second time as values.
 pub(crate) type Spliced = [(); 0];
 
 impl<T> From<Response> for Reply<T> {
@@ -64,7 +68,8 @@ impl<T: Serialize> Reply<T> {
         response("application/json", to_json(answer)).into()
     }
 
-    /// Answers with `rows` as a CSV file, or as JSON in the place of the [`Spliced`] member of `answer`.
+    /// Builds a response from rendered `rows`: a CSV download, or else `answer` as JSON with the rows in place of its
+    /// [`Spliced`] field.
     pub(crate) fn with_rows(
         format: Format,
         epoch: u64,
@@ -83,11 +88,11 @@ impl<T: Serialize> Reply<T> {
 }
 
 impl<T> Reply<T> {
-    /// Answers with a file, whose epoch and warnings go in headers.
+    /// Builds the response for a file download, with the epoch and the warnings in headers.
     pub(crate) fn file(mut response: Response, epoch: u64, warnings: &[String]) -> Self {
         response.headers_mut().insert("clicktally-epoch", epoch.into());
         for warning in warnings {
-            // A header takes only ASCII, and a warning may quote any text.
+            // A header value must be ASCII, and a warning may quote any text.
             let escaped =
                 percent_encoding::utf8_percent_encode(warning, percent_encoding::CONTROLS).to_string();
             response
@@ -98,7 +103,7 @@ impl<T> Reply<T> {
     }
 }
 
-/// The epoch that an answer is of, and its range. An open end of the range is null.
+/// The epoch that a response reflects, and the time range that it covers. An open end of the range is null.
 #[derive(Serialize, ToSchema)]
 pub(crate) struct Heading {
     pub(crate) epoch: u64,
@@ -113,7 +118,7 @@ impl Heading {
     }
 }
 
-/// The format of an answer that has rows.
+/// The format of a response that has rows.
 #[derive(Clone, Copy, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Output {
@@ -140,7 +145,7 @@ pub(crate) fn to_json(answer: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(answer).expect("an answer has only text keys, and a Vec takes any bytes")
 }
 
-/// Returns `answer` as JSON, with these JSON lines in the place of its [`Spliced`] member.
+/// Serializes `answer` as JSON, with the JSON `lines` as the array in its [`Spliced`] field.
 pub(crate) fn splice(answer: &impl Serialize, lines: &[u8]) -> Vec<u8> {
     let mut body = to_json(answer);
     assert!(body.ends_with(b"[]}"), "the rows are the last member");

@@ -1,6 +1,6 @@
-//! The JSON objects whose members depend on the request, with the schemas that describe them.
+//! JSON objects whose fields depend on the request, and the OpenAPI schemas that describe them.
 //!
-//! The schemas are made from the same lists of dimensions and metrics as the rows themselves.
+//! The schemas are built from the same lists of dimensions and metrics as the rows themselves.
 
 use clicktally_dataflow::{Dimension, Metric, Metrics};
 use serde::Serialize;
@@ -9,8 +9,10 @@ use utoipa::openapi::schema::{ObjectBuilder, SchemaType, Type};
 use utoipa::openapi::{RefOr, Schema};
 use utoipa::{PartialSchema, ToSchema};
 
+/// The name and the JSON type of each field of an object.
 type Members = Vec<(&'static str, SchemaType)>;
 
+// Defines wrappers of JSON values and their schemas. Each needs exactly one doc line, which becomes its description.
 macro_rules! objects {
     ($(#[doc = $doc:literal] $name:ident = $members:expr;)+) => {$(
         #[doc = $doc]
@@ -30,15 +32,15 @@ macro_rules! objects {
 }
 
 objects! {
-    /// The value of each dimension that was asked for.
+    /// The value of each requested dimension.
     DimensionValues = [dimensions()];
-    /// The value of each metric that was asked for. A cost is a decimal in a string.
+    /// The value of each requested metric. `cost` is a decimal number in a string.
     MetricValues = [metrics()];
-    /// The dimensions and metrics that were asked for. In a stream of changes, `diff` is 1 or -1.
+    /// A row with the requested dimensions and metrics. In a stream of changes, `diff` is 1 (add) or -1 (remove).
     ResultRow = [dimensions(), metrics(), of("reason time arrived cause", [Type::String]), of("settled", [Type::Boolean]), of("diff epoch", [Type::Integer])];
-    /// An event, without the fields that it lacks.
+    /// An event. Fields that it does not have are omitted.
     EventRow = [event()];
-    /// A row of a diff file.
+    /// A row of a diff file, the format in which corrections are posted.
     DiffRow = [event(), of("time cost block_ip block_user from to", [Type::String, Type::Number]), of("diff", [Type::Integer])];
 }
 
@@ -58,6 +60,7 @@ impl MetricValues {
     }
 }
 
+/// Returns a field for each of the space-separated `names`, whose value may have any of `types`.
 fn of<const N: usize>(names: &'static str, types: [Type; N]) -> Members {
     let types = if let [only] = &types[..] { only.clone().into() } else { SchemaType::from_iter(types) };
     names.split(' ').map(|name| (name, types.clone())).collect()

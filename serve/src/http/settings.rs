@@ -1,4 +1,4 @@
-//! The settings of a server.
+//! A server's settings, and its limits on requests.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -12,60 +12,60 @@ use clicktally_engine::service;
 
 use super::access::Access;
 
-/// The top lists that a server's dataflow keeps: the last minute, five minutes and hour, 100 deep.
+/// Returns the top lists that a server's dataflow maintains: the top 100 ads of the last minute, five minutes and hour.
 pub fn standing_rankings() -> Vec<Ranking> {
     [1, 5, 60]
         .map(|minutes| Ranking { window: Window::Last(minutes), filter: Filter::default(), depth: 100 })
         .into()
 }
 
-/// How a server runs.
+/// The configuration of a server.
 #[derive(Debug)]
 pub struct Settings {
-    /// The data folder.
+    /// The folder that holds the server's durable data.
     pub data_dir: PathBuf,
-    /// Where to listen.
+    /// The address on which to listen for HTTP.
     pub listen: SocketAddr,
-    /// The engine behind it.
+    /// The settings of the durable service that logs and counts the events.
     pub service: service::Settings,
-    /// How bodies are read.
+    /// The options for parsing posted events and corrections.
     pub reading: Reading,
-    /// A folder to watch, and how its files are read.
+    /// A folder to watch for input files, and the options for parsing them.
     pub watch: Option<(PathBuf, Reading)>,
-    /// The topics to read. Those of events must be among the service's sources.
+    /// The Kafka topics to read. Each topic of events must also be among the service's sources.
     pub topics: Vec<Topic>,
-    /// Where the counts are kept beside here.
+    /// The sinks: external targets to which the counts are also written.
     pub sinks: Vec<SinkSettings>,
-    /// How days are closed.
+    /// The time zone and the currency of billing days.
     pub billing: clicktally_app::BillingSettings,
-    /// How often it reconciles what has lately settled.
+    /// How often to reconcile recently settled counts with the raw events. `None` turns the scheduled check off.
     pub reconcile_every: Option<Duration>,
-    /// When there is an alert.
+    /// The thresholds at which alerts fire.
     pub alerts: clicktally_app::Thresholds,
-    /// Is told the address, once the server listens.
+    /// A callback that receives the bound address once the server is listening.
     pub on_listen: Option<fn(SocketAddr)>,
-    /// Who may do what.
+    /// The accepted tokens and the allowed web origins.
     pub access: Access,
-    /// How much of it.
+    /// The limits on the size, number and duration of requests.
     pub limits: Limits,
 }
 
-/// The limits on requests.
+/// The limits on the size, number and duration of requests.
 #[derive(Debug, Clone, Copy)]
 pub struct Limits {
-    /// The size of a body as it is sent.
+    /// The maximum size of a request body as it is sent, in bytes.
     pub body_bytes: usize,
-    /// Its size once it is decompressed.
+    /// The maximum size of a request body after decompression, in bytes.
     pub unpacked_bytes: usize,
-    /// The rows of an answer.
+    /// The maximum number of rows in a response.
     pub rows: usize,
-    /// The clicks that `unique_users` is counted over.
+    /// The maximum number of clicks that a query may scan to count `unique_users`.
     pub scanned_clicks: usize,
-    /// Open connections.
+    /// The maximum number of open client connections.
     pub connections: usize,
-    /// Open streams of changes.
+    /// The maximum number of open streams of changes.
     pub subscribers: usize,
-    /// How long a client may take over its headers, over its body, or before it reads on.
+    /// How long a client may take to send its headers, to send its body, or to resume reading a response.
     pub timeout: Duration,
 }
 

@@ -1,4 +1,4 @@
-//! What all requests share.
+//! The state that all requests share, including the semaphores that bound how much work runs at once.
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -17,27 +17,36 @@ use super::settings::Settings;
 /// How many large reads may wait for their turn.
 const WAITING_READS: usize = 256;
 
+/// The shared state of one server process: its settings, the recovered application, and its concurrency limits.
 pub struct ServerState {
     pub(crate) settings: Settings,
-    /// On a member of a cluster, which has no service.
+    /// The client for the leader. It is set only on a follower, which has no service of its own.
     pub(crate) leader: Option<Leader>,
-    /// Set once the log is replayed.
+    /// The application, which is set once the WAL has been replayed. A follower never has one.
     pub(crate) app: OnceLock<Arc<App>>,
     pub(crate) metrics: RequestMetrics,
-    /// Bytes of the bodies that are being received or parsed.
+    /// The memory limit for bodies that are being received or parsed, at one permit per byte.
     pub(crate) body_room: Arc<Semaphore>,
+    /// Limits the open streams of changes.
     pub(crate) subscribers: Arc<Semaphore>,
+    /// Limits the blocking tasks that parse a body or report on a correction.
     pub(crate) parsers: Arc<Semaphore>,
+    /// Limits the blocking tasks that advance a stream of changes, read budgets or accept a Kafka gap. Despite its
+    /// name, it has nothing to do with the cluster's followers.
     pub(crate) followers: Arc<Semaphore>,
-    /// One scan at a time, so that epochs get their turn between them.
+    /// Allows one `unique_users` scan at a time, so that new epochs can be applied between scans.
     pub(crate) scanners: Semaphore,
+    /// Limits the large reads that run at once.
     readers: Arc<Semaphore>,
+    /// Limits the large reads, scans, recounts and reports that are waiting for their turn.
     waiting_reads: Semaphore,
+    /// Becomes true when the process begins to shut down or to restart.
     pub(crate) stopping: watch::Sender<bool>,
-    /// Why the process is to start again.
+    /// Asks the process to restart in place. The value is the reason, for the log.
     pub(crate) restart: watch::Sender<Option<String>>,
-    /// One recount runs at a time, and one report beside it, since each takes a share of the memory.
+    /// Allows one recount at a time, because each takes a share of the memory budget.
     recounts: Arc<Semaphore>,
+    /// Allows one report at a time, for its memory too. A report may run beside a recount.
     reports: Arc<Semaphore>,
 }
 
@@ -95,6 +104,7 @@ impl ServerState {
         in_turn(&self.reports, move || work(&app)).await
     }
 
+    /// Returns the application, or a `recovering` error until the WAL has been replayed.
     pub(crate) fn app(&self) -> Result<&Arc<App>, ApiError> {
         self.app.get().ok_or_else(|| {
             Code::Recovering.because("the server is recovering its data folder; retry shortly")
@@ -105,7 +115,7 @@ impl ServerState {
         self.settings.service.cluster.as_ref()
     }
 
-    /// Fails unless every process is there.
+    /// Fails with `peer_missing` if this server is part of a cluster whose processes are not all connected.
     pub(crate) fn check_cluster(&self) -> Result<(), ApiError> {
         match self.cluster().map(|cluster| cluster.standing().borrow().clone()) {
             None | Some(ClusterStatus::Whole) => Ok(()),
@@ -115,7 +125,7 @@ impl ServerState {
         }
     }
 
-    /// Returns only once the cluster is broken, and says why.
+    /// Waits until the cluster breaks, and returns the reason. Outside a cluster it never returns.
     pub(crate) async fn broken(&self) -> String {
         if let Some(mut standing) = self.cluster().map(|cluster| cluster.standing())
             && let Ok(ClusterStatus::Broken(why)) =
@@ -126,6 +136,7 @@ impl ServerState {
         std::future::pending().await
     }
 
+    /// Returns the horizon: the minute before which incoming events are rejected as expired.
     pub(crate) fn horizon(&self) -> Result<Minute, ApiError> {
         match &self.leader {
             Some(leader) => Ok(leader.cluster.horizon()),
@@ -133,7 +144,7 @@ impl ServerState {
         }
     }
 
-    /// How a read of very many rows keeps to the budget.
+    /// Returns how many bytes of rows one large read may keep in memory, and the folder to which it spills the rest.
     pub(crate) fn spill(&self) -> (usize, PathBuf) {
         let Settings { service, data_dir, .. } = &self.settings;
         (
@@ -144,7 +155,7 @@ impl ServerState {
         )
     }
 
-    /// Runs a large read off the threads that serve requests, a few at a time, so that small ones go by.
+    /// Runs a large read on a blocking thread, a few at a time, so that it does not hold up small reads.
     pub(crate) async fn read<T: Send + 'static>(
         &self,
         read: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
@@ -153,7 +164,7 @@ impl ServerState {
         in_turn(&self.readers, read).await
     }
 
-    /// A place among the large reads that wait.
+    /// Takes a place in the queue of large reads, or fails at once with `reads_full` if the queue is full.
     pub(crate) fn wait_to_read(&self) -> Result<SemaphorePermit<'_>, ApiError> {
         self.waiting_reads
             .try_acquire()
@@ -161,7 +172,8 @@ impl ServerState {
     }
 }
 
-/// Runs blocking work once one of the turns is free. The turn lasts even if the client leaves.
+/// Runs `work` on a blocking thread once a permit of `turns` is free. The permit is held until the work ends, even if
+/// the client disconnects. A panic becomes an `internal` error.
 pub(crate) async fn in_turn<T: Send + 'static>(
     turns: &Arc<Semaphore>,
     work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,

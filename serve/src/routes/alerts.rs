@@ -1,4 +1,4 @@
-//! `GET /v1/alerts`, and the timer that keeps their metric fresh.
+//! `GET /v1/alerts`, and the background task that keeps the Prometheus metric of alerts up to date.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,13 +10,14 @@ use utoipa::ToSchema;
 
 use crate::http::{Answer, Call, NoParams, Reply, ServerState};
 
+/// The maximum number of alerts in a response.
 const LISTED: usize = 1000;
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct Alerts {
     epoch: u64,
     total: usize,
-    /// The first 1,000.
+    /// The first 1,000 alerts. `total` counts them all.
     alerts: Vec<Alert>,
 }
 
@@ -26,7 +27,8 @@ pub(crate) async fn get(Call { server, params, .. }: Call, _: NoParams) -> Answe
     Ok(Reply::json(&Alerts { epoch, total: alerts.len(), alerts: alerts.into_iter().take(LISTED).collect() }))
 }
 
-/// Checks the alerts again and again, in at most a fiftieth of a core.
+/// Checks the alerts periodically, forever. Pauses for at least 15 seconds, and for 50 times as long as the last check
+/// took, so that the checks use at most 2% of a core.
 pub(crate) async fn keep_checking(server: Arc<ServerState>) {
     let mut took = Duration::ZERO;
     loop {

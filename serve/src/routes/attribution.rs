@@ -1,4 +1,4 @@
-//! `GET /v1/attribution`.
+//! `GET /v1/attribution`: credits the conversions of a range to the clicks that led to them.
 
 use clicktally_app::{AttributionReport, AttributionRequest, Conversion, attribution};
 use clicktally_connectors::parse_duration;
@@ -10,7 +10,7 @@ use crate::http::{Answer, ApiError, Call, Code, DimensionValues, Heading, Reply}
 
 #[derive(Deserialize, IntoParams)]
 pub(crate) struct AttributionParams {
-    /// How long before its conversion a click may be. The default is `7d`.
+    /// The longest time from a click to a conversion that is credited to it. The default is `7d`.
     window: Option<String>,
     /// How many credits, and how many unattributed conversions, to list. The default is 100.
     #[param(minimum = 0, maximum = 10000)]
@@ -28,7 +28,7 @@ pub(crate) struct Attribution {
     unattributed: Vec<Conversion>,
 }
 
-/// The conversions of one row, or of all. Only the total has `unattributed`.
+/// The conversions of one row or of the total, split by how they were matched. Only the total has `unattributed`.
 #[derive(Serialize, ToSchema)]
 struct Credited {
     #[serde(flatten)]

@@ -1,4 +1,5 @@
-//! `POST /v1/days/{date}/close`, `GET /v1/days` and `GET /v1/billing`.
+//! The billing routes: `POST /v1/days/{date}/close` freezes a day's statement, `GET /v1/days` lists the closed days,
+//! and `GET /v1/billing` returns a statement with its restatements.
 
 use std::collections::BTreeMap;
 
@@ -20,11 +21,12 @@ const LABELS: [Dimension; 3] = [Dimension::AdvertiserId, Dimension::CampaignId, 
 
 #[derive(Deserialize, IntoParams)]
 pub(crate) struct CloseRequest {
-    /// Closes the day even though it has not settled, and without a reconciliation.
+    /// Closes the day even if it has not settled, and skips the reconciliation.
     force: Option<bool>,
 }
 
-/// A closed day. An advertiser's token sees neither how often it was restated nor its doubts.
+/// A closed billing day. For a token that is limited to an advertiser, `times_restated` is null, and `doubts` and the
+/// warnings about them are omitted.
 #[derive(Serialize, ToSchema)]
 pub(crate) struct DayAnswer {
     #[serde(flatten)]
@@ -40,7 +42,7 @@ pub(crate) struct DayAnswer {
     doubts: Option<BTreeMap<&'static str, u64>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     warnings: Option<Vec<String>>,
-    /// In the answer to a close: `closed` or `already_closed`.
+    /// `closed` or `already_closed`. It is present only in the response to closing a day.
     #[serde(skip_serializing_if = "Option::is_none")]
     status: Option<&'static str>,
 }
@@ -54,15 +56,15 @@ pub(crate) struct Days {
 
 #[derive(Deserialize, IntoParams)]
 pub(crate) struct BillingRequest {
-    /// The day, such as 2026-05-28, which must be given.
+    /// The day, such as 2026-05-28. Required.
     day: Option<String>,
-    /// Which rows a CSV answer has. The default is `statement`.
+    /// Which rows a CSV response has. The default is `statement`.
     #[param(inline)]
     of: Option<Part>,
-    /// The format of the answer. The default is `json`.
+    /// The format of the response. The default is `json`.
     #[param(inline)]
     format: Option<Output>,
-    /// Leaves CSV text unguarded that a spreadsheet would run as a formula.
+    /// In CSV, omits the leading `'` that stops a spreadsheet from running text as a formula.
     raw_csv: Option<bool>,
 }
 
@@ -73,6 +75,8 @@ enum Part {
     Restatements,
 }
 
+/// A closed day's statement. `total` is the sum at closing, `restated` is the sum of the later changes, and `current`
+/// is the two together.
 #[derive(Serialize, ToSchema)]
 pub(crate) struct Statement {
     #[serde(flatten)]
@@ -80,7 +84,7 @@ pub(crate) struct Statement {
     total: MetricValues,
     restated: MetricValues,
     current: MetricValues,
-    /// Each is a row of differences, with its `epoch`, when it `arrived`, and its `cause`.
+    /// The changes since the day was closed. Each is a row of differences with its `epoch`, `arrived` and `cause`.
     #[schema(value_type = Vec<ResultRow>)]
     restatements: Vec<Box<RawValue>>,
     #[schema(value_type = Vec<ResultRow>)]
@@ -184,7 +188,7 @@ impl DayAnswer {
             closed: format_instant(*arrival_ms),
             forced: day.is_forced,
             times_restated: sees_all.then_some(*restatements),
-            // The doubts name ids and files of every advertiser.
+            // Doubts can name the ids and files of any advertiser, so an advertiser's token must not see them.
             doubts: sees_all.then(|| day.doubts.counts()),
             warnings: sees_all.then(|| day.doubts.messages()),
             status: None,

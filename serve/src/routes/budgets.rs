@@ -1,4 +1,4 @@
-//! `/v1/budgets`: set, take away, and poll.
+//! `/v1/budgets`: sets and deletes campaign budgets, and reports the spend against them.
 
 use std::sync::Arc;
 
@@ -14,7 +14,8 @@ use crate::http::{Answer, Call, Code, Heading, NoParams, Reply, ServerState, in_
 
 const MAX_ID_BYTES: usize = 1024;
 
-/// Amounts are raw, so that a number is read by its digits.
+/// A campaign's budget, which needs `daily`, `total` or both. An amount is a decimal, as a string or a JSON number.
+/// Either is read exactly from its digits, never as a float.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct NewBudget {
@@ -108,7 +109,7 @@ async fn set(
 
 pub(crate) async fn get(Call { server, params, .. }: Call, _: NoParams) -> Answer<Budgets> {
     let (filter, app) = (params.question(&params.words())?.filter, Arc::clone(server.app()?));
-    // An ad server polls this, so it does not wait among the large reads.
+    // Ad servers poll this route, so it must not queue behind the large reads.
     let (epoch, today, paces) = in_turn(&server.followers, move || Ok(app.paces()?)).await?;
     let BillingSettings { tz: (tz, _), currency } = server.settings.billing.clone();
     let rows = paces.into_iter().filter(|pace| pace.passes(&filter)).map(BudgetRow::from).collect();

@@ -1,6 +1,7 @@
-//! `GET /v1/changes`: a query's rows, then each epoch's diffs, as server-sent events.
+//! `GET /v1/changes`: streams a query's rows, then each epoch's diffs, as server-sent events.
 //!
-//! A subscriber pulls from the history at its own pace, so a slow one holds up nobody and takes no memory.
+//! Each subscriber pulls from the shared history of epochs at its own pace, so a slow one delays nobody else and builds
+//! up no backlog in memory.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -23,16 +24,18 @@ use crate::http::{
     to_json,
 };
 
-/// How many writes may wait for the client, and about how large each is.
+/// How many writes may be queued for one client.
 const QUEUED_WRITES: usize = 4;
+/// The size at which a write stops taking in further epochs.
 const WRITE_BYTES: usize = 1 << 18;
-/// About what a row takes while it is followed.
+/// The approximate memory that a subscription needs for each row that it tracks.
 const ROW_BYTES: usize = 128;
+/// How long a stream may be silent before a keep-alive comment is sent.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 #[derive(Deserialize, IntoParams)]
 pub(crate) struct ChangesRequest {
-    /// Follows a top list of so many rows.
+    /// Streams a top list with this many rows, instead of a time series.
     #[param(minimum = 1, maximum = 10000)]
     top: Option<usize>,
     /// With `top`, the metric to rank by. The default is `clicks`.
@@ -45,7 +48,7 @@ pub(crate) struct ChangesEvent {
     #[serde(flatten)]
     heading: Heading,
     step: String,
-    /// What caused a diff, unless events did.
+    /// The cause of a diff, such as a correction. It is absent if ordinary events caused the diff.
     #[serde(skip_serializing_if = "Option::is_none")]
     cause: Option<String>,
     #[schema(value_type = Vec<ResultRow>)]
@@ -81,10 +84,10 @@ pub(crate) async fn subscribe(
         return Err(Code::BadParameter
             .because("unique_users takes a scan, so it cannot be followed; poll /v1/counts"));
     }
-    // A cursor that cannot be resumed from gets a snapshot, which replaces all that the client holds.
+    // If the stream cannot resume from `Last-Event-ID`, it starts with a snapshot, which replaces the client's rows.
     let resumed = last_event_id.and_then(|epoch| service.state().history.since(epoch).ok());
     let max_rows = server.settings.limits.rows;
-    // To rank them, it follows every value in its range.
+    // A top list must track every value in its range to rank them, so the memory budget can raise its row limit.
     let max_rows = max_rows.max(depth.map_or(0, |_| server.settings.service.budget.rows() / ROW_BYTES));
     let (follower, first) = server
         .read(move || {
@@ -97,7 +100,7 @@ pub(crate) async fn subscribe(
     let (writes, mut queue) = mpsc::channel(QUEUED_WRITES + 1);
 
     tokio::spawn(async move {
-        // The last word has its place from the start, since it is needed most when the queue is full.
+        // Reserve a slot for the final `cutoff` event up front, because it is needed most when the queue is full.
         let Ok(last_word) = writes.reserve().await else { return };
         let mut sent = follower.epoch;
         let mut stopping = server.stopping.subscribe();
@@ -120,7 +123,8 @@ pub(crate) async fn subscribe(
     Ok(response.into())
 }
 
-/// Sends until it cannot, and says why. `sent` is the last epoch that the client was sent in full.
+/// Sends `write` and then each new epoch's diffs until the stream must end, and returns the reason. Keeps `sent` at the
+/// last epoch that was queued for the client in full.
 async fn follow(
     server: &ServerState,
     service: &Service,
@@ -138,7 +142,7 @@ async fn follow(
             write = format!(": still here\nid: {}\n\n", follower.epoch).into_bytes();
         }
         if !write.is_empty() {
-            // Half the connection's own limit, so that a client that reads on gets to see the cutoff.
+            // Wait only half the connection's timeout, so that a client that resumes reading still gets the cutoff.
             if writes
                 .send_timeout(std::mem::take(&mut write), server.settings.limits.timeout / 2)
                 .await
@@ -167,11 +171,11 @@ async fn follow(
     }
 }
 
-/// What one client holds.
+/// The state of one subscription: its query, and the rows that the client holds as of `epoch`.
 struct Follower {
     question: QueryRequest,
     step: String,
-    /// For a top list: its depth, and the list.
+    /// The depth and the current entries of the top list, if the subscription is for one.
     top: Option<(usize, TopK)>,
     view: View,
     settling: Settling,
@@ -179,7 +183,7 @@ struct Follower {
 }
 
 impl Follower {
-    /// Also gives the snapshot event.
+    /// Starts a subscription at the epoch `at`, and returns it with its encoded `snapshot` event.
     fn start(
         question: QueryRequest,
         step: String,
@@ -205,7 +209,8 @@ impl Follower {
         Ok((follower, event))
     }
 
-    /// Follows the trail for about one write's worth of events.
+    /// Advances through the epochs of `trail` and returns their encoded `diff` events. Stops early once these reach
+    /// `WRITE_BYTES`.
     fn advance(&mut self, trail: &Trail) -> Result<Vec<u8>, ApiError> {
         let mut write = Vec::new();
         for (index, step) in trail.steps().iter().enumerate() {
@@ -231,6 +236,7 @@ impl Follower {
         Ok(write)
     }
 
+    /// Updates the top list with `diffs`, and renders the entries that left or entered it as JSON lines.
     fn top_diffs(&mut self, diffs: &[Change<Row>]) -> Result<Vec<u8>, ApiError> {
         let Some((depth, listed)) = self.top.as_mut().filter(|_| !diffs.is_empty()) else {
             return Ok(Vec::new());
@@ -248,7 +254,8 @@ impl Follower {
         )
     }
 
-    /// A row also changes when it settles.
+    /// Renders a time series' diffs as JSON lines. A row whose `settled` flag has changed is also retracted and added
+    /// again, even if its metrics are the same.
     fn series_diffs(
         &mut self,
         mut diffs: Vec<Change<Row>>,
@@ -285,6 +292,7 @@ impl Follower {
         )
     }
 
+    /// Encodes a server-sent event whose id is the current epoch and whose rows are the JSON `lines`.
     fn event(&self, name: &str, now: Minute, cause: Option<&str>, lines: &[u8]) -> Vec<u8> {
         let heading = Heading::new(self.epoch, &self.question.window.at(now));
         let data =

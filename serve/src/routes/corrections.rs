@@ -1,4 +1,4 @@
-//! `/v1/corrections`: apply, try, list and revert.
+//! `/v1/corrections`: applies, previews, lists and reverts corrections, and reports which counts each one changes.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -22,10 +22,10 @@ use crate::http::{
     render,
 };
 
-/// How many of the rows that moved, and of the unknown ids, are listed.
+/// The maximum length of each list in a correction's response: changed rows, unknown ids and revived ids.
 const LISTED: usize = 1000;
 
-/// What an answer says of the rows that were posted. A revert has none.
+/// The facts about the posted rows that the response reports. A revert posts no rows, and uses the default.
 #[derive(Default)]
 struct Posted {
     contents: Option<Contents>,
@@ -41,22 +41,24 @@ struct Posted {
 
 #[derive(Deserialize, IntoParams)]
 pub(crate) struct CorrectRequest {
-    /// The correction's name. The default is a hash of its rows.
+    /// The correction's id. The default is a hash of its rows.
     id: Option<String>,
-    /// Only says what would move.
+    /// Reports what would change, without applying the correction.
     dry_run: Option<bool>,
-    /// Reverts this correction in the same epoch.
+    /// The id of an earlier correction to revert in the same epoch.
     replaces: Option<String>,
-    /// Applies the rows only if they have this digest, which a dry run gives.
+    /// Applies the rows only if they have this `digest`, as returned by a dry run.
     expect: Option<String>,
-    /// The zone of dates and local times, or `billing` for the billing zone. The default is UTC.
+    /// The time zone of dates and local times, or `billing` for the billing zone. The default is UTC.
     tz: Option<String>,
 }
 
+/// The outcome of applying, previewing or reverting a correction. `moved` is the total change of each metric, and
+/// `rows` has the first 1,000 changes by ad and minute.
 #[derive(Serialize, ToSchema)]
 pub(crate) struct Corrected {
     id: String,
-    /// `applied`, `dry_run`, `already_applied` or `reverted`.
+    /// The outcome: `applied`, `dry_run`, `already_applied` or `reverted`.
     #[schema(value_type = String)]
     status: Status,
     digest: Option<String>,
@@ -78,9 +80,9 @@ pub(crate) struct Corrected {
 
 #[derive(Deserialize, IntoParams)]
 pub(crate) struct ListRequest {
-    /// Lists only those applied after this epoch, for the next page.
+    /// Lists only the corrections that were applied after this epoch. Pass a page's last epoch to get the next page.
     after: Option<u64>,
-    /// How many to list. The default is 1,000.
+    /// How many corrections to list. The default is 1,000.
     #[param(minimum = 1, maximum = 10000)]
     limit: Option<usize>,
 }
@@ -95,7 +97,7 @@ pub(crate) struct CorrectionList {
 #[derive(Serialize, ToSchema)]
 struct CorrectionEntry {
     id: String,
-    /// `applied` or `reverted`.
+    /// The correction's status: `applied` or `reverted`.
     status: &'static str,
     epoch: u64,
     arrived: Option<String>,
@@ -110,7 +112,7 @@ pub(crate) async fn post(mut call: Call, request: CorrectRequest) -> Answer<Corr
     let (given, dry_run) = (id.filter(|id| !id.is_empty()), dry_run == Some(true));
     given.as_deref().map(check_correction_id).transpose().map_err(|why| Code::BadParameter.because(why))?;
     let (shared, billing_zone) = (Arc::clone(server), &server.settings.billing.tz.1);
-    // A `+` that was not escaped has become a space.
+    // A `+` in a UTC offset that the client did not escape was decoded as a space, so restore it.
     let zone = match tz.map(|zone| zone.replace(' ', "+")).as_deref() {
         None | Some("") => None,
         Some("billing") => Some(billing_zone.clone()),
@@ -148,13 +150,14 @@ pub(crate) async fn post(mut call: Call, request: CorrectRequest) -> Answer<Corr
 
 /// Returns whether these voids, asserts and scores would change a count if they were applied anew.
 fn would_move(service: &Service, actions: Vec<(Key, Action)>) -> bool {
-    // No correction has an empty id, so this one is always new.
+    // No stored correction has an empty id, so this dry run is never taken for one that was already applied.
     let (id, correction) = (Some(String::new()), Correction { actions, ..Correction::default() });
     let tried = service.correct(CorrectionRequest { id, correction, dry_run: true, ..Default::default() });
     tried.and_then(Pending::wait).is_ok_and(|it| it.published.snapshot.changes.entries() > 0)
 }
 
-/// Returns how many ads a correction has moved without an advertiser, though they have one on that day.
+/// Returns how many ads a correction changed in rows without an advertiser, although those ads have an advertiser on
+/// the affected days. Such a change does not reach the advertiser's bill.
 fn unowned_ads(Snapshot { counts, changes, .. }: &Snapshot) -> Result<usize, ApiError> {
     let by = [Dimension::AdId, Dimension::AdvertiserId].map(By::Dimension).into();
     let mut query = Query { by, ..Query::default() };
@@ -189,7 +192,8 @@ pub(crate) async fn list(call: Call, ListRequest { after, limit }: ListRequest) 
     Ok(Reply::json(&CorrectionList { epoch, corrections: corrections.collect(), more: later.len() > limit }))
 }
 
-/// Says what moved, in all and by ad and minute. It is done by now, so this waits rather than refuses.
+/// Builds the response that says what a correction changed, in total and by ad and minute. The correction has already
+/// been carried out, so under load this waits for a permit rather than refusing the request.
 async fn report(
     server: &ServerState,
     Posted { contents, digest, replaces, idle_blocks, free_asserts, is_overruled }: Posted,
@@ -214,7 +218,8 @@ async fn report(
             Ok(())
         })?;
 
-        // A minute at a time: all the ads in all the minutes between could be very many.
+        // Query one minute at a time, because one query for all these ads over the whole span could have very many
+        // rows.
         lowered.sort_unstable_by_key(|(_, time)| *time);
         let mut negative = 0;
         for rows in lowered.chunk_by(|a, b| a.1 == b.1) {

@@ -1,4 +1,4 @@
-//! The dashboard's files, as they are in `dashboard/`. They hold no data, so they need no token.
+//! Serves the dashboard's static files, embedded unchanged from `dashboard/`. They hold no data, so they need no token.
 
 use warp::http::HeaderValue;
 use warp::http::header::{CONTENT_SECURITY_POLICY, REFERRER_POLICY};
@@ -6,7 +6,8 @@ use warp::reply::Response;
 
 use crate::http::response;
 
-/// Nothing inline and nothing from elsewhere; and no script can turn a string into markup.
+/// The Content Security Policy. It forbids inline code and resources from other origins, and requires Trusted Types so
+/// that no script can turn a string into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
@@ -32,6 +33,7 @@ const FILES: &[(&str, &str)] = files![
     "vendor/uPlot.LICENSE"
 ];
 
+/// Returns the dashboard's file at the URL path `path`, if there is one.
 pub(crate) fn file(path: &str) -> Option<Response> {
     let name = if path == "/" { "index.html" } else { path.strip_prefix("/dashboard/")? };
     let (_, text) = FILES.iter().find(|(other, _)| *other == name)?;

@@ -1,4 +1,4 @@
-//! `GET /v1/explain`.
+//! `GET /v1/explain`: lists the individual events and adjustments that make up a count, a page at a time.
 
 use clicktally_app::{Explained, Explanation, Subject, explain_count};
 use clicktally_connectors::{format_event, format_instant, format_minute};
@@ -12,17 +12,18 @@ use crate::http::{Answer, Call, Code, DimensionValues, EventRow, Heading, Metric
 pub(crate) struct ExplainRequest {
     /// The type of event. The default is `click`.
     r#type: Option<String>,
-    /// Explains only this event, by default at any time.
+    /// Explains only the event with this id. Unless a range is given, all time is searched.
     click_id: Option<String>,
-    /// The same as `click_id`.
+    /// An alias of `click_id`.
     event_id: Option<String>,
     /// How many events to list. The default is 1,000.
     #[param(minimum = 1, maximum = 10000)]
     limit: Option<usize>,
-    /// The cursor that the page before ended with.
+    /// The `cursor` of the previous response, to get the next page.
     cursor: Option<String>,
 }
 
+/// A count, and one page of the events behind it. Adjustments are listed only on the first page.
 #[derive(Serialize, ToSchema)]
 pub(crate) struct ExplainAnswer {
     #[serde(flatten)]
@@ -39,6 +40,7 @@ pub(crate) struct ExplainAnswer {
     adjustments: Vec<ExplainedAdjustment>,
 }
 
+/// The parts that add up to a count: valid events (`counted`), invalid events, and the net of the adjustments.
 #[derive(Serialize, ToSchema)]
 struct MadeOf {
     counted: i64,
@@ -50,13 +52,13 @@ struct MadeOf {
 struct ExplainedEvent {
     #[serde(flatten)]
     event: EventRow,
-    /// `counted`, `invalid` or `voided`.
+    /// The event's status: `counted`, `invalid` or `voided`.
     status: &'static str,
     reason: Option<&'static str>,
     correction: Option<String>,
     late: bool,
     copies: u64,
-    /// The copies that conflict with it.
+    /// The other copies of this event that conflict with it and lost to it in deduplication.
     lost: Vec<EventRow>,
     cost: String,
     epoch: Option<u64>,
@@ -135,7 +137,7 @@ pub(crate) async fn get(call: Call, request: ExplainRequest) -> Answer<ExplainAn
         .await
 }
 
-/// These sort as their events do.
+/// Returns an event's paging cursor: its time and its key, in hex. Cursors sort in the same order as their events.
 fn cursor(event: &Explained) -> String {
     let record = event.record.record();
     record.key().iter().fold(format!("{:016x}", record.ts_ms()), |text, byte| text + &format!("{byte:02x}"))

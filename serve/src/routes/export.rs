@@ -1,5 +1,5 @@
-//! `GET /v1/export`: a range's events or counts as JSON lines, however many. They pass through a nameless file.
-//! And `POST /v1/lookup`: the events with some ids.
+//! `GET /v1/export` returns a range's events or counts as JSON lines. It has no row limit, because the rows pass
+//! through an anonymous temporary file. `POST /v1/lookup` returns the events with the given ids.
 
 use std::io::{self, BufWriter, Read, Seek, Write};
 use std::sync::Arc;
@@ -26,11 +26,11 @@ pub(crate) struct Found {
 
 #[derive(Deserialize, IntoParams)]
 pub(crate) struct ExportRequest {
-    /// `events`, as dedup and corrections leave them, or `counts`. It must be given.
+    /// What to export: `events`, after deduplication and corrections, or `counts`. Required.
     of: Option<String>,
 }
 
-/// The ids are given as in a diff file.
+/// Returns the events whose ids the body lists. The body has the format of a diff file.
 pub(crate) async fn lookup(mut call: Call, _: NoParams) -> Answer<Found> {
     let (body, server, shared) = (call.take_body(), &call.server, Arc::clone(&call.server));
     in_turn(&server.parsers, move || {

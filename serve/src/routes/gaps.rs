@@ -1,4 +1,4 @@
-//! `POST /v1/gaps`.
+//! `POST /v1/gaps`: lets a Kafka source that has stopped at missing offsets give them up and continue.
 
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -7,7 +7,7 @@ use crate::http::{Answer, Call, Code, Reply, in_turn};
 
 #[derive(Deserialize, IntoParams)]
 pub(crate) struct GapRequest {
-    /// The source, as `/v1/status` names it. It must be given.
+    /// The name of the source, as `/v1/status` lists it. Required.
     source: Option<String>,
 }
 

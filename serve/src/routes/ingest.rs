@@ -1,4 +1,6 @@
-//! `POST /v1/clicks` and `/v1/events`. Any process parses them, and the leader logs them.
+//! `POST /v1/clicks` and `/v1/events`: ingest events, and respond once they are durable and visible.
+//!
+//! In a cluster, the process that receives the events parses them, and the leader writes them to the WAL.
 
 use std::sync::Arc;
 
@@ -18,14 +20,14 @@ use crate::http::{
     Answer, ApiError, Call, Code, ErrorDetail, NoParams, Reply, ServerState, in_turn, lost, relay, response,
 };
 
-/// Where a member posts a parsed batch. It is only served on the cluster's own connections.
+/// The path at which a follower posts a parsed batch to the leader. It is served only on the cluster's own connections.
 pub(crate) const FROM_MEMBER: &str = "/batch";
 
-/// What became of a batch.
+/// The outcome of logging a batch, which the leader also sends back to a follower.
 #[derive(serde::Serialize, serde::Deserialize)]
 struct Logged {
     epoch: u64,
-    /// How many of its rows the horizon passed after they were read, and that horizon.
+    /// How many of the batch's rows expired because the horizon passed them after parsing, and that horizon.
     expired: (u64, Minute),
     warnings: Warnings,
 }
@@ -39,7 +41,7 @@ pub(crate) struct Ingested {
     epoch: u64,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     warnings: Vec<String>,
-    /// Present, with status 400, if every row was rejected.
+    /// The error, which is present only if every row was rejected. The HTTP status is then 400.
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<ErrorDetail>,
 }
@@ -67,7 +69,7 @@ pub(crate) async fn post(mut call: Call, _: NoParams) -> Answer<Ingested> {
             drop(body);
             wait(server, pending).await?
         }
-        // The body keeps its room meanwhile, which bounds what waits here.
+        // The body keeps its memory permit until the leader responds, which bounds how much can wait here.
         Some(leader) => {
             let bytes = bincode::serialize(&batch).map_err(|error| Code::Internal.because(error))?;
             drop(batch);
@@ -78,7 +80,7 @@ pub(crate) async fn post(mut call: Call, _: NoParams) -> Answer<Ingested> {
             bincode::deserialize(&answer.collect().await.map_err(lost)?.to_bytes()).map_err(lost)?
         }
     };
-    // Their lines are no longer known.
+    // The line numbers of rows that expired after parsing are unknown, so they share one error at line 0.
     let message = Rejection::why_expired(horizon);
     errors.extend((expired > 0).then_some(RowError { line: 0, reason: Rejection::Expired.word(), message }));
     let (accepted, rejected) = (accepted - expired, rejected + expired);
@@ -98,7 +100,7 @@ pub(crate) async fn post(mut call: Call, _: NoParams) -> Answer<Ingested> {
     Ok(reply)
 }
 
-/// The member has kept to the limits, and checked the caller's token.
+/// Ingests a batch that a follower has parsed. The follower has already enforced the limits and checked the token.
 pub(crate) async fn from_member(server: &ServerState, body: &mut Body) -> Result<Response, ApiError> {
     let pieces: Vec<_> = body.try_collect().await.map_err(|error| Code::BadBody.because(error))?;
     let batch = bincode::deserialize(&pieces.concat()).map_err(|error| Code::BadBody.because(error))?;
@@ -107,6 +109,8 @@ pub(crate) async fn from_member(server: &ServerState, body: &mut Body) -> Result
     Ok(response("application/octet-stream", logged.map_err(|error| Code::Internal.because(error))?))
 }
 
+/// Parses a body into a batch, in which bad rows are rejected one by one. Fails if the body is unreadable or a diff
+/// file.
 fn parse(server: &ServerState, source: &Source, horizon: Minute) -> Result<Batch, ApiError> {
     let (mut batch, mut is_diff) = (Batch { source: "http".into(), ..Batch::default() }, false);
     let reading = server.settings.reading.with_horizon(horizon);
@@ -116,24 +120,25 @@ fn parse(server: &ServerState, source: &Source, horizon: Minute) -> Result<Batch
         Ok(())
     });
     match read {
-        // JSON has no columns of its own: its rows have been rejected one by one, and that is the answer.
+        // JSON has no header row, so rows that lack a field were rejected one by one. Report those rejections instead.
         Err(ReadError { problem: Problem::MissingColumn { .. }, .. }) if !batch.rejected.is_empty() => {}
         read => batch.warnings = read?,
     }
-    // A void that is taken as an event would be counted, and for good.
+    // Refuse a diff file: a void that was ingested as an event would be counted permanently.
     if is_diff {
         return Err(Code::BadBody.because("the rows have a diff field; post a diff file to /v1/corrections"));
     }
     Ok(batch)
 }
 
-/// A batch of no rows takes no epoch.
+/// Queues a batch for the WAL. Returns `None` for an empty batch, which does not use up an epoch.
 fn submit(server: &ServerState, batch: Batch) -> Result<Option<Pending>, ApiError> {
     let (service, rows) = (server.service()?, batch.rows());
     let pending = (rows > 0).then(|| service.ingest(batch, None)).transpose();
     Ok(pending.inspect_err(|_| _ = server.metrics.refused_rows.inc_by(rows))?)
 }
 
+/// Waits until a submitted batch is durable and visible. For an empty batch, returns the latest epoch at once.
 async fn wait(server: &ServerState, pending: Option<Pending>) -> Result<Logged, ApiError> {
     let Some(pending) = pending else {
         return Ok(Logged {

@@ -1,4 +1,4 @@
-//! `GET /metrics`, for Prometheus.
+//! `GET /metrics`: exposes the server's metrics to Prometheus, in a registry that is built anew for each scrape.
 
 use std::sync::atomic::AtomicU64;
 
@@ -154,6 +154,7 @@ fn register_service(registry: &mut Registry, service: &Service) {
     }
 }
 
+/// Returns a family with one counter for each pair of a label value and a count.
 fn counters<'a>(
     label: &'static str,
     values: impl IntoIterator<Item = (&'a str, u64)>,
@@ -165,6 +166,7 @@ fn counters<'a>(
     family
 }
 
+/// Registers the results of the latest reconciliation, alert check and bridge report.
 fn register_checks(registry: &mut Registry, last: &LastChecks) {
     if let Some(Reconciled { drift_rows, drift_clicks, .. }) = last.reconciliation {
         registry.register(
@@ -190,7 +192,7 @@ fn register_checks(registry: &mut Registry, last: &LastChecks) {
     registry.register("bridge_ratio", "Each step of the last bridge over the one before", ratios);
 }
 
-/// The names of sources and sinks are plain, so no label needs escaping.
+/// Registers the gauges of Kafka sources and of sinks. Their names are plain, so no label value needs escaping.
 fn register_feeds(registry: &mut Registry, feeds: &Feeds, state: &ServiceState) {
     let mut gauges = |name, help, label, values: Vec<(String, Option<u64>)>| {
         let family = Family::<[(&str, String); 1], Gauge>::default();

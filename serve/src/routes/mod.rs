@@ -1,4 +1,5 @@
-//! One file for each resource. A route parses its request, calls the service or the business rules, and renders the result.
+//! The route handlers, in one module per resource. A handler parses its request, calls the service or the business
+//! rules, and renders the result.
 
 pub(crate) mod alerts;
 pub(crate) mod attribution;

@@ -1,4 +1,4 @@
-//! `GET /v1/counts`, `/v1/top` and `/v1/values`. Each reads one snapshot, so it is whole as of one epoch.
+//! `GET /v1/counts`, `/v1/top` and `/v1/values`. Each reads one snapshot, so its result is consistent as of one epoch.
 
 use clicktally_connectors::{Format, QueryParams, format_instant, query_cells, query_columns};
 use clicktally_dataflow::{Dimension, Metric, Metrics, QueryError, QueryRequest, Records, TopK};
@@ -14,17 +14,17 @@ use crate::http::{
     parse_word, sheet_format,
 };
 
-/// A read of less effort is quicker done on the spot than handed to another thread.
+/// A read that visits fewer entries than this runs inline, which is quicker than handing it to another thread.
 const SMALL_EFFORT: usize = 20_000;
 
 #[derive(Deserialize, IntoParams)]
 pub(crate) struct CountsRequest {
-    /// Answers as the counts stood at this epoch.
+    /// Returns the counts as they stood at this epoch.
     as_of: Option<u64>,
-    /// The format of the answer. The default is `json`.
+    /// The format of the response. The default is `json`.
     #[param(inline)]
     format: Option<Output>,
-    /// Leaves CSV text unguarded that a spreadsheet would run as a formula.
+    /// In CSV, omits the leading `'` that stops a spreadsheet from running text as a formula.
     raw_csv: Option<bool>,
 }
 
@@ -47,12 +47,12 @@ pub(crate) struct TopRequest {
     n: Option<usize>,
     /// The metric to rank by. The default is `clicks`.
     metric: Option<String>,
-    /// Answers as the counts stood at this epoch.
+    /// Returns the top list as it stood at this epoch.
     as_of: Option<u64>,
-    /// The format of the answer. The default is `json`.
+    /// The format of the response. The default is `json`.
     #[param(inline)]
     format: Option<Output>,
-    /// Leaves CSV text unguarded that a spreadsheet would run as a formula.
+    /// In CSV, omits the leading `'` that stops a spreadsheet from running text as a formula.
     raw_csv: Option<bool>,
 }
 
@@ -68,11 +68,11 @@ pub(crate) struct TopAnswer {
 
 #[derive(Deserialize, IntoParams)]
 pub(crate) struct ValuesRequest {
-    /// The dimension, which must be given.
+    /// The dimension whose values to list. Required.
     field: Option<String>,
-    /// Lists only the values that start with this.
+    /// Lists only the values that start with this text.
     prefix: Option<String>,
-    /// Lists only the values after this one, for the next page.
+    /// Lists only the values that sort after this one. Pass a page's last value to get the next page.
     after: Option<String>,
     /// How many values to list. The default is 100.
     #[param(minimum = 1, maximum = 10000)]
@@ -201,7 +201,7 @@ pub(crate) async fn values(
     .await
 }
 
-/// Which of the dataflow's own top lists starts with the answer.
+/// Returns the index of a top list that the dataflow maintains and whose first `depth` entries answer the query.
 fn standing(server: &ServerState, question: &QueryRequest, depth: usize) -> Option<usize> {
     let asked = question.ranking(depth)?;
     let rankings = &server.settings.service.options.rankings;
@@ -210,6 +210,7 @@ fn standing(server: &ServerState, question: &QueryRequest, depth: usize) -> Opti
         .position(|kept| kept.window == asked.window && kept.filter == asked.filter && kept.depth >= depth)
 }
 
+/// Computes a top list by scanning the query's range, spilling to `folder` beyond `max_bytes`.
 fn scan_top(
     snapshot: &Snapshot,
     clicks: &[Records],
@@ -224,7 +225,8 @@ fn scan_top(
     Ok(rows.finish().map(|()| leaders)?)
 }
 
-/// For `unique_users`: the clicks to count them in, with the epoch that those are of, and the turn to scan.
+/// Fetches the clicks that a `unique_users` query needs. Returns the epoch at which they were scanned, the clicks, and
+/// the scan permit to hold while they are in use. For any other query, returns `published` and no clicks.
 async fn with_clicks<'a>(
     server: &'a ServerState,
     as_of: Option<u64>,
@@ -248,7 +250,7 @@ async fn with_clicks<'a>(
     Ok((receipt.published, receipt.events.ok_or_else(too_many)?, turn))
 }
 
-/// The epoch that `as_of` names, else the latest.
+/// Returns the published state at the epoch `as_of`, or at the latest epoch if none is given.
 async fn published(server: &ServerState, as_of: Option<u64>) -> Result<Published, ApiError> {
     let service = server.service()?;
     let Some(epoch) = as_of else {
@@ -258,6 +260,7 @@ async fn published(server: &ServerState, as_of: Option<u64>) -> Result<Published
     run(server, trail.steps().len() < 1000, move || Ok(trail.first())).await
 }
 
+/// Runs `read` inline if it is small, and otherwise queues it as a large read.
 async fn run<T: Send + 'static>(
     server: &ServerState,
     is_small: bool,
@@ -266,7 +269,8 @@ async fn run<T: Send + 'static>(
     if is_small { read() } else { server.read(read).await }
 }
 
-/// Why the numbers that are asked for may not mean what they seem to.
+/// Returns warnings about numbers that could mislead: unpriced events, counts that retention has deleted, and validity
+/// rules that are off.
 fn warnings(server: &ServerState, question: &QueryRequest, at: &Snapshot) -> Result<Vec<String>, ApiError> {
     let state = || server.service().map(|service| service.state());
     let mut warnings = Vec::new();

@@ -1,4 +1,5 @@
-//! `POST /v1/reconcile`, and the timer that does the same on a schedule.
+//! `POST /v1/reconcile`, which recounts a range from its raw events and compares the result with the served counts, and
+//! the background task that does so on a schedule.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +14,7 @@ use crate::http::{Answer, Call, DimensionValues, Heading, MetricValues, Reply, S
 
 #[derive(Deserialize, IntoParams)]
 pub(crate) struct ReconcileRequest {
-    /// Makes all derived state anew if the counts differ from the raw events.
+    /// If the counts differ from the raw events, restarts the server and rebuilds all derived state.
     apply: Option<bool>,
 }
 
@@ -37,6 +38,7 @@ pub(crate) struct ReconcileAnswer {
     rebuilding: bool,
 }
 
+/// A row whose served metrics differ from the recount.
 #[derive(Serialize, ToSchema)]
 struct DriftRow {
     #[serde(flatten)]
@@ -85,7 +87,7 @@ impl From<&Reconciled> for Reconciliation {
     }
 }
 
-/// Checks what has lately settled, again and again.
+/// Reconciles the recently settled minutes at intervals of `every`, forever.
 pub(crate) async fn keep_checking(server: Arc<ServerState>, every: Duration) {
     loop {
         tokio::time::sleep(every).await;

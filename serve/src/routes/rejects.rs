@@ -1,4 +1,4 @@
-//! `GET /v1/rejects`.
+//! `GET /v1/rejects`: lists the most recently rejected rows (the dead letters), newest first.
 
 use clicktally_connectors::format_instant;
 use clicktally_dataflow::Rejection;
@@ -11,7 +11,7 @@ use crate::http::{Answer, Call, Code, Reply};
 pub(crate) struct RejectsRequest {
     /// Lists only the rows that were rejected for this reason.
     reason: Option<String>,
-    /// How many to list. The default is 100.
+    /// How many rows to list. The default is 100.
     #[param(minimum = 1, maximum = 1000)]
     limit: Option<usize>,
 }

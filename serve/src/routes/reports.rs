@@ -1,4 +1,5 @@
-//! `GET /v1/settling`, `/v1/seams` and `/v1/bridge`.
+//! The audit reports: `GET /v1/settling` (how soon events arrived), `/v1/seams` (how many rows passed each stage of the
+//! pipeline) and `/v1/bridge` (how the auctions won relate to the beacons billed).
 
 use std::collections::BTreeMap;
 
@@ -14,9 +15,10 @@ use crate::http::{Answer, Call, Code, Heading, NoParams, Reply, parse_word};
 pub(crate) struct SettlingRequest {
     /// The type of event. The default is `click`.
     r#type: Option<String>,
-    /// How many events there should be.
+    /// How many events the range should have. With it, the response has a `deficit` and a `verdict`.
     expected: Option<u64>,
-    /// How long no event must have come for a deficit to count as lost.
+    /// How long no event must have arrived for a deficit to count as `lost` rather than `late`. The default is a
+    /// quarter of the time since the range ended, but at least a minute and at most an hour.
     recent: Option<String>,
 }
 
@@ -33,7 +35,7 @@ pub(crate) struct SettlingCurve {
     expected: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     deficit: Option<i64>,
-    /// With `expected`: `complete`, `late` or `lost`.
+    /// Whether the expected events are `complete`, `late` or `lost`. It is present only with `expected`.
     #[serde(skip_serializing_if = "Option::is_none")]
     verdict: Option<&'static str>,
 }
@@ -61,9 +63,9 @@ pub(crate) struct Seams {
 
 #[derive(Deserialize, IntoParams)]
 pub(crate) struct BridgeRequest {
-    /// The type of the beacons. The default is `impression`.
+    /// The event type of the beacons. The default is `impression`.
     r#type: Option<String>,
-    /// How many unmatched auctions of each sort to list. The default is 100.
+    /// How many unmatched auctions of each kind to list. The default is 100.
     #[param(minimum = 0, maximum = 10000)]
     limit: Option<usize>,
 }
@@ -128,7 +130,7 @@ pub(crate) async fn settling(call: Call, request: SettlingRequest) -> Answer<Set
 }
 
 pub(crate) async fn seams(Call { server, params, .. }: Call, _: NoParams) -> Answer<Seams> {
-    // Rows arrive by the wall clock, whichever clock the server follows.
+    // Arrival times are wall-clock times, even if the server's clock follows event time.
     let now = minute_of(jiff::Timestamp::now().as_millisecond());
     let minutes = params.question(&params.ranged_words())?.window.at(now);
     server
@@ -167,6 +169,7 @@ pub(crate) async fn bridge(call: Call, request: BridgeRequest) -> Answer<BridgeA
                     Ok(())
                 },
             )?;
+            // Only the unfiltered report on impressions updates the `bridge_ratio` metric.
             if filter == Filter::default() && kind == Kind::Impression {
                 app.last.lock().funnel.clone_from(&steps);
             }

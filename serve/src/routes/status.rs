@@ -1,4 +1,4 @@
-//! `GET /v1/status`.
+//! `GET /v1/status`: reports the ingest totals and the health of the sources, the sinks and the storage.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +13,7 @@ use utoipa::ToSchema;
 use super::reconcile::Reconciliation;
 use crate::http::{Answer, Call, NoParams, Reply};
 
-/// How many of the watched files that could not be applied are listed.
+/// The maximum number of watched files that are listed as not applied.
 const LISTED_FILES: usize = 100;
 
 #[derive(Serialize, ToSchema)]
@@ -33,13 +33,13 @@ pub(crate) struct ServerStatus {
     warnings: Vec<String>,
     sources: Vec<SourceRow>,
     sinks: Vec<SinkRow>,
-    /// Each change of the validity rules.
+    /// The history of the validity rules, with one entry for each change.
     rules: Vec<RulesRow>,
     unapplied_files: Vec<UnappliedFile>,
     storage: Storage,
     reconciliation: Option<Reconciliation>,
     peers: Option<Vec<String>>,
-    /// `wall` or `event`.
+    /// The time that the server's clock follows: `wall` or `event`.
     #[schema(value_type = String)]
     clock: Follow,
     version: &'static str,
@@ -61,7 +61,7 @@ struct SourceRow {
     reading: Option<TopicState>,
 }
 
-/// How far a Kafka topic has been logged.
+/// How far a Kafka topic has been written to the log. `offsets` has the next offset of each partition.
 #[derive(Serialize, ToSchema)]
 struct TopicOffsets {
     #[schema(value_type = BTreeMap<String, i64>)]
@@ -71,10 +71,10 @@ struct TopicOffsets {
     lost: u64,
 }
 
-/// How the reading of a Kafka topic is going.
+/// The state of a Kafka topic's reader, and its lag.
 #[derive(Serialize, ToSchema)]
 struct TopicState {
-    /// `starting`, `reading`, `paused`, `failing` or `stopped`.
+    /// The reader's state: `starting`, `reading`, `paused`, `failing` or `stopped`.
     state: &'static str,
     problem: Option<String>,
     lag_records: u64,
@@ -84,7 +84,7 @@ struct TopicState {
 #[derive(Serialize, ToSchema)]
 struct SinkRow {
     name: String,
-    /// `live` or `settled`.
+    /// Which counts the sink receives: `live` or `settled`.
     #[schema(value_type = String)]
     form: Form,
     epoch: Option<u64>,
@@ -92,7 +92,7 @@ struct SinkRow {
     problem: Option<String>,
 }
 
-/// The validity rules from a time on. A rule that is off is null or false.
+/// The validity rules that apply from the time `from`. A rule that is off is null or false.
 #[derive(Serialize, ToSchema)]
 struct RulesRow {
     from: Option<String>,
@@ -205,7 +205,8 @@ fn sources(feeds: &Feeds, state: &ServiceState) -> Vec<SourceRow> {
         .collect()
 }
 
-/// Returns the text of each source's warnings. Conflicts come once for all sources, since copies may come from several.
+/// Returns the text of each source's warnings. Conflicts are reported once for all sources, because the conflicting
+/// copies of an event may come from different sources.
 fn warnings(state: &ServiceState) -> Vec<String> {
     let of_sources = state.warnings.iter().flat_map(|(source, it)| {
         let own = it.warnings.iter().filter(|warning| warning.kind != WarningKind::Conflict);

@@ -1,6 +1,6 @@
-//! Accepts connections, and holds them to the limits.
+//! Accepts HTTP connections, and enforces the connection limit and the timeouts for slow clients.
 //!
-//! warp's own server has no limit on connections or on slow clients, so this runs hyper around its service.
+//! warp's own server has neither, so this module runs warp's service on hyper directly.
 
 use std::io;
 use std::pin::{Pin, pin};
@@ -18,10 +18,10 @@ use tokio::time::{Sleep, sleep, timeout};
 use super::dispatch;
 use crate::http::{Code, ErrorAnswer, ServerState};
 
-/// How many connections over the limit are told so at once; further ones are only closed.
+/// How many connections over the limit can be sent a 429 at one time. Any further ones are closed without a response.
 const TURNED_AWAY: usize = 16;
 
-/// Serves the clients' connections, each in a seat, and never returns.
+/// Accepts and serves client connections forever. Each connection holds a permit of `seats` while it is open.
 pub(crate) async fn accept(server: &Arc<ServerState>, listener: &TcpListener, seats: &Arc<Semaphore>) {
     let turned_away = Arc::new(Semaphore::new(TURNED_AWAY));
     loop {
@@ -46,7 +46,8 @@ pub(crate) async fn accept(server: &Arc<ServerState>, listener: &TcpListener, se
     }
 }
 
-/// Serves the members' connections, and never returns. Each member has seated its own clients.
+/// Accepts and serves the followers' connections forever. These do not count against the connection limit, because each
+/// follower applies the limit to its own clients.
 pub(crate) async fn accept_members(server: &Arc<ServerState>) {
     while let Some(cluster) = server.cluster()
         && let Some(stream) = cluster.next_call().await
@@ -59,6 +60,7 @@ pub(crate) async fn accept_members(server: &Arc<ServerState>) {
     std::future::pending().await
 }
 
+/// Spawns the task that serves one connection. A connection without a `seat` permit is treated as a follower's.
 fn serve(server: &Arc<ServerState>, stream: TcpStream, seat: Option<OwnedSemaphorePermit>) {
     let service =
         TowerToHyperService::new(warp::service(dispatch::filter(Arc::clone(server), seat.is_none())));
@@ -80,20 +82,22 @@ fn serve(server: &Arc<ServerState>, stream: TcpStream, seat: Option<OwnedSemapho
     });
 }
 
+/// Sends a 429 on a connection that is over the limit, and closes it.
 async fn turn_away(mut stream: TcpStream) -> io::Result<()> {
     let error = Code::ConnectionsFull.because("too many connections are open; retry shortly").detail();
     let body = serde_json::json!(ErrorAnswer { error }).to_string();
     let head = "HTTP/1.1 429 Too Many Requests\r\nretry-after: 1\r\nconnection: close\r\ncontent-type: application/json";
     stream.write_all(format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes()).await?;
     stream.shutdown().await?;
-    // Closing with the request unread would reset the connection, and lose the answer.
+    // Closing the socket with the request unread would reset the connection, and the client would lose the response.
     tokio::io::copy(&mut stream.take(1 << 20), &mut tokio::io::sink()).await.map(drop)
 }
 
-/// A connection that fails once its client has read nothing for a while.
+/// A TCP stream whose writes time out once the client has read nothing for `limit`.
 struct Impatient {
     stream: TcpStream,
     limit: Duration,
+    /// The timer that runs while a write is blocked.
     stalled: Option<Pin<Box<Sleep>>>,
 }
 

@@ -1,4 +1,5 @@
-//! What every request goes through on its way to a route: origin, access, the cluster, and errors.
+//! The steps that all requests share: routing, the checks of origin, token and cluster health, forwarding to the
+//! leader, and error responses.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -17,16 +18,17 @@ use crate::http::body::{self, Body, receive};
 use crate::http::{ApiError, Call, Code, ErrorAnswer, Leader, Params, Reply, ServerState, relay};
 use crate::routes::{dashboard, ingest};
 
+/// The head of an HTTP request: everything except its body.
 pub(crate) struct Request {
     method: Method,
     pub(crate) path: FullPath,
     query: String,
     pub(crate) headers: HeaderMap,
-    /// Whether it comes from a member of the cluster.
+    /// Whether the request came from a follower, over the cluster's port.
     is_member: bool,
 }
 
-/// One filter takes all requests, so that access, parameters and errors are the same on every route.
+/// Returns the one warp filter that takes all requests, so that every route treats access, parameters and errors alike.
 pub(crate) fn filter(
     server: Arc<ServerState>,
     is_member: bool,
@@ -41,6 +43,7 @@ pub(crate) fn filter(
     })
 }
 
+/// Routes a request, turns any error into a response, adds the common headers, and records the request's metrics.
 async fn answer(server: Arc<ServerState>, request: Request, mut body: Body) -> Response {
     let start = Instant::now();
     let at_path = || ROUTES.iter().filter(|route| route.matches(request.path.as_str()).is_some());
@@ -98,6 +101,7 @@ async fn answer(server: Arc<ServerState>, request: Request, mut body: Body) -> R
     response
 }
 
+/// Checks the caller's token and the parameter names, then handles the request here or forwards it to the leader.
 async fn dispatch(
     server: &Arc<ServerState>,
     route: &Route,
@@ -118,6 +122,7 @@ async fn dispatch(
     }
 }
 
+/// Receives the body, if the route takes one, and calls the route's handler.
 async fn handle(
     server: &Arc<ServerState>,
     route: &Route,
@@ -136,7 +141,8 @@ async fn handle(
     (route.handler)(Call { server: Arc::clone(server), params, name, last_event_id, body })?.await
 }
 
-/// No answer rests on a part of the cluster, and none waits for a process that is gone.
+/// Awaits `answer`, but fails with `peer_missing` if the cluster is incomplete or breaks in the meantime. No response
+/// is thus computed from part of the cluster, and none waits for a process that is gone.
 async fn while_whole(
     server: &ServerState,
     answer: impl Future<Output = Result<Response, ApiError>>,
@@ -148,6 +154,7 @@ async fn while_whole(
     }
 }
 
+/// Forwards a request to the leader and relays its response.
 async fn pass_on(
     server: &ServerState,
     leader: &Leader,
@@ -159,6 +166,7 @@ async fn pass_on(
     leader.call(method.clone(), &target, headers.clone(), body.bytes.clone()).await.map(relay)
 }
 
+/// Builds the response for an error. `methods` is the value of the `Allow` header in a 405.
 fn refusal(error: &ApiError, methods: &str) -> Response {
     let mut response = Reply::json(&ErrorAnswer { error: error.detail() }).0;
     *response.status_mut() = error.code.0;
@@ -173,6 +181,7 @@ fn refusal(error: &ApiError, methods: &str) -> Response {
     response
 }
 
+/// Builds the response to a CORS preflight request.
 fn preflight(methods: &str) -> Response {
     let mut response = Response::default();
     *response.status_mut() = StatusCode::NO_CONTENT;

@@ -1,4 +1,5 @@
-//! The server's life: recover, serve, and stop on a signal or start again when the cluster breaks.
+//! Runs the server from start to end: recovers the data folder, serves requests, and then either shuts down on a signal
+//! or restarts in place, as it does when the cluster breaks.
 
 use std::io;
 use std::net::SocketAddr;
@@ -17,35 +18,40 @@ use super::connections::{accept, accept_members};
 use super::rejoin::{self, Signals};
 use crate::http::{ServerState, Settings};
 
-/// How long connections wait for a quick recovery, before they are told that it is going on.
+/// How long a single server lets recovery run before it accepts connections. After a quick recovery, clients thus get
+/// real responses instead of the `recovering` error.
 const HEAD_START: Duration = Duration::from_secs(2);
-/// How long requests have to finish at shutdown, and to be refused when the cluster breaks.
+/// How long in-flight requests have to finish at shutdown.
 const GRACE: Duration = Duration::from_secs(5);
+/// How long in-flight requests have to finish, or to get their error, before the process restarts in place.
 const REFUSING: Duration = Duration::from_millis(500);
 
-/// A server that cannot start.
+/// The reason why a server could not start.
 #[derive(Debug, thiserror::Error)]
 pub enum ServeError {
-    /// The address cannot be had.
+    /// The listening address could not be bound.
     #[error("cannot listen on {0}: {1}; choose another address with --listen")]
     Listen(SocketAddr, io::Error),
-    /// The data folder cannot be served.
+    /// The data folder could not be opened, or the cluster could not be joined.
     #[error(transparent)]
     Open(#[from] OpenError),
-    /// Threads or signal handlers cannot be had.
+    /// A system call failed, such as one that starts a thread or sets up signal handling.
     #[error("the server could not start: {0}")]
     Start(#[from] io::Error),
 }
 
-/// Serves until SIGTERM or SIGINT, then finishes the requests that are under way. With `peers`, it is one
-/// process of a cluster, and when that breaks it runs its own program again, with the same arguments.
-/// Call it before any other thread is made.
+/// Serves HTTP until SIGTERM or SIGINT, then finishes the requests that are in flight.
+///
+/// With `peers`, the process is one node of a cluster. When the cluster breaks, it executes its own program again with
+/// the same arguments.
+///
+/// Call this before any other thread is spawned, so that every thread inherits its signal mask.
 pub fn serve(mut settings: Settings, peers: Option<Peers>) -> Result<(), ServeError> {
     let signals = Signals::take()?;
-    // Only a first start gives up: a peer that has been there is expected back.
+    // Only the first start gives up waiting for peers. After a restart they were there before, so they should return.
     let peers =
         peers.map(|peers| Peers { patience: peers.patience.filter(|_| !rejoin::is_rejoining()), ..peers });
-    // Small reads run on these threads, so even few cores get some to spare while one is held up.
+    // Small reads run on these threads. With at least four, a small machine has some to spare while one is held up.
     let threads = std::thread::available_parallelism().map_or(1, usize::from).max(4);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     let outcome = runtime.block_on(async {
@@ -53,12 +59,12 @@ pub fn serve(mut settings: Settings, peers: Option<Peers>) -> Result<(), ServeEr
         let server = Arc::new(ServerState::new(settings));
         let outcome = run(&server, signals).await;
         let shared = Arc::clone(&server);
-        // What a broken cluster has left unfinished is in the log.
+        // Stop waiting for the service to close if the cluster breaks. Any unfinished work is safe in the WAL.
         tokio::select! {
             _ = tokio::task::spawn_blocking(move || shared.app.get().map(|app| app.service.close())) => {}
             _ = server.broken() => {}
         }
-        // Dropping it would wait for the same.
+        // Dropping the state would also wait for the service to close, which a broken cluster may never allow.
         std::mem::forget(server);
         outcome
     });
@@ -66,6 +72,7 @@ pub fn serve(mut settings: Settings, peers: Option<Peers>) -> Result<(), ServeEr
     outcome.inspect(|()| tracing::info!("stopped"))
 }
 
+/// Serves until a stop signal arrives or a restart is needed, then drains the connections and returns or restarts.
 async fn run(server: &Arc<ServerState>, mut signals: Signals) -> Result<(), ServeError> {
     let (listener, mut restart) = (listen(server.settings.listen)?, server.restart.subscribe());
     if server.leader.is_none() {
@@ -111,6 +118,7 @@ async fn run(server: &Arc<ServerState>, mut signals: Signals) -> Result<(), Serv
     Ok(())
 }
 
+/// Binds `address`, or takes over the inherited socket if the process has restarted in place.
 fn listen(address: SocketAddr) -> Result<TcpListener, ServeError> {
     let bind = || {
         if rejoin::is_rejoining() {
@@ -126,6 +134,8 @@ fn listen(address: SocketAddr) -> Result<TcpListener, ServeError> {
     bind().map_err(|error| ServeError::Listen(address, error))
 }
 
+/// Recovers the data folder, starts the sources and sinks, and sets `server.app`. On a follower, runs the follower's
+/// side of the cluster instead.
 async fn recover(server: Arc<ServerState>) -> Result<(), ServeError> {
     let opening = tokio::task::spawn_blocking(move || {
         let Settings { data_dir, service, watch, topics, sinks, billing, alerts, limits, .. } =

@@ -1,4 +1,4 @@
-//! Holds the route table, takes each request through it, and listens.
+//! The HTTP server: it listens, accepts connections, and dispatches each request through the route table.
 
 mod connections;
 mod dispatch;

@@ -38,7 +38,7 @@ pub(super) fn document(routes: &[Route]) -> Value {
         if let Some(body) = route.body {
             operation["requestBody"] = json!({"required": true, "content": content(body)});
         }
-        // A server without tokens needs none, which the empty requirement says.
+        // The empty requirement makes the token optional, because a server without configured tokens asks for none.
         match route.need {
             Need::Nothing => {}
             Need::OwnRows => operation["security"] = json!([{"token": ["read"]}, {}]),
@@ -60,7 +60,8 @@ pub(super) fn document(routes: &[Route]) -> Value {
     })
 }
 
-/// Describes a parameter that routes share with the command line, where it is parsed as text.
+/// Describes a shared query parameter. These are parsed from text by the same code as the command line's flags, so no
+/// request type describes them.
 fn query_parameter(name: &str) -> Value {
     let mut schema = json!({"type": "string"});
     let description = match name {

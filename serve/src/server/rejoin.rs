@@ -1,7 +1,7 @@
-//! How the process ends: on a signal, or by starting again in place, with its id and its HTTP socket.
+//! Handles stop signals, and restarts the process in place with `exec`, which keeps its PID and its HTTP socket.
 //!
-//! Timely's threads cannot be ended once a peer is gone. This way, recovering from a peer's crash is the
-//! same code as recovering from one's own.
+//! Timely's threads cannot be stopped once a peer is gone, so the whole process restarts. Recovery from a peer's crash
+//! thus runs the same code as recovery from the process's own crash.
 
 use std::io;
 use std::net::TcpListener;
@@ -14,27 +14,31 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tokio::sync::oneshot;
 
-/// Set for a process that has started again. Its standard input is then the socket.
+/// The environment variable that marks a process as restarted in place. Its standard input is then the HTTP socket.
 const MARK: &str = "CLICKTALLY_REJOINING";
 
+/// Returns whether this process has restarted in place.
 pub(crate) fn is_rejoining() -> bool {
     std::env::var_os(MARK).is_some()
 }
 
-/// The socket that the process listened on before. Callers have been waiting in its queue.
+/// Returns the socket that the process listened on before its restart. Clients have been waiting in its backlog.
 pub(crate) fn inherited() -> io::Result<TcpListener> {
     Ok(io::stdin().as_fd().try_clone_to_owned()?.into())
 }
 
-/// Every thread blocks the signals to stop, and one waits for them. That one also starts the program again,
-/// so a signal is either taken before that, or still pending after it.
+/// A handle to the thread that receives signals, which are blocked in every thread.
+///
+/// The signal thread also performs the restart. A stop signal therefore cannot be lost: it is either received before
+/// the `exec` or still pending after it.
 pub(crate) struct Signals {
     again: mpsc::SyncSender<TcpListener>,
     stopped: oneshot::Receiver<io::Result<()>>,
 }
 
 impl Signals {
-    /// Call it before any other thread is made.
+    /// Blocks the signals and spawns the thread that waits for them. Call this before any other thread is spawned, so
+    /// that every thread inherits the signal mask.
     pub(crate) fn take() -> io::Result<Self> {
         let signals = Signal::SIGTERM | Signal::SIGINT | Signal::SIGHUP | Signal::SIGUSR1;
         signals.thread_block()?;
@@ -54,12 +58,12 @@ impl Signals {
         Ok(Self { again, stopped })
     }
 
-    /// Returns on SIGTERM or SIGINT.
+    /// Waits for SIGTERM or SIGINT.
     pub(crate) async fn stopped(&mut self) -> io::Result<()> {
         (&mut self.stopped).await.map_err(io::Error::other)?
     }
 
-    /// Returns only if it fails, or a signal to stop came first.
+    /// Restarts the process in place, handing it `listener`. Returns only if that fails or a stop signal came first.
     pub(crate) async fn start_again(mut self, listener: TcpListener) -> io::Result<()> {
         let _ = self.again.try_send(listener);
         kill(Pid::this(), Signal::SIGUSR1)?;
@@ -67,6 +71,7 @@ impl Signals {
     }
 }
 
+/// Replaces this process with a new run of the same program and arguments, with `listener` as its standard input.
 fn execute(listener: TcpListener) -> io::Result<()> {
     let (mut program, mut arguments) = (Command::new(std::env::current_exe()?), std::env::args_os());
     let name = arguments.next().unwrap_or_default();

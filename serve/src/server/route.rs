@@ -1,7 +1,7 @@
-//! A route: its place in the API, who may call it, and its handler.
+//! Defines a route: its method and path, who may call it, and its handler.
 //!
-//! A route takes its parameters and its answer from the types in its handler's signature, so the OpenAPI document cannot
-//! differ from what is served.
+//! A route's parameters and response schema come from the types in its handler's signature, so the OpenAPI document
+//! cannot differ from what is served.
 
 use std::sync::Arc;
 
@@ -17,42 +17,43 @@ use crate::http::{Answer, ApiError, Call, Need};
 
 type Handler = dyn Fn(Call) -> Result<BoxFuture<'static, Result<Response, ApiError>>, ApiError> + Send + Sync;
 
-/// Adds a type's schema, and those of its members, to a list, and returns a reference to it.
+/// A function that adds the schemas of a type and of its fields to a list, and returns a `$ref` to the type's schema.
 pub(super) type Describe = fn(&mut Vec<(String, RefOr<Schema>)>) -> Value;
 
-/// The media types of a file of rows, which is told by its content.
+/// The media types of an uploaded file of rows. The server detects the actual format from the content.
 pub(super) const FILE: &[&str] = &["application/json", "application/x-ndjson", "text/csv"];
 
 /// Which process of a cluster answers a route.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Place {
-    /// The leader, to which a follower passes the request on.
+    /// The leader answers. A follower forwards the request to it.
     Leader,
-    /// The process that was asked, while the cluster is whole.
+    /// The process that received the request answers, provided that all processes of the cluster are connected.
     Any,
-    /// The process that was asked, even while the cluster is broken.
+    /// The process that received the request answers, even while the cluster is broken.
     Alone,
 }
 
+/// One endpoint of the API, with all that is needed to serve it and to describe it in OpenAPI.
 pub(super) struct Route {
     pub(super) method: &'static str,
     pub(super) path: &'static str,
     pub(super) need: Need,
     pub(super) place: Place,
-    /// The operation's id and its summary.
+    /// The OpenAPI `operationId` and `summary`.
     pub(super) names: (&'static str, &'static str),
-    /// The names of all parameters: first those of a query, then the route's own.
+    /// The names of all accepted parameters: first the shared query parameters, then the route's own.
     pub(super) known: Vec<String>,
     /// The OpenAPI descriptions of the route's own parameters.
     pub(super) parameters: Arc<[Value]>,
-    /// The media types of the request's body, and its schema.
+    /// The media types and the schema of the request body, if the route takes one.
     pub(super) body: Option<(&'static [&'static str], Describe)>,
-    /// The media types of the answer, and its schema.
+    /// The media types and the schema of the response.
     pub(super) answer: (&'static [&'static str], Describe),
     pub(super) handler: Box<Handler>,
 }
 
-/// Makes a route from `line`, such as `GET /v1/counts`, and its handler.
+/// Creates a route from `line`, such as `GET /v1/counts`, and a handler. By default the leader answers it, in JSON.
 pub(super) fn route<P, T, F>(line: &'static str, need: Need, handler: fn(Call, P) -> F) -> Route
 where
     P: DeserializeOwned + IntoParams + 'static,
@@ -85,29 +86,34 @@ where
 }
 
 impl Route {
+    /// Sets the OpenAPI `operationId` and `summary`.
     pub(super) fn named(self, id: &'static str, summary: &'static str) -> Self {
         Self { names: (id, summary), ..self }
     }
 
-    /// Also takes these parameters of a query. Each text has names between spaces.
+    /// Makes the route accept these shared query parameters too. Each string holds names separated by spaces.
     pub(super) fn query(mut self, names: &[&str]) -> Self {
         self.known.splice(..0, names.iter().flat_map(|names| names.split(' ')).map(String::from));
         self
     }
 
+    /// Declares that the route takes a request body with these media types and the schema of `T`.
     pub(super) fn body<T: ToSchema>(self, types: &'static [&'static str]) -> Self {
         Self { body: Some((types, describe::<T>)), ..self }
     }
 
+    /// Sets the media types of the response.
     pub(super) fn answers_in(self, types: &'static [&'static str]) -> Self {
         Self { answer: (types, self.answer.1), ..self }
     }
 
+    /// Sets which process of a cluster answers the route.
     pub(super) fn on(self, place: Place) -> Self {
         Self { place, ..self }
     }
 
-    /// If `path` is this route's, returns the part of it that stands for the `{…}`, which is empty if there is none.
+    /// Matches `path` against the route. Returns the text that fills the route's `{…}` placeholder, an empty string if
+    /// the route has no placeholder, or `None` if the path does not match.
     pub(super) fn matches<'a>(&self, path: &'a str) -> Option<&'a str> {
         match self.path.split_once('{').zip(self.path.split_once('}')) {
             Some(((before, _), (_, after))) => {
@@ -118,6 +124,7 @@ impl Route {
     }
 }
 
+/// Adds the schemas of `T` and of its fields to `schemas`, and returns a `$ref` to the schema of `T`.
 pub(super) fn describe<T: ToSchema>(schemas: &mut Vec<(String, RefOr<Schema>)>) -> Value {
     T::schemas(schemas);
     schemas.push((T::name().into(), T::schema()));

@@ -15,8 +15,11 @@ const READ: Need = Need::All(Scope::Read);
 const ADMIN: Need = Need::All(Scope::Admin);
 const OWN: Need = Need::OwnRows;
 
+/// The shared query parameters that select a time range.
 const RANGE: &str = "from to last tz";
+/// The shared query parameters that filter by a dimension.
 const FILTERS: &str = "ad_id campaign_id advertiser_id publisher_id country device";
+/// The filters by campaign and advertiser only.
 const OWNERS: &str = "campaign_id advertiser_id";
 
 const TABLE: &[&str] = &["application/json", "text/csv"];
