@@ -1,7 +1,7 @@
-//! Runs the dataflow: numbers its epochs, keeps the list of corrections, and answers questions.
+//! Runs the dataflow: numbers its epochs, tracks the corrections in force, and answers queries.
 //!
-//! An [`Engine`] does that on its caller's thread, and with a [`Disk`] in bounded memory. A
-//! [`service::Service`] puts a durable log, an archive and a clock around one, for many callers at once.
+//! An [`Engine`] does this on its caller's thread, and stays within a memory budget if it is given a [`Disk`]. A
+//! [`service::Service`] wraps an engine with a write-ahead log, an archive and a clock, for many concurrent callers.
 
 mod archive;
 mod billing;

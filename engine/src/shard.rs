@@ -1,4 +1,6 @@
-//! One process's share of an engine: its workers, kept within its budget by sealing their state on its disk.
+//! One process's shard of an engine: its dataflow workers, and the sealing that keeps them within the memory budget.
+//!
+//! A seal freezes the state in memory, writes it to SSTables in the background, and commits them as a checkpoint.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -15,31 +17,33 @@ use clicktally_dataflow::{
 use crate::format::v1;
 use crate::lsm::{Disk, Health, Seal, Stamp, TableSet, Usage};
 
-/// The longest that one epoch is held back for a seal, while new state is within so many thousandths of its share.
-/// Past the last, it waits for as long as it takes.
+/// Limits on how long one epoch is delayed for a seal in progress. Each pair is a size of the unsealed state, in
+/// thousandths of its budget, and the longest delay up to that size. Above the last size, the delay has no limit.
 const HOLDS: [(usize, Duration); 2] = [(800, Duration::from_millis(100)), (1400, Duration::from_millis(300))];
-/// About what a row of a correction takes in memory.
+/// The approximate size in memory of one row of a correction.
 const ROW_BYTES: usize = 160;
 
 pub(crate) struct Shard {
     pub(crate) dataflow: Dataflow,
-    /// The rows of the corrections that are in force and not sealed, by their number.
+    /// The rows of the corrections that are in force and not yet sealed, by correction number.
     pub(crate) corrections: BTreeMap<u64, Arc<Correction>>,
     unsealed_bytes: usize,
     sealing: Option<Sealing>,
 }
 
+/// The part of a shard that exists only if it has a disk.
 struct Sealing {
     disk: Disk,
-    /// The stack that the dataflow reads.
+    /// The SSTables that the dataflow reads. The disk may already have a newer set.
     tables: Arc<TableSet>,
     usage: Usage,
-    /// The seal that is being written.
+    /// The seal in progress. It stays here until the dataflow has switched to the SSTables that it wrote.
     pending: Option<Arc<Seal>>,
 }
 
 impl Shard {
-    /// Starts at the disk's checkpoint, and gives the notes that were sealed in it; or with no disk, at nothing.
+    /// Starts a shard from the disk's checkpoint, or empty if there is no disk or no checkpoint. Also returns the
+    /// `notes` that were passed to [`Self::seal`] for that checkpoint.
     pub(crate) fn open(options: Options, disk: Option<Disk>) -> Result<(Self, Vec<u8>), DataflowError> {
         let (policy_state, notes) = match &disk.as_ref().map(Disk::rest).unwrap_or_default()[..] {
             [] => (PolicyState::default(), Vec::new()),
@@ -68,7 +72,7 @@ impl Shard {
         Ok(output)
     }
 
-    /// `None` if it has no disk.
+    /// Returns the state of this shard's memory and disk, or `None` if it has no disk.
     pub(crate) fn health(&self) -> Option<Health> {
         let Sealing { disk: Disk { shared, .. }, tables, usage, pending } = self.sealing.as_ref()?;
         Some(Health {
@@ -82,8 +86,10 @@ impl Shard {
         })
     }
 
-    /// Gives the dataflow the latest stack. First it waits for as long as new state is ahead of the seal that
-    /// makes room for it: a little before each epoch is better than one long stall.
+    /// Applies backpressure, then switches the dataflow to the latest SSTables, which frees any state that was sealed.
+    ///
+    /// This waits while the unsealed state is growing faster than the seal in progress is written, within the limits of
+    /// `HOLDS`. A short delay before each epoch is better than one long stall.
     pub(crate) fn make_room(&mut self, now: Minute) -> Result<(), DataflowError> {
         let Some(Sealing { disk: Disk { shared, .. }, tables, usage, pending }) = &mut self.sealing else {
             return Ok(());
@@ -110,11 +116,12 @@ impl Shard {
             }
             None => self.dataflow.rebase(tables.clone())?,
         }
-        // Freeing a generation, or closing a deleted file, takes longer than an epoch should wait.
+        // Drop these on another thread: freeing a memtable or closing a deleted file would delay the epoch too long.
         Ok(crate::env::spawn("sweeper", move || drop((sealed, old))).map(drop)?)
     }
 
-    /// Starts to write its state as a checkpoint. The one before must be done.
+    /// Freezes the unsealed state and starts to write it as a checkpoint, with the caller's opaque `notes`. The
+    /// previous seal must have finished. Does nothing if the shard has no disk.
     pub(crate) fn seal(
         &mut self,
         stamp: Stamp,

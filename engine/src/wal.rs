@@ -1,4 +1,7 @@
-//! The log of epochs: checksummed frames in segment files. `docs/storage.md` has the format.
+//! The write-ahead log (WAL): one checksummed frame per epoch, in segment files. `docs/storage.md` has the format.
+//!
+//! Each frame is synced before the next is written, so a crash can tear only the last frame of the last segment.
+//! Opening the log truncates such a frame, and fails on damage anywhere else.
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, Seek, SeekFrom};
@@ -18,25 +21,25 @@ const FORMAT: Format = Format {
 };
 
 pub(crate) enum AppendError {
-    /// Nothing was written, as when the disk is full. The log is as it was.
+    /// The entry was not written, for example because the disk is full. The log is intact, so the caller may retry.
     Refused(io::Error),
-    /// What is on disk is unknown: after a failed fsync, the kernel may have dropped the pages.
+    /// The contents of the log on disk are unknown: after a failed fsync, the kernel may have dropped the dirty pages.
     Fatal(io::Error),
 }
 
 pub(crate) struct Log {
     folder: PathBuf,
-    /// The last segment and its length, unless the next entry starts a new one.
+    /// The open segment and its length in bytes. If this is `None`, the next append starts a new segment.
     segment: Option<(File, u64)>,
-    /// A segment is closed once it is this long.
+    /// The length at which a segment is closed.
     segment_bytes: u64,
-    /// The first epoch of the last segment, and the next to be appended.
+    /// The epochs in the last segment. The end of the range is the next epoch to be appended.
     epochs: Range<u64>,
     buffer: Vec<u8>,
 }
 
 impl Log {
-    /// Opens or creates the log, hands each entry past epoch `after` to `replay`, and cuts off a torn end.
+    /// Opens or creates the log, passes each entry later than epoch `after` to `replay`, and truncates a torn tail.
     pub(crate) fn open<E: From<FileError>>(
         folder: &Path,
         after: u64,
@@ -63,28 +66,28 @@ impl Log {
             if is_torn && Some(path) != needed.last().map(|(_, last)| last) {
                 return Err(FORMAT.corrupt(path, length, MISMATCH).into());
             }
-            // What was written and never synced is about to be served.
+            // Sync even an intact segment: its last entry may never have been synced, and is about to be served.
             (if is_torn { cut_off(&file, path, length) } else { Ok(()) })
                 .and_then(|()| file.sync_all())
                 .map_err(FileError::at(path))?;
-            // A segment of an older version takes no new entry, which its preamble would misdescribe.
+            // Never append to a segment of an older version, because its preamble would misdescribe the new entries.
             let version = FORMAT.check(File::open(path).map_err(FileError::at(path))?, path)?;
             segment = (version == FORMAT.version).then_some((file, length));
         }
         Ok(Self { folder: folder.to_owned(), segment, segment_bytes, epochs, buffer: Vec::new() })
     }
 
-    /// The last epoch that it has had.
+    /// Returns the last epoch that was logged, or 0 if there is none.
     pub(crate) fn last_epoch(&self) -> u64 {
         self.epochs.end - 1
     }
 
-    /// The first epoch of the segment that is still open.
+    /// Returns the first epoch of the open segment.
     pub(crate) fn open_from(&self) -> u64 {
         self.epochs.start
     }
 
-    /// Returns once the entry is durable.
+    /// Appends an entry, and returns once it is durable.
     pub(crate) fn append(&mut self, entry: &Entry) -> Result<(), AppendError> {
         if self.segment.as_ref().is_none_or(|(_, length)| *length >= self.segment_bytes) {
             self.roll()?;
@@ -95,7 +98,7 @@ impl Log {
         self.write_frame().map(|()| self.epochs.end += 1)
     }
 
-    /// Closes the last segment, if it has an entry, by starting the next.
+    /// Starts a new segment, which closes the last one. Does nothing if the open segment is still empty.
     pub(crate) fn roll(&mut self) -> Result<(), AppendError> {
         if self.segment.is_none() || !self.epochs.is_empty() {
             let path = self.folder.join(format!("{:020}.log", self.epochs.end));
@@ -106,9 +109,10 @@ impl Log {
         Ok(())
     }
 
-    /// Gives up all that it has, and goes on from an entry that is kept elsewhere, as are all before it.
+    /// Deletes every segment and restarts the log with `entry`. The archive must already hold that entry and all
+    /// earlier ones.
     pub(crate) fn restart_at(&mut self, entry: &Entry) -> Result<(), FileError> {
-        // The oldest go first, so that a crash leaves no gap.
+        // Delete the oldest segments first, so that a crash leaves no gap in the epochs.
         segments(&self.folder)?
             .iter()
             .try_for_each(|(_, it)| fs::remove_file(it).map_err(FileError::at(it)))?;
@@ -118,6 +122,7 @@ impl Log {
             .map_err(|(AppendError::Refused(it) | AppendError::Fatal(it))| FileError::at(&self.folder)(it))
     }
 
+    /// Writes and syncs the frame in `buffer`. If the write fails, truncates the segment to its previous length.
     fn write_frame(&mut self) -> Result<(), AppendError> {
         let Some((file, length)) = &mut self.segment else { return Ok(()) };
         frame::seal(&mut self.buffer).map_err(AppendError::Refused)?;
@@ -133,12 +138,12 @@ impl Log {
 
 const MISMATCH: &str = "a checksum does not match";
 
-/// The segments, each behind its first epoch. All but the last are closed.
+/// Returns the first epoch and the path of each segment, oldest first. All but the last are closed.
 pub(crate) fn segments(folder: &Path) -> Result<Vec<(u64, PathBuf)>, FileError> {
     numbered(folder, "log")
 }
 
-/// The entries of a segment that nobody is writing.
+/// Reads all entries of a segment that is not being written. `first` is the segment's first epoch.
 pub(crate) fn entries(first: u64, path: &Path) -> Result<Vec<Entry>, FileError> {
     let (file, mut entries) = (File::open(path).map_err(FileError::at(path))?, Vec::new());
     let keep = |entry| {
@@ -151,7 +156,8 @@ pub(crate) fn entries(first: u64, path: &Path) -> Result<Vec<Entry>, FileError> 
     }
 }
 
-/// Visits a segment's first epochs, which are synced, though more may be being written behind them.
+/// Visits the entries of `epochs`, which must start the segment and be synced. Later entries may be appended to the
+/// segment meanwhile.
 pub(crate) fn visit<E: From<FileError>>(
     epochs: &Range<u64>,
     path: &Path,
@@ -168,7 +174,8 @@ pub(crate) fn visit<E: From<FileError>>(
     if next == epochs.end { Ok(()) } else { Err(FORMAT.corrupt(path, length, MISMATCH).into()) }
 }
 
-/// Visits a segment's entries, and gives the length of its whole frames and whether a torn one follows.
+/// Visits a segment's entries for a range of epochs that starts with the segment's first. Returns the offset after the
+/// last intact frame that was read, and whether a torn frame follows it.
 fn read_segment<E: From<FileError>>(
     file: &File,
     path: &Path,
@@ -200,7 +207,7 @@ fn read_segment<E: From<FileError>>(
     Ok((offset, false))
 }
 
-/// Truncates a torn end, and keeps its bytes beside the segment if there is room.
+/// Truncates a segment at `offset`. The torn bytes are first copied to a `.torn` file, if the disk has room.
 fn cut_off(mut file: &File, path: &Path, offset: u64) -> io::Result<()> {
     let kept = path.with_extension(format!("{offset}.torn"));
     let bytes = file.seek(SeekFrom::End(0))? - offset;
@@ -235,7 +242,7 @@ mod tests {
         Ok((log?, entries))
     }
 
-    /// A folder with a log of three epochs, and the length of one's frame.
+    /// Writes a log of three epochs. Returns its folder, the log, and the length of each frame.
     fn written(segment_bytes: u64) -> (tempfile::TempDir, Log, usize) {
         let folder = tempfile::tempdir().unwrap();
         let mut log = Log { segment_bytes, ..open(folder.path()).unwrap().0 };

@@ -1,4 +1,4 @@
-//! Rows of a flat table, held by column, to and from Parquet.
+//! Writes and reads flat Parquet tables row by row, through buffers that hold one row group by column.
 
 use std::fmt::Display;
 use std::io::Write;
@@ -17,42 +17,44 @@ use parquet::file::reader::RowGroupReader;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 
-/// The versions that are read. The last is the one that is written.
+/// The versions of the archive format that this release reads. It writes the last one.
 pub(super) const VERSIONS: [&str; 2] = ["1", "2"];
-/// Small, so that reading back a few epochs does not mean reading many.
+/// The number of rows in a row group. It is small, so that reading a few epochs does not fetch many others.
 const GROUP_ROWS: usize = 1 << 15;
 
-/// What a column holds. Any may be null.
+/// The type of a column. Every column is nullable.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Type {
-    /// Text with few different values.
+    /// Text with few distinct values, which is dictionary-encoded.
     Word,
     Text,
     Bytes,
     Number,
-    /// Unix milliseconds.
+    /// A timestamp in Unix milliseconds.
     Time,
     Flag,
     Fraction,
-    /// Billionths.
+    /// An amount in billionths of the currency unit, stored as `DECIMAL(38, 9)`.
     Money,
 }
 
 pub(super) type Schema = [(&'static str, Type)];
 
+/// The buffered cells of one column of the row group that is being written.
 #[derive(Default)]
 struct Column {
-    /// For each row, 1 unless it is null.
+    /// The Parquet definition level of each row: 0 for a null, and otherwise 1.
     levels: Vec<i16>,
-    /// For each that is not, its number, or where its bytes end.
+    /// For each cell that is not null, its number, or the offset in `bytes` at which its bytes end.
     values: Vec<i64>,
     bytes: Vec<u8>,
 }
 
-/// Writes a file a cell at a time, each row's from left to right.
+/// Builds a Parquet file in memory, one cell at a time. The cells of each row are written from left to right.
 pub(super) struct TableWriter {
     file: SerializedFileWriter<Vec<u8>>,
     columns: Vec<Column>,
+    /// The index of the column that the next cell goes to.
     next: usize,
 }
 
@@ -87,7 +89,7 @@ impl TableWriter {
         Ok(Self { file, columns: schema.iter().map(|_| Column::default()).collect(), next: 0 })
     }
 
-    /// A number, a time, a flag, or a fraction's bits.
+    /// Writes a cell that holds a number, a time, a flag, or the bits of an `f64`.
     #[inline]
     pub(super) fn number(&mut self, number: Option<i64>) -> &mut Self {
         let column = &mut self.columns[self.next];
@@ -97,7 +99,7 @@ impl TableWriter {
         self
     }
 
-    /// Null if there are none.
+    /// Writes a cell of bytes. An empty slice is written as null.
     #[inline]
     pub(super) fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
         let all = &mut self.columns[self.next].bytes;
@@ -111,6 +113,7 @@ impl TableWriter {
         self.bytes(text.as_bytes())
     }
 
+    /// Writes a cell of text with the value's `Display` form, or null for `None`.
     #[inline]
     pub(super) fn show(&mut self, value: Option<impl Display>) -> &mut Self {
         let all = &mut self.columns[self.next].bytes;
@@ -123,14 +126,14 @@ impl TableWriter {
         self.bytes(nanos.map(i128::to_be_bytes).as_ref().map_or(&[], |bytes| bytes))
     }
 
-    /// Leaves the row's other cells null.
+    /// Ends the row, and fills its remaining cells with nulls.
     #[inline]
     pub(super) fn end_row(&mut self) -> Result<()> {
         self.columns[std::mem::take(&mut self.next)..].iter_mut().for_each(|column| column.levels.push(0));
         if self.columns[0].levels.len() < GROUP_ROWS { Ok(()) } else { self.end_group() }
     }
 
-    /// Copies rows that have its schema.
+    /// Appends all rows of a row group, which must have this writer's schema.
     pub(super) fn copy(&mut self, rows: &Group) -> Result<()> {
         for row in 0..rows.len {
             for cells in &rows.columns {
@@ -187,7 +190,7 @@ impl TableWriter {
     }
 }
 
-/// A row group that has been read.
+/// A row group that has been decoded into memory.
 pub(super) struct Group {
     pub(super) len: usize,
     columns: Vec<Cells>,
@@ -199,7 +202,7 @@ enum Cells {
 }
 
 impl Group {
-    /// The schema may be only the first of its columns.
+    /// Decodes the columns in `schema`, which may be only a prefix of the row group's columns.
     pub(super) fn read(group: &dyn RowGroupReader, schema: &Schema) -> Result<Self> {
         fn read<T: DataType, U>(
             mut from: ColumnReaderImpl<T>,
@@ -208,7 +211,7 @@ impl Group {
         ) -> Result<Vec<Option<U>>> {
             let (mut levels, mut values) = (Vec::new(), Vec::new());
             from.read_records(len, Some(&mut levels), None, &mut values)?;
-            // Many columns are null throughout, and need no cells.
+            // Many columns are entirely null. An empty vector reads as all nulls, and saves the allocation.
             if values.is_empty() && levels.len() == len {
                 return Ok(Vec::new());
             }
@@ -269,6 +272,7 @@ impl<'a> RowReader<'a> {
         if let Cells::Numbers(numbers) = self.columns.next()? { *numbers.get(self.row)? } else { None }
     }
 
+    /// Reads a cell of bytes. A null reads as an empty slice.
     #[inline]
     pub(super) fn bytes(&mut self) -> &'a [u8] {
         match self.columns.next() {
@@ -279,7 +283,7 @@ impl<'a> RowReader<'a> {
         }
     }
 
-    /// `None` if it is not UTF-8.
+    /// Reads a cell of text. A null reads as an empty string, and invalid UTF-8 as `None`.
     #[inline]
     pub(super) fn text(&mut self) -> Option<&'a str> {
         match self.bytes() {

@@ -1,7 +1,7 @@
-//! Keeps the archive in few files, and deletes the events that retention gives up.
+//! Merges the archive's small files into larger ones, and deletes the events that are past retention.
 //!
-//! A compaction puts one file that covers the epochs of several, and then deletes those. Whoever lists the
-//! archive passes over a file that another covers, so a crash in between changes nothing.
+//! A compaction writes one file that covers the epochs of several, and then deletes those. Listings skip any file that
+//! another file covers, so a crash between the two steps neither loses nor duplicates a row.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -14,20 +14,22 @@ use super::tables;
 use super::upload::{Archive, COMMANDS, CORRECTIONS, EVENTS, RETENTION, folder_of};
 use crate::env::{ArchiveError, Location, delete_drafts};
 
-/// A file of this size is left as it is.
+/// The size at which a file is too large to be compacted further.
 const LARGE_BYTES: u64 = 2 << 20;
-/// So many small files in a row are compacted at once; fewer only when their folder has gone quiet.
+/// The number of consecutive small files that triggers a compaction. In a folder that has gone quiet, two suffice.
 const MANY_FILES: usize = 8;
 
-/// What it knows of the archive. After any failure, start again from [`Self::new`].
+/// Compacts the archive and applies retention, from a cached list of its files. After any error the cache may be wrong,
+/// so start again from [`Self::new`].
 pub(crate) struct Compactor {
-    /// For each folder that may have something to compact: its files, and when the last was added.
+    /// For each folder that may need compaction, its files and the time at which the latest was added.
     folders: BTreeMap<String, (Vec<File>, Instant)>,
     kept_from: Minute,
 }
 
 impl Compactor {
-    /// Deletes what a crash or a failure left: covered files, and those of epochs after `last_epoch`.
+    /// Lists the archive, and deletes what a crash or a failure left in it: partial uploads, files that a compacted
+    /// file covers, and uncommitted files with epochs after `last_epoch`.
     pub(crate) fn new(archive: &Archive, last_epoch: u64) -> Result<Self, ArchiveError> {
         if let Location::Folder(folder) = &archive.location {
             delete_drafts(folder)?;
@@ -43,13 +45,15 @@ impl Compactor {
         Ok(compactor)
     }
 
+    /// Records a file that is in the archive, and restarts its folder's quiet period.
     pub(crate) fn add(&mut self, file: File) {
         let (files, added) = self.folders.entry(file.folder.clone()).or_insert((Vec::new(), Instant::now()));
         files.push(file);
         *added = Instant::now();
     }
 
-    /// Does one compaction, if any is due, and says so. A folder is quiet once it has had no file for `quiet`.
+    /// Runs at most one compaction. Returns `true` if any folder was due, in which case the caller should call again. A
+    /// folder is quiet once no file has been added to it for the duration `quiet`.
     pub(crate) fn compact(&mut self, archive: &Archive, quiet: Duration) -> Result<bool, ArchiveError> {
         let is_due = |(files, added): &(Vec<File>, Instant)| {
             added.elapsed() >= quiet || small_run(files, MANY_FILES).is_some()
@@ -58,7 +62,8 @@ impl Compactor {
             return Ok(false);
         };
         let (folder, added) = (folder.clone(), *added);
-        // Listed anew, since a folder that went quiet is forgotten, and a file must cover none but its parts.
+        // List the folder again, because the cache forgets the files of a folder that went quiet. The new file's range
+        // of epochs must not cover any file other than its inputs.
         let files = File::list(&archive.objects, &folder)?.0;
         let is_quiet = added.elapsed() >= quiet;
         let Some(parts) = small_run(&files, if is_quiet { 2 } else { MANY_FILES }) else {
@@ -87,7 +92,7 @@ impl Compactor {
         Ok(true)
     }
 
-    /// Deletes the events of each hour that ends by `from`.
+    /// Deletes the events of every hour that ends at or before the minute `from`.
     pub(crate) fn keep_from(&mut self, archive: &Archive, from: Minute) -> Result<(), ArchiveError> {
         let (from, objects) = (from / 60 * 60, &archive.objects);
         if from <= self.kept_from {
@@ -96,7 +101,7 @@ impl Compactor {
         let (first, (files, _)) = (folder_of(from), File::list(objects, EVENTS)?);
         let old = &files[..files.partition_point(|file| file.folder < first)];
         if !old.is_empty() {
-            // First, so that a replay knows why they are gone.
+            // Write the retention marker before deleting, so that a replay knows why the events are missing.
             let (marks, mark) =
                 (objects.list(RETENTION)?, format!("{RETENTION}/{}", from.max(archive.kept_from()?)));
             objects.put(&mark, Vec::new())?;
@@ -109,7 +114,8 @@ impl Compactor {
     }
 }
 
-/// The first run of at least so many small files, cut once they come to a few large ones.
+/// Returns the first run of at least `least` consecutive small files. The run is cut off at the file that brings its
+/// total size to eight times `LARGE_BYTES`.
 fn small_run(files: &[File], least: usize) -> Option<&[File]> {
     let run = files.split(|file| file.size_bytes >= LARGE_BYTES).find(|run| run.len() >= least)?;
     let sums = run.iter().scan(0, |sum, file| Some(std::mem::replace(sum, *sum + file.size_bytes)));

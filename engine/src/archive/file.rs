@@ -1,4 +1,4 @@
-//! One Parquet file of the archive. Its name says which epochs it covers.
+//! Lists and reads the archive's Parquet files. Each file is named for the first and the last epoch that it covers.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -15,9 +15,11 @@ use parquet::file::statistics::Statistics;
 use super::columns::{Group, Schema, VERSIONS};
 use crate::env::{ArchiveError, Objects};
 
-/// How much of a file's end is fetched in the hope that it is all of the footer, or of the file.
+/// The number of bytes first fetched from the end of a file. One request then usually gets the whole footer, and all of
+/// a small file.
 const TAIL_BYTES: u64 = 256 << 10;
 
+/// One Parquet file of the archive, which covers the epochs `first..=last`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct File {
     pub(super) folder: String,
@@ -27,8 +29,8 @@ pub(crate) struct File {
 }
 
 impl File {
-    /// The archive's own files under a folder, by folder and first epoch; and apart from them, those that
-    /// another covers, which a compaction has yet to delete.
+    /// Lists the archive's files under a folder, and ignores other objects. Returns the current files, sorted by folder
+    /// and first epoch, and separately the files that a compacted file covers and that have yet to be deleted.
     pub(super) fn list(objects: &Objects, folder: &str) -> Result<(Vec<Self>, Vec<Self>), ArchiveError> {
         let parse = |(path, size_bytes): (String, u64)| {
             let (folder, name) = path.rsplit_once('/')?;
@@ -59,7 +61,7 @@ impl File {
         self.first <= *epochs.end() && *epochs.start() <= self.last
     }
 
-    /// Visits the row groups that may have rows of these epochs.
+    /// Visits the row groups that may have rows of `epochs`. The caller must skip their rows of other epochs.
     pub(super) fn read<E: From<ArchiveError>>(
         &self,
         objects: &Objects,
@@ -114,6 +116,7 @@ pub(super) fn is_readable(metadata: &FileMetaData) -> bool {
     })
 }
 
+/// Returns whether a row group may have rows of `epochs`, by the statistics of its first column, which is the epoch.
 fn may_have(group: &RowGroupMetaData, epochs: &RangeInclusive<u64>) -> bool {
     let Some(Statistics::Int64(of)) = group.columns().first().and_then(|it| it.statistics()) else {
         return true;
@@ -122,7 +125,7 @@ fn may_have(group: &RowGroupMetaData, epochs: &RangeInclusive<u64>) -> bool {
         && of.max_opt().is_none_or(|&max| max as u64 >= *epochs.start())
 }
 
-/// Some bytes of a file, behind their offset.
+/// A fetched part of a file: its offset within the file, and its bytes.
 struct Window(u64, Bytes);
 
 impl Length for Window {

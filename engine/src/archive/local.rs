@@ -15,15 +15,15 @@ use crate::format::Item;
 /// A correction, or the revert of one, as a server logged it.
 #[derive(Debug)]
 pub struct ArchivedCorrection {
-    /// The server's epoch.
+    /// The epoch in which the server applied the correction or the revert.
     pub epoch: u64,
-    /// The correction's id.
+    /// The id of the correction that was applied or reverted.
     pub id: String,
     /// The correction's rows, or `None` for its revert.
     pub rows: Option<Correction>,
 }
 
-/// Reads a file of the archive's `corrections` table. Returns `None` if the file is anything else.
+/// Reads a file of the archive's `corrections` table. Returns `None` if the file is not from that table.
 pub fn read_corrections(path: &Path) -> Result<Option<Vec<ArchivedCorrection>>, ArchiveError> {
     let mut all = Vec::<ArchivedCorrection>::new();
     let is_table = visit_rows(path, &tables::corrections(), |row| {
@@ -48,7 +48,8 @@ pub fn has_horizon(path: &Path) -> Result<bool, ArchiveError> {
     Ok(found)
 }
 
-/// Visits the rows of a file if it belongs to the table with this schema, and returns whether it does.
+/// Visits the rows of a file if it belongs to the table with this schema, and returns whether it does. If `visit`
+/// returns `None`, the file is reported as damaged.
 fn visit_rows(
     path: &Path,
     schema: &Schema,
@@ -58,7 +59,7 @@ fn visit_rows(
         path: path.display().to_string(),
         what: what.to_string(),
     };
-    // A pipe can be read only once, so it is left alone for the reader of ordinary files.
+    // Open only regular files. A pipe can be read only once, so it must be left unread for the caller's other readers.
     let opened = path.is_file().then(|| File::open(path)).transpose()?;
     let Some(Ok(reader)) = opened.map(SerializedFileReader::new) else { return Ok(false) };
     let metadata = reader.metadata().file_metadata();

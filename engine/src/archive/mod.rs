@@ -1,7 +1,7 @@
-//! The raw archive: all that the log had, as Parquet in an object store. `docs/archive.md` has the layout.
+//! The raw archive: the contents of the write-ahead log, as Parquet in an object store. See `docs/archive.md`.
 //!
-//! A segment of the log becomes files that are named for its epochs, so that uploading it again replaces
-//! them. Its file of commands goes last, and commits it.
+//! Each log segment becomes files that are named for its range of epochs, so uploading it again only replaces them. The
+//! segment's file in the `commands` table is written last, and commits the upload.
 
 mod columns;
 mod compaction;

@@ -1,4 +1,4 @@
-//! Reads epochs back out of the archive, as the log had them.
+//! Rebuilds the entries of the write-ahead log from the archive, for replay.
 
 use std::ops::RangeInclusive;
 
@@ -10,12 +10,14 @@ use super::upload::{Archive, COMMANDS, EVENTS};
 use crate::env::ArchiveError;
 use crate::format::{Entry, Item};
 
-/// About what an event takes in memory on its way, and an epoch.
+/// The approximate memory that one event takes during a replay.
 const EVENT_BYTES: usize = 100;
+/// The approximate memory that one epoch takes during a replay, besides its events and its encoded entry.
 const EPOCH_BYTES: usize = 1000;
 
 impl Archive {
-    /// When an epoch was logged, which tells it from another history's of the same number.
+    /// Returns the time at which an epoch was logged, or `None` if the archive lacks it. The time distinguishes the
+    /// epoch from one with the same number in a diverged history.
     pub(crate) fn arrival_ms(&self, epoch: u64) -> Result<Option<i64>, ArchiveError> {
         let mut found = None;
         self.commands::<ArchiveError>(&(epoch..=epoch), |command| {
@@ -25,8 +27,10 @@ impl Archive {
         Ok(found)
     }
 
-    /// Gives each of these epochs to `apply`, in order, holding about `max_bytes` at a time. Returns how many
-    /// of their events retention has deleted, which is an error unless `may_lack`.
+    /// Passes the entry of each of `epochs` to `apply`, in order, and buffers about `max_bytes` at a time.
+    ///
+    /// Returns the number of their events that are missing. Missing events are an error unless `may_lack` is set and
+    /// retention has deleted events from this archive.
     pub(crate) fn replay<E: From<ArchiveError>>(
         &self,
         epochs: RangeInclusive<u64>,
@@ -84,7 +88,7 @@ impl Archive {
         Ok(())
     }
 
-    /// The events of each of these epochs.
+    /// Reads the events of `epochs` from `files`, and returns one `Records` for each epoch, in order.
     fn events(&self, files: &[File], epochs: &RangeInclusive<u64>) -> Result<Vec<Records>, ArchiveError> {
         let mut events = vec![Records::default(); epochs.clone().count()];
         for file in files.iter().filter(|file| file.overlaps(epochs)) {
@@ -108,7 +112,8 @@ impl Archive {
     }
 }
 
-/// Deals an epoch's events back to its batches. Which gets which changes nothing, as long as each has its number.
+/// Distributes an epoch's events among its batches. An event may land in a different batch than it arrived in, which
+/// changes no result as long as each batch gets its original number of events.
 fn join(Command { mut entry, accepted }: Command, events: &Records) -> Entry {
     let mut events = events.iter();
     let batches =

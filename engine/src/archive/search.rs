@@ -1,4 +1,4 @@
-//! Reads the archive by event time, and picks single epochs out of it.
+//! Searches the archive: scans events by event time, reads selected epochs, and counts the archived rows.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Range, RangeInclusive};
@@ -11,16 +11,16 @@ use super::upload::{Archive, COMMANDS, EVENTS, folder_of};
 use crate::env::ArchiveError;
 use crate::format::{Arrival, Entry};
 
-/// Up to so many days are listed one by one, and not by listing all.
+/// A range of up to this many days is listed with one request per day. A longer one lists the whole `events` table.
 const LISTED_DAYS: u32 = 4;
 
 impl Archive {
-    /// The first minute of each hour that overlaps `minutes` and has a file.
+    /// Returns the first minute of each hour that overlaps `minutes` and has a file of events.
     pub(crate) fn hours(&self, minutes: &Range<Minute>) -> Result<BTreeSet<Minute>, ArchiveError> {
         Ok(self.files(minutes)?.into_iter().map(|(hour, _)| hour).collect())
     }
 
-    /// Visits the records in `minutes` of the epochs up to `last_epoch`.
+    /// Visits the events whose time is in `minutes` and that were logged no later than `last_epoch`.
     pub(crate) fn scan<E: From<ArchiveError>>(
         &self,
         minutes: &Range<Minute>,
@@ -47,7 +47,7 @@ impl Archive {
         Ok(())
     }
 
-    /// Visits these epochs, without their events.
+    /// Visits the log entries of `epochs`, without their events.
     pub(crate) fn pick(
         &self,
         epochs: &BTreeSet<u64>,
@@ -73,7 +73,7 @@ impl Archive {
         Ok(())
     }
 
-    /// How many rows its files really have of these epochs, by the hour that they came in and their source.
+    /// Counts the rows of `epochs` that are actually in the event files, by hour of arrival and by source.
     pub(crate) fn count(
         &self,
         epochs: RangeInclusive<u64>,
@@ -97,6 +97,7 @@ impl Archive {
         Ok(counts)
     }
 
+    /// Returns the event files of the hours that overlap `minutes`, each with the first minute of its hour.
     fn files(&self, minutes: &Range<Minute>) -> Result<Vec<(Minute, File)>, ArchiveError> {
         let days = minutes.start / DAY..minutes.end.div_ceil(DAY);
         let folders = match days.end.saturating_sub(days.start) {

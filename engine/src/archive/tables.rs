@@ -1,4 +1,5 @@
-//! The archive's three tables, column by column. They are a stored format, and one that users query.
+//! The schemas of the archive's `events`, `commands` and `corrections` tables, and the code that converts their rows.
+//! The schemas are a stored format that users also query directly, so they must stay compatible.
 
 use clicktally_dataflow::{
     Action, Adjustment, Block, Correction, Event, Id, Ip, Key, Kind, OwnedRecord, Score, Target, minute_of,
@@ -9,7 +10,7 @@ use super::columns::Type::{Bytes, Flag, Fraction, Money, Number, Text, Time, Wor
 use super::columns::{RowReader, Schema, TableWriter};
 use crate::format::{Entry, Item};
 
-/// A row for each accepted record.
+/// The schema of the `events` table, which has a row for each accepted record.
 pub(super) const EVENTS: &Schema = &[
     ("epoch", Number),
     ("arrived", Time),
@@ -37,7 +38,8 @@ pub(super) const EVENTS: &Schema = &[
     ("late", Flag),
 ];
 
-/// A row for each epoch. `entry` is what a replay reads; the rest is for people.
+/// The schema of the `commands` table, which has a row for each epoch. Replay decodes `entry`, and the columns after it
+/// are a summary for people.
 pub(super) const COMMANDS: &Schema = &[
     ("epoch", Number),
     ("entry", Bytes),
@@ -47,7 +49,8 @@ pub(super) const COMMANDS: &Schema = &[
     ("command", Word),
 ];
 
-/// A row for each row of a correction, and for each revert.  `aggregate` reads it as a diff file.
+/// Returns the schema of the `corrections` table, which has a row for each row of a correction and for each revert.
+/// `aggregate` reads this table as a diff file.
 pub(super) fn corrections() -> Vec<(&'static str, super::columns::Type)> {
     let head = [
         ("epoch", Number),
@@ -61,7 +64,7 @@ pub(super) fn corrections() -> Vec<(&'static str, super::columns::Type)> {
     [&head, &block[..], &EVENTS[3..]].concat()
 }
 
-/// An entry without its events, and how many each of its batches had.
+/// A row of the `commands` table: a log entry without its events, and the number of events that each batch had.
 pub(super) struct Command {
     pub(super) entry: Entry,
     pub(super) accepted: Vec<u64>,
@@ -105,7 +108,7 @@ impl Command {
     }
 }
 
-/// Writes the cells of [`EVENTS`] from `type` on.
+/// Writes an event as the cells of [`EVENTS`] from `type` onwards, and ends the row.
 #[inline]
 pub(super) fn write_event(out: &mut TableWriter, event: &Event<'_>) -> Result<()> {
     write_id(out, event.kind, event.id, event.click_id).number(Some(event.ts_ms));
@@ -117,7 +120,8 @@ pub(super) fn write_event(out: &mut TableWriter, event: &Event<'_>) -> Result<()
     out.number(Some(event.late.into())).end_row()
 }
 
-/// An id stands where an event file would have it, so that `aggregate` reads the archive as it lies.
+/// Writes the cells `type`, `click_id`, `event_id` and `id_parts`. The id goes in the column that an input file would
+/// have it in, so that `aggregate` can read the archive's files unchanged.
 #[inline]
 fn write_id<'a>(
     out: &'a mut TableWriter,
@@ -133,11 +137,12 @@ fn write_id<'a>(
     }
 }
 
+/// Returns `text` unless it is empty, which is how a null cell reads.
 fn given(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
 }
 
-/// Reads what [`write_id`] wrote: the type, the id, and the click that a conversion names.
+/// Reads the cells that [`write_id`] wrote: the type, the id, and the id of the click that a conversion refers to.
 #[inline]
 fn read_id<'a>(row: &mut RowReader<'a>) -> Option<(Kind, Id<'a>, Option<Id<'a>>)> {
     let (kind, click, event_id, parts) = (row.text()?.parse().ok()?, row.text()?, row.text()?, row.text()?);
@@ -145,7 +150,7 @@ fn read_id<'a>(row: &mut RowReader<'a>) -> Option<(Kind, Id<'a>, Option<Id<'a>>)
     Some((kind, id, given(click).filter(|_| kind != Kind::Click).map(Id::new)))
 }
 
-/// Reads what [`write_event`] wrote.
+/// Reads the cells that [`write_event`] wrote. Returns `None` if they are not a valid event.
 pub(super) fn read_event<'a>(row: &mut RowReader<'a>) -> Option<Event<'a>> {
     let (kind, id, click_id) = read_id(row)?;
     let ts_ms = row.number()?;
@@ -161,7 +166,7 @@ pub(super) fn read_event<'a>(row: &mut RowReader<'a>) -> Option<Event<'a>> {
         ip: given(row.text()?).map(Ip::new),
         bot: row.number()? != 0,
         fraud_score: row.number().and_then(|bits| Score::new(f64::from_bits(bits as u64))),
-        // Not `== [""; 3]`: glibc's memcmp of an empty, dangling slice takes longer than all the rest.
+        // Avoid `== [""; 3]` here: glibc's memcmp on an empty, dangling slice is slower than the rest of this function.
         auction: Some([row.text()?, row.text()?, row.text()?])
             .filter(|parts| parts.iter().any(|part| !part.is_empty())),
         click_id,
@@ -169,7 +174,7 @@ pub(super) fn read_event<'a>(row: &mut RowReader<'a>) -> Option<Event<'a>> {
     })
 }
 
-/// Writes the rows of [`corrections`] for a correction, or with none for its revert.
+/// Writes a correction to the [`corrections`] table. If `rows` is `None`, writes one row for its revert instead.
 pub(super) fn write_correction(
     out: &mut TableWriter,
     entry: &Entry,
@@ -219,7 +224,8 @@ pub(super) fn write_correction(
     Ok(())
 }
 
-/// Adds what [`write_correction`] wrote in one row to `correction`. The row has been read up to its `action`.
+/// Reads one row that [`write_correction`] wrote, and adds it to `correction`. The caller must have read the row's
+/// cells up to and including `action`. Returns `None` if the row is invalid.
 pub(super) fn read_correction_row(
     row: &mut RowReader<'_>,
     action: &str,

@@ -1,4 +1,4 @@
-//! Opens an archive, and uploads the segments of the log to it.
+//! Opens an archive, and uploads segments of the write-ahead log to it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -17,7 +17,7 @@ pub(super) const CORRECTIONS: &str = "corrections";
 
 pub(super) const COMMANDS: &str = "commands";
 
-/// Holds an empty object that is named for the first minute whose events are kept.
+/// The folder of the retention marker: an empty object that is named for the first minute whose events are kept.
 pub(super) const RETENTION: &str = "_retention";
 
 pub(crate) struct Archive {
@@ -30,7 +30,7 @@ impl Archive {
         Ok(Self { objects: Objects::open(&location)?, location })
     }
 
-    /// Runs `ask` with less patience for each request.
+    /// Runs `ask` with `patience` as the timeout of each request, and then restores the usual timeout.
     pub(crate) fn briefly<T>(&mut self, patience: Duration, ask: impl FnOnce(&Self) -> T) -> T {
         let usual = std::mem::replace(&mut self.objects.patience, patience);
         let answer = ask(self);
@@ -38,18 +38,18 @@ impl Archive {
         answer
     }
 
-    /// The last epoch that it has; 0 if it is empty.
+    /// Returns the last epoch that is committed to the archive, or 0 if the archive is empty.
     pub(crate) fn last_epoch(&self) -> Result<u64, ArchiveError> {
         Ok(File::list(&self.objects, COMMANDS)?.0.last().map_or(0, |file| file.last))
     }
 
-    /// The first minute whose events retention has left.
+    /// Returns the first minute whose events are retained, or 0 if retention has deleted none.
     pub(crate) fn kept_from(&self) -> Result<Minute, ArchiveError> {
         let marks = self.objects.list(RETENTION)?;
         Ok(marks.iter().filter_map(|(path, _)| path.rsplit('/').next()?.parse().ok()).max().unwrap_or(0))
     }
 
-    /// Adds the epochs that follow its last, and tells `added` of each file that it puts.
+    /// Uploads `entries`, which must directly follow the archive's last epoch, and calls `added` for each file written.
     pub(crate) fn append(
         &self,
         entries: Vec<Entry>,
@@ -104,7 +104,7 @@ impl Archive {
     }
 }
 
-/// The folder of an hour's events. These sort as their hours do.
+/// Returns the folder for the events of an hour. The folders' names sort in the order of their hours.
 pub(super) fn folder_of(hour: Minute) -> String {
     format!("{EVENTS}/{}", clicktally_dataflow::minute_start(hour).strftime("date=%Y-%m-%d/hour=%H"))
 }

@@ -1,51 +1,52 @@
-//! What all files in a data folder share: a preamble that names their format, and durable names.
+//! Helpers for the files of a data folder: versioned preambles, atomic and durable creation, and the folder's lock.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-/// The length of a [`Format`]'s preamble.
+/// The length of a [`Format`]'s preamble: 12 magic bytes and a 32-bit version.
 pub(crate) const PREAMBLE_BYTES: u64 = 16;
 
-/// A file in a data folder that cannot be used.
+/// The reason why a data folder, or a file in it, cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum FileError {
-    /// The system refused.
+    /// An operation on a file or folder failed.
     #[error("{}: {cause}", path.display())]
     Io {
         /// The file or folder.
         path: PathBuf,
-        /// What the system said.
+        /// The operating system's error.
         cause: io::Error,
     },
-    /// Going on would give wrong counts.
+    /// A file is damaged or missing, so continuing would give wrong counts.
     #[error("{}: corrupt at offset {offset}: {what}; {cure}", path.display())]
     Corrupt {
-        /// The file.
+        /// The damaged file.
         path: PathBuf,
-        /// Where the part at fault starts.
+        /// The byte offset at which the damaged part starts.
         offset: u64,
-        /// What is wrong with it.
+        /// A description of the damage.
         what: String,
-        /// What to do about it.
+        /// Advice to the operator on how to recover.
         cure: &'static str,
     },
-    /// Another process has the folder.
+    /// Another process holds the lock on this data folder.
     #[error("{}: the data folder is locked by another clicktally; stop that one, or use another folder", .0.display())]
     Locked(PathBuf),
-    /// A later release wrote it.
+    /// A file is in a format version that this release cannot read, because a later release wrote it.
     #[error("{}: {name} format {version} is newer than this release reads; upgrade clicktally", path.display())]
     Version {
-        /// The file.
+        /// The unreadable file.
         path: PathBuf,
-        /// What it is.
+        /// The kind of file, such as `log` or `checkpoint`.
         name: &'static str,
-        /// Its format.
+        /// The format version that the file declares.
         version: u32,
     },
 }
 
 impl FileError {
+    /// Returns a function, for `map_err`, that attaches `path` to an I/O error.
     pub(crate) fn at(path: &Path) -> impl Fn(io::Error) -> Self {
         |cause| Self::Io { path: path.to_owned(), cause }
     }
@@ -57,12 +58,12 @@ impl From<FileError> for io::Error {
     }
 }
 
-/// A sort of file.
+/// A file format, identified by the magic bytes and the version that start each of its files.
 pub(crate) struct Format {
     pub(crate) name: &'static str,
     pub(crate) magic: &'static [u8; 12],
     pub(crate) version: u32,
-    /// What to do about one that is corrupt.
+    /// Advice to the operator on how to recover from a corrupt file of this format.
     pub(crate) cure: &'static str,
 }
 
@@ -71,7 +72,7 @@ impl Format {
         [&self.magic[..], &self.version.to_le_bytes()].concat()
     }
 
-    /// Reads a preamble, checks that it is this format's in this version or an older one, and returns the version.
+    /// Reads a preamble and returns its version. Fails unless it has this format's magic and this or an older version.
     pub(crate) fn check(&self, reader: impl io::Read, path: &Path) -> Result<u32, FileError> {
         let mut preamble = Vec::new();
         io::copy(&mut reader.take(PREAMBLE_BYTES), &mut preamble).map_err(FileError::at(path))?;
@@ -87,7 +88,7 @@ impl Format {
     }
 }
 
-/// The files in a folder that are named `<number>.<extension>`, in order.
+/// Returns the number and the path of each file in a folder that is named `<number>.<extension>`, sorted by number.
 pub(crate) fn numbered(folder: &Path, extension: &str) -> Result<Vec<(u64, PathBuf)>, FileError> {
     let mut files = Vec::new();
     for entry in fs::read_dir(folder).map_err(FileError::at(folder))? {
@@ -99,7 +100,8 @@ pub(crate) fn numbered(folder: &Path, extension: &str) -> Result<Vec<(u64, PathB
     Ok(files)
 }
 
-/// Gives a file its name only with all its bytes. The name is durable once its folder is synced.
+/// Creates a file atomically, by syncing a temporary file and renaming it. The caller must sync the folder to make the
+/// name durable.
 pub(crate) fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<File> {
     let draft = path.with_file_name("next.tmp");
     let mut file = File::create(&draft)?;
@@ -108,7 +110,7 @@ pub(crate) fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<File> {
     fs::rename(&draft, path).map(|()| file)
 }
 
-/// Creates a folder if need be, and makes its name durable.
+/// Creates a folder if it is missing, and syncs its parent so that its name is durable.
 pub(crate) fn create_folder(folder: &Path) -> Result<(), FileError> {
     fs::create_dir_all(folder).and_then(|()| sync_folder(&folder.join(".."))).map_err(FileError::at(folder))
 }
@@ -117,7 +119,8 @@ pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
     File::open(folder)?.sync_all()
 }
 
-/// Creates a data folder if need be, and locks it. The system releases that when the process ends, however it ends.
+/// Creates a data folder if it is missing, and locks it for as long as the returned file is open. The operating system
+/// releases the lock when the process ends, even after a crash.
 pub(crate) fn lock_folder(folder: &Path) -> Result<File, FileError> {
     create_folder(folder)?;
     let path = folder.join("lock");

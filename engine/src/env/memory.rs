@@ -1,45 +1,46 @@
-//! How the memory that a process may take is shared out.
+//! Divides a process's memory budget among the parts of the engine.
 
-/// So many bytes for the whole process. The shares add up to less, which leaves room for the allocator
-/// and for what is in passing.
+/// The memory that the whole process may use, in bytes. The shares add up to less than the total, which leaves room for
+/// the allocator's overhead and for short-lived buffers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct MemoryBudget(pub usize);
 
 impl MemoryBudget {
-    /// With less, the program itself and its buffers take more than the budget, though it still works.
+    /// The smallest budget that can be met. A smaller one still works, but the program and its buffers exceed it.
     pub const LEAST: Self = Self(512 << 20);
 
-    /// State that has not been sealed. Twice this is held while the state before is being written.
+    /// Returns the bytes for unsealed state. Up to twice as much is held while a seal writes the previous state.
     pub(crate) fn unsealed(self) -> usize {
         self.0 / 8
     }
 
-    /// The filters in front of the sealed ids.
+    /// Returns the bytes for the Bloom filters of the sealed ids.
     pub(crate) fn filters(self) -> usize {
         self.0 / 8
     }
 
-    /// The last hour's sealed counts, which also get what the filters leave of their share.
+    /// Returns the bytes for caching the last hour's sealed counts, including what the filters leave of their share.
     pub(crate) fn recent(self, filter_bytes: usize) -> usize {
         self.0 / 8 + self.filters().saturating_sub(filter_bytes)
     }
 
-    /// The rows of one large read, and the changes that are kept for reading past epochs.
+    /// Returns the bytes for the rows of one large read. The changes kept for reading past epochs get as much.
     pub fn rows(self) -> usize {
         self.0 / 16
     }
 
-    /// One reconciliation or report.
+    /// Returns the bytes for one reconciliation or report.
     pub(crate) fn audit(self) -> usize {
         self.0 / 8
     }
 
-    /// How many clicks `unique_users` may be counted over.
+    /// Returns the most clicks that a query may scan to count `unique_users`.
     pub fn scanned_clicks(self) -> usize {
         (self.0 / 1000).max(100_000)
     }
 
-    /// Events that wait: for the log, or as one of its segments for the archive.
+    /// Returns the bytes for events that are queued for the WAL. This is also the size of a WAL segment, whose events
+    /// are held in memory while it is archived.
     pub fn events(self) -> usize {
         (self.0 / 32).min(64 << 20)
     }

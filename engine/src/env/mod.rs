@@ -1,4 +1,4 @@
-//! What the engine needs of the machine: files, threads, memory, the wall clock and the object store.
+//! The engine's access to its environment: files, threads, memory, the wall clock and the object store.
 
 mod clock;
 mod files;

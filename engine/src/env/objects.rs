@@ -1,4 +1,4 @@
-//! The archive's object store, for threads that block.
+//! A blocking client for the archive's object store, which is a local folder or an S3 bucket.
 
 use std::future::Future;
 use std::ops::Range;
@@ -14,8 +14,8 @@ use object_store::{ObjectStore, ObjectStoreExt};
 use tokio::runtime::Runtime;
 use walkdir::WalkDir;
 
-/// The variables that each say where S3 credentials come from. Without one, the client would ask a cloud's
-/// metadata address, and off that cloud it would hang.
+/// The environment variables that select a source of S3 credentials. One must be set, because otherwise the client
+/// would query the cloud's instance metadata address, and hang on a machine outside that cloud.
 #[cfg(feature = "s3")]
 const CREDENTIALS: [&str; 5] = [
     "AWS_ACCESS_KEY_ID",
@@ -24,15 +24,15 @@ const CREDENTIALS: [&str; 5] = [
     "AWS_CONTAINER_CREDENTIALS_FULL_URI",
     "AWS_METADATA_ENDPOINT",
 ];
-/// The longest that one request may take: a file of 64 MiB at a few hundred KiB a second.
+/// The timeout of one request. It allows for a file of 64 MiB at a few hundred KiB a second.
 const PATIENCE: Duration = Duration::from_secs(300);
 
-/// Where an archive is.
+/// The location of an archive. It parses from a path, `file:///path` or `s3://bucket/prefix`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Location {
-    /// A folder.
+    /// A folder on the local file system.
     Folder(PathBuf),
-    /// A bucket, and a prefix in it.
+    /// An S3 bucket, and a key prefix within it.
     S3(String, String),
 }
 
@@ -65,14 +65,16 @@ impl fmt::Display for Location {
     }
 }
 
+/// An object store, with a runtime of its own on which each call blocks.
 pub(crate) struct Objects {
     store: Box<dyn ObjectStore>,
     runtime: Runtime,
+    /// The timeout of each request.
     pub(crate) patience: Duration,
 }
 
 impl Objects {
-    /// Asks nothing of the store yet.
+    /// Creates the client, and the folder of a local store. No request is sent, so the store may be unreachable.
     pub(crate) fn open(location: &Location) -> Result<Self, ArchiveError> {
         let store: Box<dyn ObjectStore> = match location {
             Location::Folder(path) => {
@@ -87,7 +89,7 @@ impl Objects {
         Ok(Self { store, runtime, patience: PATIENCE })
     }
 
-    /// Returns once it is durable. A reader sees all of it or none.
+    /// Writes an object atomically, and returns once it is durable.
     pub(crate) fn put(&self, path: &str, bytes: Vec<u8>) -> Result<(), ArchiveError> {
         self.run(self.store.put(&path.into(), bytes.into())).map(drop)
     }
@@ -96,6 +98,7 @@ impl Objects {
         self.run(self.store.get_range(&path.into(), range))
     }
 
+    /// Deletes an object. An object that is already missing is not an error.
     pub(crate) fn delete(&self, path: &str) -> Result<(), ArchiveError> {
         match self.run(self.store.delete(&path.into())) {
             Err(ArchiveError::Store(object_store::Error::NotFound { .. })) => Ok(()),
@@ -103,7 +106,7 @@ impl Objects {
         }
     }
 
-    /// The path and size of each object under a folder, in no order.
+    /// Returns the path and the size of each object under a folder, in no particular order.
     pub(crate) fn list(&self, folder: &str) -> Result<Vec<(String, u64)>, ArchiveError> {
         self.run(
             self.store.list(Some(&folder.into())).map_ok(|it| (it.location.into(), it.size)).try_collect(),
@@ -127,7 +130,7 @@ fn open_s3(bucket: &str, prefix: &str) -> Result<Box<dyn ObjectStore>, ArchiveEr
     }
     #[expect(deprecated, reason = "it builds in seconds with only a C compiler")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    // Whoever calls tries again for much longer, and says what is wrong meanwhile.
+    // Retry only briefly here: the callers retry for much longer, and report the error while they do.
     let retry = RetryConfig { max_retries: 2, ..RetryConfig::default() };
     let timeout = object_store::aws::AmazonS3ConfigKey::Client(object_store::ClientConfigKey::Timeout);
     let builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
@@ -140,7 +143,8 @@ fn open_s3(_bucket: &str, _prefix: &str) -> Result<Box<dyn ObjectStore>, Archive
     Err(io::Error::other("this build has no S3; build it with --features s3").into())
 }
 
-/// Deletes what a crash left of uploads to a folder. The store does not list those, but Spark would read them.
+/// Deletes the partial uploads that a crash left in a local archive. The store's listings omit these files, but other
+/// readers, such as Spark, would read them.
 pub(crate) fn delete_drafts(folder: &std::path::Path) -> io::Result<()> {
     for entry in WalkDir::new(folder) {
         let entry = entry?;
@@ -151,38 +155,38 @@ pub(crate) fn delete_drafts(folder: &std::path::Path) -> io::Result<()> {
     Ok(())
 }
 
-/// An archive that cannot be read or written.
+/// The reason why an archive cannot be read or written.
 #[derive(Debug, thiserror::Error)]
 pub enum ArchiveError {
-    /// S3 needs some.
+    /// The archive is on S3, and no environment variable names a source of credentials.
     #[error(
         "there are no S3 credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_METADATA_ENDPOINT for an instance's role"
     )]
     NoCredentials,
-    /// The store refused, or is not there.
+    /// The object store refused a request or could not be reached.
     #[error("{0}; check the location, and for S3 AWS_ENDPOINT, AWS_ALLOW_HTTP and the keys")]
     Store(#[from] object_store::Error),
-    /// The store does not answer.
+    /// A request timed out after this many seconds.
     #[error("no answer within {0} s")]
     Silent(u64),
-    /// Something on this machine failed.
+    /// A local I/O operation failed.
     #[error(transparent)]
     Io(#[from] io::Error),
-    /// A bug.
+    /// Encoding a Parquet file failed, which indicates a bug.
     #[error("Parquet could not be written: {0}")]
     Parquet(#[from] parquet::errors::ParquetError),
-    /// A file is not as it was written.
+    /// A file is corrupt, or is not in a format that this release reads.
     #[error("{path} cannot be read: {what}")]
     Damaged {
-        /// The file, within the archive.
+        /// The file's path: relative to the archive, or as given if the file was read on its own.
         path: String,
-        /// What is wrong with it.
+        /// A description of the damage.
         what: String,
     },
-    /// Files are gone.
+    /// Files are missing from the archive. The text says which epoch or events could not be found.
     #[error("it lacks {0}; put the missing files back, or name the archive that has them")]
     Incomplete(String),
-    /// It does not belong to the data folder.
+    /// The archive does not belong to this data folder.
     #[error("{0}")]
     Foreign(String),
 }

@@ -17,7 +17,7 @@ same_fields!(Offsets, v1::Offsets { topic_id, next, skipped, gaps, lost });
 same_fields!(FileMark, v1::FileMark { hash, name, size_bytes, modified_ns, rows, is_done });
 
 impl Entry {
-    /// Appends the entry as the payload of a frame of the log.
+    /// Appends the encoded entry to `out`, as the payload of a frame of the write-ahead log.
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         let (entry, additions) = self.to_stored();
         bincode::serialize_into(&mut *out, &entry).expect("a Vec takes any bytes");
@@ -35,12 +35,13 @@ impl Entry {
         [encode(&v1::Command { entry, accepted: accepted.to_vec() }), additions].concat()
     }
 
+    /// Decodes the output of [`Self::encode_command`] into the entry and the number of events in each batch.
     pub(crate) fn decode_command(bytes: &[u8]) -> io::Result<(Self, Vec<u64>)> {
         let (v1::Command { entry, accepted }, additions) = decode(bytes)?;
         Ok((Self::from_stored(entry, additions)?, accepted))
     }
 
-    /// Returns the version-1 entry, and the bytes that follow it, which are none for most entries.
+    /// Returns the version-1 entry and the encoded version-2 additions, which are empty for most entries.
     fn to_stored(&self) -> (v1::Entry<'_>, Vec<u8>) {
         let (mut items, mut more) = (Vec::new(), Vec::new());
         for item in &self.items {

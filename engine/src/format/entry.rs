@@ -1,4 +1,4 @@
-//! What the log holds: one [`Entry`] for each epoch.
+//! The in-memory form of the write-ahead log's contents: one [`Entry`] for each epoch.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,14 +10,15 @@ use serde::{Deserialize, Serialize};
 
 use super::statement::{Day, Lines};
 
-/// One epoch: everything that decides its answers, so that replay needs no clock and no settings.
+/// The log's record of one epoch. It holds everything that decides the epoch's results, so that replay needs no clock
+/// and no settings.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Entry {
     pub(crate) epoch: u64,
-    /// When it was logged, by the wall clock, in Unix milliseconds.
+    /// The wall-clock time at which the entry was logged, in Unix milliseconds.
     pub(crate) arrival_ms: i64,
     pub(crate) times: Times,
-    /// None in an epoch that only moves the clock.
+    /// The epoch's inputs. This is empty in an epoch that only advances the clock.
     pub(crate) items: Vec<Item>,
 }
 
@@ -26,7 +27,8 @@ impl Entry {
         self.items.iter().filter_map(|item| if let Item::Batch(batch) = item { Some(batch) } else { None })
     }
 
-    /// What changes counts in it, if that is not events.
+    /// Describes the entry's corrections, reverts and rule changes: whatever changes counts, other than events. Returns
+    /// `None` if there are none.
     pub(crate) fn cause(&self) -> Option<String> {
         let cause = |item: &Item| match item {
             Item::Correct { id, .. } => Some(format!("correction {id}")),
@@ -45,6 +47,7 @@ impl Entry {
         })
     }
 
+    /// Returns each accepted event with its epoch, arrival time and source.
     pub(crate) fn arrivals(&self) -> impl Iterator<Item = Arrival<'_>> {
         let Self { epoch, arrival_ms, .. } = *self;
         self.batches().flat_map(move |Batch { events, source, .. }| {
@@ -57,7 +60,7 @@ impl Entry {
         })
     }
 
-    /// Takes the events out, and says how many each batch had.
+    /// Removes the events from the entry. Returns them, and the number of events that each batch had.
     pub(crate) fn take_events(&mut self) -> (Vec<Records>, Vec<u64>) {
         let (mut events, accepted) = (Vec::new(), self.batches().map(Batch::accepted).collect());
         for item in &mut self.items {
@@ -69,14 +72,19 @@ impl Entry {
     }
 }
 
-/// One copy of an event, and how it came.
+/// One received copy of an event, with when and from where it arrived.
 pub struct Arrival<'a> {
+    /// The event, as a packed record.
     pub record: Record<'a>,
+    /// The epoch that logged this copy.
     pub epoch: u64,
+    /// The wall-clock time at which that epoch was logged, in Unix milliseconds.
     pub arrival_ms: i64,
+    /// The name of the source that sent this copy, such as `http`.
     pub source: &'a str,
 }
 
+/// One input of an epoch.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Item {
     Batch(Batch),
@@ -88,58 +96,61 @@ pub(crate) enum Item {
         id: String,
     },
     File(FileMark),
+    /// A change of the validity rules, which applies from the minute `from`.
     Rules {
         from: Minute,
         rules: Rules,
     },
+    /// An advance of the horizon. Events before this minute are rejected as expired.
     Horizon(Minute),
     Offsets {
         source: String,
         offsets: Offsets,
     },
-    /// A random number, in the first epoch after each start.
+    /// A random number that identifies one start of the server. It is logged in the first epoch after that start.
     Incarnation(u64),
-    /// Rows that were turned away since the epoch before.
+    /// The number of a source's rows that were refused for lack of room since the previous epoch.
     Refused {
         source: String,
         rows: u64,
     },
+    /// The closing of a billing day, with its statement.
     Close {
         day: Day,
         statement: Lines,
     },
-    /// `None` takes it away.
+    /// A change of a campaign's budget. If `limits` is `None`, the budget is removed.
     Budget {
         campaign_id: String,
         limits: Option<CampaignBudget>,
     },
-    /// What was doubtful in the rows of this epoch. Every correction has one, which names its source.
+    /// Warnings about the rows of this epoch. Every correction has such an item, which records its source.
     Warnings {
         source: String,
         warnings: Warnings,
     },
-    /// A watched file has the rows of a correction that was already in force.
+    /// Records that a watched file has the same rows as the correction `id`, which had already been applied.
     Watched {
         id: String,
         file: String,
     },
 }
 
-/// The server's clock and watermarks, in Unix milliseconds. None ever goes back.
+/// The server's clock and its watermark for each type of event, in Unix milliseconds. They never decrease.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Times {
-    /// The time that sliding windows end with.
+    /// The time at which sliding windows end.
     pub clock_ms: i64,
     pub(crate) watermarks_ms: [i64; 6],
 }
 
 impl Times {
-    /// The watermark of a type of event.
+    /// Returns the watermark of a type of event.
     pub fn watermark_ms(&self, kind: Kind) -> i64 {
         self.watermarks_ms[kind as usize]
     }
 
-    /// The first minute that has not settled for a type of event.
+    /// Returns the first minute that has not settled for a type of event: the minute that contains its watermark.
     pub fn first_open(&self, kind: Kind) -> Minute {
         minute_of(self.watermark_ms(kind))
     }
@@ -148,15 +159,15 @@ impl Times {
 /// Rows from one source that are logged, and acknowledged, together.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Batch {
-    /// Where they came from, such as `http`.
+    /// The name of the source, such as `http`.
     pub source: String,
-    /// The accepted rows, copies included.
+    /// The accepted rows, including duplicates.
     pub events: Vec<Records>,
-    /// How many rows were rejected, for each reason.
+    /// The number of rejected rows for each reason.
     pub rejected: BTreeMap<Rejection, u64>,
-    /// The first of the rejected rows.
+    /// The first rejected rows, up to a limit. Any others are only counted in `rejected`.
     pub dead_letters: Vec<DeadLetter>,
-    /// What was doubtful in the accepted rows. The sequencer moves these to an item of their own.
+    /// Warnings about the accepted rows. The sequencer moves these to a separate item of the log entry.
     pub warnings: Warnings,
 }
 
@@ -164,17 +175,17 @@ impl Batch {
     /// The most dead letters that a batch carries, and that a service lists.
     pub(crate) const MAX_DEAD_LETTERS: usize = 1000;
 
-    /// How many rows were accepted.
+    /// Returns the number of accepted rows.
     pub fn accepted(&self) -> u64 {
         self.events.iter().map(|records| records.len() as u64).sum()
     }
 
-    /// How many were accepted or rejected.
+    /// Returns the number of rows, both accepted and rejected.
     pub fn rows(&self) -> u64 {
         self.accepted() + self.rejected.values().sum::<u64>()
     }
 
-    /// Counts a rejected row, and keeps it if there is room.
+    /// Counts a rejected row, and keeps it as a dead letter unless the batch already has the most that it may.
     pub fn reject(&mut self, letter: DeadLetter) {
         *self.rejected.entry(letter.reason).or_default() += 1;
         if self.dead_letters.len() < Self::MAX_DEAD_LETTERS {
@@ -182,7 +193,7 @@ impl Batch {
         }
     }
 
-    /// Rejects the events before the horizon, and says how many there were.
+    /// Rejects the events that are earlier than `horizon`, and returns their number.
     pub(crate) fn expire(&mut self, horizon: Minute) -> u64 {
         let is_expired = |record: &Record<'_>| record.minute() < horizon;
         if horizon == 0 || !self.events.iter().flat_map(Records::iter).any(|record| is_expired(&record)) {
@@ -205,12 +216,12 @@ impl Batch {
     }
 }
 
-/// How far a source has come. It is logged in the epoch of the rows that it covers.
+/// A source's read position. It is logged in the same epoch as the rows that it covers, so the two commit together.
 #[derive(Debug, Clone)]
 pub enum Mark {
-    /// In a watched file.
+    /// A position in a watched file.
     File(FileMark),
-    /// In the topic that is the source of this name.
+    /// A source's name, and its position in the Kafka topic that it reads.
     Offsets(String, Offsets),
 }
 
@@ -223,22 +234,24 @@ impl From<Mark> for Item {
     }
 }
 
-/// How far a topic has been read; or in a [`Mark`], what to add to that.
+/// The read position in a Kafka topic, with totals of what was skipped. In a [`Mark`] it is an increment: only the
+/// partitions that advanced, and the amounts to add to the totals.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Offsets {
-    /// Kafka's id of the topic, or 0 if it gives none.
+    /// Kafka's id for the topic, or 0 if the broker reports none.
     pub topic_id: u128,
     /// For each partition, the first offset that has not been read.
     pub next: BTreeMap<i32, i64>,
-    /// How many messages `--where` has skipped.
+    /// The number of messages that the `--where` filter has skipped.
     pub skipped: u64,
-    /// How many gaps have been accepted,
+    /// The number of gaps in the offsets that have been accepted.
     pub gaps: u64,
-    /// and how many offsets are known to have been in them.
+    /// The number of offsets that are known to have been lost in those gaps.
     pub lost: u64,
 }
 
 impl Offsets {
+    /// Applies an increment. If the topic's id has changed, the positions in the old topic are forgotten.
     pub(crate) fn add(&mut self, more: Self) {
         if self.topic_id != 0 && self.topic_id != more.topic_id {
             self.next.clear();
@@ -251,30 +264,30 @@ impl Offsets {
     }
 }
 
-/// How far a watched file has been applied. It is logged in the epoch of the rows that it covers.
+/// The read position in a watched file. It is logged in the same epoch as the rows that it covers.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct FileMark {
-    /// A BLAKE3 hash of the file's bytes, which is what identifies it.
+    /// The BLAKE3 hash of the file's contents, which identifies the file.
     pub hash: [u8; 32],
-    /// Its path within the folder.
+    /// The file's path within the watched folder.
     pub name: String,
-    /// Its size.
+    /// The file's size when it was hashed.
     pub size_bytes: u64,
-    /// When it was last modified, in Unix nanoseconds. With the name and size, this saves hashing it again.
+    /// The file's modification time, in Unix nanoseconds. A file with the same name, size and time is not hashed again.
     pub modified_ns: u128,
-    /// How many of its rows are applied.
+    /// The number of the file's rows that have been applied.
     pub rows: u64,
-    /// Whether that is all of them.
+    /// Whether all of the file's rows have been applied.
     pub is_done: bool,
 }
 
-/// A campaign's budget.
+/// The limits on a campaign's spend.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct CampaignBudget {
-    /// Whose it is. Only that advertiser's events are then its spend.
+    /// The campaign's advertiser. If this is set, only that advertiser's events count as spend.
     pub advertiser_id: Option<String>,
-    /// For each day of the billing time zone.
+    /// The limit for each day in the billing time zone.
     pub daily: Option<Money>,
-    /// For all time.
+    /// The limit over all time.
     pub total: Option<Money>,
 }

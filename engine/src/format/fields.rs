@@ -1,6 +1,6 @@
-//! A macro for converting a live struct to and from its stored form.
+//! A macro for converting an in-memory struct to and from its stored form.
 
-/// Implements `From` in both directions between a live struct and a stored one that have the same fields.
+/// Implements `From` in both directions between an in-memory struct and a stored one that have the same fields.
 macro_rules! same_fields {
     ($live:ty, $stored:ty { $($field:ident),+ }) => {
         impl From<&$live> for $stored {

@@ -1,11 +1,12 @@
-//! The checksummed frames of a log segment, and how a torn end is told from damage.
+//! Writes and reads the checksummed frames of a log segment, and distinguishes a torn last write from corruption.
 
 use std::io::{self, Read};
 
-/// The payload's length, its CRC-32, and a CRC-32 of those eight bytes; all little-endian.
+/// The size of a frame's header: the payload's length, its CRC-32, and a CRC-32 of those eight bytes, all
+/// little-endian.
 pub(crate) const HEADER_BYTES: usize = 12;
 
-/// Fills in the header at the start of `frame`, for the payload behind it.
+/// Fills in the header, which is the first `HEADER_BYTES` of `frame`, for the payload that follows it.
 pub(crate) fn seal(frame: &mut [u8]) -> io::Result<()> {
     let (header, payload) = frame.split_at_mut(HEADER_BYTES);
     let length = u32::try_from(payload.len()).map_err(|_| io::Error::other("an epoch is over 4 GiB"))?;
@@ -16,15 +17,20 @@ pub(crate) fn seal(frame: &mut [u8]) -> io::Result<()> {
     Ok(())
 }
 
+/// The outcome of reading one frame.
 pub(crate) enum Frame {
+    /// The frame is complete and its checksums match.
     Whole,
+    /// The input has no more bytes.
     End,
-    /// Only the last write can be incomplete, so this is one if no frame was written after it.
+    /// The frame is invalid and no valid header follows it, so it is taken for an interrupted last write.
     Torn,
+    /// The frame is invalid and a valid header follows it. Only the last write can be torn, so this is corruption.
     Damaged,
 }
 
-/// Reads the next frame's payload.
+/// Reads the next frame into `payload`, which is meaningful only if the result is [`Frame::Whole`]. After an invalid
+/// frame, this consumes the rest of the input to look for another header.
 pub(crate) fn read(file: &mut impl Read, payload: &mut Vec<u8>) -> io::Result<Frame> {
     payload.clear();
     file.take(HEADER_BYTES as u64).read_to_end(payload)?;
@@ -44,7 +50,7 @@ pub(crate) fn read(file: &mut impl Read, payload: &mut Vec<u8>) -> io::Result<Fr
     Ok(if is_followed { Frame::Damaged } else { Frame::Torn })
 }
 
-/// The payload's length and checksum, if the bytes start with a header.
+/// Returns the payload's length and checksum, if `bytes` starts with a valid header.
 fn header(bytes: &[u8]) -> Option<(usize, u32)> {
     let (words, _) = bytes.first_chunk::<HEADER_BYTES>()?.as_chunks::<4>();
     let [length, checksum, own_checksum] = [words[0], words[1], words[2]].map(u32::from_le_bytes);

@@ -1,8 +1,8 @@
-//! The stored forms of log entries, checkpoints, layer footers and statements, one module for each version.
+//! The stored forms of log entries, checkpoints, SSTable footers and billing statements, one module per version.
 //!
 //! Only these types reach a disk, and a released module never changes. A later version appends its additions to the
-//! bytes of version 1. A value therefore shows by its length which version it is, and one file may hold both, as a
-//! compacted file of the archive does. The code that owns a live type converts it. `docs/storage.md` has the layout.
+//! bytes of version 1, so a value's length shows its version, and one file (a compacted archive file, for example) may
+//! mix versions. The module that owns an in-memory type converts it. `docs/storage.md` has the layout.
 
 pub(crate) mod convert;
 mod entry;

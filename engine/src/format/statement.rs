@@ -1,4 +1,4 @@
-//! A day of billing and the lines of its statement, as the log holds them.
+//! A billing day and the lines of its statement, as they appear in the write-ahead log.
 
 use std::io;
 use std::ops::Range;
@@ -8,44 +8,44 @@ use clicktally_dataflow::{Minute, Money, Warnings};
 
 use super::v1;
 
-/// A day of billing.
+/// A billing day, and the circumstances in which it was closed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Day {
-    /// Such as `2026-05-28`.
+    /// The date, such as `2026-05-28`.
     pub date: String,
-    /// Its time zone's name.
+    /// The name of the time zone that defines the day.
     pub tz: String,
-    /// Its minutes.
+    /// The minutes of event time that the day covers.
     pub minutes: Range<Minute>,
-    /// What its costs are in.
+    /// The currency of the day's costs.
     pub currency: String,
-    /// The epoch that its statement is of.
+    /// The epoch from whose counts the statement was taken.
     pub epoch: u64,
-    /// Whether it was closed without a passed watermark and a clean reconciliation being asked for.
+    /// Whether closing was forced, which skips the checks for a passed watermark and a clean reconciliation.
     pub is_forced: bool,
-    /// What made it doubtful when it was closed.
+    /// The warnings that applied to the day when it was closed.
     pub doubts: Warnings,
 }
 
-/// A row of a statement, or by how much one is restated.
+/// A row of a statement. In a restatement, the numbers are the changes to that row.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Line<'a> {
     /// The advertiser, the campaign and the ad.
     pub labels: [&'a str; 3],
-    /// Clicks, invalid ones included.
+    /// The number of clicks, including invalid ones.
     pub clicks: i64,
-    /// Invalid clicks.
+    /// The number of clicks that were judged invalid.
     pub invalid_clicks: i64,
-    /// The cost of events of every type.
+    /// The total cost of the events of all types.
     pub cost: Money,
 }
 
-/// Lines in the order of their labels, packed.
+/// The lines of a statement or a restatement, encoded back to back and sorted by their labels.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Lines(pub(crate) Vec<u8>);
 
 impl Lines {
-    /// Takes stored bytes, and fails unless all of them are whole lines.
+    /// Copies stored bytes, and fails unless they consist entirely of complete lines.
     pub(crate) fn decode(bytes: &[u8]) -> io::Result<Self> {
         let mut rest = bytes;
         while !rest.is_empty() {
@@ -62,6 +62,7 @@ impl Lines {
         })
     }
 
+    /// Appends a line, unless all its numbers are zero. The caller must push lines in the order of their labels.
     pub(crate) fn push(&mut self, line: &Line<'_>) {
         if (line.clicks, line.invalid_clicks, line.cost) != Default::default() {
             let Line { labels, clicks, invalid_clicks, cost } = *line;
@@ -70,7 +71,7 @@ impl Lines {
         }
     }
 
-    /// What takes `before` to these.
+    /// Returns these lines minus `before`, without the rows that come to zero.
     pub(crate) fn less(&self, before: &Self) -> Self {
         let (mut ours, mut theirs, mut rest) =
             (self.iter().peekable(), before.iter().peekable(), Self::default());
@@ -92,7 +93,7 @@ impl Lines {
     }
 }
 
-/// Decodes the first line of `bytes`, and moves past it.
+/// Decodes the first line of `bytes`, and advances `bytes` past it.
 fn take_line<'a>(bytes: &mut &'a [u8]) -> bincode::Result<Line<'a>> {
     let line: v1::Line<'a> = bincode::options().allow_trailing_bytes().deserialize(bytes)?;
     *bytes = &bytes[bincode::options().serialized_size(&line)? as usize..];

@@ -1,5 +1,5 @@
-//! Pins the stored types to bytes that a release wrote: each value in the golden folder must decode, and encode
-//! again to the same bytes. The variants that the folder lacks are pinned by hand.
+//! Pins the stored types to bytes that a release wrote: each value in the golden folders must decode, and encode again
+//! to the same bytes. Enum variants that the folders lack are compared with bytes written out in the test.
 
 use std::path::{Path, PathBuf};
 
@@ -9,6 +9,7 @@ use super::frame::{self, Frame};
 use super::v1;
 use crate::env::PREAMBLE_BYTES;
 
+/// Returns the path of each file in a golden folder, with the file's bytes after the preamble.
 fn golden(folder: &str) -> Vec<(PathBuf, Vec<u8>)> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/golden").join(folder);
     let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
@@ -17,6 +18,7 @@ fn golden(folder: &str) -> Vec<(PathBuf, Vec<u8>)> {
         .collect()
 }
 
+/// Returns the non-empty frame payloads of all files in a golden folder.
 fn frames(folder: &str) -> Vec<Vec<u8>> {
     let mut frames = Vec::new();
     for (_, bytes) in golden(folder) {

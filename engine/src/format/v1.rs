@@ -1,6 +1,7 @@
 //! Version 1 of the engine's stored values. These types are frozen, and tests pin their bytes.
 //!
-//! Times are Unix milliseconds, minutes count from 1970, and money is in billionths. A map is stored as its pairs.
+//! Times are in Unix milliseconds, minutes count from 1970, and money is in billionths of the currency unit. A map is
+//! stored as a list of key-value pairs.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -16,7 +17,7 @@ pub(crate) use clicktally_dataflow::format::v1::Records;
 pub(crate) use clicktally_dataflow::format::v1::Rules;
 pub(crate) use clicktally_dataflow::format::v1::Schedule;
 
-/// One epoch: the payload of a frame of the log.
+/// One epoch, stored as the payload of one frame of the write-ahead log.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Entry<'a> {
     pub(crate) epoch: u64,
@@ -33,7 +34,7 @@ pub(crate) struct Times {
     pub(crate) watermarks_ms: [i64; 6],
 }
 
-/// A part of an epoch. `Life` is the random number of one start of the server.
+/// One input of an epoch. `Incarnation` is a random number that identifies one start of the server.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Item<'a> {
     #[serde(borrow)]
@@ -101,7 +102,7 @@ pub(crate) struct DeadLetter {
     pub(crate) row: String,
 }
 
-/// How far each partition of a Kafka topic has been read.
+/// The read position in each partition of a Kafka topic, with totals of skipped messages, gaps and lost offsets.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Offsets {
     pub(crate) topic_id: u128,
@@ -111,7 +112,7 @@ pub(crate) struct Offsets {
     pub(crate) lost: u64,
 }
 
-/// How far a watched file has been applied.
+/// The identity of a watched file, and how many of its rows have been applied.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct FileMark {
     pub(crate) hash: [u8; 32],
@@ -122,7 +123,7 @@ pub(crate) struct FileMark {
     pub(crate) is_done: bool,
 }
 
-/// A closed day. `epoch` is the one that its statement was taken from.
+/// A closed billing day. `epoch` is the epoch from whose counts its statement was taken.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Day {
     pub(crate) date: String,
@@ -141,7 +142,7 @@ pub(crate) struct Limits {
     pub(crate) total: Option<i128>,
 }
 
-/// A cell of the archive's `entry` column: an entry without its events, and how many each of its batches had.
+/// A value of the archive's `entry` column: an entry without its events, and the number of events in each batch.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Command<'a> {
     #[serde(borrow)]
@@ -149,7 +150,8 @@ pub(crate) struct Command<'a> {
     pub(crate) accepted: Vec<u64>,
 }
 
-/// A frame of a closed day's file. The statement has no cause, and a restatement has one. `lines` holds [`Line`]s.
+/// One frame of a closed day's file: the statement if `cause` is `None`, and otherwise a restatement. `lines` holds
+/// encoded [`Line`]s.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Page<'a> {
     pub(crate) epoch: u64,
@@ -169,7 +171,7 @@ pub(crate) struct Line<'a> {
     pub(crate) cost: i128,
 }
 
-/// The footer of a layer. `root` has the last key and the place of each block of index.
+/// The footer of an SSTable. `root` has the last key and the extent of each index block.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Footer {
     pub(crate) entries: u64,
@@ -179,14 +181,14 @@ pub(crate) struct Footer {
     pub(crate) filter_chunks: Vec<Extent>,
 }
 
-/// The place of some bytes in a layer.
+/// A range of bytes within an SSTable.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Extent {
     pub(crate) offset: u64,
     pub(crate) length: u64,
 }
 
-/// The payload of a checkpoint file. `rest` holds a [`Rest`].
+/// The payload of a checkpoint file. `rest` holds an encoded [`Rest`].
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Checkpoint<'a> {
     pub(crate) stamp: Stamp,
@@ -196,7 +198,7 @@ pub(crate) struct Checkpoint<'a> {
     pub(crate) rest: &'a [u8],
 }
 
-/// Which checkpoint a file belongs to, and which process's part of it the file is.
+/// Identifies a checkpoint, and the process of the cluster that wrote this part of it.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Stamp {
     pub(crate) epoch: u64,
@@ -205,7 +207,7 @@ pub(crate) struct Stamp {
     pub(crate) processes: usize,
 }
 
-/// What a process checkpoints beside its layers. In process 0, `notes` holds [`Notes`].
+/// The state that a process checkpoints besides its SSTables. In process 0, `notes` holds encoded [`Notes`].
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Rest<'a> {
     pub(crate) policy_state: Memo,
@@ -213,7 +215,7 @@ pub(crate) struct Rest<'a> {
     pub(crate) notes: &'a [u8],
 }
 
-/// The state of the engine. In a server, `callers` holds [`Books`].
+/// The checkpointed state of the engine. `callers` belongs to the engine's caller: a server stores [`Books`] in it.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Notes<'a> {
     pub(crate) epoch: u64,
@@ -224,7 +226,7 @@ pub(crate) struct Notes<'a> {
     pub(crate) callers: &'a [u8],
 }
 
-/// What became of all events so far.
+/// Running totals of the events that the engine has processed, by outcome.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Totals {
     pub(crate) counted: u64,
@@ -233,7 +235,8 @@ pub(crate) struct Totals {
     pub(crate) unpriced: u64,
 }
 
-/// The state of the service. `incarnations` has the first epoch and the random number of each recent start.
+/// The checkpointed state of the service (`ServiceState`). `incarnations` has the first epoch and the random number of
+/// each recent start of the server.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Books {
     pub(crate) rejected: Vec<(Rejection, u64)>,
@@ -253,7 +256,7 @@ pub(crate) struct Books {
     pub(crate) times: Times,
 }
 
-/// What one source has sent.
+/// The numbers of rows received and rejected from one source, and the time of its latest arrival.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct SourceTotals {
     pub(crate) received: u64,
@@ -284,7 +287,7 @@ pub(crate) struct Listed {
     pub(crate) reaches: Option<u32>,
 }
 
-/// How many rows of each kind a correction has.
+/// The number of rows of each kind in a correction.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Contents {
     pub(crate) voids: usize,
@@ -294,21 +297,21 @@ pub(crate) struct Contents {
     pub(crate) blocks: usize,
 }
 
-/// The BLAKE3 hash of a [`Correction`], and by how many clicks its adjustments move counts, up or down.
+/// The BLAKE3 hash of a [`Correction`], and the total clicks by which its adjustments move counts, up or down.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Fingerprint {
     pub(crate) digest: [u8; 32],
     pub(crate) adjusted_clicks: u128,
 }
 
-/// The last epoch that changed each recent minute, and each older hour.
+/// The last epoch that changed each recent minute and each older hour (`ChangedMinutes`).
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Touched {
     pub(crate) minutes: BTreeMap<u32, u64>,
     pub(crate) hours: BTreeMap<u32, u64>,
 }
 
-/// A closed day, and the length of its file.
+/// A closed billing day, with the number of its restatements and the length of its file.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Closed {
     pub(crate) day: Day,
@@ -317,7 +320,8 @@ pub(crate) struct Closed {
     pub(crate) length: u64,
 }
 
-/// What became of the rows that one source sent in one hour, and the first and last epoch that logged any.
+/// The ingest counters for the rows that one source sent in one hour (`IngestCounters`). `epochs` has the first and the
+/// last epoch that logged any of those rows.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Seam {
     pub(crate) refused: u64,

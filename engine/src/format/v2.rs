@@ -1,11 +1,11 @@
 //! Version 2 of the engine's stored values: warnings, conflicts, and which corrections came from watched files.
 //!
-//! Each type of additions follows the bytes of the version-1 value that it is named for.
+//! Each `…Additions` type is stored directly after the bytes of the version-1 value that it is named for.
 
 use clicktally_dataflow::format::v1::Key;
 use serde::{Deserialize, Serialize};
 
-/// A warning. `kind` is the kind's word.
+/// A warning. `kind` is the name of the warning's kind, as `WarningKind::word` returns it.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Warning {
     pub(crate) kind: String,
@@ -14,13 +14,14 @@ pub(crate) struct Warning {
     pub(crate) examples: Vec<String>,
 }
 
-/// The further items of an entry. They follow a [`super::v1::Entry`] or a [`super::v1::Command`].
+/// The version-2 items of a log entry. They follow a [`super::v1::Entry`] or a [`super::v1::Command`].
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct EntryAdditions {
     pub(crate) items: Vec<Item>,
 }
 
-/// `Doubts` belongs to the day that the entry closes. `Watched` ties a correction in force to a file with its rows.
+/// A version-2 item of a log entry. `Doubts` holds the warnings about the day that the entry closes. `Watched` links a
+/// correction that was already applied to a watched file that has the same rows.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Item {
     Warnings { source: String, warnings: Vec<Warning> },
@@ -28,14 +29,14 @@ pub(crate) enum Item {
     Watched { id: String, file: String },
 }
 
-/// The number of conflicts, and the packed keys of the ids that have the most, each with its number.
+/// The total number of conflicts, and the packed key and conflict count of each of the ids that have the most.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct NotesAdditions {
     pub(crate) conflicts: u64,
     pub(crate) worst_ids: Vec<(Key, u32)>,
 }
 
-/// The further state of the service. `watched` has the id and the file of each correction from a watched file.
+/// The version-2 state of the service. `watched` has the id and the file of each correction from a watched file.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct BooksAdditions {
     pub(crate) warnings: Vec<SourceWarnings>,
@@ -43,7 +44,7 @@ pub(crate) struct BooksAdditions {
     pub(crate) days: Vec<Closed>,
 }
 
-/// The warnings about one source, and when the last case arrived.
+/// The warnings about one source, and the arrival time of the latest row that caused one.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct SourceWarnings {
     pub(crate) source: String,
@@ -51,7 +52,7 @@ pub(crate) struct SourceWarnings {
     pub(crate) warnings: Vec<Warning>,
 }
 
-/// The epoch that closed a day, and what made the day doubtful.
+/// The epoch that closed a day, and the warnings that applied to the day then.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Closed {
     pub(crate) date: String,

@@ -1,18 +1,19 @@
-//! Sorted entries in a few KiB: the unit that a layer is read in.
+//! A block: a few KiB of sorted, prefix-compressed entries, and the unit in which an SSTable is read.
 //!
-//! An entry is three varints (how much of the key before it shares, how much more key there is, and the
-//! value's length), then the rest of its key, then its value.
+//! An entry is three varints (the length of the prefix shared with the previous key, the length of the rest of the key,
+//! and the length of the value), then the rest of the key, then the value.
 
 use std::ops::Range;
 
 #[derive(Default)]
 pub(super) struct BlockWriter {
     pub(super) bytes: Vec<u8>,
-    /// The last that was put.
+    /// The last key that was written. It outlasts the block, so that key order is also checked across blocks.
     pub(super) key: Vec<u8>,
 }
 
 impl BlockWriter {
+    /// Appends an entry. Panics unless `key` is greater than the previous key.
     #[inline]
     pub(super) fn put(&mut self, key: &[u8], value: &[u8]) {
         let common = self.key.iter().zip(key).take_while(|(a, b)| a == b).count();
@@ -32,23 +33,23 @@ impl BlockWriter {
     }
 }
 
-/// Reads bytes whose checksum has been checked.
+/// A cursor over one block. It does not validate `bytes`, so the caller must have verified their checksum.
 #[derive(Default)]
 pub(super) struct BlockReader {
     pub(super) bytes: Vec<u8>,
-    /// Empty before the first entry.
+    /// The current key, which is empty until the first entry is read.
     pub(super) key: Vec<u8>,
     value: Range<usize>,
 }
 
 impl BlockReader {
-    /// Goes to the first entry of new bytes.
+    /// Moves to the first entry. Call this after loading a block into `bytes`.
     pub(super) fn rewind(&mut self) {
         self.value = 0..0;
         self.step();
     }
 
-    /// Goes to the next entry, if there is one.
+    /// Moves to the next entry. At the end of the block, stays in place and returns `false`.
     #[inline]
     pub(super) fn step(&mut self) -> bool {
         let mut at = self.value.end;
@@ -71,7 +72,7 @@ impl BlockReader {
         true
     }
 
-    /// Goes to the first key that is not below this one, which the block has.
+    /// Advances to the first key that is at least `key`. The block must contain such a key.
     #[inline]
     pub(super) fn seek(&mut self, key: &[u8]) {
         while self.key.as_slice() < key && self.step() {}

@@ -1,4 +1,4 @@
-//! The file that names the layers as of an epoch. Renaming it into place is what commits them.
+//! The checkpoint file, which lists the SSTables as of an epoch. Renaming it into place commits them atomically.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -12,11 +12,12 @@ use crate::format::{same_fields, v1};
 
 const FORMAT: Format = Format { name: "checkpoint", magic: b"clicktally-C", version: 2, cure: CURE };
 
-/// Which checkpoint it is, and whose part of it.
+/// Identifies a checkpoint, and the process of the cluster that wrote this part of it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Stamp {
     pub(crate) epoch: u64,
-    /// Random, and the same for every part. Another history may have the same epoch.
+    /// A random number that all parts of the checkpoint share. The epoch alone is not unique, because a diverged
+    /// history may reach the same one.
     pub(crate) id: u64,
     pub(crate) process: usize,
     pub(crate) processes: usize,
@@ -27,10 +28,10 @@ same_fields!(Stamp, v1::Stamp { epoch, id, process, processes });
 #[derive(Default)]
 pub(super) struct Checkpoint {
     pub(super) stamp: Stamp,
-    /// The number of each layer, oldest first within its partition.
+    /// The partition and the file number of each SSTable, oldest first within each partition.
     pub(super) sstables: Vec<(Partition, u64)>,
     pub(super) kept: RetentionBounds,
-    /// All that the epoch left beside the layers.
+    /// The rest of the state as of the epoch, which is not in SSTables: an encoded `v1::Rest`.
     pub(super) rest: Vec<u8>,
 }
 
@@ -66,12 +67,13 @@ impl Checkpoint {
         });
         let bytes = [&FORMAT.preamble()[..], &payload, &crc32fast::hash(&payload).to_le_bytes()].concat();
         let path = Self::path(folder, self.stamp.epoch);
-        // The names of new layers must be durable before one that refers to them.
+        // The names of new SSTables must be durable before the checkpoint that refers to them is.
         (sync_folder(folder).and_then(|()| write_whole(&path, &bytes)))
             .and_then(|_| sync_folder(folder))
             .map_err(FileError::at(&path))
     }
 }
 
+/// Advice to the operator on how to recover from a corrupt checkpoint or SSTable.
 pub(super) const CURE: &str =
     "delete the folder `state`, and the next start makes it anew from the archive and the log";

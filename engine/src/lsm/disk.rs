@@ -1,4 +1,4 @@
-//! Opens a folder of sealed state, and runs the threads that seal and merge it.
+//! Opens a folder of sealed state, and runs the background threads that write seals and compact SSTables.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -19,10 +19,10 @@ use super::sstable::SsTable;
 use super::table_set::TableSet;
 use crate::env::{FileError, MemoryBudget, create_folder, numbered, sync_folder};
 
-/// How long a thread waits before it tries again what the disk refused.
+/// The delay before a failed seal is retried. A failed compaction waits up to 30 times as long.
 const RETRY: Duration = Duration::from_secs(1);
 
-/// A folder of sealed state. Dropping it ends its threads.
+/// An open folder of sealed state: SSTables and their checkpoints. Dropping it stops and joins its threads.
 pub struct Disk {
     pub(crate) shared: Arc<Shared>,
     merger: Option<JoinHandle<()>>,
@@ -30,12 +30,12 @@ pub struct Disk {
 }
 
 impl Disk {
-    /// Opens a folder at its latest checkpoint, creating it if need be.
+    /// Opens a folder at its latest checkpoint, and creates the folder if it is missing.
     pub fn open(folder: &Path, budget: MemoryBudget) -> Result<Self, FileError> {
         Self::open_at(folder, budget, Self::stamps(folder)?.pop())
     }
 
-    /// The checkpoints in a folder, oldest first.
+    /// Returns the stamps of the checkpoints in a folder, oldest first. Creates the folder if it is missing.
     pub(crate) fn stamps(folder: &Path) -> Result<Vec<Stamp>, FileError> {
         create_folder(folder)?;
         numbered(folder, Checkpoint::EXTENSION)?
@@ -44,7 +44,8 @@ impl Disk {
             .collect()
     }
 
-    /// Opens a folder at one of its checkpoints, or at none, and deletes all that this does not name.
+    /// Opens a folder at the checkpoint `stamp`, or with empty state if that is `None`. Deletes every other checkpoint,
+    /// and every SSTable that the chosen checkpoint does not list.
     pub(crate) fn open_at(
         folder: &Path,
         budget: MemoryBudget,
@@ -64,7 +65,8 @@ impl Disk {
         disk.with_merger()
     }
 
-    /// Uses an empty folder for state that need not outlive the process.
+    /// Uses an empty folder for state that need not outlive the process. Nothing is synced, and no checkpoint file is
+    /// written.
     pub fn scratch(folder: &Path, budget: MemoryBudget) -> Result<Self, FileError> {
         Self::start(folder, budget, false, Checkpoint::default())?.with_merger()
     }
@@ -75,7 +77,8 @@ impl Disk {
         is_durable: bool,
         checkpoint: Checkpoint,
     ) -> Result<Self, FileError> {
-        // Every layer is held open. If this fails, so may an open, and say why.
+        // Every SSTable is held open, so raise the limit on open files. A failure is ignored here: if the limit is too
+        // low, a later open fails and reports it.
         let _ = rlimit::increase_nofile_limit(u64::MAX);
         let mut tables = TableSet::default();
         (tables.kept, tables.stamp) = (checkpoint.kept, checkpoint.stamp);
@@ -98,6 +101,7 @@ impl Disk {
         Ok(Self { shared: Arc::new(shared), merger: None, sealer: None })
     }
 
+    /// Starts the compaction thread, which sleeps while nothing is due and is woken by each commit.
     fn with_merger(mut self) -> Result<Self, FileError> {
         let (wake, woken) = bounded(1);
         Arc::get_mut(&mut self.shared).expect("no thread has started").wake_merger = wake;
@@ -115,12 +119,13 @@ impl Disk {
         Ok(self)
     }
 
-    /// What the checkpoint has beside its layers; nothing if there is none.
+    /// Returns the state that the latest checkpoint holds besides its SSTables, or no bytes if there is no checkpoint.
     pub(crate) fn rest(&self) -> Vec<u8> {
         self.shared.checkpoints.lock().0.rest.clone()
     }
 
-    /// Starts to write a seal, once the one before is committed. It is tried until it succeeds.
+    /// Waits for the previous seal to commit, then writes `seal` on a background thread. The thread retries until it
+    /// succeeds or the `Disk` is dropped.
     pub(crate) fn seal(&mut self, seal: Arc<Seal>) -> io::Result<()> {
         self.sealer.take().map(JoinHandle::join);
         let shared = Arc::clone(&self.shared);

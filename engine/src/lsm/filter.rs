@@ -1,16 +1,17 @@
-//! A split-block Bloom filter of a layer's ids: one cache line to ask, two bytes an id, and about one
-//! wrong "maybe" in a thousand.
+//! A split-block Bloom filter of the ids in an SSTable. A look-up reads one cache line, each id takes two bytes, and
+//! the false-positive rate is about one in a thousand.
 //!
-//! Blocks are in the order of their hashes. So a filter is written a chunk at a time as its layer is, and
-//! when memory is short, its first chunks still answer for their share of the ids.
+//! Blocks are ordered by hash. A filter can therefore be written one chunk at a time along with its SSTable, and when
+//! memory is short, its first chunks alone still filter their range of hashes.
 
 use std::sync::Arc;
 
 const IDS_IN_A_BLOCK: u64 = 16;
+/// The number of blocks in a chunk, which is the unit in which a filter is written and loaded.
 const CHUNK_BLOCKS: usize = 8000;
 pub(super) const CHUNK_BYTES: usize = CHUNK_BLOCKS * size_of::<Block>();
 
-/// The multipliers that Parquet's filters use.
+/// The multipliers that Parquet's split-block Bloom filters use.
 const SALTS: [u32; 8] =
     [0x47b6137b, 0x44974d91, 0x8824ad5b, 0xa2b7289d, 0x705495c7, 0x2df1424b, 0x9efc4947, 0x5c6bfb31];
 
@@ -18,17 +19,19 @@ const SALTS: [u32; 8] =
 #[repr(align(32))]
 struct Block([u32; 8]);
 
+/// Returns the bit that `hash` sets in each word of its block.
 #[inline]
 fn bits(hash: u64) -> [u32; 8] {
     SALTS.map(|salt| 1 << ((hash as u32).wrapping_mul(salt) >> 27))
 }
 
+/// Returns the index of the block for `hash`. The mapping preserves the order of the hashes.
 #[inline]
 fn block_of(hash: u64, blocks: u64) -> usize {
     ((u128::from(hash) * u128::from(blocks)) >> 64) as usize
 }
 
-/// The chunks of a filter that are in memory.
+/// The part of a filter that is in memory: its first chunks, or all of them.
 #[derive(Clone)]
 pub(super) struct Filter {
     blocks: u64,
@@ -36,12 +39,12 @@ pub(super) struct Filter {
 }
 
 impl Filter {
-    /// One of so many blocks, with no chunk yet.
+    /// Creates a filter of `blocks` blocks, with no chunk loaded.
     pub(super) fn new(blocks: u64) -> Self {
         Self { blocks, chunks: Vec::new() }
     }
 
-    /// Keeps the first `count` chunks, and has `read` give those that it lacks.
+    /// Keeps exactly the first `count` chunks in memory, and calls `read` with the index of each one that is missing.
     pub(super) fn resize<E>(
         &mut self,
         count: usize,
@@ -59,11 +62,12 @@ impl Filter {
         self.chunks.iter().map(|chunk| size_of_val(&**chunk)).sum()
     }
 
-    /// The hashes that the layer may have, each before its index.
+    /// Returns the hashes that the SSTable may contain, each with its index in `hashes`. A hash whose chunk is not in
+    /// memory is always returned.
     pub(super) fn sift(&self, hashes: &[u64]) -> Vec<(u64, usize)> {
         let mut maybe = Vec::new();
         for (hashes, start) in hashes.chunks(64).zip((0..).step_by(64)) {
-            // Read first, so that the cache misses overlap.
+            // Touch all the blocks before testing any, so that the cache misses overlap.
             std::hint::black_box(
                 hashes.iter().filter_map(|&hash| self.block(hash)).fold(0, |a, b| a ^ b.0[0]),
             );
@@ -82,7 +86,7 @@ impl Filter {
     }
 }
 
-/// Takes hashes in order.
+/// Builds a filter one chunk at a time from hashes in ascending order.
 pub(super) struct FilterWriter {
     pub(super) blocks: u64,
     /// The chunk that is being filled, and the index of its first block.
@@ -91,13 +95,14 @@ pub(super) struct FilterWriter {
 }
 
 impl FilterWriter {
-    /// One for at most so many ids.
+    /// Creates a writer for a filter of at most `ids` ids.
     pub(super) fn new(ids: u64) -> Self {
         let blocks = ids.div_ceil(IDS_IN_A_BLOCK).max(1);
         Self { blocks, chunk: vec![Block::default(); CHUNK_BLOCKS.min(blocks as usize)], start: 0 }
     }
 
-    /// The next chunk, if `hash` lies beyond it. With no hash, each that is left.
+    /// Finishes the current chunk and returns its bytes, if `hash` belongs to a later chunk. Call this until it returns
+    /// `None` before inserting a hash. At the end, do the same with no hash to get the remaining chunks.
     #[inline]
     pub(super) fn chunk_before(&mut self, hash: Option<u64>) -> Option<Vec<u8>> {
         let end = self.start + self.chunk.len();

@@ -1,42 +1,42 @@
-//! How an engine stands with its memory and its disks.
+//! The status of an engine's memory and disks, for monitoring and backpressure.
 
 use clicktally_dataflow::Minute;
 use serde::{Deserialize, Serialize};
 
-/// Of one process, or of all together.
+/// The status of sealing and compaction in one process, or combined over all processes of a cluster.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Health {
     /// Whether the budget for unsealed state is used up.
     pub is_full: bool,
     /// Whether a checkpoint is being written.
     pub is_sealing: bool,
-    /// The epoch that a restart would replay from.
+    /// The epoch of the latest checkpoint, after which a restart would replay the log.
     pub checkpoint_epoch: u64,
-    /// The first minute that is kept of each rollup.
+    /// The first retained minute of each rollup of the counts: by minute, by hour and by day.
     pub rollups: [Minute; 3],
-    /// What the sealed state takes.
+    /// The disk space and memory that the sealed state uses.
     pub usage: Usage,
-    /// Why state cannot be sealed just now.
+    /// The error from the last attempt to seal, if it failed.
     pub failure: Option<String>,
-    /// That, or why it cannot be merged.
+    /// The error in `failure` if there is one, and otherwise the error from the last compaction, if it failed.
     pub problem: Option<String>,
 }
 
-/// What sealed state takes.
+/// The disk space and memory that sealed state uses.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Usage {
-    /// Its files.
+    /// The number of SSTables.
     pub sstables: u64,
-    /// Their size.
+    /// The total size of the SSTables.
     pub disk_bytes: u64,
-    /// The size of the filters in front of its ids,
+    /// The total size of the Bloom filters of the sealed ids.
     pub filter_bytes: u64,
-    /// and how much of that is in memory. A new id costs a read of the disk for each filter that is not.
+    /// The part of `filter_bytes` that is in memory. Looking up a new id costs a disk read for each filter that is not.
     pub loaded_filter_bytes: u64,
 }
 
 impl Health {
-    /// Takes in that of another process.
+    /// Combines this status with that of another process, whose errors get the number `process` as a prefix.
     pub(crate) fn and(self, process: usize, other: &Self) -> Self {
         let (ours, theirs) = (self.usage, other.usage);
         let named = |problem: &Option<String>| problem.as_ref().map(|it| format!("process {process}: {it}"));

@@ -1,4 +1,4 @@
-//! Keeps the layers few, and rids them of what is no longer wanted.
+//! Size-tiered compaction: merges adjacent SSTables of similar size, and drops tombstones and expired entries.
 
 use std::io;
 use std::ops::Range;
@@ -11,17 +11,19 @@ use super::shared::Shared;
 use super::sstable::SsTable;
 use super::table_set::{Merged, TableSet};
 
-/// At least so many layers are merged at once, and none of them is over a third of the result. So an entry
-/// is rewritten about log₃ n times.
+/// The fewest SSTables that a size-tiered compaction merges. No input may exceed a third of the inputs' total size, so
+/// an entry is rewritten about log₃ n times.
 const LEAST_SSTABLES: usize = 4;
-/// Smaller layers count as this large, since what they cost is a file and a read.
+/// Smaller SSTables count as this size, because their cost is an open file and a read, however small they are.
 const LEAST_BYTES: u64 = 256 << 10;
-/// A long merge looks for short ones to do first, every so many entries.
+/// The number of entries after which a long compaction pauses to check for shutdown and to run much smaller ones.
 const PAUSE_ENTRIES: u64 = 1 << 18;
 
+/// A planned compaction of adjacent SSTables of one partition.
 struct Merge {
     partition: Partition,
     sstables: Vec<Arc<SsTable>>,
+    /// Whether the inputs include the partition's oldest SSTable. Only then can tombstones be dropped.
     has_oldest: bool,
 }
 
@@ -31,8 +33,8 @@ impl Merge {
     }
 }
 
-/// Does the smallest merge that is due and under `max_bytes`, and says whether there was one. `busy` are
-/// the numbers of the layers that are being merged.
+/// Runs the smallest compaction that is due, if its inputs total at most `max_bytes`, and returns whether one was
+/// completed. `busy` has the numbers of the SSTables that paused compactions are reading.
 pub(super) fn merge_some(shared: &Shared, busy: &[u64], max_bytes: u64) -> io::Result<bool> {
     let tables = shared.tables();
     let due = tables.partitions.keys().filter_map(|&partition| due(&tables, partition, busy));
@@ -48,6 +50,7 @@ pub(super) fn merge_some(shared: &Shared, busy: &[u64], max_bytes: u64) -> io::R
     let (mut cursor, mut entries) = (Merged::new(*partition, sstables.iter()), 0);
     cursor.seek(&[0])?;
     while let Some((key, value)) = cursor.entry() {
+        // In a day's partition, an empty value is a tombstone.
         let is_void = value.is_empty() && *has_oldest && matches!(partition, Partition::Day(_));
         if !is_void && partition.date(key).is_none_or(|(shelf, minute)| minute >= kept.first(shelf)) {
             writer.put(key, value)?;
@@ -72,6 +75,8 @@ pub(super) fn merge_some(shared: &Shared, busy: &[u64], max_bytes: u64) -> io::R
     Ok(true)
 }
 
+/// Returns the compaction that a partition needs, among the SSTables that are newer than all `busy` ones. It merges
+/// SSTables of similar size, or else rewrites one SSTable in which all entries of some keyspace have expired.
 fn due(tables: &TableSet, partition: Partition, busy: &[u64]) -> Option<Merge> {
     let all = tables.sstables(partition);
     let start = all.iter().rposition(|sstable| busy.contains(&sstable.number)).map_or(0, |last| last + 1);
@@ -83,7 +88,7 @@ fn due(tables: &TableSet, partition: Partition, busy: &[u64]) -> Option<Merge> {
     Some(Merge { partition, has_oldest: start + chosen.start == 0, sstables: all[start..][chosen].to_vec() })
 }
 
-/// The most neighbours that are worth merging.
+/// Returns the longest run of adjacent SSTables whose sizes are similar enough to merge.
 fn alike(sizes: &[u64]) -> Option<Range<usize>> {
     let lengths = (LEAST_SSTABLES..=sizes.len()).rev();
     let mut windows = lengths.flat_map(|length| (0..=sizes.len() - length).map(move |at| at..at + length));

@@ -1,7 +1,8 @@
-//! The dataflow's store, as files in a folder: layers, and a checkpoint that names them.
+//! The LSM tree that stores the dataflow's sealed state: a folder of SSTables, and a checkpoint that lists them.
 //!
-//! Each seal adds a layer to the partitions that it touches and rewrites nothing. One thread writes it,
-//! and another merges layers. Neither holds up a reader, who has a [`TableSet`] that never changes.
+//! A seal flushes the frozen memtables as one new SSTable for each partition that they touch, and rewrites nothing. One
+//! thread writes seals and another compacts. Neither blocks a reader, which holds an immutable [`TableSet`]. File names
+//! and messages call an SSTable a "layer".
 
 mod block;
 mod checkpoint;

@@ -1,4 +1,4 @@
-//! Writes frozen state as new layers, and commits them as a checkpoint.
+//! Flushes frozen state to new SSTables, and commits them as a checkpoint.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -15,22 +15,24 @@ use super::sstable::SsTable;
 use super::writer::SsTableWriter;
 use crate::format::v1;
 
-/// With more layers of ids than this, a seal waits for the merges, and so in turn does ingest.
+/// With more SSTables of ids than this, a seal waits for compaction to catch up, which in turn stalls ingest.
 const MAX_ID_SSTABLES: usize = 32;
 
-/// All that makes one checkpoint into the next.
+/// Everything that one seal writes to get from the previous checkpoint to the next.
 pub(crate) struct Seal {
     pub(crate) stamp: Stamp,
     pub(crate) frozen: Frozen,
-    /// The rows of the corrections since the last, by their number.
+    /// The rows of the corrections applied since the previous seal, by correction number.
     pub(crate) corrections: BTreeMap<u64, Arc<Correction>>,
     pub(crate) kept: RetentionBounds,
+    /// The state that goes into the checkpoint file itself: an encoded `v1::Rest`.
     pub(crate) rest: Vec<u8>,
-    /// How many thousandths of it are written.
+    /// The share of the entries that has been written, in thousandths.
     pub(crate) progress: AtomicUsize,
 }
 
 impl Seal {
+    /// Writes the SSTables and commits the checkpoint. This may be called again after an error.
     pub(super) fn write(&self, shared: &Shared) -> io::Result<()> {
         while shared.tables().sstables(Partition::Ids).len() > MAX_ID_SSTABLES
             && shared.problem().is_none()
@@ -48,12 +50,15 @@ impl Seal {
             for (partition, sstable) in partitions.into_iter().zip(&sstables) {
                 tables.partitions.entry(partition).or_default().push(Arc::clone(sstable));
             }
-            // What was given up stays so, whatever the settings are now.
+            // Rollups that retention has dropped cannot come back, so their bounds never decrease, even if the settings
+            // change.
             let rollups = std::array::from_fn(|at| tables.kept.rollups[at].max(self.kept.rollups[at]));
             (tables.kept, tables.stamp) = (RetentionBounds { rollups, ..self.kept }, self.stamp);
         })
     }
 
+    /// Writes one SSTable for each partition. Each finished one is added to `written`, so that the caller can delete it
+    /// after an error.
     fn write_layers(&self, shared: &Shared, written: &mut Vec<(Partition, Arc<SsTable>)>) -> io::Result<()> {
         let mut finish = |writer: Option<SsTableWriter>| {
             let Some(writer) = writer else { return io::Result::Ok(()) };

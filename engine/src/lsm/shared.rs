@@ -1,4 +1,5 @@
-//! The state of a folder of SSTables that its readers, its sealer and its merger share.
+//! The state that the readers, the sealing thread and the compaction thread of a folder of SSTables share, and the
+//! commit through which both threads change it.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -20,13 +21,14 @@ pub(crate) struct Shared {
     pub(super) folder: PathBuf,
     pub(crate) budget: MemoryBudget,
     pub(super) is_durable: bool,
-    /// The latest, and in a cluster the one before: another process may not have finished the latest. Locked
-    /// for all of a commit.
+    /// The latest checkpoint and, in a cluster, the previous one, which is kept because another process may not have
+    /// finished the latest. The lock is held throughout a commit, which serializes commits.
     pub(super) checkpoints: Mutex<(Checkpoint, Checkpoint)>,
     pub(super) tables: Mutex<Arc<TableSet>>,
 
+    /// The file number for the next SSTable.
     pub(super) next_number: AtomicU64,
-    /// Why the last seal, and the last merge, failed.
+    /// The errors from the last seal (index 0) and the last compaction (index 1), if they failed.
     pub(super) failures: Mutex<[Option<String>; 2]>,
     pub(super) is_closing: AtomicBool,
     pub(super) wake_merger: Sender<()>,
@@ -37,16 +39,18 @@ impl Shared {
         Arc::clone(&self.tables.lock())
     }
 
-    /// Why state cannot be sealed just now.
+    /// Returns the error from the last attempt to seal, if it failed.
     pub(crate) fn failure(&self) -> Option<String> {
         self.failures.lock()[0].clone()
     }
 
-    /// That, or why layers cannot be merged.
+    /// Returns the error from the last attempt to seal, or else the one from the last compaction, if either failed.
     pub(crate) fn problem(&self) -> Option<String> {
         self.failures.lock().iter().flatten().next().cloned()
     }
 
+    /// Records the outcome of a seal (`thread` 0) or a compaction (`thread` 1), and returns its value if it succeeded.
+    /// Only the first of consecutive failures is logged.
     pub(super) fn report<T>(&self, thread: usize, outcome: io::Result<T>) -> Option<T> {
         let failure = outcome.as_ref().err().map(ToString::to_string);
         if let (None, Some(error)) =
@@ -62,8 +66,11 @@ impl Shared {
         SsTableWriter::create(&self.folder, number, partition, entries, self.is_durable)
     }
 
-    /// Makes a change to the stack durable and then visible, with a new rest if it is a seal.
-    /// `added` are the layers that it brings.
+    /// Applies `change` to the table set, writes the checkpoint, publishes the new set to readers, and deletes the
+    /// files that no checkpoint needs.
+    ///
+    /// A seal passes the new checkpoint's `rest`, and a compaction passes `None` to keep the current one. `added` has
+    /// the new SSTables, which are deleted if the checkpoint was not written.
     pub(super) fn commit(
         &self,
         rest: Option<&[u8]>,
@@ -81,7 +88,7 @@ impl Shared {
         if let Err(error) =
             written.and_then(|()| if self.is_durable { next.write(&self.folder) } else { Ok(()) })
         {
-            // The new checkpoint may have got its name all the same, and then its layers must stay.
+            // The checkpoint may have been renamed into place despite the error, and then its SSTables must stay.
             let found = Checkpoint::read(&Checkpoint::path(&self.folder, stamp.epoch));
             if !found.is_ok_and(|found| found.sstables == next.sstables) {
                 self.delete(added.iter().map(|sstable| sstable.number));
@@ -102,7 +109,7 @@ impl Shared {
         Ok(())
     }
 
-    /// One that stays is deleted at the next start.
+    /// Deletes the SSTables with these numbers. Errors are ignored, because the next start deletes any that remain.
     pub(super) fn delete(&self, sstables: impl Iterator<Item = u64>) {
         sstables.for_each(|number| drop(fs::remove_file(SsTable::path(&self.folder, number))));
     }

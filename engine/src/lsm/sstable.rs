@@ -1,6 +1,7 @@
-//! A layer: one file of sorted entries that never changes. `docs/storage.md` has the format.
+//! Reads an SSTable: an immutable file of sorted entries. `docs/storage.md` has the format.
 //!
-//! Blocks of entries are listed in blocks of index, and only the list of those is in memory.
+//! The index has two levels. Index blocks list the data blocks, and only the root, which lists the index blocks, is
+//! kept in memory. Every block's checksum is verified when it is read.
 
 use std::fs::File;
 use std::io;
@@ -18,7 +19,7 @@ use crate::format::{same_fields, v1};
 pub(super) const FORMAT: Format =
     Format { name: "layer", magic: b"clicktally-S", version: 2, cure: super::checkpoint::CURE };
 
-/// Where some bytes are. Their CRC-32 follows them.
+/// A range of bytes within an SSTable. Their CRC-32 follows them, and is not counted in `length`.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Extent {
     pub(super) offset: u64,
@@ -39,9 +40,9 @@ impl Extent {
 #[derive(Debug, Default)]
 pub(super) struct Footer {
     pub(super) entries: u64,
-    /// For each shelf, the minutes that its entries span.
+    /// For each keyspace, the range of minutes that its entries span.
     pub(super) spans: [Range<Minute>; 6],
-    /// Each block of index, behind its last key.
+    /// The last key and the extent of each index block.
     pub(super) root: Vec<(Vec<u8>, Extent)>,
     pub(super) filter_blocks: u64,
     pub(super) filter_chunks: Vec<Extent>,
@@ -78,7 +79,7 @@ pub(super) struct SsTable {
     pub(super) size_bytes: u64,
     pub(super) footer: Footer,
     path: PathBuf,
-    /// Held open, so that a read that is under way outlasts the file's deletion.
+    /// The open file, which lets a read in progress continue after the file is deleted.
     file: File,
 }
 
@@ -107,6 +108,7 @@ impl SsTable {
         &self.footer.spans[shelf as usize]
     }
 
+    /// Reads the bytes of an extent and verifies their checksum.
     pub(super) fn read(&self, extent: Extent) -> Result<Vec<u8>, FileError> {
         let mut bytes = Vec::new();
         self.read_into(extent, &mut bytes).map(|()| bytes)
@@ -126,7 +128,7 @@ impl SsTable {
         Ok(())
     }
 
-    /// It has no entry until it has sought one.
+    /// Returns a cursor that is not yet positioned. Call `seek` on it before `entry` or `step`.
     pub(super) fn cursor(&self) -> SsTableCursor<'_> {
         SsTableCursor {
             sstable: self,
@@ -139,7 +141,7 @@ impl SsTable {
 
 pub(super) struct SsTableCursor<'a> {
     sstable: &'a SsTable,
-    /// Past the root's end once there are no more entries.
+    /// The position in the footer's `root` of the current index block, or `root.len()` once the cursor is exhausted.
     root_at: usize,
     index: BlockReader,
     data: BlockReader,
@@ -151,7 +153,7 @@ impl SsTableCursor<'_> {
         (self.root_at < self.sstable.footer.root.len()).then(|| (self.data.key.as_slice(), self.data.value()))
     }
 
-    /// Goes to the first key that is not below this one, which is not empty, unless it is there or beyond.
+    /// Advances to the first key that is at least `key`, which must not be empty. The cursor never moves backwards.
     pub(super) fn seek(&mut self, key: &[u8]) -> Result<(), FileError> {
         let root = &self.sstable.footer.root;
         if self.entry().is_none_or(|(current, _)| current >= key) {
@@ -185,6 +187,7 @@ impl SsTableCursor<'_> {
         self.load_data()
     }
 
+    /// Loads the index block at `root_at`. Returns `false` if there are no more index blocks.
     fn load_index(&mut self) -> Result<bool, FileError> {
         let Some((_, extent)) = self.sstable.footer.root.get(self.root_at) else { return Ok(false) };
         self.sstable.read_into(*extent, &mut self.index.bytes)?;
@@ -192,6 +195,7 @@ impl SsTableCursor<'_> {
         Ok(true)
     }
 
+    /// Loads the data block that the current index entry points to.
     fn load_data(&mut self) -> Result<(), FileError> {
         self.sstable.read_into(Extent::from_bytes(self.index.value()), &mut self.data.bytes)?;
         self.data.rewind();

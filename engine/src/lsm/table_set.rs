@@ -1,4 +1,4 @@
-//! The layers of every partition at one moment: the [`Store`] that the dataflow reads.
+//! An immutable snapshot of the SSTables of every partition. It is the [`Store`] that the dataflow reads.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
@@ -13,11 +13,11 @@ use crate::env::FileError;
 
 #[derive(Clone, Default)]
 pub(crate) struct TableSet {
-    /// Oldest first, and none empty.
+    /// The SSTables of each partition, oldest first. A partition without any has no entry.
     pub(super) partitions: BTreeMap<Partition, Vec<Arc<SsTable>>>,
     pub(super) kept: RetentionBounds,
     pub(crate) stamp: super::checkpoint::Stamp,
-    /// By the number of their layer.
+    /// The Bloom filter of each SSTable of ids, by the SSTable's number.
     filters: HashMap<u64, Filter>,
 }
 
@@ -26,7 +26,8 @@ impl TableSet {
         self.partitions.get(&partition).map_or(&[], Vec::as_slice)
     }
 
-    /// Gives memory to the filters of the smallest layers first: each saves the same read for less.
+    /// Loads or evicts Bloom filters so that they fit in `max_bytes`. The smallest are loaded first, because every
+    /// filter saves one disk read for a new id, whatever its size.
     pub(super) fn load_filters(&mut self, mut max_bytes: usize) -> Result<(), FileError> {
         let mut sstables = self.sstables(Partition::Ids).to_vec();
         sstables.sort_by_key(|sstable| sstable.footer.filter_blocks);
@@ -44,7 +45,7 @@ impl TableSet {
         Ok(())
     }
 
-    /// The value of a key that is not counts.
+    /// Returns the value of `key`, if the partition has it. This is not meant for the keys of counts.
     pub(crate) fn get(&self, partition: Partition, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
         let mut cursor = Merged::new(partition, self.sstables(partition).iter());
         cursor.seek(key)?;
@@ -98,7 +99,7 @@ impl Store for TableSet {
     }
 
     fn last_minute(&self) -> Option<Minute> {
-        // Once a day's minutes are given up, only its end is known.
+        // Once retention has dropped a day's counts by minute, use the end of the day instead.
         let end = |sstable: &Arc<SsTable>| match (
             sstable.span(Keyspace::Minutes).end,
             sstable.span(Keyspace::Days).end,
@@ -114,18 +115,19 @@ impl Store for TableSet {
     }
 }
 
-/// Several layers, read as one.
+/// A cursor that merges several SSTables of one partition, and combines the values of equal keys.
 pub(super) struct Merged<'a> {
     partition: Partition,
-    /// Newest first.
+    /// A cursor for each SSTable, newest first.
     cursors: Vec<SsTableCursor<'a>>,
-    /// Those that are at the least key, and their combined value if there are several.
+    /// The indexes of the cursors that are at the smallest key.
     least: Vec<usize>,
+    /// The combined value of that key. It is valid only if `least` has several cursors.
     value: Vec<u8>,
 }
 
 impl<'a> Merged<'a> {
-    /// Takes them oldest first.
+    /// Creates a cursor over `sstables`, which must be given oldest first.
     pub(super) fn new(
         partition: Partition,
         sstables: impl DoubleEndedIterator<Item = &'a Arc<SsTable>>,
@@ -134,6 +136,7 @@ impl<'a> Merged<'a> {
         Self { partition, cursors, least: Vec::new(), value: Vec::new() }
     }
 
+    /// Recomputes `least` and `value` after any of the cursors has moved.
     #[inline]
     fn settle(&mut self) {
         self.least.clear();

@@ -1,4 +1,4 @@
-//! Writes a [layer](super::sstable), in one pass and in little memory.
+//! Writes an [SSTable](super::sstable) in one pass and in little memory.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
@@ -12,10 +12,11 @@ use super::sstable::{Extent, FORMAT, Footer, SsTable};
 use crate::env::{FileError, PREAMBLE_BYTES};
 
 const BLOCK_BYTES: usize = 4000;
-/// A long file is synced as it grows, or the log's next sync could wait for all of it.
+/// The number of bytes between syncs of a growing file. Without these syncs, the WAL's next fsync could have to wait
+/// for the whole file to be flushed.
 const SYNC_BYTES: u64 = 8 << 20;
 
-/// Dropping it unfinished deletes the file.
+/// The writer of one SSTable. Dropping it unfinished deletes the file.
 pub(super) struct SsTableWriter {
     pub(super) partition: Partition,
     number: u64,
@@ -35,7 +36,7 @@ struct Output {
 }
 
 impl SsTableWriter {
-    /// A layer of [`Partition::Ids`] gets a filter, sized for `entries`.
+    /// Creates the file. An SSTable of [`Partition::Ids`] also gets a Bloom filter, sized for `entries` ids.
     pub(super) fn create(
         folder: &Path,
         number: u64,
@@ -52,7 +53,7 @@ impl SsTableWriter {
         Ok(Self { partition, number, out, data, index, filter, footer })
     }
 
-    /// Keys come in rising order.
+    /// Appends an entry. Keys must be in strictly ascending order.
     #[inline]
     pub(super) fn put(&mut self, key: &[u8], value: &[u8]) -> Result<(), FileError> {
         self.footer.entries += 1;
@@ -73,7 +74,7 @@ impl SsTableWriter {
         if self.data.bytes.len() < BLOCK_BYTES { Ok(()) } else { self.end_block(false) }
     }
 
-    /// The layer, unless it has no entry.
+    /// Writes the footer and opens the SSTable for reading. If it has no entries, deletes the file and returns `None`.
     pub(super) fn finish(mut self) -> Result<Option<SsTable>, FileError> {
         if self.footer.entries == 0 {
             return Ok(None);
@@ -93,6 +94,7 @@ impl SsTableWriter {
         Ok(Some(sstable))
     }
 
+    /// Writes the current data block, and also the current index block if that is full or `is_last` is set.
     fn end_block(&mut self, is_last: bool) -> Result<(), FileError> {
         if !self.data.bytes.is_empty() {
             self.index.put(&self.data.key, &self.out.write(&self.data.bytes)?.to_bytes());
@@ -107,6 +109,7 @@ impl SsTableWriter {
 }
 
 impl Output {
+    /// Appends `bytes` and their CRC-32, and returns the extent of `bytes`.
     fn write(&mut self, bytes: &[u8]) -> Result<Extent, FileError> {
         let extent = Extent { offset: self.length, length: bytes.len() as u64 };
         self.length += extent.length + 4;
@@ -127,7 +130,7 @@ impl Output {
 impl Drop for Output {
     fn drop(&mut self) {
         if !self.is_finished {
-            // One that stays is deleted at the next start.
+            // If this fails, the next start deletes the file.
             let _ = fs::remove_file(&self.path);
         }
     }
@@ -141,7 +144,8 @@ mod tests {
     use super::*;
     use crate::lsm::filter::Filter;
 
-    /// Enough ids for several blocks of index and chunks of filter.
+    /// Writes an SSTable with enough ids for several index blocks and filter chunks, and returns their sorted hashes
+    /// too.
     fn written() -> (tempfile::TempDir, SsTable, Vec<u64>) {
         let (folder, mut random) = (tempfile::tempdir().unwrap(), Xoshiro256PlusPlus::seed_from_u64(1));
         let mut hashes: Vec<u64> = (0..300_000).map(|_| random.random::<u64>() & !1).collect();
