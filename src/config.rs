@@ -1,4 +1,4 @@
-//! The config file. Flags override it, and so do the environment variables that stand for flags.
+//! The TOML config file. Flags override it, and so do the environment variables that stand for flags.
 
 use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroU64};
@@ -17,7 +17,7 @@ use crate::units::{Size, Span};
 
 const MAX_WORKERS: usize = 256;
 
-/// One file serves every command; each reads the keys that it has flags for.
+/// The contents of the config file. All commands share one format, and each reads only the keys that apply to it.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Config {
@@ -136,7 +136,7 @@ impl Config {
         let Some(path) = path else { return Ok(Self::default()) };
         let text = std::fs::read_to_string(path).map_err(Error::at(path))?;
         toml::from_str(&text).map_err(|error| {
-            // The crate's own message quotes the line, which may hold a token.
+            // The `toml` crate's full message quotes the line, which may hold a token, so give only its number.
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             Error::Usage(format!(
                 "{}: line {}: {}",
@@ -147,7 +147,7 @@ impl Config {
         })
     }
 
-    /// The flag, else the file's value, else one for each core.
+    /// Returns the number of workers: the flag, else the config file's value, else one for each core.
     pub(crate) fn workers(&self, flag: Option<usize>) -> Result<usize, Error> {
         let cores = || std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS);
         let workers = Some(flag.or(self.workers).unwrap_or_else(cores))
@@ -156,6 +156,7 @@ impl Config {
     }
 }
 
+/// Properties for librdkafka, by name.
 pub(crate) type Properties = BTreeMap<String, String>;
 
 #[derive(Clone, Default, Deserialize)]
@@ -167,7 +168,7 @@ pub(crate) struct KafkaConfig {
     pub(crate) corrections_topic: Option<String>,
     pub(crate) dead_letter_topic: Option<String>,
     pub(crate) properties: Properties,
-    /// Properties whose values are in these environment variables.
+    /// Properties that are read from the environment: each maps to the name of the variable that holds its value.
     pub(crate) properties_env: Properties,
 }
 
@@ -188,7 +189,7 @@ pub(crate) struct SinkConfig {
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct FraudConfig {
     pub(crate) rules: Option<Vec<Reason>>,
-    /// A text, or one of TOML's own dates.
+    /// The time from which the rules apply: a string, or a native TOML date.
     pub(crate) from: Option<toml::Value>,
     pub(crate) score: Option<f64>,
     pub(crate) ip_rate: Option<NonZeroU32>,

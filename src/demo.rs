@@ -1,4 +1,5 @@
-//! `demo`: a server with a day of generated history, and traffic that goes on.
+//! The `demo` command: starts a server in a temporary folder, loads a day of generated history into it, and then keeps
+//! sending live traffic.
 
 use std::net::{SocketAddr, TcpListener};
 use std::time::{Duration, SystemTime};
@@ -12,8 +13,9 @@ use crate::outcome::{Error, Outcome, say};
 use crate::serve::Serve;
 
 const CONFIG: &str = "clock = 'event'\nreconcile_every = '5m'\nlog_level = 'warn'\n[fraud]\n[alerts]\nclicks_without_conversions = 2000\n";
-/// Of the history, only so many seconds have the bidder's events, which are the most.
+/// How many seconds at the end of the history include wins and win notices, which are the bulk of the events.
 const BIDDER_SECONDS: i64 = 2 * 3600;
+/// The interval between the corrections that are posted during live traffic.
 const CORRECTION_SECONDS: i64 = 40;
 
 #[derive(clap::Args)]
@@ -41,6 +43,7 @@ impl Demo {
     }
 }
 
+/// Posts a day of history, the budgets and a first correction, and then live traffic until a request fails.
 fn feed(address: SocketAddr) -> Result<(), ClientError> {
     let now = || SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs() as i64);
     let client = Client::new(&format!("http://{address}"), None, Duration::from_secs(30))?;
@@ -65,7 +68,7 @@ fn feed(address: SocketAddr) -> Result<(), ClientError> {
     let yesterday = format_minute(minute_of((start - 86_400) * 1000));
     post(&format!("/v1/days/{}/close?force=true", &yesterday[..10]), "")?;
     post("/v1/corrections?id=dispute-1", &old_voids.unwrap_or_default())?;
-    // The first request reads the campaigns' history.
+    // The first request for budgets reads the campaigns' history, so make it before the dashboard is announced.
     client.get("/v1/budgets", &[], |_| {})?;
     say(format_args!("The dashboard is at http://{address}\nCtrl-C ends the demo, and deletes its data."));
 

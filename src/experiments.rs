@@ -1,4 +1,4 @@
-//! `generate`, `verify`, `score` and `bench`.
+//! The commands that front the experiments crate: `generate`, `verify`, `score` and `bench`.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -15,17 +15,17 @@ use crate::outcome::{Error, Finished, Outcome};
 pub(crate) struct Generate {
     #[command(flatten)]
     workload: Workload,
-    /// Also write so many corrections to these clicks: voids, replacements and adjustments
+    /// Also write this many corrections to the generated clicks: voids, replacements and adjustments
     #[arg(long, value_name = "N", requires = "diff_out")]
     corrections: Option<u64>,
-    /// The diff file that --corrections go to
+    /// The diff file to write --corrections to
     #[arg(long, value_name = "FILE", requires = "corrections")]
     diff_out: Option<PathBuf>,
-    /// In place of clicks, write the wins, notices and beacons of so many auctions, one in ten with a fault,
-    /// and how many have each
+    /// In place of clicks, write the wins, notices and beacons of this many auctions, one in ten with a fault, and a
+    /// count of each kind of fault
     #[arg(long, value_name = "N", requires = "out", conflicts_with = "corrections")]
     auctions: Option<u64>,
-    /// The folder that --auctions go to
+    /// The folder to write --auctions to
     #[arg(long, value_name = "DIR", requires = "auctions")]
     out: Option<PathBuf>,
 }
@@ -55,13 +55,14 @@ pub(crate) struct Verify {
     /// The first seed
     #[arg(long, default_value_t = 0)]
     seed: u64,
-    /// How many seeds in a row to run each scenario with
+    /// How many consecutive seeds to run each scenario with
     #[arg(long, default_value_t = 16, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=1_000_000))]
     runs: u64,
-    /// Take this shortcut, to see it caught
+    /// Run a deliberately wrong plan, to see the check catch it
     #[arg(long, value_name = "PLAN")]
     wrong: Option<Wrong>,
-    /// Write each scenario's input for the first seed, or the shrunk input that fails, to a folder of its name here
+    /// Write each scenario's input to a subfolder of DIR named after it: the first seed's input, or the shrunk input
+    /// that fails
     #[arg(long, value_name = "DIR")]
     write: Option<PathBuf>,
 }

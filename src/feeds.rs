@@ -1,4 +1,4 @@
-//! The flags and config tables for Kafka sources and for sinks.
+//! Turns the flags and config tables for Kafka sources and for sinks into validated settings.
 
 use std::time::Duration;
 
@@ -14,8 +14,8 @@ use crate::units::env;
 
 #[derive(Default, clap::Args)]
 pub(crate) struct PropertyArgs {
-    /// A property for librdkafka, such as security.protocol=sasl_ssl; can be repeated. The environment variable
-    /// takes one a line, and keeps a password out of the list of processes
+    /// A property for librdkafka, such as security.protocol=sasl_ssl; can be repeated. The environment variable takes
+    /// one property per line, and keeps a password out of the process list
     #[arg(
         long,
         value_name = "NAME=VALUE",
@@ -27,13 +27,13 @@ pub(crate) struct PropertyArgs {
 }
 
 impl PropertyArgs {
-    /// The flags' properties, over those of a table.
+    /// Merges a config table's properties, those it takes from environment variables, and the flags. Later ones win.
     pub(crate) fn over(&self, given: &Properties, from_env: &Properties) -> Result<Properties, Error> {
         let mut properties = given.clone();
         for (name, variable) in from_env {
             properties.insert(name.clone(), env(variable)?);
         }
-        // Not by clap, whose message would repeat a password.
+        // The flags are parsed here because clap's error message would repeat a password.
         for property in self.kafka_property.iter().filter(|property| !property.is_empty()) {
             let (name, value) =
                 property.split_once('=').ok_or_else(|| usage("--kafka-property", "give NAME=VALUE"))?;
@@ -49,7 +49,7 @@ pub(crate) struct FeedArgs {
     /// Read from these brokers; for several clusters, repeat it and name each, as in eu=host:9092
     #[arg(long, value_name = "[NAME=]BROKERS", env = "CLICKTALLY_KAFKA", value_delimiter = ';')]
     kafka: Vec<String>,
-    /// A topic of events, one JSON object a message, on each cluster; can be repeated
+    /// A topic of events to read on each cluster, with one JSON object per message; can be repeated
     #[arg(long, value_name = "NAME", env = "CLICKTALLY_TOPIC", value_delimiter = ',', requires = "kafka")]
     topic: Vec<String>,
     /// A topic whose messages are each a diff file
@@ -60,10 +60,10 @@ pub(crate) struct FeedArgs {
     dead_letter_topic: Option<String>,
     #[command(flatten)]
     properties: PropertyArgs,
-    /// Keep the counts, as they change, in postgres://…, mysql://…, redis://… or kafka://BROKERS/TOPIC; can be repeated
+    /// Keep the counts up to date in postgres://…, mysql://…, redis://… or kafka://BROKERS/TOPIC; can be repeated
     #[arg(long, value_name = "URL", env = "CLICKTALLY_SINK", hide_env_values = true, value_delimiter = '\n')]
     sink: Vec<String>,
-    /// The same, but each minute only once it has settled, and after that its restatements
+    /// Like --sink, but write each minute only once it has settled, and again whenever it is restated
     #[arg(
         long,
         value_name = "URL",
@@ -75,7 +75,8 @@ pub(crate) struct FeedArgs {
 }
 
 impl FeedArgs {
-    /// The flags' clusters, or else the file's. Events are read by `reading`, and corrections by `plain`.
+    /// Returns the topics to read, from the flags or, without `--kafka`, from the config file. Event topics are parsed
+    /// with `reading`, and correction topics with `plain`.
     pub(crate) fn topics(
         &self,
         config: &Config,
@@ -150,7 +151,7 @@ impl FeedArgs {
         Ok(topics)
     }
 
-    /// The flags' sinks, or else the file's.
+    /// Returns the sinks that the flags name or, if they name none, those in the config file.
     pub(crate) fn sinks(&self, config: &Config) -> Result<Vec<SinkSettings>, Error> {
         let of_flag =
             |form| move |url: &String| SinkConfig { url: Some(url.clone()), form, ..SinkConfig::default() };

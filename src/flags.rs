@@ -16,28 +16,28 @@ pub(crate) struct ReadingArgs {
     /// Give every row this value, whatever the file says
     #[arg(long, value_name = "FIELD=VALUE", value_delimiter = ',')]
     set: Vec<String>,
-    /// Name the columns of a file without a header; _ passes over one
+    /// Name the columns of a file without a header; _ skips a column
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     columns: Vec<String>,
     /// Keep only rows with COLUMN=VALUE, or COLUMN!=VALUE
     #[arg(long = "where", value_name = "CONDITION", value_delimiter = '\n')]
     conditions: Vec<String>,
-    /// A further text that means a missing value, in every field; can be repeated
+    /// Also treat this text as a missing value, in every field; can be repeated
     #[arg(long, value_name = "TEXT", value_delimiter = '\n', allow_hyphen_values = true)]
     missing: Vec<String>,
     /// Drop the .0 of whole numbers in these columns, as in 1001.0
     #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
     integer: Vec<String>,
-    /// Read times by this strftime format, such as %Y%m%d%H%M%S%3f
+    /// Parse times with this strftime format, such as %Y%m%d%H%M%S%3f
     #[arg(long, value_name = "FORMAT")]
     ts_format: Option<String>,
     /// Time zone of times without an offset [default: UTC]
     #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
     input_tz: Option<String>,
-    /// For a log without ids: the columns that make one, or `row`
+    /// For a log without ids: the columns to build an id from, or `row`
     #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
     id_from: Vec<String>,
-    /// Name of stdin's content, for --id-from row
+    /// A name that identifies stdin's content, for --id-from row
     #[arg(long, value_name = "NAME")]
     source_id: Option<String>,
     /// Reject times further ahead of the clock than this [default: 10m]
@@ -77,14 +77,14 @@ impl From<ReadingArgs> for ReadingFlags {
     }
 }
 
-/// The words of a query.
+/// The flags that describe a query.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Query")]
 pub(crate) struct QueryArgs {
     /// Start of the range: a time, or a date in --tz
     #[arg(long, value_name = "TIME")]
     from: Option<String>,
-    /// End of the range, which is not in it
+    /// End of the range, exclusive
     #[arg(long, value_name = "TIME")]
     to: Option<String>,
     /// The range that ends with the newest event's minute, such as 5m or 1h
@@ -93,7 +93,7 @@ pub(crate) struct QueryArgs {
     /// Length of a row's bucket, such as 5m, 1h or 1d, or `all` [default: 1m]
     #[arg(long, value_name = "DURATION")]
     step: Option<String>,
-    /// Dimensions to tell rows apart by, or `none` [default: ad_id,country]
+    /// Dimensions to group by, or `none` [default: ad_id,country]
     #[arg(long, value_name = "DIMENSIONS")]
     by: Option<String>,
     /// Time zone of buckets and dates [default: UTC]
@@ -139,7 +139,7 @@ impl From<QueryArgs> for QueryParams {
     }
 }
 
-/// The sources that some paths name, with folders expanded.
+/// Returns the sources that `paths` name, with folders expanded into their files.
 pub(crate) fn sources(paths: &[PathBuf]) -> Result<Vec<Source>, ReadError> {
     Ok(paths.iter().map(|path| Source::expand(path)).collect::<Result<Vec<_>, _>>()?.concat())
 }

@@ -1,4 +1,4 @@
-//! The `[fraud]` table of the config file, and `--fraud`.
+//! Builds the click validity rules from `--fraud` and the `[fraud]` table of the config file.
 
 use clicktally_connectors::{Agents, QueryParams};
 use clicktally_dataflow::{Minute, Reason, Rules, Score};
@@ -6,16 +6,17 @@ use clicktally_dataflow::{Minute, Reason, Rules, Score};
 use crate::config::FraudConfig;
 use crate::outcome::Error;
 
-/// What makes a click invalid. By default nothing does.
+/// The settings that decide which clicks are invalid. By default all rules are off.
 #[derive(Default)]
 pub(crate) struct Fraud {
     pub(crate) rules: Rules,
-    /// The minute that the rules apply from, if the user says.
+    /// The minute from which the rules apply, if the config file gives one.
     pub(crate) from: Option<Minute>,
     pub(crate) agents: Agents,
 }
 
 impl Fraud {
+    /// Builds the settings from the `[fraud]` table. `flag` (`--fraud`) without a table turns on the default rules.
     pub(crate) fn new(flag: bool, config: Option<&FraudConfig>) -> Result<Self, Error> {
         let Some(config) = config.cloned().or_else(|| flag.then(FraudConfig::default)) else {
             return Ok(Self::default());

@@ -6,7 +6,7 @@ use crate::outcome::Error;
 pub(crate) fn start_logging(format: Option<LogFormat>, level: Option<String>) -> Result<(), Error> {
     let level = level.map_or(Ok(tracing::Level::INFO), |level| level.parse());
     let level = level.map_err(|_| Error::Usage("--log-level: give error, warn, info or debug".into()))?;
-    // Reporting a failed write would be another write to stderr, and that one panics.
+    // Internal errors are off because a failed write would be reported by another write to stderr, which panics.
     let logger = tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_max_level(level)

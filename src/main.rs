@@ -1,4 +1,5 @@
-//! The `clicktally` command: flags and wiring.
+//! The `clicktally` binary: parses the command line and runs the subcommand. This crate holds the flags and the wiring;
+//! the library crates do the work.
 
 mod aggregate;
 mod audit;
@@ -30,7 +31,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(version, max_term_width = 110, after_help = outcome::EXIT_CODES)]
 enum Command {
-    /// Serve generated traffic, with a dashboard; it needs nothing else
+    /// Run a server with generated traffic and a dashboard; needs no setup
     Demo(demo::Demo),
     /// Count the events in files
     Aggregate(Box<aggregate::Aggregate>),
@@ -42,11 +43,11 @@ enum Command {
     Correct(send::Correct),
     /// Check a server's counts against its raw records, or against outside files
     Reconcile(audit::Reconcile),
-    /// List the events behind a server's count, and how each came
+    /// List the events behind a server's count, and how each arrived
     Explain(audit::Explain),
-    /// Account for every difference from auctions won to beacons billed, in files
+    /// Account for every difference between auctions won and beacons billed, from files
     Bridge(audit::Bridge),
-    /// Make a data folder from a raw archive alone
+    /// Rebuild a data folder from a raw archive alone
     Rebuild(storage::Rebuild),
     /// Write a seeded click log as JSON lines
     Generate(experiments::Generate),
@@ -54,10 +55,10 @@ enum Command {
     Verify(experiments::Verify),
     /// Score another system's output on a scenario
     Score(experiments::Score),
-    /// Measure this binary beside a peer, and check that their results are equal
+    /// Benchmark this binary against a baseline, and check that their results are equal
     #[cfg(feature = "bench")]
     Bench(clicktally_experiments::bench::Bench),
-    /// Measure this binary beside a peer; this build lacks the feature `bench`
+    /// Benchmark this binary against a baseline; this build lacks the feature `bench`
     #[cfg(not(feature = "bench"))]
     Bench {
         #[arg(hide = true, allow_hyphen_values = true)]
@@ -92,7 +93,7 @@ fn main() -> ExitCode {
 }
 
 fn completions(shell: clap_complete::Shell) -> outcome::Outcome {
-    // The crate would panic if stdout were closed.
+    // Generate into a buffer, because `clap_complete` would panic if stdout were closed.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Command::command(), "clicktally", &mut script);
     std::io::stdout().write_all(&script)?;

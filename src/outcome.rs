@@ -1,4 +1,4 @@
-//! How a command ends, and what it says on stderr.
+//! The result and error types of every command, their exit codes, and messages on stderr.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -18,6 +18,7 @@ pub(crate) const EXIT_CODES: &str =
 
 pub(crate) type Outcome = Result<Finished, Error>;
 
+/// How a command that ran to its end went: exit code 0 or 3.
 #[derive(PartialEq, Eq)]
 pub(crate) enum Finished {
     Clean,
@@ -76,17 +77,18 @@ pub(crate) enum Error {
 }
 
 impl Error {
-    /// Names the file that an I/O error is about.
+    /// Returns a function for `map_err` that attaches `path` to an I/O error.
     pub(crate) fn at(path: &Path) -> impl Fn(io::Error) -> Self {
         |cause| Self::File { path: path.to_owned(), cause }
     }
 }
 
+/// Returns the exit code for an outcome, after printing its error, if any.
 pub(crate) fn exit_code(outcome: Outcome) -> ExitCode {
     ExitCode::from(match outcome {
         Ok(Finished::Clean) => 0,
         Ok(Finished::WithFindings) => 3,
-        // The reader has all it wants, as with `| head`.
+        // A closed pipe is not a failure: the reader has all it wants, as with `| head`.
         Err(Error::Stdout(error)) if error.kind() == io::ErrorKind::BrokenPipe => 0,
         Err(error) => {
             say(format_args!("error: {error}"));
@@ -107,7 +109,7 @@ pub(crate) fn exit_code(outcome: Outcome) -> ExitCode {
     })
 }
 
-/// Like `eprintln!`, which would panic if stderr were closed.
+/// Prints a line on stderr. Unlike `eprintln!`, it does not panic if stderr is closed.
 pub(crate) fn say(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }

@@ -9,7 +9,7 @@ use clicktally_engine::Peers;
 use crate::config::Config;
 use crate::outcome::Error;
 
-/// Not a flag, which anybody on the machine could read.
+/// The environment variable for the cluster secret. It is not a flag, because anybody on the machine can read flags.
 const SECRET: &str = "CLICKTALLY_CLUSTER_SECRET";
 const LEAST_SECRET_BYTES: usize = 16;
 const MAX_PROCESSES: usize = 64;
@@ -17,20 +17,21 @@ const MAX_PROCESSES: usize = 64;
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Cluster")]
 pub(crate) struct PeerArgs {
-    /// The internal host and port of every process, in the same order on each. Off loopback, all need the same
-    /// CLICKTALLY_CLUSTER_SECRET
+    /// The internal host and port of every process, in the same order on each. Unless all are on loopback, every
+    /// process needs the same CLICKTALLY_CLUSTER_SECRET
     #[arg(long, value_name = "A,B,..", value_delimiter = ',', env = "CLICKTALLY_PEERS")]
     peers: Vec<String>,
-    /// Which of them this is, from 0. Process 0 has the log
+    /// This process's position in --peers, from 0. Process 0 is the leader and holds the log
     #[arg(long, value_name = "I", env = "CLICKTALLY_PROCESS")]
     process: Option<usize>,
-    /// How long a start waits for the others [default: 2m]
+    /// How long to wait for the other processes at startup [default: 2m]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, env = "CLICKTALLY_PEER_TIMEOUT")]
     peer_timeout: Option<Duration>,
 }
 
 impl PeerArgs {
-    /// `None` for a server on its own. The settings that must be alike are still to be filled in.
+    /// Returns the cluster settings, or `None` for a standalone server. The caller must still fill in `alike`, the
+    /// settings on which all processes must agree.
     pub(crate) fn parse(&self, config: &Config) -> Result<Option<Peers>, Error> {
         let fail = |message: String| Err(Error::Usage(message));
         let addresses = if self.peers.is_empty() { &config.peers } else { &self.peers };

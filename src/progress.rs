@@ -1,11 +1,11 @@
-//! A progress bar on stderr, if that is a terminal.
+//! A progress bar for reading input files. It is drawn on stderr, and only if stderr is a terminal.
 
 use clicktally_connectors::Source;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 pub(crate) struct Progress {
     bar: ProgressBar,
-    /// The bytes of the sources that are done.
+    /// The total size of the sources that have been read to the end.
     done_bytes: u64,
 }
 

@@ -1,4 +1,5 @@
-//! `send` and `correct`: files are read here, with the reading flags, and posted as plain JSON lines.
+//! The `send` and `correct` commands. Both parse files on the client, applying the reading flags, and send the rows on
+//! as normalized JSON lines.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -16,7 +17,7 @@ use crate::outcome::{Error, Finished, Outcome, say};
 use crate::progress::Progress;
 use crate::summary::{Summary, count};
 
-/// About the size of each request.
+/// The approximate size of each request's body.
 const BODY_BYTES: usize = 1 << 19;
 
 #[derive(clap::Args)]
@@ -24,7 +25,7 @@ pub(crate) struct ServerArgs {
     /// The server, such as http://127.0.0.1:8080
     #[arg(long, env = "CLICKTALLY_URL")]
     url: Option<String>,
-    /// A bearer token; the environment variable keeps it out of the list of processes
+    /// A bearer token; use the environment variable to keep it out of the process list
     #[arg(long, env = "CLICKTALLY_TOKEN", hide_env_values = true)]
     token: Option<String>,
     /// How long to retry a request while the server is down or busy
@@ -50,7 +51,7 @@ pub(crate) fn warn(warning: &str) {
 #[derive(clap::Args)]
 #[command(after_help = crate::outcome::EXIT_CODES)]
 pub(crate) struct Send {
-    /// JSON lines, JSON, CSV, TSV or Parquet, plain, gzip or zstd; a folder; or - for stdin
+    /// The input: JSON lines, JSON, CSV, TSV or Parquet (plain, gzip or zstd), a folder, or - for stdin
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     #[command(flatten)]
@@ -95,7 +96,7 @@ impl Send {
         let (mut accepted, mut refused, mut has_conflicts) = (0, 0, false);
         for source in &files {
             let warnings = read_events::<Error>(source, &reading, Epochs::ONE, 2, |parsed| {
-                // A void that is posted as an event would be counted, and for good.
+                // Refuse a diff file: a void that is posted as an event would be counted, permanently.
                 if parsed.has_diff_column {
                     return Err(Error::Usage(format!(
                         "{} has a diff column; apply it with `correct`, or pass over that with --set diff=",
@@ -118,7 +119,7 @@ impl Send {
                     let answer = client.post("/v1/events", &[], body, warn)?;
                     accepted += answer["accepted"].as_u64().unwrap_or(0);
                     refused += answer["rejected"].as_u64().unwrap_or(0);
-                    // The server repeats the warnings that reading gives here, but only it can see conflicts.
+                    // The server repeats the warnings of local parsing, so take only conflicts, which only it can see.
                     let mut said =
                         answer["warnings"].as_array().into_iter().flatten().filter_map(|it| it.as_str());
                     if let Some(warning) =
@@ -152,7 +153,7 @@ impl Send {
     }
 }
 
-/// Cuts JSON lines into bodies, at the ends of lines.
+/// Splits JSON lines, at line ends, into request bodies of about `BODY_BYTES`.
 fn bodies(mut lines: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         let end = lines
@@ -174,7 +175,7 @@ pub(crate) struct Correct {
     /// The correction's name [default: a hash of its rows]
     #[arg(long, value_name = "NAME")]
     id: Option<String>,
-    /// Only say what would move
+    /// Report what would change, without applying anything
     #[arg(long)]
     dry_run: bool,
     /// Revert this correction in the same epoch, so that the file takes its place
@@ -232,7 +233,7 @@ impl Correct {
                     given.iter().filter_map(|(name, it)| Some((*name, it.as_deref()?))).collect();
                 query.push(("dry_run", if self.dry_run { "true" } else { "false" }));
                 let mut answer = client.post("/v1/corrections", &query, &diff.respelled, warn)?;
-                // The server sees the rows as they were respelled, which hides some faults.
+                // The server sees only the normalized rows, which hide some faults, so add the local warnings.
                 if let Some(said) = answer["warnings"].as_array_mut() {
                     let own = diff.warnings.messages().into_iter().map(serde_json::Value::from);
                     let unsaid: Vec<_> = own.filter(|warning| !said.contains(warning)).collect();
@@ -259,7 +260,7 @@ impl Correct {
     }
 }
 
-/// One JSON line for each correction.
+/// Prints all of the server's corrections, one JSON line each.
 fn list(client: &Client) -> Outcome {
     let mut after = "0".to_owned();
     loop {

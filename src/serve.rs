@@ -1,4 +1,5 @@
-//! `serve`: from flags, environment and config file to a server's settings.
+//! The `serve` command: builds the server's settings from flags, environment variables and the config file, in that
+//! order of precedence, and starts the server.
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::NonZeroU32;
@@ -27,35 +28,35 @@ use crate::storage::{StorageArgs, too_small};
     after_help = "The reading flags apply to the files of --watch and the events of --kafka; --max-future applies to requests too."
 )]
 pub(crate) struct Serve {
-    /// The folder that holds everything durable; it is created if need be
+    /// The folder for all durable data; it is created if it is missing
     #[arg(long, value_name = "DIR", env = "CLICKTALLY_DATA_DIR")]
     data_dir: Option<PathBuf>,
     /// The address to serve HTTP on [default: 127.0.0.1:8080]
     #[arg(long, value_name = "ADDRESS", env = "CLICKTALLY_LISTEN")]
     listen: Option<String>,
-    /// Dataflow threads; it may differ from one start to the next [default: one for each core]
+    /// Dataflow threads; the number may change between restarts [default: one for each core]
     #[arg(long, value_name = "N", env = "CLICKTALLY_WORKERS")]
     workers: Option<usize>,
-    /// `tuned`, or `reference` for differential's stock operators [default: tuned]
+    /// The dataflow plan: `tuned`, or `reference` for differential's stock operators [default: tuned]
     #[arg(long, env = "CLICKTALLY_PLAN")]
     plan: Option<Plan>,
     /// A TOML file of settings; flags and their environment variables override it
     #[arg(long, value_name = "FILE", env = "CLICKTALLY_CONFIG")]
     config: Option<PathBuf>,
-    /// Judge clicks by the validity rules; a [fraud] table in the config file does so too, and tunes them
+    /// Check clicks against the validity rules; a [fraud] table in the config file also turns them on, and tunes them
     #[arg(long, env = "CLICKTALLY_FRAUD", value_parser = BoolishValueParser::new())]
     fraud: bool,
     /// Apply the event files and diff files that are dropped in this folder, each once
     #[arg(long, value_name = "DIR", env = "CLICKTALLY_WATCH")]
     watch: Option<PathBuf>,
-    /// What the current minute follows; `event` is for replays [default: wall]
+    /// Whether the current minute follows the wall clock or event time; `event` is for replays [default: wall]
     #[arg(long, env = "CLICKTALLY_CLOCK")]
     #[arg(value_parser = PossibleValuesParser::new(["wall", "event"]).map(|it| if it == "wall" { Follow::Wall } else { Follow::Event }))]
     clock: Option<Follow>,
-    /// How long after its end a minute settles; for one type, as in conversion=1h [default: 4m]
+    /// How long after its end a minute counts as settled; can be set for one type, as in conversion=1h [default: 4m]
     #[arg(long, value_name = "[TYPE=]DURATION", value_delimiter = ',', value_parser = grace, env = "CLICKTALLY_GRACE")]
     grace: Vec<(Option<Kind>, Duration)>,
-    /// So often, reconcile what has lately settled, and export the drift [default: off]
+    /// Reconcile the recently settled counts at this interval, and export the drift [default: off]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, env = "CLICKTALLY_RECONCILE_EVERY")]
     reconcile_every: Option<Duration>,
     /// Let web pages on this origin call the API; can be repeated
@@ -67,7 +68,7 @@ pub(crate) struct Serve {
     /// The format of the log on stderr [default: text]
     #[arg(long, value_name = "FORMAT", env = "CLICKTALLY_LOG_FORMAT")]
     log_format: Option<LogFormat>,
-    /// error, warn, info or debug [default: info]
+    /// The log level: error, warn, info or debug [default: info]
     #[arg(long, value_name = "LEVEL", env = "CLICKTALLY_LOG_LEVEL")]
     log_level: Option<String>,
     #[command(flatten)]
@@ -81,11 +82,12 @@ pub(crate) struct Serve {
 }
 
 impl Serve {
-    /// With no other flag, and none from the environment.
+    /// Returns a `serve` command with only these three flags. Flags are not read from the environment.
     pub(crate) fn of(data_dir: PathBuf, config: PathBuf, listen: String) -> Self {
         Self { data_dir: Some(data_dir), config: Some(config), listen: Some(listen), ..Self::default() }
     }
 
+    /// Runs the server until it stops. `on_listen` is called with its address once it listens.
     pub(crate) fn run(self, on_listen: Option<fn(SocketAddr)>) -> Outcome {
         let config = Config::load(self.config.as_deref())?;
         let (clock, mut peers) = (self.clock(&config), self.peers.parse(&config)?);
@@ -174,7 +176,8 @@ impl Serve {
         Ok(Finished::Clean)
     }
 
-    /// What is said of one type prevails over what is said of all, and then a flag over the file.
+    /// Returns the clock settings. A grace period for one event type overrides the general one; between two of the same
+    /// scope, the flag overrides the config file.
     fn clock(&self, config: &Config) -> ClockSettings {
         let mut clock = ClockSettings {
             follow: self.clock.or(config.clock).unwrap_or_default(),
@@ -190,8 +193,8 @@ impl Serve {
     }
 }
 
-/// Gives a flag that has no environment variable the one that its name implies. The reading flags are shared with
-/// other commands, which a server's environment must not affect.
+/// Gives a flag without an environment variable the `CLICKTALLY_*` variable that its name implies. The reading flags
+/// cannot declare theirs, because other commands share them and must not be affected by a server's environment.
 fn with_variable(flag: clap::Arg) -> clap::Arg {
     match flag.get_long().filter(|_| flag.get_env().is_none()) {
         Some(name) => {
@@ -223,7 +226,7 @@ fn token(config: TokenConfig) -> Result<Token, Error> {
     Ok(Token::new(&secret, config.scopes, config.advertiser)?)
 }
 
-/// Creates the folder, and refuses one in which the server would find its own files.
+/// Creates the watched folder. Fails if it contains the data folder, where the server would find its own files.
 fn watched(folder: PathBuf, data_dir: &PathBuf) -> Result<PathBuf, Error> {
     let create = |path: &PathBuf| {
         std::fs::create_dir_all(path).and_then(|()| path.canonicalize()).map_err(Error::at(path))

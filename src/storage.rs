@@ -1,4 +1,4 @@
-//! The flags that say how much is held and for how long, and `rebuild`.
+//! The storage flags of `serve` (memory, archive, horizon and retention), and the `rebuild` command.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -16,25 +16,26 @@ use crate::units::Size;
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Storage")]
 pub(crate) struct StorageArgs {
-    /// The most memory to take; what does not fit is sealed on disk [default: 2GiB]
+    /// Memory limit; state that does not fit is moved to disk [default: 2GiB]
     #[arg(long, value_name = "SIZE", env = "CLICKTALLY_MEMORY")]
     memory: Option<Size>,
-    /// The raw archive: a folder, or s3://bucket/prefix [default: the last given, else DIR/archive]
+    /// Where raw events are archived: a folder, or s3://bucket/prefix [default: the last given, else DIR/archive]
     #[arg(long, value_name = "URL", env = "CLICKTALLY_ARCHIVE")]
     archive: Option<String>,
-    /// How long an epoch waits, at most, before it is uploaded [default: 1m]
+    /// The longest that an epoch waits before it is uploaded to the archive [default: 1m]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, env = "CLICKTALLY_ARCHIVE_INTERVAL")]
     archive_interval: Option<Duration>,
-    /// Forget ids, freeze counts and reject events so far behind the clock; it never goes back [default: off]
+    /// Forget ids, freeze counts and reject events that are this far behind the clock; the horizon never moves back
+    /// [default: off]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, env = "CLICKTALLY_HORIZON")]
     horizon: Option<Duration>,
-    /// Delete raw, minutes, hours or days once so old, as in raw=90d,minutes=30d; needs --horizon [default: off]
+    /// Delete raw, minutes, hours or days at this age, as in raw=90d,minutes=30d; needs --horizon [default: off]
     #[arg(long, value_name = "WHAT=DURATION", value_delimiter = ',', value_parser = retention, env = "CLICKTALLY_RETENTION")]
     retention: Vec<(String, Duration)>,
 }
 
 impl StorageArgs {
-    /// A service's settings, with these filled in.
+    /// Returns the default service settings, with the storage settings taken from these flags or else from `config`.
     pub(crate) fn settings(&self, config: &Config) -> Result<Settings, Error> {
         let default = Settings::default();
         let budget = adopt_budget(self.memory, config).unwrap_or(default.budget);
@@ -89,17 +90,18 @@ impl StorageArgs {
     }
 }
 
-/// Takes the flag, else the file's value, as the budget of this process.
+/// Returns this process's memory budget, from the flag or else the config file. For a budget under 1 GiB, it also tells
+/// the allocator to release freed memory at once.
 pub(crate) fn adopt_budget(flag: Option<Size>, config: &Config) -> Option<MemoryBudget> {
     let budget = MemoryBudget(flag.or(config.memory)?.0);
-    // The allocator keeps what is freed for some seconds. That is faster, and takes up to 200 MiB.
+    // By default the allocator keeps freed memory for some seconds, which is faster but takes up to 200 MiB.
     if budget.0 < 1 << 30 {
         mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
     }
     Some(budget)
 }
 
-/// What to say of a budget that cannot be kept.
+/// Returns a warning if the budget is too small for the process to stay within it.
 pub(crate) fn too_small(budget: MemoryBudget) -> Option<String> {
     let least = MemoryBudget::LEAST.0 >> 20;
     (budget.0 < MemoryBudget::LEAST.0)
@@ -107,7 +109,7 @@ pub(crate) fn too_small(budget: MemoryBudget) -> Option<String> {
 }
 
 fn location(text: &str) -> Result<Location, Error> {
-    // Not by clap, whose message would repeat a URL that has a key in it.
+    // The URL is parsed here because clap's error message would repeat it, and it may contain a secret key.
     text.parse().map_err(|how| Error::Usage(format!("--archive: {how}")))
 }
 
@@ -121,10 +123,10 @@ pub(crate) struct Rebuild {
     /// The archive to read: a folder such as data/archive, or s3://bucket/prefix. Stop its server first
     #[arg(long, value_name = "URL")]
     archive: String,
-    /// The data folder to make; if a rebuild was interrupted there, it goes on
+    /// The data folder to create; an interrupted rebuild in that folder is resumed
     #[arg(long, value_name = "DIR")]
     data_dir: PathBuf,
-    /// The most memory to take [default: 2GiB]
+    /// Memory limit [default: 2GiB]
     #[arg(long, value_name = "SIZE")]
     memory: Option<Size>,
     /// Dataflow threads [default: one for each core]

@@ -1,4 +1,4 @@
-//! What became of the rows that were read: the rejects file, and the summary on stderr.
+//! Accounts for every input row that a command reads: writes the rejects file, and prints the summary on stderr.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -9,18 +9,19 @@ use clicktally_dataflow::{Rejection, WarningKind, Warnings};
 
 use crate::outcome::{Error, Finished, say};
 
-/// How many rejected rows of each reason, and how many warnings, are shown.
+/// How many rejected rows are shown for each reason.
 const SHOWN_REJECTS: u64 = 5;
+/// How many of the warnings given to `Summary::warn` are shown.
 const SHOWN_WARNINGS: usize = 20;
 
-/// A file beside the results: CSV if its name says so, else JSON lines.
+/// An extra output file, such as `--rejects` or `--stats`: CSV if its name ends in `.csv`, otherwise JSON lines.
 pub(crate) struct SideFile {
     path: PathBuf,
     sheet: Sheet<File>,
 }
 
 impl SideFile {
-    /// Refuses to write over one of the inputs.
+    /// Creates the file, but refuses to overwrite one of the inputs.
     pub(crate) fn create(path: &Path, columns: &[Column], inputs: &[Source]) -> Result<Self, Error> {
         if let Ok(existing) = path.canonicalize()
             && inputs
@@ -47,6 +48,7 @@ impl SideFile {
     }
 }
 
+/// The row counts, sample rejects and warnings that a command collects while it reads, to print at the end.
 #[derive(Default)]
 pub(crate) struct Summary {
     pub(crate) read: u64,
@@ -54,8 +56,9 @@ pub(crate) struct Summary {
     rejected: BTreeMap<Rejection, u64>,
     examples: Vec<String>,
     warnings: Vec<String>,
-    /// What is doubtful in the files; and for each warning, the first file that has it and how many do.
+    /// The warnings about the files' content, merged over all files.
     doubts: Warnings,
+    /// For each kind of warning and column, the first file that has the warning and how many files do.
     files: BTreeMap<(WarningKind, String), (String, u64)>,
     /// How many conflicts the counted events have.
     pub(crate) conflicts: u64,
@@ -91,7 +94,7 @@ impl Summary {
         Ok(())
     }
 
-    /// Adds a file's warnings. One that many files have is given once, with the first of them.
+    /// Adds a file's warnings. A warning that several files share is printed once, under the first file's name.
     pub(crate) fn add_warnings(&mut self, file: &str, warnings: &Warnings) {
         for warning in warnings.iter() {
             self.files.entry((warning.kind, warning.column.clone())).or_insert((file.to_owned(), 0)).1 += 1;
@@ -107,7 +110,7 @@ impl Summary {
         self.warnings.push(warning);
     }
 
-    /// How many rows were neither skipped nor rejected.
+    /// Returns how many rows were neither skipped nor rejected.
     pub(crate) fn accepted(&self) -> u64 {
         self.read - self.skipped - self.rejected.values().sum::<u64>()
     }
@@ -157,7 +160,7 @@ impl Summary {
     }
 }
 
-/// `1 line`, `2 lines`.
+/// Formats a number with its noun, as in `1 line` or `2 lines`.
 pub(crate) fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

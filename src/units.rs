@@ -8,7 +8,8 @@ use serde::Deserialize;
 
 use crate::outcome::Error;
 
-/// The value of an environment variable that the file names. A secret that is there by mistake is not repeated.
+/// Returns the value of an environment variable that the config file names. The error repeats the name only if it looks
+/// like one, in case a secret was put there by mistake.
 pub(crate) fn env(variable: &str) -> Result<String, Error> {
     let is_name =
         variable.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_');

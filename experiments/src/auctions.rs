@@ -1,4 +1,5 @@
-//! Generates a bidder's wins, the exchanges' notices and the beacons, with faults whose numbers are known.
+//! Generates input for `bridge`: a bidder's wins, the exchanges' notices and the beacons, with a known number of each
+//! kind of fault.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -11,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::random::Random;
 
-/// What can go wrong with an auction. Each has at most one.
+/// The faults that can be injected. An auction has at most one.
 const FAULTS: [&str; 12] = [
     "copied_win",
     "lost_win",
@@ -27,8 +28,8 @@ const FAULTS: [&str; 12] = [
     "shared_auction_id",
 ];
 
-/// Writes `wins.jsonl`, `notices.jsonl` and `beacons.jsonl` for so many auctions in a minute from `start_ms`, one
-/// in ten faulty; and `faults.json`, which says how many have each fault.
+/// Writes `wins.jsonl`, `notices.jsonl` and `beacons.jsonl` for auctions spread over the minute from `start_ms`. About
+/// one auction in ten has a fault, and `faults.json` gives the count of each kind.
 pub fn write_auctions(auctions: u64, start_ms: i64, seed: u64, folder: &Path) -> io::Result<()> {
     std::fs::create_dir_all(folder)?;
     let create = |name| File::create(folder.join(name)).map(BufWriter::new);
@@ -36,7 +37,7 @@ pub fn write_auctions(auctions: u64, start_ms: i64, seed: u64, folder: &Path) ->
         (create("wins.jsonl")?, create("notices.jsonl")?, create("beacons.jsonl")?);
     let (mut random, mut faults) =
         (Random::seed_from_u64(seed), BTreeMap::from(FAULTS.map(|fault| (fault, 0))));
-    // The latest auction without a fault, until another has borrowed an id of its.
+    // The latest auction without a fault. It is cleared once a faulty auction has reused one of its ids.
     let mut sound = None;
     for number in 0..auctions {
         let fault = FAULTS.choose(&mut random).copied().filter(|_| random.random_bool(0.1));
@@ -56,7 +57,7 @@ pub fn write_auctions(auctions: u64, start_ms: i64, seed: u64, folder: &Path) ->
         };
         let mut beacon = row("impression", ts_ms + if is("delayed_beacon") { 1_800_000 } else { 0 });
         beacon["event_id"] = format!("b{}", if is("reused_event_id") { lender } else { number }).into();
-        // The later of two with one id is the one that is dropped.
+        // Of two beacons with one id the later is dropped, so make the faulty one a millisecond later.
         beacon["ts"] = (beacon["ts"].as_i64().unwrap_or(ts_ms) + i64::from(is("reused_event_id"))).into();
         beacon["imp_id"] = if is("keyless_beacon") { "${AUCTION_IMP_ID}" } else { "1" }.into();
         beacon["user_agent"] = is("bot_beacon").then_some("curl/8.5.0").into();

@@ -1,4 +1,5 @@
-//! A small ad market, second by second, with the troubles of a real one.
+//! Simulates a small ad market second by second, for `demo`. Its traffic includes duplicates, late events, lost
+//! beacons, bots, click farms and malformed rows.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -12,14 +13,14 @@ const COUNTRIES: [&str; 10] = ["US", "US", "US", "DE", "DE", "GB", "FR", "BR", "
 const DEVICES: [&str; 6] = ["mobile", "mobile", "mobile", "desktop", "desktop", "tablet"];
 const PUBLISHERS: [&str; 4] = ["news", "weather", "games", "video"];
 const FORMATS: [&str; 3] = ["banner", "video", "native"];
-/// A click farm strikes so often, in seconds.
+/// The interval between bursts from a click farm, in seconds.
 const FARM_EVERY: i64 = 17 * 60;
 const REMEMBERED_CLICKS: usize = 1000;
 
-/// Makes events. The same seed and seconds give the same ones.
+/// A generator of ad traffic. The same seed and the same calls give the same events.
 pub struct Market {
     random: Random,
-    /// The rows that are on their way, by the second that they arrive in.
+    /// The rows that have not arrived yet, by their second of arrival.
     due: BTreeMap<i64, Vec<String>>,
     next_id: u64,
     /// The ids of the latest clicks, oldest first.
@@ -27,8 +28,8 @@ pub struct Market {
 }
 
 impl Market {
-    /// Each campaign, behind its advertiser, with a daily budget. The first has the most traffic, and the last
-    /// never converts.
+    /// The campaigns, as (advertiser, campaign, daily budget). The first has the most traffic, and the last never
+    /// converts.
     pub const CAMPAIGNS: [(&str, &str, u32); 6] = [
         ("outdoors", "tents", 9000),
         ("kitchen", "knives", 3900),
@@ -38,7 +39,7 @@ impl Market {
         ("kitchen", "kettles", 4000),
     ];
 
-    /// One in which nothing has happened yet.
+    /// Creates a market in which nothing has happened yet.
     pub fn new(seed: u64) -> Self {
         Self {
             random: Random::seed_from_u64(seed),
@@ -48,7 +49,8 @@ impl Market {
         }
     }
 
-    /// Appends the rows that arrive in a Unix second, as JSON lines. With `has_bidder`, wins and notices too.
+    /// Appends the rows that arrive in a Unix second to `out`, as JSON lines. With `has_bidder`, it also generates wins
+    /// and win notices.
     pub fn second(&mut self, second: i64, has_bidder: bool, out: &mut String) {
         let daylight =
             1.0 - 0.45 * ((second % 86_400 - 3 * 3600) as f64 / 86_400.0 * std::f64::consts::TAU).cos();
@@ -77,7 +79,7 @@ impl Market {
         }
     }
 
-    /// A diff file that voids a few clicks of some minutes ago.
+    /// Returns a diff file that voids up to six clicks from some minutes ago.
     pub fn correction(&mut self) -> String {
         let at = self.random.random_range(0..=self.clicks.len() / 2);
         let voided = self.clicks.drain(at..self.clicks.len().min(at + 6));
@@ -95,6 +97,7 @@ impl Market {
         })
     }
 
+    /// Generates one auction and its impression, which sometimes leads to a click and a conversion.
     fn impression(&mut self, second: i64, has_bidder: bool) {
         let (ad, auction, ts_ms) =
             (self.ad(), self.id("a"), second * 1000 + self.random.random_range(0..1000));
@@ -137,7 +140,7 @@ impl Market {
         id
     }
 
-    /// A few rows come twice, and a few long after they happened.
+    /// Schedules the arrival of an event with the fields of `ad`. A few events arrive twice, and a few arrive late.
     fn send(&mut self, event: Value, ad: &Value) {
         let (second, event, ad) =
             (event["ts"].as_i64().unwrap_or(0) / 1000 + 1, event.to_string(), ad.to_string());

@@ -1,4 +1,5 @@
-//! Scores another system's output against what a scenario's files make true.
+//! Scores another system's output on a scenario against the batch oracle: how wrong its final counts are, and whether
+//! its changelog passes through states that no prefix of the input explains.
 
 use std::collections::{BTreeMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
@@ -12,7 +13,8 @@ use jiff::tz::TimeZone;
 
 use crate::scenario::{self, Prefix};
 
-/// Up to so many events, every row ends a prefix. With more only every epoch does, since each is a recount.
+/// Up to this many events, a prefix of the input may end after any row. Above it, prefixes end only at epoch
+/// boundaries, because each prefix costs a full recount.
 const MAX_ROW_PREFIXES: usize = 5000;
 
 /// Input that cannot be scored.
@@ -26,15 +28,15 @@ pub enum ScoreError {
     /// The output is not CSV.
     #[error("the output: {0}")]
     Csv(#[from] csv::Error),
-    /// Its header is not `aggregate`'s.
+    /// The output's header is not one that `aggregate` would print.
     #[error(
         "the output's columns are {0}; give dimensions, perhaps time, and one count such as clicks; for a changelog, epoch and diff too"
     )]
     Columns(String),
-    /// It has not even a header.
+    /// The output is empty, without even a header.
     #[error("the output is empty")]
     Empty,
-    /// One of its rows is at fault.
+    /// A row of the output is invalid. Holds its line number and the reason.
     #[error("the output, line {0}: {1}")]
     Row(u64, &'static str),
 }
@@ -44,32 +46,34 @@ pub enum ScoreError {
 pub struct Score {
     /// What the final rows should add up to.
     pub expected: i64,
-    /// By how much the rows that are too high are so, in all.
+    /// The total excess of the final rows whose count is too high.
     pub over_count: u64,
-    /// The same for those that are too low.
+    /// The total shortfall of the final rows whose count is too low.
     pub under_count: u64,
-    /// How many rows are either.
+    /// How many final rows are too high or too low.
     pub wrong_rows: usize,
-    /// How many states a changelog goes through: one after each of its epochs.
+    /// How many states a changelog goes through: one after each epoch that changes a row.
     pub states: usize,
-    /// How many of those no prefix of the input gives.
+    /// How many of the changelog's states match no prefix of the input.
     pub unexplained_states: usize,
-    /// How many rows it shows, at some time, with a count that no prefix gives that row.
+    /// How many times the changelog gives a row a count that the row has in no prefix of the input.
     pub unexplained_rows: usize,
-    /// How many epochs after the truth's last change it makes its own. `None` if it ends wrong, or has no epochs.
+    /// How many epochs the output's last change comes after the truth's last change. `None` if the output ends wrong or
+    /// has no epochs.
     pub epochs_to_converge: Option<u64>,
 }
 
 impl Score {
-    /// Whether the output ends right, and is never in a state that the input does not explain.
+    /// Returns whether the output ends right and never passes through a state that the input does not explain.
     pub fn is_exact(&self) -> bool {
         self.wrong_rows + self.unexplained_states == 0
     }
 }
 
+/// The count of each row, by its labels and time.
 type State = BTreeMap<(Labels, Minute), i64>;
 
-/// An output: its question, and by how much each epoch changes each row.
+/// A parsed output: the query that its columns imply, and how much each epoch changes each row.
 struct Output {
     query: Query,
     metric: Metric,
@@ -77,7 +81,8 @@ struct Output {
     changes: BTreeMap<u64, State>,
 }
 
-/// Scores CSV as `aggregate` prints it, with or without `--changes`. Its columns say what it counts, and by what.
+/// Scores CSV in the format that `aggregate` prints, with or without `--changes`. The CSV's columns determine the
+/// metric and the grouping.
 pub fn score(scenario: &Path, output: impl io::Read) -> Result<Score, ScoreError> {
     let (epochs, output) = (scenario::read(scenario)?, Output::read(output)?);
     let events: usize = epochs.values().flat_map(|epoch| &epoch.events).map(Records::len).sum();

@@ -1,4 +1,5 @@
-//! Generates click logs. Click `n` is a function of the seed and `n`, so a copy needs no memory.
+//! Generates seeded click logs. Click `n` is a pure function of the seed and `n`, so the generator can repeat an
+//! earlier click without remembering it.
 
 use std::io::{self, Write};
 use std::net::Ipv4Addr;
@@ -16,8 +17,9 @@ const COUNTRIES: [&str; 20] = [
     "SE", "NG", "NA",
 ];
 const DEVICES: [&str; 3] = ["mobile", "desktop", "tablet"];
-/// A copy repeats one of so many clicks before it.
+/// How many rows back a copy may reach for the row that it repeats.
 const COPY_REACH: u64 = 50_000;
+/// The number of consecutive rows in one burst from a click farm.
 const FARM_CLICKS: u64 = 250;
 const PLATFORMS: [&str; 4] = [
     "Windows NT 10.0; Win64; x64",
@@ -27,28 +29,28 @@ const PLATFORMS: [&str; 4] = [
 ];
 const BOTS: [&str; 3] = ["Mozilla/5.0 (compatible; Googlebot/2.1)", "curl/8.5.0", "python-requests/2.31.0"];
 
-/// A stream of clicks. The default is the standard workload.
+/// The parameters of a generated click stream. The default is the standard workload.
 #[derive(Debug, Clone, clap::Args)]
 pub struct Workload {
     /// Rows to write, copies included
     #[arg(long, default_value_t = 5_000_000, value_name = "N")]
     pub clicks: u64,
-    /// The same seed and flags give the same bytes
+    /// The random seed; the same seed and flags give the same bytes
     #[arg(long, default_value_t = 1)]
     pub seed: u64,
-    /// Different ads
+    /// Number of distinct ads
     #[arg(long, default_value_t = 1_000_000, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub ads: u32,
     /// Zipf exponent of the ads' popularity; 0 is uniform
     #[arg(long, default_value_t = 1.0, value_parser = skew)]
     pub skew: f64,
-    /// Share of the clicks that go to one ad, beyond its popularity
+    /// Share of the clicks that go to one hot ad, on top of what its popularity gives it
     #[arg(long, default_value_t = 0.0, value_name = "SHARE", value_parser = share)]
     pub hot: f64,
     /// Event time of the first click
     #[arg(long, default_value = "2026-01-01T00:00:00Z", value_name = "TIME", value_parser = start)]
     pub start: i64,
-    /// Event time that the clicks cover [default: a second for each 11,600]
+    /// Span of event time that the clicks cover [default: a second for each 11,600 clicks]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub span: Option<Duration>,
     /// Share of the rows that repeat a recent click exactly
@@ -60,7 +62,7 @@ pub struct Workload {
     /// Share of the clicks that arrive late
     #[arg(long, default_value_t = 0.01, value_name = "SHARE", value_parser = share)]
     pub late: f64,
-    /// How late they are at most
+    /// The longest delay of a late click
     #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = parse_duration)]
     pub lateness: Duration,
     /// Give each row a price and a pricing
@@ -75,7 +77,7 @@ pub struct Workload {
     /// Share of the clicks that have a declared bot's user agent
     #[arg(long, default_value_t = 0.0, value_name = "SHARE", value_parser = share)]
     pub bots: f64,
-    /// Share of the clicks that are a user's second on an ad within two seconds
+    /// Share of the clicks that are a user's second click on an ad within two seconds
     #[arg(long, default_value_t = 0.0, value_name = "SHARE", value_parser = share)]
     pub doubles: f64,
     /// Share of the clicks that come from one address and user on one ad
@@ -147,7 +149,7 @@ impl Workload {
         rows.try_for_each(|row| self.row(row).write(out, ""))
     }
 
-    /// The id, ad, country and time of each row that repeats no other.
+    /// Returns the id, ad, country and time of each row that does not repeat an earlier one.
     pub(crate) fn originals(&self) -> impl Iterator<Item = (Id<'static>, u32, &'static str, i64)> {
         let is_first =
             |&row: &u64| row == 0 || self.random(row, 0).random::<f64>() >= self.copies + self.conflicts;
@@ -155,8 +157,8 @@ impl Workload {
         clicks.map(|click| (Id::Uuid(click.id), click.ad, COUNTRIES[click.country], click.ts_ms))
     }
 
-    /// Writes a diff file of so many corrections to these clicks, as JSON lines: voids, replacements
-    /// and adjustments by turns.
+    /// Writes a diff file with the given number of corrections to these clicks, as JSON lines. It cycles through voids,
+    /// replacements and adjustments.
     pub fn write_corrections(&self, corrections: u64, out: impl Write) -> io::Result<()> {
         let mut out = io::BufWriter::new(out);
         let mut replaced = std::collections::HashSet::new();
@@ -186,6 +188,7 @@ impl Workload {
         out.flush()
     }
 
+    /// Returns the event at position `row`: an original, an exact copy or a conflicting copy.
     fn row(&self, row: u64) -> Click {
         let mut conflict = None;
         let mut original = row;
@@ -212,7 +215,7 @@ impl Workload {
         })
     }
 
-    /// A plain click, made into what the knobs for types, prices and invalid traffic say.
+    /// Returns the plain click for `row` with the options for event types, prices and invalid traffic applied.
     fn dressed(&self, row: u64) -> Click {
         let (mut click, random) = (self.click(row), &mut self.random(row, 2));
         click.price_cents = self.prices.then(|| random.random_range(1..500));
@@ -252,6 +255,7 @@ impl Workload {
         click
     }
 
+    /// Returns the plain click for `row`, which has no price, user agent or invalid-traffic pattern.
     fn click(&self, row: u64) -> Click {
         let random = &mut self.random(row, 1);
         let popularity = Zipf::new(f64::from(self.ads.max(1)), self.skew);
@@ -282,6 +286,7 @@ impl Workload {
         }
     }
 
+    /// Returns a generator that depends only on the seed, `row` and `purpose`. Each purpose is an independent stream.
     fn random(&self, row: u64, purpose: u64) -> Random {
         let base: u64 = Random::seed_from_u64(self.seed ^ purpose.reverse_bits()).random();
         Random::seed_from_u64(base ^ row)
@@ -293,11 +298,12 @@ impl Click {
         if self.kind == Kind::Click { "click_id" } else { "event_id" }
     }
 
+    /// Writes the event as one JSON line, with `extra` inserted before the closing brace.
     fn write(&self, out: &mut impl Write, extra: &str) -> io::Result<()> {
         let Self { ad, ts_ms, user, ip, .. } = self;
         let (country, device, mut digits) =
             (COUNTRIES[self.country], DEVICES[self.device], itoa::Buffer::new());
-        // By hand, since a benchmark's load shares its cores with the server.
+        // The JSON is formatted by hand for speed, because a benchmark's load generator shares cores with the server.
         write!(out, r#"{{"{}":"{}"#, self.id_field(), Id::Uuid(self.id))?;
         let [a, b, c, d] = ip.octets().map(i64::from);
         let visitor = [r#","country":""#, country, r#"","device":""#, device, r#"","user_id":"u_"#];

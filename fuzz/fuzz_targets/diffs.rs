@@ -1,4 +1,5 @@
-//! Any bytes as a diff file: one that is taken means the same after `correct` has respelled it.
+//! Fuzzes the diff file parser. A file that is accepted must give the same corrections after it has been normalized to
+//! the JSON lines that `correct` sends.
 #![no_main]
 
 use clicktally_connectors::{ReadingFlags, Source, read_diff};

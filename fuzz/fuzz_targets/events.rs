@@ -1,4 +1,5 @@
-//! Any bytes as an event file: every row is accounted for, and what is accepted reads back the same.
+//! Fuzzes the event file parser. Every row must be accepted, rejected or skipped, and accepted events must read back
+//! the same after they are formatted.
 #![no_main]
 
 use clicktally_connectors::{Epochs, ReadError, ReadingFlags, Source, format_event, read_events};

@@ -1,4 +1,5 @@
-//! Any text as the words of a query, a duration or an amount. A minute lies in its own bucket.
+//! Fuzzes the parsers of query parameters, durations and amounts of money. An amount must survive formatting, and a
+//! query's first minute must lie within its own bucket.
 #![no_main]
 
 use clicktally_connectors::{QueryParams, parse_duration, parse_money};

@@ -12,6 +12,7 @@ use crate::outcome::Error;
 pub(super) const HORIZON_WARNING: &str = "the archive's server has a horizon, behind which it forgets ids and this \
     recount does not, so late voids and copies may count differently here; `rebuild` gives the server's own numbers";
 
+/// The inputs of `aggregate`, with folders expanded into files.
 pub(super) struct Inputs {
     pub(super) files: Vec<Source>,
     pub(super) diffs: Vec<Source>,
@@ -24,7 +25,7 @@ pub(super) struct Inputs {
 }
 
 impl Inputs {
-    /// The folder of a whole archive stands for its events and its corrections.
+    /// Sorts the paths from the command line. An archive's own folder stands for both its events and its corrections.
     pub(super) fn new(files: &[PathBuf], diffs: &[PathBuf]) -> Result<Self, Error> {
         let is_archive =
             |folder: &Path| ["events", "commands"].iter().all(|table| folder.join(table).is_dir());
@@ -41,7 +42,8 @@ impl Inputs {
         let (mut archived, mut plain) = (BTreeMap::new(), Vec::new());
         for source in sources(&[&corrections, diffs].concat())? {
             match source.path().map(read_corrections).transpose()?.flatten() {
-                // A compaction leaves the same rows in two files for a moment. In one epoch, a revert comes first.
+                // The map drops duplicates, because a compaction briefly leaves the same rows in two files. Its key
+                // sorts a revert before a correction of the same epoch.
                 Some(all) => archived
                     .extend(all.into_iter().map(|it| ((it.epoch, it.rows.is_some(), it.id.clone()), it))),
                 None => plain.push(source),

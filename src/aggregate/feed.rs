@@ -14,23 +14,25 @@ use super::results::Results;
 use crate::outcome::Error;
 use crate::summary::{SideFile, Summary, count};
 
-/// Runs of events are joined up to this size, so that interleaved epochs do not make a batch of each row.
+/// The size up to which small batches of events are joined, so that input with interleaved epochs does not produce one
+/// batch per row.
 const BATCH_BYTES: usize = 1 << 16;
 
+/// Buffers the input by epoch, runs each epoch through the engine, and passes its snapshot to `Results`.
 pub(super) struct Feed {
     engine: Engine,
     registry: CorrectionRegistry,
     results: Results,
     stats: Option<SideFile>,
     waiting: BTreeMap<u64, Epoch>,
-    /// How many more bytes of events may wait.
+    /// How many more bytes of events may be buffered in `waiting`.
     room_bytes: usize,
 }
 
 #[derive(Default)]
 struct Epoch {
     events: Vec<Records>,
-    /// Each behind its file's name and its id. One without rows is a revert.
+    /// Each correction as (file name, id, rows). An entry without rows is a revert.
     corrections: Vec<(String, String, Option<Correction>)>,
 }
 
@@ -67,7 +69,8 @@ impl Feed {
         Ok(())
     }
 
-    /// The same rows under another `own_epoch` are another correction.
+    /// Queues a correction to run in `epoch`. `own_epoch`, the epoch that its file gives it, is part of its id, so the
+    /// same rows under another `own_epoch` are a different correction.
     pub(super) fn add_correction(
         &mut self,
         epoch: u64,
@@ -92,6 +95,7 @@ impl Feed {
         self.waiting.entry(epoch).or_default().corrections.push((name, format!("archive-{id}"), rows));
     }
 
+    /// Runs all buffered epochs up to and including `last`, in order.
     pub(super) fn run_through(&mut self, last: u64, summary: &mut Summary) -> Result<(), Error> {
         while let Some(entry) = self.waiting.first_entry().filter(|entry| *entry.key() <= last) {
             let (number, epoch) = entry.remove_entry();
@@ -153,10 +157,11 @@ impl Feed {
         Ok(())
     }
 
+    /// Writes the final results and warnings, and returns the engine's totals.
     pub(super) fn finish(mut self, summary: &mut Summary) -> Result<Totals, Error> {
         let snapshot = Arc::clone(self.engine.latest());
         let clicks = self.results.clicks(&mut self.engine)?;
-        // The ids are most of the memory, and sorting the results needs some.
+        // The engine's ids take most of the memory. Free them first, because sorting the results needs some.
         drop(self.engine);
         mimalloc::collect(true);
         summary.conflicts = snapshot.totals.conflicts;

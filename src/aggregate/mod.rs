@@ -1,4 +1,4 @@
-//! `aggregate`: files in, counts out.
+//! The `aggregate` command: reads event files and diff files, counts the events, and prints the answer to one query.
 
 mod archive;
 mod feed;
@@ -30,7 +30,8 @@ const EPOCH_ROWS: NonZeroU64 = NonZeroU64::new(100_000).unwrap();
 #[derive(clap::Args)]
 #[command(after_help = crate::outcome::EXIT_CODES)]
 pub(crate) struct Aggregate {
-    /// JSON lines, JSON, CSV, TSV or Parquet, plain, gzip or zstd; a folder; a server's archive; or - for stdin
+    /// The input: JSON lines, JSON, CSV, TSV or Parquet (plain, gzip or zstd), a folder, a server's archive, or - for
+    /// stdin
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     /// A diff file to apply after the events, as an epoch of its own; can be repeated
@@ -42,25 +43,25 @@ pub(crate) struct Aggregate {
     /// Print each epoch's diffs in place of the final result
     #[arg(long, conflicts_with = "fill")]
     changes: bool,
-    /// Judge clicks by the validity rules; a [fraud] table in the config file does so too, and tunes them
+    /// Check clicks against the validity rules; a [fraud] table in the config file also turns them on, and tunes them
     #[arg(long)]
     fraud: bool,
     /// Format of the results
     #[arg(long, value_enum, default_value_t = Output::Csv, value_name = "FORMAT")]
     output: Output,
-    /// Leave text that a spreadsheet would run as a formula without its leading '
+    /// Do not put a ' before text that a spreadsheet would run as a formula
     #[arg(long)]
     raw_csv: bool,
     /// Write the rejected rows here: JSON lines, or CSV if the name ends in .csv
     #[arg(long, value_name = "FILE")]
     rejects: Option<PathBuf>,
-    /// Write each epoch's time, diffs and state size here, likewise
+    /// Write each epoch's duration, diffs and state size here: JSON lines, or CSV if the name ends in .csv
     #[arg(long, value_name = "FILE")]
     stats: Option<PathBuf>,
-    /// Threads that parse, and threads that count [default: one for each core]
+    /// Number of parser threads, and also of dataflow threads [default: one for each core]
     #[arg(long, value_name = "N")]
     workers: Option<usize>,
-    /// The most memory to take; what does not fit goes to the temporary folder, TMPDIR [default: no limit]
+    /// Memory limit; what does not fit spills to the temporary folder, TMPDIR [default: no limit]
     #[arg(long, value_name = "SIZE")]
     memory: Option<Size>,
     /// Rows in an epoch [default: 100000]
@@ -69,7 +70,7 @@ pub(crate) struct Aggregate {
     /// The column that gives every event and diff row its epoch
     #[arg(long, value_name = "COLUMN", conflicts_with = "epoch_size")]
     epoch_from: Option<String>,
-    /// `tuned`, or `reference` for differential's stock operators [default: tuned]
+    /// The dataflow plan: `tuned`, or `reference` for differential's stock operators [default: tuned]
     #[arg(long)]
     plan: Option<Plan>,
     /// A TOML file of settings; flags override it
@@ -153,7 +154,7 @@ impl Aggregate {
             summary.warn("no click is invalid while the rules are off; turn them on with --fraud".into());
         }
         let mut feed = Feed::new(engine, results, self.stats.as_deref(), &inputs, budget)?;
-        // A diff file that is at fault should not cost a run through the events first.
+        // Read the diff files first, so that a faulty one fails before the long run through the events.
         let diffs = diffs
             .iter()
             .map(|source| Ok((source, read_diff(source, &reading)?)))
@@ -167,7 +168,7 @@ impl Aggregate {
                 summary.add(source, &parsed)?;
                 progress.show(source, summary.read);
                 parsed.events.into_iter().try_for_each(|(epoch, records)| feed.add_events(epoch, records))?;
-                // A column's epochs may come in any order, so none is complete before the last file ends.
+                // With `--epoch-from`, epochs may come in any order, so none is complete before the last file ends.
                 if is_by_column { Ok(()) } else { feed.run_through(summary.read / rows, &mut summary) }
             })?;
             summary.add_warnings(source.name(), &warnings);

@@ -1,10 +1,10 @@
-//! Writes on a thread of its own, since the system takes about as long over a result as spelling it does.
+//! A writer that does its I/O on a separate thread, because writing a result takes about as long as formatting it.
 
 use std::io::{self, Write};
 use std::sync::mpsc::{self, SyncSender};
 use std::thread::JoinHandle;
 
-/// How many writes may wait.
+/// How many writes may be queued for the thread.
 const WAITING: usize = 8;
 
 enum Job {
@@ -12,7 +12,7 @@ enum Job {
     Flush(SyncSender<()>),
 }
 
-/// A write that fails is reported by a later one, or by `flush`.
+/// Queues writes for a background thread. A failed write is reported by a later write, or by `flush`.
 pub(super) struct Printer {
     jobs: SyncSender<Job>,
     thread: Option<JoinHandle<io::Result<()>>>,
@@ -30,7 +30,7 @@ impl Printer {
         Ok(Self { jobs, thread: Some(thread) })
     }
 
-    /// Why the thread has ended.
+    /// Joins the thread, which has stopped, and returns the error that stopped it.
     fn failure(&mut self) -> io::Error {
         let error = self.thread.take().and_then(|thread| thread.join().ok()?.err());
         error.unwrap_or_else(|| io::Error::other("an earlier write failed"))

@@ -1,4 +1,4 @@
-//! Prints the answer: rows or a top list, at the end or as each epoch's diffs.
+//! Prints the output of `aggregate`: rows or a top list, either once at the end or as each epoch's diffs.
 
 use std::io;
 
@@ -14,7 +14,7 @@ use crate::summary::{Summary, count};
 
 /// The most clicks that `unique_users` is counted over.
 const MAX_SCANNED_CLICKS: usize = 100_000_000;
-/// About what a row takes while `--changes` follows it.
+/// The approximate memory that `--changes` needs to track one row.
 const ROW_BYTES: usize = 256;
 
 pub(super) struct Results {
@@ -24,7 +24,7 @@ pub(super) struct Results {
     sheet: Sheet<Printer>,
     /// With `--changes`: the rows, and the top list, as printed so far.
     printed: Option<(View, TopK)>,
-    /// How many of the rows that stand have fewer than zero clicks.
+    /// How many rows of the current result have a negative click count.
     negative_rows: i64,
 }
 
@@ -57,12 +57,14 @@ impl Results {
         Ok(Self { question, top, budget, sheet, printed, negative_rows: 0 })
     }
 
-    /// The list that the dataflow should keep, if it can keep the one that is asked for.
+    /// Returns the top list for the dataflow to maintain, or `None` if `--top` is absent or it cannot maintain that
+    /// list.
     pub(super) fn ranking(&self) -> Option<Ranking> {
-        // It holds a total for each ad, which a budget may have no room for.
+        // A maintained list holds a total for each ad, which may not fit in a memory budget.
         self.question.ranking(self.top?).filter(|_| self.budget.is_none())
     }
 
+    /// Prints the diffs of one epoch with `--changes`, and does nothing otherwise.
     pub(super) fn epoch(&mut self, snapshot: &Snapshot) -> Result<(), Error> {
         if self.printed.is_some() {
             self.check_prices(snapshot)?;
@@ -102,7 +104,7 @@ impl Results {
         Ok(self.sheet.flush()?)
     }
 
-    /// The clicks that `unique_users` is counted in, if it is asked for.
+    /// Returns the clicks that `unique_users` is counted over, or none if the query does not ask for that metric.
     pub(super) fn clicks(&self, engine: &mut Engine) -> Result<Vec<Records>, Error> {
         if !self.question.counts_users() {
             return Ok(Vec::new());
@@ -140,7 +142,8 @@ impl Results {
         Ok(self.sheet.finish()?)
     }
 
-    /// A cost that leaves out some prices would pass for the whole.
+    /// Fails if the query asks for cost while some events have a price but no pricing, because the partial cost would
+    /// be mistaken for the total.
     fn check_prices(&self, snapshot: &Snapshot) -> Result<(), Error> {
         let unpriced = snapshot.totals.unpriced;
         if unpriced > 0 && self.question.metrics.contains(&Metric::Cost) {

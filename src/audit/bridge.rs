@@ -1,4 +1,5 @@
-//! `bridge`: from files of wins, notices and beacons to what is billable.
+//! The `bridge` command: joins files of auction wins, win notices and beacons, and prints the funnel from auctions won
+//! to billable impressions, with the reasons for the difference at each step.
 
 use std::io;
 use std::path::PathBuf;
@@ -28,10 +29,10 @@ pub(crate) struct Bridge {
     /// Write each auction that one side has and another lacks here: JSON lines, or CSV if the name ends in .csv
     #[arg(long, value_name = "FILE")]
     unmatched: Option<PathBuf>,
-    /// Write the rejected rows here, likewise
+    /// Write the rejected rows here: JSON lines, or CSV if the name ends in .csv
     #[arg(long, value_name = "FILE")]
     rejects: Option<PathBuf>,
-    /// Judge beacons by the rules `bot` and `score`; a [fraud] table in the config file does so too
+    /// Check beacons against the rules `bot` and `score`; a [fraud] table in the config file also turns them on
     #[arg(long)]
     fraud: bool,
     /// A TOML file of settings
@@ -64,7 +65,7 @@ impl Bridge {
             .map_err(Error::at(&temporary))?;
 
         for (kind, files) in &sides {
-            // The flag that a file is given under says what its rows are.
+            // The flag that names a file sets the type of its rows, and overrides any `--set type=`.
             let set = flags
                 .set
                 .iter()
@@ -128,5 +129,5 @@ impl Bridge {
     }
 }
 
-/// The memory for files that are joined here; the rest goes to the temporary folder.
+/// The memory limit for the join. What does not fit spills to the temporary folder.
 pub(crate) const MAX_BYTES: usize = 256 << 20;

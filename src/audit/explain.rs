@@ -1,4 +1,4 @@
-//! `explain`: every page of `/v1/explain`, as CSV.
+//! The `explain` command: fetches every page of a server's `/v1/explain` and prints the events as CSV.
 
 use std::io;
 
@@ -9,7 +9,7 @@ use crate::flags::QueryArgs;
 use crate::outcome::{Error, Finished, Outcome, say};
 use crate::send::{ServerArgs, warn};
 
-/// `counts` is what a row adds to the count, so that column sums to it.
+/// The output's columns. `counts` is what a row adds to the explained count, so that column sums to the count.
 const COLUMNS: [&str; 22] = [
     "status",
     "counts",

@@ -1,4 +1,4 @@
-//! `reconcile`, `explain` and `bridge`.
+//! The commands that check and account for counts: `reconcile`, `explain` and `bridge`.
 
 mod bridge;
 mod explain;

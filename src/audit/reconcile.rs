@@ -1,4 +1,5 @@
-//! `reconcile`: a server against its own raw records, or against outside files.
+//! The `reconcile` command: compares a server's counts with its own raw records or with outside files, and can repair
+//! the differences.
 
 use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
 use std::path::PathBuf;
@@ -14,7 +15,7 @@ use crate::outcome::{Error, Finished, Outcome, say};
 use crate::send::{ServerArgs, warn};
 use crate::summary::{Summary, count};
 
-/// A diff file is applied in parts of about this size.
+/// The approximate size of the parts in which a diff file is applied.
 const PART_BYTES: usize = 8 << 20;
 
 #[derive(clap::Args)]
@@ -25,24 +26,24 @@ pub(crate) struct Reconcile {
     /// Start of the range: a time, or a date in --tz
     #[arg(long, value_name = "TIME")]
     from: String,
-    /// End of the range, which is not in it
+    /// End of the range, exclusive
     #[arg(long, value_name = "TIME")]
     to: String,
-    /// Time zone of dates, of the buckets of totals, and by default of the files' times [default: UTC]
+    /// Time zone for dates, for the buckets of totals, and by default for the times in the files [default: UTC]
     #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
     tz: Option<String>,
-    /// Take these files as the truth for the range: events, or totals with ad_id, time and clicks. The diff file
-    /// that makes the server agree goes to stdout
+    /// Take these files as the truth for the range: events, or totals with ad_id, time and clicks. Prints the diff file
+    /// that would make the server agree with them
     #[arg(long, value_name = "FILE", num_args = 1..)]
     against: Vec<PathBuf>,
-    /// How long a bucket of those totals is [default: 1m]
+    /// Length of a bucket, if the --against files hold totals [default: 1m]
     #[arg(long, value_name = "DURATION", requires = "against")]
     step: Option<String>,
     /// The files are the truth only for this advertiser; can be repeated
     #[arg(long, value_name = "ID", requires = "against")]
     advertiser_id: Vec<String>,
-    /// Apply that diff file. Without --against, mend drift: the server makes its state anew from all its raw
-    /// records, and answers 503 meanwhile
+    /// Apply the diff file that --against produces. Without --against, repair drift: the server rebuilds its state from
+    /// all its raw records, and answers 503 meanwhile
     #[arg(long)]
     apply: bool,
     #[command(flatten)]
@@ -99,7 +100,8 @@ impl Reconcile {
     }
 }
 
-/// The id has the epoch, since the same rows may be needed again later.
+/// Posts a diff file in parts, each as its own correction. Their ids include the epoch, because a later run may need to
+/// apply the same rows again.
 fn apply(client: &Client, epoch: u64, mut diff: impl BufRead) -> Result<(), Error> {
     for part in 1.. {
         let mut body = Vec::new();
@@ -115,13 +117,14 @@ fn apply(client: &Client, epoch: u64, mut diff: impl BufRead) -> Result<(), Erro
     Ok(())
 }
 
+/// Reconciles the server against its own raw records. If that starts a rebuild, waits for it and checks again.
 fn own(client: Client, range: &[(&str, &str)], apply: bool) -> Outcome {
     let query = [range, &[("apply", if apply { "true" } else { "false" })]].concat();
     let mut answer = client.post("/v1/reconcile", &query, b"", warn)?;
     print(&answer)?;
     if answer["rebuilding"] == true {
         say("the server is making its state anew from its raw records");
-        // Until it has stopped taking requests, it would only say the same again.
+        // Give the server time to stop taking requests. Until then it would only repeat the same answer.
         std::thread::sleep(Duration::from_millis(500));
         answer = client.with_patience(Duration::from_secs(30 * 86_400)).post(
             "/v1/reconcile",
@@ -135,7 +138,7 @@ fn own(client: Client, range: &[(&str, &str)], apply: bool) -> Outcome {
     Ok(if answer["drift_rows"] == 0 { Finished::Clean } else { Finished::WithFindings })
 }
 
-/// A line for each metric of each row that differs.
+/// Prints the drift as CSV, with one line for each metric that differs in each row, and then the summary.
 fn print(answer: &Value) -> Result<(), Error> {
     let names = || Dimension::ALL.iter().map(|it| it.word()).chain(["time"]);
     let mut sheet = Sheet::new(

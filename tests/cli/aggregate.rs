@@ -1,4 +1,4 @@
-//! Identity, queries, epochs and output.
+//! Tests `aggregate`: event identity, queries, epochs, output formats and settings.
 
 use std::io::Read;
 

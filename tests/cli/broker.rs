@@ -19,9 +19,9 @@ const POM: &str = "<project><modelVersion>4.0.0</modelVersion>
 /// A broker that is killed when it is dropped.
 pub(crate) struct Broker {
     _daemon: Daemon,
-    /// Its port without authentication.
+    /// The port that needs no authentication.
     pub(crate) plain: Port,
-    /// Its port for SASL, with the mechanism SCRAM-SHA-512.
+    /// The port for SASL, with the mechanism SCRAM-SHA-512.
     pub(crate) sasl: Port,
     _controller: Port,
     _folder: Scratch,

@@ -1,10 +1,11 @@
-//! Diff files.
+//! Tests diff files in `aggregate`: voids, asserts, adjustments, and files that are refused.
 
 use crate::harness::{Run, Scratch};
 
 const CLICKS: &str =
     "click_id,ad_id,ts\nc1,a,1780000000\nc1,a,1780000000\nc2,a,1780000000\nc3,b,1780000000\n";
 
+/// Runs `aggregate` on `CLICKS` with each of `diffs` as a diff file, for totals by ad.
 fn correct(diffs: &[&str]) -> Run {
     let scratch = Scratch::new();
     let flags = diffs.iter().enumerate().map(|(index, diff)| {

@@ -1,10 +1,12 @@
-//! The dashboard in a browser.
+//! Tests the dashboard in a real Chromium browser.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::tools::{Port, find, is_root, program};
 
+/// Returns the browser that `CHROMIUM` names, or one on the PATH. As root, first installs one with apt if none is
+/// there.
 fn chromium() -> Option<PathBuf> {
     let installed = || ["chromium", "chromium-browser", "google-chrome"].into_iter().find_map(find);
     if installed().is_none() && is_root() && find("apt-get").is_some() {

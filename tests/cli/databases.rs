@@ -11,13 +11,13 @@ use crate::harness::Scratch;
 use crate::tools::{Daemon, Port, find, is_root, program, signal};
 
 pub(crate) const PASSWORD: &str = "the-password-of-the-test";
-/// PostgreSQL refuses to run as root.
+/// The user id that PostgreSQL runs under when the tests run as root, which it refuses to be.
 const NOBODY: u32 = 65_534;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Sort {
     Postgres,
-    /// MariaDB if that is on the PATH.
+    /// MySQL, or MariaDB if that is on the PATH.
     MySql,
     Redis,
 }
@@ -88,7 +88,7 @@ impl Database {
         }
     }
 
-    /// Returns once it answers.
+    /// Starts the server unless it is running, and waits until it accepts connections.
     pub(crate) fn start(&mut self) {
         let port = self.port.0;
         let mysql = format!(
@@ -101,7 +101,7 @@ impl Database {
             Sort::MySql => {
                 self.command(if find("mariadbd").is_some() { "mariadbd" } else { "mysqld" }, &mysql)
             }
-            // It keeps nothing, so a crash empties it.
+            // Redis runs without persistence, so a crash empties it.
             Sort::Redis => self.command(
                 "redis-server",
                 &format!("--bind 127.0.0.1 --port {port} --requirepass {PASSWORD} --save "),
@@ -120,16 +120,16 @@ impl Database {
         }
     }
 
-    /// Ends it with no shutdown, so that the next start is a recovery.
+    /// Stops the server without a clean shutdown, so that the next start is a crash recovery.
     pub(crate) fn crash(&mut self) {
-        // This signal does that to all of PostgreSQL's processes.
+        // SIGQUIT aborts all of PostgreSQL's processes. The other servers are killed when the daemon is dropped.
         if let Some(mut daemon) = self.daemon.take().filter(|_| self.sort == Sort::Postgres) {
             signal(&daemon.0, "QUIT");
             daemon.0.wait().unwrap();
         }
     }
 
-    /// The rows of a SQL query, as text.
+    /// Runs a SQL query, and returns its rows as text.
     pub(crate) fn query(&self, sql: &str) -> Vec<Vec<String>> {
         if self.sort == Sort::MySql {
             let rows: Vec<mysql::Row> = mysql::Conn::new(&*self.url(PASSWORD)).unwrap().query(sql).unwrap();
@@ -165,7 +165,7 @@ impl Drop for Database {
     }
 }
 
-/// Debian keeps PostgreSQL's programs off the PATH.
+/// Finds a PostgreSQL program where Debian installs it, which is not on the PATH.
 fn debians(name: &str) -> Option<PathBuf> {
     let versions = std::fs::read_dir("/usr/lib/postgresql").ok()?.flatten();
     versions.map(|version| version.path().join("bin").join(name)).filter(|path| path.is_file()).max()

@@ -1,4 +1,4 @@
-//! Ordinary files that are easy to misread: each must give the right number, or a warning that names the cause.
+//! Tests ordinary files that are easy to misread. Each must give the right number, or a warning that names the cause.
 
 use std::sync::Arc;
 
@@ -12,6 +12,7 @@ const TOTAL: &str = "--by none --step all";
 const BY_AD: &str = "--by ad_id --step all";
 
 impl Run {
+    /// Checks that stderr has exactly this many warnings.
     #[track_caller]
     fn warns(self, times: usize) -> Self {
         assert_eq!(self.stderr.matches("warning: ").count(), times, "{}", self.stderr);

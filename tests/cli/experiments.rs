@@ -1,4 +1,4 @@
-//! `generate` and `verify`.
+//! Tests the `generate`, `verify` and `score` commands.
 
 use crate::harness::{Scratch, aggregate};
 

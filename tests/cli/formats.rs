@@ -1,4 +1,4 @@
-//! Files as people save them, and the reading flags.
+//! Tests the input formats and encodings that people save files in, and the reading flags.
 
 use crate::harness::{Scratch, aggregate, gzip};
 

@@ -1,4 +1,4 @@
-//! Runs the binary in a scratch folder.
+//! Helpers that run the real binary in a temporary folder and check its output.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -6,11 +6,13 @@ use std::process::{Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-/// A command that does not end fails its test, and does not hold up the suite.
+/// How long a command may run before it is killed, so that a hang fails its test and does not hold up the suite.
 const DEADLINE: Duration = Duration::from_secs(300);
 
+/// A temporary folder in which commands run. It is deleted on drop.
 pub(crate) struct Scratch(tempfile::TempDir);
 
+/// The exit code and output of a finished command. `bytes` is its raw stdout.
 #[derive(Debug)]
 pub(crate) struct Run {
     pub(crate) code: i32,
@@ -50,7 +52,8 @@ impl Scratch {
         std::fs::read_to_string(self.path(name)).unwrap()
     }
 
-    /// `args` is split at spaces; `␣` stands for a space within one.
+    /// Builds a `clicktally` command that runs in this folder. `args` is split at whitespace, and `␣` stands for a
+    /// space within an argument.
     pub(crate) fn command(&self, args: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_clicktally"));
         command.args(args.split_whitespace().map(|arg| arg.replace('␣', " "))).current_dir(self.0.path());
@@ -62,6 +65,7 @@ impl Scratch {
         self.pipe(args, b"")
     }
 
+    /// Runs a command with this stdin. Fails the test if the command panics, hangs or is killed.
     pub(crate) fn pipe(&self, args: &str, stdin: &[u8]) -> Run {
         let mut child = self.command(args).spawn().unwrap();
         let mut pipe = child.stdin.take().unwrap();
@@ -103,13 +107,14 @@ impl Run {
         self
     }
 
+    /// Checks that stderr contains `text`.
     #[track_caller]
     pub(crate) fn says(self, text: &str) -> Self {
         assert!(self.stderr.contains(text), "{text:?} is not in: {}", self.stderr);
         self
     }
 
-    /// Checks that it failed with this code and message, and printed no result.
+    /// Checks that the command failed with this exit code and message, and printed nothing on stdout.
     #[track_caller]
     pub(crate) fn fails(self, code: i32, text: &str) -> Self {
         self.prints(code, &[]).says(text)

@@ -1,11 +1,11 @@
-//! Holds the source to its layers: a folder imports only the folders below it, and no files import each other in a circle.
+//! Checks the layering of the source: a folder imports only from lower layers, and imports between files form no cycle.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use regex::Regex;
 
-/// Each crate's folders, lowest layer first. Folders that share a layer, between bars, may not import each other.
+/// Each crate's folders, lowest layer first. Folders joined by `|` share a layer and may not import each other.
 const LAYERS: [(&str, &str); 4] = [
     ("dataflow", "model format store counts operators plan runtime"),
     ("engine", "env format wal|lsm archive shard|query cluster billing service"),
@@ -13,10 +13,10 @@ const LAYERS: [(&str, &str); 4] = [
     ("serve", "http routes server"),
 ];
 
-/// The modules that may import nothing of other crates but the dataflow's `model`.
+/// The modules whose only allowed import from the workspace's other crates is the dataflow's `model`.
 const MODEL_ONLY: [&str; 2] = ["batch", "connectors::formats"];
 
-/// Crates, each with the only crates that may name it.
+/// Restricted dependencies, each with the only crates that may use it.
 const CONFINED: [(&str, &str); 4] = [
     ("timely", "dataflow"),
     ("differential_dataflow", "dataflow"),
@@ -76,6 +76,7 @@ impl Modules {
         paths.filter_map(|path| self.resolve(module, &path)).filter(|other| other != module).collect()
     }
 
+    /// Returns a message for each forbidden import, each misplaced dependency and each module in a cycle.
     fn faults(&self) -> Vec<String> {
         let mut graph = BTreeMap::from_iter(self.0.keys().map(|module| (module, self.imports(module))));
         let mut faults = Vec::new();

@@ -1,4 +1,4 @@
-//! End to end, through the real binary. One test binary, because each one has to be linked.
+//! End-to-end tests that run the real binary. They form one test binary, to save the time of linking several.
 
 mod aggregate;
 mod broker;

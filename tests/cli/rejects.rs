@@ -1,4 +1,4 @@
-//! Bad rows, missing columns and limits.
+//! Tests how `aggregate` reports bad rows, missing columns and rows that exceed a limit.
 
 use crate::harness::{Scratch, aggregate};
 

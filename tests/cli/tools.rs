@@ -1,4 +1,5 @@
-//! Outside programs that tests need. One that is not on the PATH is installed from conda-forge, once.
+//! Finds and runs the outside programs that tests need, and reserves ports for them. A program that is not on the PATH
+//! is installed from conda-forge, once.
 
 use std::fs::File;
 
@@ -14,6 +15,7 @@ pub(crate) fn is_root() -> bool {
     Command::new("id").arg("-u").output().unwrap().stdout == b"0\n"
 }
 
+/// Returns the path of the program `name`, installing the conda-forge `package` if it is not on the PATH.
 pub(crate) fn program(package: &str, name: &str) -> PathBuf {
     if let Some(found) = find(name) {
         return found;
@@ -79,8 +81,8 @@ pub(crate) fn signal(child: &Child, name: &str) {
     );
 }
 
-/// A port on loopback for a server that has to be told one, and may be restarted on it. It is below the
-/// range that the system hands out, and its lock keeps other tests off it.
+/// A reserved loopback port, for a server that needs a fixed port and may be restarted on it. The port is below the
+/// system's ephemeral range, and a lock file keeps other tests from taking it.
 pub(crate) struct Port(pub(crate) u16, #[expect(dead_code, reason = "it is held for its lock")] File);
 
 impl Port {

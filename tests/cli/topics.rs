@@ -1,4 +1,4 @@
-//! Writing and reading Kafka topics, apart from the product's own code.
+//! Helpers that write and read Kafka topics without using the product's own Kafka code.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -25,7 +25,7 @@ impl Mock {
     }
 }
 
-/// The topics of these brokers.
+/// A client for the topics of one cluster, given by its bootstrap servers.
 pub(crate) struct Topics(pub(crate) String);
 
 impl Topics {
@@ -37,13 +37,13 @@ impl Topics {
         config
     }
 
-    /// An empty value is a tombstone.
+    /// Produces (partition, value) messages. An empty value is sent as a tombstone.
     pub(crate) fn produce<'a>(&self, topic: &str, messages: impl IntoIterator<Item = (i32, &'a str)>) {
         let producer = self.config(&[("enable.idempotence", "true")]).create().unwrap();
         send(&producer, topic, messages);
     }
 
-    /// Leaves the transaction open.
+    /// Produces messages in a transaction, and returns the producer with that transaction still open.
     pub(crate) fn begin<'a>(
         &self,
         topic: &str,
@@ -67,7 +67,7 @@ impl Topics {
         self.config(&properties).create().unwrap()
     }
 
-    /// Every committed message, each partition's in order.
+    /// Returns every committed message of a topic, in order within each partition.
     pub(crate) fn read(&self, topic: &str) -> Vec<OwnedMessage> {
         let (consumer, mut list, mut messages) = (self.consumer(), TopicPartitionList::new(), Vec::new());
         for partition in consumer.fetch_metadata(Some(topic), PATIENCE).unwrap().topics()[0].partitions() {
@@ -84,7 +84,7 @@ impl Topics {
         messages
     }
 
-    /// The latest value of each key, as compaction would leave them.
+    /// Returns the latest value of each key, as log compaction would leave them.
     pub(crate) fn fold(&self, topic: &str) -> Vec<Value> {
         let values: BTreeMap<_, _> = self
             .read(topic)

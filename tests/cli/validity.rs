@@ -1,11 +1,11 @@
-//! Invalid traffic, cost and unique users, in both plans.
+//! Tests invalid traffic, cost and unique users in `aggregate`, under both plans.
 
 use crate::harness::{Run, Scratch, aggregate};
 
 /// 2026-05-28T20:26:00Z.
 const T0: i64 = 1_779_999_960;
 
-/// Runs both plans, which must agree.
+/// Writes the files, runs `aggregate` on the one named `in` under both plans, and checks that their outputs agree.
 fn judge(files: &[(&str, &str)], flags: &str) -> Run {
     let scratch = Scratch::new();
     files.iter().for_each(|(name, content)| _ = scratch.write(name, content));

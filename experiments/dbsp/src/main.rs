@@ -1,6 +1,8 @@
-//! `clicktally-dbsp-peer FILE WORKERS ROWS`: JSON lines in, in steps of so many rows; sorted CSV out.
+//! The dbsp baseline for `bench research`. `clicktally-dbsp-peer FILE WORKERS ROWS` reads JSON lines in steps of `ROWS`
+//! rows, and prints the clicks by ad, country and minute as sorted CSV.
 //!
-//! It upserts by id, so it is spared the winner rule, and it sums each step's changes, as a sink would.
+//! It upserts by id, so it does not have to pick a winner among conflicting copies. It sums each step's changes, as a
+//! sink would.
 
 use std::collections::HashMap;
 use std::error::Error;
@@ -59,7 +61,7 @@ fn main() -> Fallible<()> {
         writeln!(out, "{ad},{country},{},{clicks}", jiff::Timestamp::from_second(minute * 60)?)?;
     }
     out.flush()?;
-    // Freeing the circuit is no part of the job.
+    // Exit without dropping the circuit, so that freeing it is not part of the measured time.
     std::process::exit(0)
 }
 

@@ -1,4 +1,5 @@
-//! `aggregate` beside one DuckDB query: JSON lines in, sorted CSV out.
+//! `bench aggregate`: compares `aggregate` with one DuckDB query. Both turn the same JSON lines into sorted CSV, and
+//! their outputs must be equal byte for byte.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -31,7 +32,7 @@ pub(super) fn run(
     let standard = Workload { clicks: bench.rows(), ..Workload::default() };
     let workloads = [
         ("standard", standard.clone()),
-        // Ad 1 already has 7% by its popularity.
+        // Ad 1 already gets 7% of the clicks from its popularity, so 25% more brings it to about 30%.
         ("one ad at 30%", Workload { hot: 0.25, ..standard.clone() }),
         ("a tenth of the clicks", Workload { clicks: bench.rows() / 10, ..standard }),
     ];
@@ -82,11 +83,12 @@ pub(super) fn run(
 pub(super) fn write_workload(workload: &Workload, path: &Path) -> io::Result<()> {
     let file = File::create(path)?;
     workload.write(&file)?;
-    // Or the kernel would write it out during somebody's run.
+    // Sync the file, or the kernel would write it back during a timed run.
     file.sync_all()
 }
 
-/// The workload's copies are exact, so `DISTINCT` is enough: DuckDB is spared the winner rule.
+/// Returns the command that runs the equivalent DuckDB query. The workload's copies are exact, so `DISTINCT` is enough,
+/// and DuckDB does not have to pick a winner among conflicting copies.
 pub(super) fn duckdb(bench: &Bench, input: &Path, output: &Path) -> Command {
     let quoted = |path: &Path| format!("'{}'", path.display().to_string().replace('\'', "''"));
     let sql = format!(

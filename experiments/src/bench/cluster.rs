@@ -1,4 +1,4 @@
-//! Two processes of one worker, beside one process of two.
+//! `bench cluster`: compares the ingest rate of two processes with one worker each against one process with two.
 
 use std::io::{self, Write};
 use std::net::TcpListener;
@@ -100,7 +100,7 @@ pub(super) fn run(
     Ok(writeln!(out, "| each worker's time with one ad at 30% | {first:.2} s, {second:.2} s |")?)
 }
 
-/// Bodies that are ready to post, and how many different clicks they have.
+/// Request bodies that are ready to post, and the number of distinct clicks in them.
 struct Load(Vec<Vec<u8>>, u64);
 
 impl Load {
@@ -114,7 +114,7 @@ impl Load {
         Ok(Self(bodies, workload.originals().count() as u64))
     }
 
-    /// Gives the seconds that it took.
+    /// Posts the bodies, spread over the servers, checks the total, and returns the seconds that posting took.
     fn send(&self, servers: &[Server]) -> Result<f64, BenchError> {
         let (start, next) = (Instant::now(), AtomicUsize::new(0));
         let client = |index: usize| {

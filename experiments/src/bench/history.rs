@@ -1,4 +1,5 @@
-//! `serve` with a month of history that does not fit in its memory.
+//! `bench history`: measures ingest, restart, reads, a correction and audits on a server whose month of history does
+//! not fit in memory. The answers are checked against the generator's own counts.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
@@ -96,7 +97,7 @@ pub(super) fn run(
     Ok(writeln!(out, "{}", lines.join("\n"))?)
 }
 
-/// Posts the first so many rows, and gives the time by which each tenth of them was acknowledged.
+/// Posts the workload's first `rows` rows, and returns the elapsed time at which each tenth had been acknowledged.
 fn send(workload: &Workload, rows: u64, address: SocketAddr) -> io::Result<[Duration; 10]> {
     let (start, next, tenths) = (Instant::now(), AtomicU64::new(0), Mutex::new([Duration::ZERO; 10]));
     let client = || {
@@ -157,7 +158,8 @@ fn ask(server: &Server, truth: &Truth, out: &mut dyn Write) -> Result<(), BenchE
     Ok(())
 }
 
-/// Explains an hour of some ads, and recounts the month while 5,000 clicks a second come for the days after it.
+/// Times `explain` on one hour of several ads, and then a reconciliation of the whole month while 5,000 clicks a second
+/// arrive for the days after it.
 fn audit(server: &Server, workload: &Workload, truth: &Truth, out: &mut dyn Write) -> Result<(), BenchError> {
     let mut times = Vec::new();
     for ad in truth.charts.keys() {
@@ -212,17 +214,19 @@ fn audit(server: &Server, workload: &Workload, truth: &Truth, out: &mut dyn Writ
     })
 }
 
-/// What the generator knows of its own clicks.
+/// The expected answers, computed directly from the generator's clicks.
 struct Truth {
     distinct: u64,
-    /// For some ads, from the most clicked down, their clicks on each day.
+    /// The clicks per day of a sample of ads, from the most popular down.
     charts: BTreeMap<u32, Vec<u64>>,
+    /// The 100 highest click counts of ads in the US, over the day that the top list is queried for.
     top: Vec<u64>,
+    /// A CSV diff file that voids clicks from all over the month.
     voids: String,
 }
 
 impl Truth {
-    /// The clicks that are not voided.
+    /// Returns the number of clicks that remain after the voids.
     fn left(&self) -> u64 {
         self.distinct - self.voids.lines().count() as u64 + 1
     }
@@ -251,7 +255,7 @@ impl Truth {
     }
 }
 
-/// Also gives the milliseconds that it took.
+/// Calls `run`, and returns its result and the milliseconds that it took.
 fn timed<T>(run: impl FnOnce() -> io::Result<T>) -> io::Result<(T, f64)> {
     let start = Instant::now();
     Ok((run()?, start.elapsed().as_secs_f64() * 1000.0))
@@ -269,7 +273,7 @@ fn number(value: &Value) -> u64 {
     value.as_u64().unwrap_or(0)
 }
 
-/// A file that is compacted away meanwhile counts as nothing.
+/// Returns the size of a file or a folder tree. A file that compaction deletes meanwhile counts as zero.
 fn size_bytes(path: &Path) -> io::Result<u64> {
     if path.is_dir() {
         path.read_dir()?.map(|entry| size_bytes(&entry?.path())).sum()

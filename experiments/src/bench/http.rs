@@ -1,4 +1,5 @@
-//! Just enough HTTP/1.1 to load a server from its own two cores, and the bare server to compare with.
+//! A minimal HTTP/1.1 client, cheap enough to load a server while sharing its two cores, and a bare server that serves
+//! as the baseline.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -23,7 +24,7 @@ impl Connection {
         Ok(Self { stream: BufReader::new(stream), body: Vec::new() })
     }
 
-    /// A GET, or a POST if there is a body. Anything but 200 is an error.
+    /// Sends a GET, or a POST if `body` is not empty, and reads the response. Any status but 200 is an error.
     pub(super) fn call(&mut self, path: &str, body: &[u8]) -> io::Result<()> {
         let method = if body.is_empty() { "GET" } else { "POST" };
         let head =
@@ -55,7 +56,8 @@ impl Connection {
     }
 }
 
-/// Serves so many connections by appending each body to a file and syncing it: durable, and nothing more.
+/// Starts a server that only appends each request's body to a file and syncs it, and returns its address. It accepts
+/// `connections` connections in all.
 pub(super) fn bare_server(file: &Path, connections: usize) -> io::Result<SocketAddr> {
     let (listener, file) =
         (TcpListener::bind("127.0.0.1:0")?, File::options().create(true).append(true).open(file)?);

@@ -1,4 +1,4 @@
-//! Catching up on a topic, beside a consumer that does nothing with what it reads.
+//! `bench kafka`: measures how fast a server catches up on a topic, against a consumer that discards what it reads.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -14,7 +14,7 @@ use super::server::Server;
 use crate::workload::Workload;
 
 const TOPIC: &str = "clicks";
-/// The mock cluster keeps 5 MiB of each partition, so a long topic needs many.
+/// The rows per partition. The mock cluster keeps only 5 MiB of each partition, so a long topic needs many.
 const PARTITION_ROWS: u64 = 25_000;
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -68,7 +68,7 @@ pub(super) fn run(
 }
 
 fn produce(config: &ClientConfig, workload: &Workload, partitions: i32) -> io::Result<()> {
-    // The mock answers a fetch with one batch of each partition, so they should not be small.
+    // The mock answers a fetch with one batch per partition, so linger to make the batches large.
     let producer: BaseProducer = config
         .clone()
         .set("linger.ms", "1000")
@@ -90,7 +90,7 @@ fn produce(config: &ClientConfig, workload: &Workload, partitions: i32) -> io::R
     Ok(())
 }
 
-/// Gives the seconds that it took. It has the server's settings for fetching.
+/// Reads and discards `rows` messages with the server's fetch settings, and returns the seconds that it took.
 fn consume(config: &ClientConfig, rows: u64, partitions: i32) -> rdkafka::error::KafkaResult<f64> {
     let (start, mut config, mut list) = (Instant::now(), config.clone(), TopicPartitionList::new());
     config

@@ -1,5 +1,5 @@
-//! Benchmarks of the real binary. The machine is noisy, so each figure stands beside a peer's from the
-//! same run, and the contestants take turns.
+//! Benchmarks of the real binary. Because machines are noisy, each benchmark also measures a baseline in the same run,
+//! and repeated runs alternate between the programs.
 
 mod aggregate;
 mod cluster;

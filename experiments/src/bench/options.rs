@@ -6,7 +6,7 @@ use std::path::PathBuf;
 /// A benchmark could not be run, or its results differ.
 #[derive(Debug, thiserror::Error)]
 pub enum BenchError {
-    /// A file or a process could not be made.
+    /// An operation on a file, a process or a connection failed.
     #[error("the benchmark could not run: {0}")]
     Io(#[from] io::Error),
     /// DuckDB is not installed.
@@ -14,41 +14,41 @@ pub enum BenchError {
         "{0} cannot import duckdb; run `{0} -m pip install duckdb`, or name another Python with --python"
     )]
     NoDuckDb(String),
-    /// A contestant failed.
+    /// One of the measured programs failed.
     #[error("{name} failed: {stderr}")]
     Failed {
-        /// Which.
+        /// The program's name.
         name: String,
-        /// What it said.
+        /// The program's output on stderr.
         stderr: String,
     },
-    /// Two contestants disagree.
+    /// A result differs from the other program's, or from the expected value.
     #[error("the results differ: {0}")]
     Differ(String),
 }
 
-/// What to measure.
+/// The flags of `clicktally bench`.
 #[derive(Debug, Clone, clap::Args)]
 pub struct Bench {
     /// What to measure
     #[arg(value_enum, default_value_t = Subject::Aggregate)]
     pub(super) subject: Subject,
-    /// How long each of `serve`'s two loads lasts
+    /// How many seconds each of `serve`'s two loads lasts
     #[arg(long, default_value_t = 60, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=600))]
     pub(super) seconds: u64,
     /// Rows of the standard workload [default: 5000000; for `history`, 100000000]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(10..))]
     pub(super) clicks: Option<u64>,
-    /// A server's --memory
+    /// The --memory to start each server with
     #[arg(long, default_value = "2GiB", value_name = "SIZE")]
     pub(super) memory: String,
-    /// Workers, and DuckDB's threads
+    /// Number of workers, and of DuckDB's threads
     #[arg(long, default_value_t = 2, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
     pub(super) workers: u16,
-    /// Runs of each contestant; the median is reported
+    /// Runs of each program; the median is reported
     #[arg(long, default_value_t = 3, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     pub(super) runs: u16,
-    /// A Python that has the package duckdb, and for `research` apache-flink
+    /// A Python interpreter with the package duckdb, and for `research` also apache-flink
     #[arg(long, default_value = "python3", value_name = "PATH")]
     pub(super) python: PathBuf,
     /// For `research`: the program that experiments/dbsp builds
@@ -57,26 +57,27 @@ pub struct Bench {
     /// For `research`: the folder for results.json and the plots
     #[arg(long, default_value = "results", value_name = "DIR")]
     pub(super) out: PathBuf,
-    /// Where the data is written, and deleted again [default: the system's temporary folder]
+    /// The folder for temporary data, which is deleted afterwards [default: the system's temporary folder]
     #[arg(long, value_name = "DIR")]
     pub(super) scratch: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
 pub(super) enum Subject {
-    /// Files in and CSV out, beside DuckDB
+    /// Files in and CSV out, compared with DuckDB
     Aggregate,
-    /// `aggregate` with every validity rule on, beside the same with none
+    /// `aggregate` with every validity rule on, compared with all rules off
     Validity,
-    /// Durable ingest and live queries over HTTP on loopback, beside a server that only writes and syncs
+    /// Durable ingest and live queries over HTTP on loopback, compared with a server that only writes and syncs
     Serve,
     /// A server with 30 days of clicks that do not fit in its memory: ingest, restart, reads and a correction
     History,
-    /// Ingest by two processes of one worker, beside one process of two
+    /// Ingest by two processes with one worker each, compared with one process with two
     Cluster,
-    /// Catching up on a topic of librdkafka's mock cluster, beside a bare consumer
+    /// Catching up on a topic of librdkafka's mock cluster, compared with a bare consumer
     Kafka,
-    /// Beside DuckDB, dbsp and Flink; by epoch size, workers, skew and state size; corrections against recomputing
+    /// The whole study: DuckDB, dbsp and Flink; sweeps of epoch size, workers, skew and state size; and corrections
+    /// compared with recomputing
     Research,
 }
 

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use super::options::BenchError;
 
+/// The wall-clock time and peak resident memory of one run.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Cost {
     pub(super) seconds: f64,
@@ -13,7 +14,7 @@ pub(super) struct Cost {
 }
 
 impl Cost {
-    /// The median time, and the highest peak.
+    /// Returns the median time and the highest peak memory of several runs.
     pub(super) fn typical(mut costs: Vec<Self>) -> Self {
         costs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
         Self {
@@ -27,7 +28,7 @@ pub(super) fn measure(name: &str, command: &mut Command) -> Result<Cost, BenchEr
     Ok(measure_with(name, command.stdin(Stdio::null()))?.0)
 }
 
-/// With the stdin that it has been given. Also gives its stderr.
+/// Measures a command like `measure`, but leaves its stdin as the caller set it, and also returns its stderr.
 pub(super) fn measure_with(name: &str, command: &mut Command) -> Result<(Cost, String), BenchError> {
     let start = Instant::now();
     let mut child = command.stderr(Stdio::piped()).spawn()?;

@@ -1,4 +1,4 @@
-//! `serve` under load on loopback: the most it ingests, and its latencies at a steady rate.
+//! `bench serve`: loads a server over loopback, and measures its peak ingest rate and its latencies at a steady rate.
 
 use std::collections::HashSet;
 use std::io::{self, Write};
@@ -12,7 +12,7 @@ use super::options::{Bench, BenchError};
 use super::server::{Server, joined};
 use crate::workload::Workload;
 
-/// The rows that are generated. They are sent round and round, with new ids and times.
+/// How many rows are generated. They are sent repeatedly, with new ids and times in each round.
 const TEMPLATE_ROWS: u64 = 2_000_000;
 const FLOOD: Load = Load { connections: 16, per_second: None };
 const FLOOD_ROWS: u64 = 5000;
@@ -52,7 +52,7 @@ pub(super) fn run(
     });
     let (steady, queries) = (steady?, queries?);
     check(&server, &clicks)?;
-    // A seal or a merge that the load has left under way is not idling.
+    // Wait for any seal or compaction that the load left running, so that it is not measured as idle time.
     (0..30).find(|_| server.idle_share(Duration::from_secs(1)).is_none_or(|share| share < 0.1));
     let idle = server
         .idle_share(short * 2)
@@ -60,7 +60,7 @@ pub(super) fn run(
 
     drop(server);
 
-    // The floods come last: a disk takes a while to digest gigabytes, and stalls syncs meanwhile.
+    // The unthrottled loads come last, because a disk stalls syncs for a while after gigabytes have been written.
     let server = Server::start(bench, clicktally, &scratch.join("flood"), &["--memory", &bench.memory])?;
     clicks.sent.store(0, Ordering::Relaxed);
     let flood = FLOOD.run(server.address, time, post(FLOOD_ROWS))?;
@@ -88,9 +88,11 @@ pub(super) fn run(
     Ok(())
 }
 
-/// The standard workload as a template: each row's start, the place of its time, and how late it is.
+/// The standard workload as a template, from which request bodies are cut and given fresh ids and times.
 struct Clicks {
     text: Vec<u8>,
+    /// For each row: its offset in `text`, the offset of its timestamp, and its lateness in milliseconds. A final entry
+    /// marks the end of the text.
     rows: Vec<(usize, usize, i64)>,
     sent: AtomicU64,
 }
@@ -116,7 +118,7 @@ impl Clicks {
         Ok(Self { text, rows, sent: AtomicU64::new(0) })
     }
 
-    /// The next rows, stamped `age_ms` before the wall clock. `count` divides the template.
+    /// Returns the next `count` rows, stamped `age_ms` before the wall clock. `count` must divide `TEMPLATE_ROWS`.
     fn take(&self, count: u64, age_ms: i64) -> Vec<u8> {
         let first = self.sent.fetch_add(count, Ordering::Relaxed);
         let rows = &self.rows[(first % TEMPLATE_ROWS) as usize..][..=count as usize];
@@ -132,13 +134,13 @@ impl Clicks {
         body
     }
 
-    /// The ad of some row, so that ads are asked for as often as they are clicked.
+    /// Returns the ad of the row that `turn` picks, so that ads are queried as often as they are clicked.
     fn ad(&self, turn: u64) -> String {
         let (start, ts, _) = self.rows[(turn % TEMPLATE_ROWS) as usize];
         String::from_utf8_lossy(&self.text[start..ts]).split('"').nth(7).unwrap_or_default().to_owned()
     }
 
-    /// How many different ids have been sent.
+    /// Returns the number of distinct ids among the first `sent` rows.
     fn distinct(&self, sent: u64) -> u64 {
         let among = |rows: u64| {
             self.rows[..rows as usize]
@@ -151,7 +153,7 @@ impl Clicks {
     }
 }
 
-/// Requests over some connections, at a set rate or each after the last.
+/// A load pattern: requests over several connections, at a fixed total rate or, without one, back to back.
 struct Load {
     connections: usize,
     per_second: Option<u32>,
@@ -163,7 +165,8 @@ struct Latencies {
 }
 
 impl Load {
-    /// At a set rate, a request's time counts from when it was due, so a stall is charged in full.
+    /// Sends requests for `time`, and returns their latencies. At a fixed rate, a latency counts from when the request
+    /// was due, so a stall is charged in full.
     fn run(
         &self,
         address: SocketAddr,
@@ -208,6 +211,7 @@ impl std::fmt::Display for Latencies {
     }
 }
 
+/// Checks that the server has received every row that was sent, and has counted each distinct click once.
 fn check(server: &Server, clicks: &Clicks) -> Result<(), BenchError> {
     let got = (
         server.get("/v1/status")?["received"].as_u64(),

@@ -1,4 +1,4 @@
-//! A server under measurement. Dropping it is SIGKILL.
+//! Starts a `clicktally serve` process for a benchmark, and reads its metrics and its use of CPU and memory.
 
 use std::io::{self, BufRead, BufReader};
 use std::net::SocketAddr;
@@ -9,13 +9,14 @@ use std::time::Duration;
 use super::http::Connection;
 use super::options::{Bench, BenchError};
 
+/// A running server process. Dropping it kills the process with SIGKILL.
 pub(super) struct Server {
     child: Child,
     pub(super) address: SocketAddr,
 }
 
 impl Server {
-    /// Returns once it is ready.
+    /// Starts a server on a free loopback port, and waits until it is ready.
     pub(super) fn start(
         bench: &Bench,
         clicktally: &Path,
@@ -66,13 +67,13 @@ impl Server {
         value.ok_or_else(|| io::Error::other(format!("there is no metric {name}")))
     }
 
-    /// Its highest resident memory so far, where Linux tells.
+    /// Returns the server's peak resident memory so far, or `None` on a system without Linux's `/proc`.
     pub(super) fn peak_bytes(&self) -> Option<u64> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).ok()?;
         Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
     }
 
-    /// The share of a core that it takes over `time`.
+    /// Sleeps for `time`, and returns the fraction of one core that the server used meanwhile.
     pub(super) fn idle_share(&self, time: Duration) -> Option<f64> {
         let busy = || busy_seconds(&std::fs::read_to_string(format!("/proc/{}/stat", self.child.id())).ok()?);
         let before = busy()?;
@@ -80,7 +81,7 @@ impl Server {
         Some((busy()? - before) / time.as_secs_f64())
     }
 
-    /// The time that its threads whose name starts so have run.
+    /// Returns the total CPU seconds of the server's threads whose name starts with `name`.
     pub(super) fn busy_seconds(&self, name: &str) -> f64 {
         let threads =
             std::fs::read_dir(format!("/proc/{}/task", self.child.id())).into_iter().flatten().flatten();
@@ -104,7 +105,7 @@ pub(super) fn joined<T>(thread: std::thread::ScopedJoinHandle<'_, T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-/// From Linux's count of hundredths of a second.
+/// Returns the user plus system CPU seconds in a Linux `stat` file, which counts hundredths of a second.
 fn busy_seconds(stat: &str) -> Option<f64> {
     let ticks = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
     ticks.map(|ticks| Some(ticks.parse::<f64>().ok()? / 100.0)).sum()

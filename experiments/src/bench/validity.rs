@@ -1,4 +1,4 @@
-//! What the validity rules cost: `aggregate` with all of them, beside the same with none.
+//! `bench validity`: measures the cost of the validity rules by running `aggregate` with all of them and with none.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -18,7 +18,7 @@ pub(super) fn run(
     out: &mut dyn Write,
 ) -> Result<(), BenchError> {
     let billed = Workload { clicks: bench.rows(), prices: true, agents: true, ..Workload::default() };
-    // All in one minute, and in no order of time.
+    // All clicks of this workload fall in one minute, and arrive in random time order.
     let flood = Workload {
         flood: 1.0,
         start: billed.start + 59_999,

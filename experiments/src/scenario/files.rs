@@ -1,4 +1,5 @@
-//! A scenario as files, for other systems to run and for `score` to read. Every row has its epoch.
+//! Writes a scenario as files and reads it back, so that other systems can run it and `score` can check them. Every row
+//! carries its epoch.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -15,20 +16,21 @@ use super::script::{Epoch, Script};
 
 const FILES: [&str; 3] = ["events.jsonl", "diffs.jsonl", "commands.jsonl"];
 
-/// What no event file or diff file can say.
+/// A line of `commands.jsonl`: the parts of an epoch that event files and diff files cannot express.
 #[derive(serde::Serialize, serde::Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Command {
     epoch: u64,
-    /// The current minute, which says how late an event is.
+    /// The clock's current minute, against which an event's lateness is measured.
     clock_minute: Option<Minute>,
-    /// The epoch of a correction.
+    /// The epoch of the correction to revert.
     #[serde(skip_serializing_if = "Option::is_none")]
     revert: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     rules: Option<Revision>,
 }
 
+/// A change of the validity rules, in force from `from_minute`.
 #[derive(serde::Serialize, serde::Deserialize)]
 struct Revision {
     from_minute: Minute,
@@ -79,7 +81,7 @@ impl Script {
     }
 }
 
-/// The epochs in a folder, by their number. Only the file of events must be there.
+/// Reads a scenario's folder and returns its epochs by number. Only `events.jsonl` is required.
 pub(crate) fn read(folder: &Path) -> io::Result<BTreeMap<u64, Epoch>> {
     let reading = ReadingFlags { epoch_from: Some("epoch".into()), ..ReadingFlags::default() }
         .parse()

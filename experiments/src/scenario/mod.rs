@@ -1,4 +1,5 @@
-//! Small, hostile inputs: few ids, ads and minutes, so that everything collides.
+//! Seeded correctness scenarios. Each is a small, hostile input with so few ids, ads and minutes that copies,
+//! corrections and rules keep colliding.
 
 mod files;
 mod prefix;
@@ -20,14 +21,14 @@ use self::script::Knobs;
 use self::writer::Writer;
 use crate::random::Random;
 
-/// A kind of trouble. With a seed, it gives one input.
+/// A kind of difficult input. A scenario and a seed together determine one input.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Scenario {
     /// Every event arrives many times
     RetryStorm,
     /// Copies of one id differ in their time, dimensions and price
     ConflictingCopies,
-    /// Events arrive in no order of time
+    /// Events arrive out of time order
     LateTail,
     /// One ad has most of the traffic
     HotAd,
@@ -35,15 +36,15 @@ pub enum Scenario {
     CorrectionStorm,
     /// Many ads tie for the top while the window slides and leaders are voided
     TopNChurn,
-    /// Few addresses and users under every validity rule, while the rules and block lists change
+    /// A few addresses and users trigger every validity rule, while the rules and block lists change
     InvalidTraffic,
-    /// Days of history over a change of the clocks, with late events and corrections all through it
+    /// Days of history across a daylight saving change, with late events and corrections throughout
     LongHistory,
-    /// The engine dies after most epochs, and replays from its last checkpoint on other workers
+    /// The engine crashes after most epochs, and replays from its last checkpoint with a random number of workers
     Crash,
     /// All state leaves memory after each epoch, so every copy and correction finds its id on disk
     Eviction,
-    /// All of these at once
+    /// Copies, conflicts, late events, a hot ad, corrections and rule changes, all at once
     Mixed,
 }
 
@@ -101,7 +102,8 @@ impl Scenario {
         }
     }
 
-    /// Writes its input for a seed: `events.jsonl`, `diffs.jsonl`, and reverts and rules in `commands.jsonl`.
+    /// Writes the scenario's input for a seed: `events.jsonl`, `diffs.jsonl`, and `commands.jsonl` with the reverts and
+    /// rule changes.
     pub fn write(self, seed: u64, folder: &std::path::Path) -> std::io::Result<()> {
         self.script(seed).write(folder)
     }
@@ -144,7 +146,7 @@ impl Scenario {
             let rules = is_revised.then(|| writer.rules(epochs.is_empty()));
             epochs.push(Epoch { events, applied, reverted, rules, now, then });
         }
-        // The windows slide on after the traffic stops.
+        // Add empty epochs, so that the windows keep sliding after the traffic stops.
         epochs.extend([1, 3, 200].map(|later| Epoch { now: now + later, ..Epoch::default() }));
         let budget = [0, 40_000, 1 << 30]
             .choose(&mut writer.random)

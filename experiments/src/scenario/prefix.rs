@@ -1,10 +1,11 @@
-//! A scenario's input so far, and what is true of it.
+//! Accumulates a prefix of a scenario's input, and computes the correct answers for it with the batch oracle.
 
 use clicktally_batch::Truth;
 use clicktally_dataflow::{Correction, Record, Records, Schedule};
 
 use super::script::Epoch;
 
+/// The events, the corrections in force and the rule changes, up to some point in a scenario.
 #[derive(Default)]
 pub(crate) struct Prefix<'a> {
     pub(crate) copies: Vec<Record<'a>>,
@@ -18,7 +19,7 @@ impl<'a> Prefix<'a> {
         self.add_commands(epoch);
     }
 
-    /// All of an epoch but its events.
+    /// Adds an epoch's correction, revert and rule change, but not its events.
     pub(crate) fn add_commands(&mut self, epoch: &'a Epoch) {
         self.corrections.extend(epoch.applied.iter().map(|(id, correction)| (id.as_str(), &**correction)));
         self.corrections.retain(|(id, _)| epoch.reverted.as_deref() != Some(id));

@@ -1,4 +1,4 @@
-//! What a scenario is made of: its settings, and the script of epochs that they give.
+//! The types that describe a scenario: its parameters, and the script of epochs that is generated from them.
 
 use std::sync::Arc;
 
@@ -10,17 +10,18 @@ use crate::verify::Wrong;
 /// 2026-03-08T06:55Z, five minutes before New York's clocks go forward.
 pub(crate) const FIRST_MINUTE: Minute = 29_549_215;
 
-/// One input, and the machine to run it on.
+/// One generated input, and the engine configuration to run it with.
 #[derive(Debug, Clone)]
 pub(crate) struct Script {
     pub(crate) wrong: Option<Wrong>,
     pub(crate) workers: usize,
     pub(crate) serialize: bool,
-    /// The memory of the tuned plan, if it has a disk. It decides how much of what is sealed stays in memory.
+    /// The tuned plan's memory budget, which decides how much sealed state stays in memory. `None` runs without a disk.
     pub(crate) budget: Option<MemoryBudget>,
     pub(crate) epochs: Vec<Epoch>,
 }
 
+/// The input of one epoch, and what happens to the engine after it.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Epoch {
     pub(crate) events: Vec<Records>,
@@ -36,17 +37,17 @@ pub(crate) struct Epoch {
 pub(crate) enum Then {
     #[default]
     Nothing,
-    /// The next epochs find it frozen in memory.
+    /// The state is frozen, so the next epochs find it in immutable memtables.
     Freeze,
-    /// They find it on disk.
+    /// The state is sealed, so the next epochs find it on disk.
     Seal,
-    /// They run in another engine, which starts from the checkpoint with so many workers.
+    /// The state is sealed, and a new engine with this many workers starts from that checkpoint.
     Restart(usize),
-    /// The same, but from whichever checkpoint there is, and the epochs since are replayed.
+    /// A new engine with this many workers starts from the last checkpoint, if any, and replays the epochs since.
     Crash(usize),
 }
 
-/// The knobs that tell the scenarios apart. Shares are probabilities.
+/// The parameters that distinguish the scenarios. Each `f64` is a probability.
 #[derive(Clone, Copy)]
 pub(super) struct Knobs {
     pub(super) ids: u32,
@@ -57,6 +58,6 @@ pub(super) struct Knobs {
     pub(super) late: f64,
     pub(super) hot: f64,
     pub(super) corrections: f64,
-    /// That the rules change in an epoch. If so, they are on from the first.
+    /// The probability that the validity rules change in an epoch. Above zero, the first epoch always sets rules.
     pub(super) rules: f64,
 }

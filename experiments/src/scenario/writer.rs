@@ -1,4 +1,4 @@
-//! Makes up a scenario's events, corrections and rules.
+//! Generates a scenario's random events, corrections and validity rules.
 
 use std::collections::BTreeMap;
 
@@ -30,7 +30,7 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    /// Every copy, behind its time of arrival, in that order.
+    /// Returns every copy of every event as (arrival time in milliseconds, record), in order of arrival.
     pub(super) fn arrivals(&mut self) -> Vec<(i64, OwnedRecord)> {
         let mut arrivals = Vec::new();
         for number in 0..self.knobs.ids {
@@ -53,7 +53,8 @@ impl Writer {
         arrivals
     }
 
-    /// Another version, which shares a prefix of the winner rule with the first, so that later fields decide.
+    /// Returns a conflicting version of `first`. It ties with `first` on up to three leading keys of the winner rule,
+    /// so that the later keys also get to decide.
     fn conflicting(&mut self, number: u32, first: &OwnedRecord) -> OwnedRecord {
         let other = self.version(number);
         let (first, mut other) = (first.record().event(), other.record().event());
@@ -64,6 +65,7 @@ impl Writer {
         pack(&other)
     }
 
+    /// Returns a random event with the id that `number` stands for.
     fn version(&mut self, number: u32) -> OwnedRecord {
         let (key, dimensions) = (key(number), self.dimensions());
 
@@ -103,7 +105,8 @@ impl Writer {
             .map(String::from)
     }
 
-    /// Limits as low as 2, and too high to fire, so that cells are met both with and without an index.
+    /// Returns random rules and the minute they apply from. Rate limits range from 2 to too high to fire, so that cells
+    /// (one ad in one minute) are exercised both with and without an index.
     pub(super) fn rules(&mut self, is_first: bool) -> (Minute, Rules) {
         let random = &mut self.random;
         let rules = Rules {
@@ -167,13 +170,14 @@ impl Writer {
     }
 }
 
-/// Ids of every form. Neighbouring numbers share an id, and differ in kind or in form.
+/// Returns the key for an event number, covering every form of id. Neighbouring numbers share the id's text and differ
+/// in event kind or id form.
 fn key(number: u32) -> Key {
     let kind = if number % 4 == 3 { Kind::ALL[1 + number as usize / 4 % 5] } else { Kind::Click };
     let text = format!("{}{}", number / 4, if number % 4 == 1 { "\0x" } else { "" });
     let id = match number % 4 {
         0 => {
-            // The all-zero UUID is a placeholder, and no id.
+            // Add 1, because the all-zero UUID is a placeholder and not a valid id.
             Id::Uuid(
                 (u128::from(number) + 1)
                     .wrapping_mul(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835)

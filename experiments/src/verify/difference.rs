@@ -1,9 +1,9 @@
-//! Says in words where an answer departs from the truth.
+//! Compares an answer with the expected one, and describes the first difference in words.
 
 use clicktally_connectors::format_minute;
 use clicktally_dataflow::{Labels, Metrics, Row};
 
-/// Fails with the first pair that differs.
+/// Compares two lists, and returns an error that shows the first pair of items that differ.
 pub(super) fn same<T: PartialEq + Spell>(what: &str, got: &[T], expected: &[T]) -> Result<(), String> {
     let Some(at) = (0..got.len().max(expected.len())).find(|&at| got.get(at) != expected.get(at)) else {
         return Ok(());
@@ -12,6 +12,7 @@ pub(super) fn same<T: PartialEq + Spell>(what: &str, got: &[T], expected: &[T]) 
     Err(format!("{what}\n  got       {got}\n  expected  {expected}"))
 }
 
+/// Formats a value for a failure message.
 pub(super) trait Spell {
     fn spell(&self) -> String;
 }

@@ -1,4 +1,5 @@
-//! Holds both plans to the from-scratch computation, at every epoch of a scenario.
+//! Checks both dataflow plans against the from-scratch batch oracle at every epoch of a scenario, and shrinks any input
+//! on which they differ.
 
 mod difference;
 mod shrink;
@@ -43,7 +44,8 @@ pub fn verify(scenario: Scenario, seed: u64, wrong: Option<Wrong>) -> Result<usi
     Err(Failure { scenario, seed, rows, difference: check(&script, &script).err().unwrap_or(first), script })
 }
 
-/// Gives `fed` to the plans and `known` to the oracle. They differ only to show that a check can fail.
+/// Runs both plans on `fed` and the oracle on `known`, and returns the first difference. The two scripts are the same
+/// except in tests that show that the check can fail.
 fn check(fed: &Script, known: &Script) -> Result<(), String> {
     let questions = questions();
     let mut subjects = Vec::new();
@@ -164,7 +166,7 @@ mod tests {
         assert_eq!((reasons.len(), caught), (7, 8));
     }
 
-    /// The oracle never forgets, so here the one that keeps everything in memory is the second opinion.
+    /// The oracle has no horizon, so this test compares an engine that seals to disk with one that stays in memory.
     #[test]
     fn behind_a_horizon_nothing_moves_and_hot_equals_cold() {
         let everything = questions()[0].at(0);
@@ -181,7 +183,7 @@ mod tests {
             let (mut horizon, mut ids) = (0, std::collections::BTreeSet::new());
             for (number, epoch) in (1..).zip(&mut script.epochs) {
                 horizon = epoch.now.saturating_sub(6).max(horizon);
-                // What a service does before it logs an epoch.
+                // Drop or clamp what lies behind the horizon, as the service does before it logs an epoch.
                 for records in &mut epoch.events {
                     *records = records.iter().filter(|it| it.minute() >= horizon).collect();
                     ids.extend(records.iter().map(|it| it.to_key()));

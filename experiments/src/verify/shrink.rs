@@ -1,4 +1,4 @@
-//! Makes a failing input small: whatever can be taken out while it still fails, is.
+//! Shrinks a failing input by removing every epoch and row that the failure does not need.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -43,14 +43,15 @@ pub(super) fn shrink(mut script: Script, fails: impl Fn(&Script) -> bool) -> Scr
     }
 }
 
-/// Halves, then quarters, and so on down to single items; each from the end, so that one taken out moves no other.
+/// Returns the ranges to try removing: halves, then quarters, and so on down to single items. Ranges of one size run
+/// from the end backwards, so that removing one does not shift the rest.
 fn ranges(items: usize) -> impl Iterator<Item = Range<usize>> {
     let sizes =
         std::iter::successors(Some(items.div_ceil(2).max(1)), |size| (*size > 1).then(|| size.div_ceil(2)));
     sizes.flat_map(move |size| (0..items).step_by(size).rev().map(move |start| start..start + size))
 }
 
-/// Asks `keep` once for each of an epoch's rows.
+/// Calls `keep` once for each row of an epoch, as `Script::rows` counts them, and removes the rows that it rejects.
 fn retain(epoch: &mut Epoch, mut keep: impl FnMut() -> bool) {
     epoch.events.iter_mut().for_each(|records| *records = records.iter().filter(|_| keep()).collect());
     if let Some(correction) = epoch.applied.as_mut().map(|(_, correction)| Arc::make_mut(correction)) {
@@ -64,7 +65,7 @@ fn retain(epoch: &mut Epoch, mut keep: impl FnMut() -> bool) {
 }
 
 impl Script {
-    /// Events, rows of corrections, reverts and changes of the rules.
+    /// Returns the size of the input: the number of events, correction rows, reverts and rule changes.
     pub(super) fn rows(&self) -> usize {
         let of = |epoch: &Epoch| {
             let corrected =

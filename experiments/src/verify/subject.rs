@@ -1,4 +1,4 @@
-//! An engine under test, and every way that its answers are read.
+//! Drives one engine under test, and compares every way of reading its answers with the batch oracle.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,13 +18,13 @@ use crate::scenario::{Epoch, FIRST_MINUTE, Script, Then};
 
 type Rows = BTreeMap<(Labels, Minute), Metrics>;
 
-/// An engine under test, and a client for each question that knows only the diffs.
+/// An engine under test, with one simulated subscriber per query that sees only the diffs.
 pub(super) struct Subject {
     pub(super) engine: Engine,
     options: Options,
     disk: Option<(tempfile::TempDir, MemoryBudget)>,
     registry: CorrectionRegistry,
-    /// Every epoch so far, as a log would have it.
+    /// The commands of every epoch so far. They stand in for the WAL, and are replayed after a restart.
     log: Vec<(u64, Vec<Command>)>,
     wrong: Option<(Wrong, Seen)>,
 
@@ -69,9 +69,10 @@ impl Subject {
         subject.restart(script.workers).map(|()| subject)
     }
 
+    /// Replaces the engine with one that resumes from the checkpoint and replays the log. Does nothing without a disk.
     fn restart(&mut self, workers: usize) -> Fallible<()> {
         if let Some((folder, budget)) = &self.disk {
-            // The engine before must have let go of the folder.
+            // Drop the previous engine first, so that it releases the folder.
             self.engine = Engine::start(Options::default())?;
             let options = Options { workers, ..self.options.clone() };
             self.engine = Engine::resume(options, Disk::open(folder.path(), *budget)?)?.0;
@@ -83,6 +84,7 @@ impl Subject {
         Ok(())
     }
 
+    /// Freezes, seals, restarts or crashes the engine after an epoch, as the script says.
     pub(super) fn then(&mut self, then: Then) -> Fallible<()> {
         if !matches!(then, Then::Nothing | Then::Crash(_)) {
             self.engine.finish_sealing()?;
@@ -111,6 +113,8 @@ impl Subject {
         Ok(self.engine.advance(number, commands).map(drop)?)
     }
 
+    /// Checks the latest epoch's rows, diffs, top lists and totals against `truth`. `received` is the number of events
+    /// sent so far, copies included.
     pub(super) fn compare(
         &mut self,
         truth: &Truth<'_>,
@@ -192,12 +196,12 @@ impl Subject {
     }
 }
 
-/// The questions that are also kept as top lists, and how deep.
+/// Returns the queries that are also maintained as top lists, each with its list's depth.
 fn ranked(questions: &[QueryRequest]) -> impl Iterator<Item = (&QueryRequest, usize)> {
     questions.iter().filter(|question| question.by == [By::Dimension(Dimension::AdId)]).zip([1, 3, 2])
 }
 
-/// Questions that between them take every path through a read.
+/// Returns a set of queries that together exercise every read path.
 pub(super) fn questions() -> Vec<QueryRequest> {
     let words = |by: &str, step: &str, filters: &[(Dimension, &str)]| QueryParams {
         by: Some(by.into()),

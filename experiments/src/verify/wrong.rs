@@ -1,4 +1,4 @@
-//! The shortcuts that stream engines take, to show that `verify` catches them.
+//! Deliberately wrong plans that imitate common shortcuts of stream engines, to show that `verify` catches them.
 
 use std::collections::HashMap;
 
@@ -7,27 +7,27 @@ use clicktally_dataflow::{
 };
 use clicktally_engine::Snapshot;
 
-/// How far behind the clock a row is dropped, or an id forgotten, in minutes.
+/// How many minutes behind the clock a wrong plan drops a row or forgets an id.
 const PATIENCE: Minute = 4;
 
 /// A plan that is wrong on purpose.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Wrong {
-    /// Of an id's copies, the first to arrive counts
+    /// The first copy of an id to arrive is the one that counts
     FirstCopyWins,
     /// A row that is over four minutes late is dropped
     LateRowsDropped,
-    /// An id is forgotten four minutes after it came
+    /// An id is forgotten four minutes after it first arrived
     IdsForgotten,
     /// A window's top list is merged from the top list of each of its minutes
     ApproximateTop,
 }
 
-/// The first copy of each id, and the minute that it came in.
+/// The first copy of each id, and the minute in which it arrived.
 pub(super) type Seen = HashMap<Key, (OwnedRecord, Minute)>;
 
 impl Wrong {
-    /// What the right plan has to be given, to count as this one does.
+    /// Rewrites a batch of events so that a correct plan, given the result, counts as this wrong plan would.
     pub(super) fn events(self, events: &Records, now: Minute, seen: &mut Seen) -> Records {
         let mut taken = Records::default();
         for copy in events.iter() {
@@ -45,7 +45,7 @@ impl Wrong {
         taken
     }
 
-    /// Its own top list, if it has a way of its own to make one.
+    /// Returns the approximate top list for `ApproximateTop`, and `None` for the other plans.
     pub(super) fn top(self, question: &QueryRequest, depth: usize, at: &Snapshot) -> Option<TopK> {
         let buckets = Buckets::Every(std::num::NonZeroU32::MIN, jiff::tz::TimeZone::UTC);
         let query =

@@ -1,4 +1,4 @@
-//! Tokens, origins and settings.
+//! Tests the server's tokens and scopes, its cross-origin rules, and the precedence and validation of its settings.
 
 use serde_json::json;
 

@@ -1,4 +1,5 @@
-//! The raw archive, in a folder and on a real S3 server: what others read in it, and what is made from it.
+//! Tests the raw archive, in a folder and on a real S3 server: reading it with other tools, rebuilding from it, and
+//! surviving outages.
 
 use std::process::{Command, Stdio};
 
@@ -147,6 +148,7 @@ fn one_folder_is_refused_the_archive_of_another() {
 
 const SECRET: &str = "a-secret-of-the-test";
 
+/// Starts a MinIO server with the bucket `clicks`, and waits until it is healthy.
 fn minio(scratch: &Scratch, port: &Port) -> Daemon {
     std::fs::create_dir_all(scratch.path("s3/clicks")).unwrap();
     let mut command = Command::new(program("minio-server", "minio"));

@@ -1,4 +1,4 @@
-//! `reconcile`, `explain`, and the reports on how events came.
+//! Tests `reconcile`, `explain`, and the reports on how events arrived.
 
 use clicktally_dataflow::Rules;
 use serde_json::{Value, json};

@@ -1,4 +1,4 @@
-//! Validity and cost on a server: block lists, changes of the rules, and unique users.
+//! Tests validity and cost on a server: block lists, rule changes and unique users.
 
 use serde_json::{Value, json};
 

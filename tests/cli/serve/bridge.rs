@@ -1,4 +1,4 @@
-//! The bidder bridge, on files and on a server.
+//! Tests the bridge from auctions won to impressions billed, on files and on a server.
 
 use serde_json::{Value, json};
 

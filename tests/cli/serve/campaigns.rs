@@ -1,4 +1,4 @@
-//! Budgets, attribution, alerts and `demo`.
+//! Tests campaign budgets, conversion attribution, alerts and the `demo` command.
 
 use std::collections::BTreeMap;
 

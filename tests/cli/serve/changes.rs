@@ -1,4 +1,4 @@
-//! The stream of changes.
+//! Tests `/v1/changes`, the stream of diffs that clients subscribe to.
 
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Read};
@@ -9,12 +9,13 @@ use serde_json::Value;
 use super::{Server, T0, eventually};
 use crate::harness::Scratch;
 
+/// A client of the server-sent events on `/v1/changes`.
 struct Subscriber(BufReader<TcpStream>);
 
 impl Subscriber {
     fn open(server: &Server, query: &str, cursor: Option<u64>) -> Self {
         let cursor = cursor.map(|epoch| format!("last-event-id: {epoch}\r\n")).unwrap_or_default();
-        // HTTP/1.0, so that the body is not chunked.
+        // The request uses HTTP/1.0, so that the body is not chunked.
         let mut stream = BufReader::new(
             server.raw(format!("GET /v1/changes?{query} HTTP/1.0\r\n{cursor}\r\n").as_bytes()),
         );
@@ -22,7 +23,7 @@ impl Subscriber {
         Self(stream)
     }
 
-    /// The next event's name and data.
+    /// Reads the next event, and returns its name and data.
     fn next(&mut self) -> (String, Value) {
         let mut field = |name| {
             (&mut self.0).lines().find_map(|line| Some(line.unwrap().strip_prefix(name)?.to_owned())).unwrap()
@@ -35,6 +36,7 @@ fn rows(answer: &Value) -> BTreeSet<String> {
     answer["rows"].as_array().unwrap().iter().map(Value::to_string).collect()
 }
 
+/// Applies an event's diffs to the rows that a client holds. Fails on a repeated insert or a missing row.
 fn apply(held: &mut BTreeSet<String>, event: &Value) {
     for mut row in event["rows"].as_array().unwrap().iter().cloned() {
         let diff = row.as_object_mut().unwrap().shift_remove("diff").unwrap();

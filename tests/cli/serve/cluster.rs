@@ -1,4 +1,4 @@
-//! Several real processes on loopback: as one, under failures, and from one size to another.
+//! Tests a cluster of real processes on loopback: that it acts as one server, survives failures and can be resized.
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Write};
@@ -14,7 +14,7 @@ use super::{ALL, Server, TINY, call, eventually};
 use crate::harness::Scratch;
 use crate::tools::{Port, signal};
 
-/// Three places for a process, each with a folder and two ports of its own.
+/// Slots for up to three cluster processes, each with its own data folder, internal port and HTTP port.
 struct Machines {
     scratch: Scratch,
     internal: [Port; 3],
@@ -28,6 +28,7 @@ impl Machines {
         Self { scratch: Scratch::new(), internal: ports(), http: ports(), flags: flags.into() }
     }
 
+    /// Builds the command for process number `process` in a cluster of `of` processes, with `more` flags.
     fn command(&self, process: usize, of: usize, more: &str) -> std::process::Command {
         let peers: Vec<_> = self.internal[..of].iter().map(Port::to_string).collect();
         let place =
@@ -203,7 +204,7 @@ fn each_process_in_turn_is_killed_and_frozen_under_load_and_the_size_changes() {
     traffic.check(&machines.start_all(2, "--workers 1 --plan reference")[1], Rules::ALL);
 }
 
-/// Set when it is dropped, so that a failure ends the threads that wait for it.
+/// A guard that sets its flag on drop, so that a failing test also ends the threads that wait for the flag.
 struct Flag<'a>(&'a AtomicBool);
 
 impl Drop for Flag<'_> {

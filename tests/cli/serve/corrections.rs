@@ -1,4 +1,4 @@
-//! Corrections over HTTP.
+//! Tests corrections over HTTP: dry runs, repeats, conflicts, reverts and atomic visibility.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 

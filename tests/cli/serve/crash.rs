@@ -1,4 +1,5 @@
-//! Clients post and retry while the server is killed at random, and restarted on other workers.
+//! Tests crash recovery: clients post and retry while the server is killed at random and restarted with a different
+//! number of workers. Nothing acknowledged may be lost, and nothing may count twice.
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Mutex, RwLock};
@@ -28,6 +29,8 @@ fn nor_when_it_is_killed_while_it_seals_merges_uploads_or_compacts() {
     crash(3, &workload, &format!("--fraud {TINY} --log-level debug"));
 }
 
+/// Posts generated traffic while killing the server repeatedly. Then checks the server, and a rebuild from its archive,
+/// against the batch oracle.
 fn crash(seed: u64, workload: &str, flags: &str) {
     println!("seed {seed}");
     let (scratch, is_tiny, mut hits) = (Scratch::new(), flags.contains(TINY), [0; PHASES.len()]);
@@ -70,7 +73,7 @@ fn crash(seed: u64, workload: &str, flags: &str) {
                 post(&format!("/v1/corrections?id={index}"), body);
             }
         });
-        // Each life gets some more batches, and is ended while they are under way.
+        // Each run of the server gets some more batches, and is killed while they are in flight.
         while allowed.load(Ordering::SeqCst) < batches.len() {
             let before = allowed.fetch_add(40, Ordering::SeqCst);
             let due = (before + random.random_range(0..25)).min(batches.len());
@@ -85,11 +88,11 @@ fn crash(seed: u64, workload: &str, flags: &str) {
             hits[phase] += usize::from(has_begun());
             std::thread::sleep(Duration::from_micros(random.random_range(0..3000)));
             server.child.kill().and_then(|()| server.child.wait()).unwrap();
-            // Another test's server could be given the port.
+            // Clear the address, because another test's server could be given the freed port.
             address.write().unwrap().clear();
             kills += 1;
             server = Server::start(&scratch, &format!("--workers {} {flags}", 1 + kills % 4));
-            // No client knows the new address yet, so what is here was recovered.
+            // No client knows the new address yet, so everything that the server has was recovered.
             let (epoch, rows) =
                 (latest_epoch.load(Ordering::SeqCst), acknowledged.lock().unwrap().len() as u64 * 40);
             assert!(server.get("/v1/status")["epoch"].as_u64() >= Some(epoch) && server.totals()[0] >= rows);
@@ -101,7 +104,7 @@ fn crash(seed: u64, workload: &str, flags: &str) {
     let rules = if flags.contains("--fraud") { Rules::ALL } else { Rules::default() };
     traffic.check(&server, rules);
 
-    // The kills have left the archive with each record exactly once.
+    // A rebuild shows that the archive holds each record exactly once, despite the kills.
     let totals = server.totals();
     if is_tiny {
         server.wait_for_archive();

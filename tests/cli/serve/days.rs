@@ -1,4 +1,4 @@
-//! Closing a day.
+//! Tests closing a billing day, and that its statement never changes afterwards.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! The data folder: its lock, its log when damaged or full, and the formats of past releases.
+//! Tests the data folder: its lock, a damaged WAL, a full disk, and the formats of past releases.
 
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -120,7 +120,7 @@ fn golden_data_folders_open_whole() {
     }
 }
 
-/// Equal, but for members that have been added to objects since.
+/// Returns whether `got` equals `expected`, ignoring object members that only `got` has, as a later release may add.
 fn includes(got: &Value, expected: &Value) -> bool {
     match (got, expected) {
         (Value::Object(got), Value::Object(expected)) => {

@@ -1,4 +1,4 @@
-//! `send`, `correct` and `--watch`.
+//! Tests loading files into a server with `send`, `correct` and `--watch`.
 
 use std::io::Write;
 

@@ -1,4 +1,4 @@
-//! History that has left memory: late events, corrections, new rules, the horizon and retention.
+//! Tests history that has been sealed to disk: late events, corrections, new rules, the horizon and retention.
 
 use clicktally_dataflow::Rules;
 use serde_json::{Value, json};

@@ -1,4 +1,4 @@
-//! Posting events, and the limits on it.
+//! Tests posting events over HTTP, rejected rows, and the limits on bodies, connections and the queue.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! Kafka as a source.
+//! Tests Kafka as a source, against librdkafka's mock cluster and against a real broker.
 
 use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
 use rdkafka::consumer::Consumer;
@@ -17,6 +17,7 @@ pub(super) fn click(id: impl std::fmt::Display, seconds: i64) -> String {
 }
 
 impl Server {
+    /// Returns the named source's entry in `/v1/status`.
     pub(super) fn source(&self, name: &str) -> Value {
         let sources = self.get("/v1/status")["sources"].take();
         sources.as_array().unwrap().iter().find(|source| source["name"] == name).unwrap().clone()
@@ -186,7 +187,7 @@ fn a_wrong_address_or_setting_is_told_without_the_password() {
     }
 }
 
-/// What the mock cluster cannot show.
+/// Tests that need a real broker, because the mock cluster lacks the behaviour.
 mod real_broker {
     use super::*;
     use crate::broker::{Broker, PASSWORD, USER};
@@ -195,6 +196,7 @@ mod real_broker {
         topics.config(&[]).create().unwrap()
     }
 
+    /// Polls a future until it is ready, without an async runtime.
     fn wait<T>(future: impl Future<Output = T>) -> T {
         let (mut future, mut outcome) = (std::pin::pin!(future), None);
         eventually(|| {

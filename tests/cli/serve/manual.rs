@@ -1,5 +1,5 @@
-//! The commands in the README and the docs. A block that needs another service, or takes minutes, says so after
-//! its `sh`, and is not run.
+//! Runs the shell commands in the README and the docs, and checks their output. A code block that needs another
+//! service, or takes minutes, is marked so after the `sh` of its fence, and is skipped.
 
 use std::path::Path;
 use std::process::Command;

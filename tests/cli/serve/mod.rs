@@ -1,4 +1,4 @@
-//! The server, as a real process on loopback.
+//! Tests of the server as a real process on loopback. This file holds the helpers that start it and call its API.
 
 mod access;
 mod archive;
@@ -39,9 +39,11 @@ use crate::harness::Scratch;
 const T0: i64 = 1_779_999_960;
 const ALL: &str = "from=2000-01-01&step=all";
 
-/// So little memory and patience that sealing, merging, uploading and compacting go on all the time.
+/// Flags with so little memory and so short an archive interval that sealing, SSTable compaction, uploads and archive
+/// compaction run all the time.
 const TINY: &str = "--memory 400KiB --archive-interval 50ms";
 
+/// A running server process and its log so far. Dropping it kills the process with SIGKILL.
 struct Server {
     child: Child,
     address: String,
@@ -67,7 +69,7 @@ impl Server {
         server
     }
 
-    /// Returns once it listens.
+    /// Starts the server and returns once it listens, which may be before it is ready.
     fn launch(mut command: Command) -> Self {
         let mut child = command.spawn().unwrap();
         let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map_while(Result::ok);
@@ -101,7 +103,7 @@ impl Server {
         self.call("POST", path, &[], body.as_ref())
     }
 
-    /// Posts clicks, each an id, an ad and seconds after `T0`, and returns their epoch.
+    /// Posts clicks, each given as (id, ad, seconds after `T0`), and returns their epoch.
     fn clicks(&self, clicks: &[(&str, &str, i64)]) -> u64 {
         let clicks: Value = clicks
             .iter()
@@ -114,7 +116,8 @@ impl Server {
         self.get(&format!("/v1/counts?{ALL}"))["total"]["clicks"].take()
     }
 
-    /// received, counted, duplicates and late; having checked that they add up.
+    /// Returns the totals `received`, `counted`, `duplicates` and `late`, after checking that every received row is
+    /// counted, a duplicate or rejected.
     fn totals(&self) -> [u64; 4] {
         let status = self.get("/v1/status");
         let totals = ["received", "counted", "duplicates", "late"].map(|name| status[name].as_u64().unwrap());
@@ -129,7 +132,7 @@ impl Server {
         eventually(|| self.get("/v1/status")["storage"]["archived_epoch"].as_u64() >= epoch);
     }
 
-    /// Sends bytes as they are.
+    /// Opens a connection, sends these bytes unchanged, and returns the connection.
     fn raw(&self, request: &[u8]) -> TcpStream {
         let mut stream = TcpStream::connect(&self.address).unwrap();
         stream.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
@@ -141,7 +144,7 @@ impl Server {
         self.log.lock().unwrap().clone()
     }
 
-    /// SIGTERM, which must end it cleanly. Dropping it is SIGKILL.
+    /// Stops the server with SIGTERM, and checks that it exits cleanly.
     fn stop(mut self) {
         crate::tools::signal(&self.child, "TERM");
         assert_eq!(self.child.wait().unwrap().code(), Some(0), "{}", self.log());
@@ -204,7 +207,7 @@ fn read_all(mut stream: TcpStream) -> String {
     text
 }
 
-/// The deadline only ends a test that would hang.
+/// Polls until `holds` returns true. The 60-second deadline is there only to end a test that would hang.
 #[track_caller]
 fn eventually(mut holds: impl FnMut() -> bool) {
     let start = Instant::now();

@@ -1,4 +1,4 @@
-//! The generated OpenAPI document describes the answers that the server really gives.
+//! Tests that the generated OpenAPI document describes the answers that the server really gives.
 
 use serde_json::Value;
 

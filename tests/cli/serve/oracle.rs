@@ -1,4 +1,4 @@
-//! Generated traffic, and what `batch` makes of it.
+//! Helpers that generate traffic, post it to a server, and check the server's counts against the batch oracle.
 
 use clicktally_batch::Truth;
 use clicktally_connectors::{
@@ -13,7 +13,7 @@ use crate::harness::Scratch;
 pub(super) const FRAUD: &str = "--prices --agents --others 0.2 --farms 0.2 --bots 0.02 --doubles 0.05";
 const BY: &str = "ad_id,country,reason";
 const METRICS: &str = "clicks,invalid_clicks,impressions,conversions,cost";
-/// Between them they read each rollup.
+/// The (step, time zone) pairs to query. Together they read every rollup.
 const STEPS: [(&str, &str); 4] = [("1m", "UTC"), ("1h", "UTC"), ("1d", "UTC"), ("1d", "Asia/Kolkata")];
 
 pub(super) struct Traffic {
@@ -22,7 +22,7 @@ pub(super) struct Traffic {
 }
 
 impl Traffic {
-    /// Batches of 40 rows, with copies, conflicts and late ones, and 20 corrections.
+    /// Generates batches of 40 rows, with copies, conflicts and late events, and 20 corrections.
     pub(super) fn generate(scratch: &Scratch, flags: &str) -> Self {
         let knobs = "--ads 30 --copies 0.1 --conflicts 0.1 --late 0.2 --corrections 150 --diff-out fix";
         let run = scratch.run(&format!("generate {knobs} {flags}"));
@@ -33,7 +33,7 @@ impl Traffic {
         Self { batches: bodies(&run.stdout, 40), corrections: bodies(&scratch.read("fix"), 10) }
     }
 
-    /// Posts all of it, the corrections among the batches.
+    /// Posts all the batches, with the corrections spread evenly among them.
     pub(super) fn post(&self, server: &Server) {
         let mut corrections = self.corrections.iter().enumerate().peekable();
         for (index, bodies) in self.batches.chunks(5).enumerate() {
@@ -45,7 +45,7 @@ impl Traffic {
         }
     }
 
-    /// Checks a server that has had all of it against `batch`.
+    /// Checks a server that has received all of this traffic against the batch oracle.
     #[track_caller]
     pub(super) fn check(&self, server: &Server, rules: Rules) {
         self.with_truth(rules, |truth| {
@@ -59,6 +59,7 @@ impl Traffic {
         });
     }
 
+    /// Calls `then` with the batch oracle's result for this traffic under `rules`.
     pub(super) fn with_truth<T>(&self, rules: Rules, then: impl FnOnce(&Truth<'_>) -> T) -> T {
         let mut schedule = Schedule::default();
         schedule.set(0, rules);

@@ -1,4 +1,4 @@
-//! The server's environment variables and signals.
+//! Tests the server's environment variables and its handling of signals.
 
 use super::{Server, T0, eventually};
 use crate::harness::Scratch;

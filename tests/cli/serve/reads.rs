@@ -1,4 +1,4 @@
-//! Queries, past epochs and the clock.
+//! Tests the server's queries, reads of past epochs with `as_of`, and the clock and watermark.
 
 use serde_json::json;
 

@@ -1,4 +1,5 @@
-//! From Kafka, through the server, to Kafka, SQL and Redis: over real connections, while each of them crashes.
+//! Tests the path from Kafka through the server to the Kafka, SQL and Redis sinks, over real connections and while each
+//! of them crashes.
 
 use std::collections::BTreeMap;
 
@@ -34,9 +35,10 @@ const COLUMNS: [&str; 14] = [
     "cost",
 ];
 
-/// In the order of [`COLUMNS`], as the API spells them; sorted, and without rows of zeros.
+/// Rows with their cells in the order of [`COLUMNS`] and in the API's format. They are sorted, and none is all zeros.
 type Rows = Vec<Vec<String>>;
 
+/// Drops the rows whose metrics are all zero, and sorts the rest.
 fn tidy(mut rows: Rows) -> Rows {
     rows.retain(|row| row[7..].iter().any(|value| value != "0"));
     rows.sort();

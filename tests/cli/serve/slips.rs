@@ -1,4 +1,4 @@
-//! Mistakes that operators make with corrections and outside files. None may move a bill in silence.
+//! Tests mistakes that operators make with corrections and outside files. None of them may change a bill silently.
 
 use std::path::Path;
 

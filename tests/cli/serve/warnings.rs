@@ -1,4 +1,4 @@
-//! Doubtful input gets the same warning on every way into a server.
+//! Tests that doubtful input gets the same warning however it reaches the server.
 
 use serde_json::json;
 

@@ -1,4 +1,5 @@
-//! The whole study in one run: the peers, each knob's sweep, and corrections against recomputing.
+//! `bench research`: runs the whole study. It compares clicktally with DuckDB, dbsp and Flink, sweeps epoch size,
+//! workers, skew and state size, and times corrections against recomputing from scratch.
 
 mod plot;
 mod stats;
@@ -102,7 +103,8 @@ pub(super) fn run(
     Ok(writeln!(out, "The figures and their plots are in {}.", bench.out.display())?)
 }
 
-/// The same file in and the same CSV out. A peer that is not installed is listed as such.
+/// Times each system on the same file, and checks that all write the same CSV. A system that is not installed is listed
+/// as such.
 fn peers(bench: &Bench, clicktally: &Path, input: &Path, scratch: &Path) -> Result<Vec<Value>, BenchError> {
     let (theirs, workers) = (scratch.join("peer.csv"), bench.workers.to_string());
     let has = |module: &str| {
@@ -128,7 +130,7 @@ fn peers(bench: &Bench, clicktally: &Path, input: &Path, scratch: &Path) -> Resu
                     name,
                     Command::new(dbsp).arg(input).args([&workers, "100000"]).stdout(File::create(&theirs)?),
                 )?,
-                // It takes minutes, so it runs once.
+                // Flink takes minutes, so it runs only once.
                 _ if run > 0 => continue,
                 _ => flink(
                     Command::new(&bench.python)
@@ -154,7 +156,7 @@ fn peers(bench: &Bench, clicktally: &Path, input: &Path, scratch: &Path) -> Resu
     Ok(costs.iter().map(row).collect())
 }
 
-/// Its time ends with its job: summing the changelog afterwards, in Python, is not Flink's work.
+/// Measures Flink up to the end of its job. Summing the changelog afterwards, in Python, is not Flink's work.
 fn flink(command: &mut Command) -> Result<Cost, BenchError> {
     let start = SystemTime::UNIX_EPOCH.elapsed().map_err(io::Error::other)?.as_secs_f64();
     let (cost, stderr) = measure_with("Flink", command.stdin(Stdio::null()))?;
@@ -162,7 +164,7 @@ fn flink(command: &mut Command) -> Result<Cost, BenchError> {
     Ok(Cost { seconds: done.map_or(cost.seconds, |done| done - start), ..cost })
 }
 
-/// Voids 1, 1,000 and up to `most` clicks from all over the workload, after it has been counted in memory.
+/// Counts a workload in memory, and then times corrections that void 1, 1,000 and about `most` clicks spread over it.
 fn corrections(
     bench: &Bench,
     clicktally: &Path,
@@ -170,7 +172,7 @@ fn corrections(
     most: u64,
     scratch: &Path,
 ) -> Result<Value, BenchError> {
-    // Single voids are timed by the median of several. No click is voided twice.
+    // The two small corrections are each timed as the median of this many. No click is voided twice.
     const SINGLES: usize = 5;
     let mut files = vec![String::from("click_id,diff\n"); 2 * SINGLES + 1];
     let (mut left, mut voided, stride) =
@@ -196,7 +198,7 @@ fn corrections(
         fs::write(&path, rows)?;
         command.arg("--diff").arg(path);
     }
-    // Through a pipe, since the largest would take 17 GB as a file.
+    // The input goes through a pipe, because the largest would take 17 GB as a file.
     let (reader, writer) = io::pipe()?;
     command
         .args(["--to", &(workload.start + 60_000).to_string()])
@@ -229,6 +231,7 @@ fn corrections(
     }))
 }
 
+/// Formats JSON objects as a Markdown table, with the first object's keys as its header.
 fn table(rows: &[Value]) -> String {
     let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
     let rows: Vec<_> = rows.iter().filter_map(Value::as_object).collect();

@@ -1,4 +1,4 @@
-//! Plots a table of results as SVG: its first column across, and a chart for each unit among the others.
+//! Plots a table of results as SVG. The first column is the x axis, and the other columns get one chart per unit.
 
 use std::io;
 use std::path::Path;
@@ -6,7 +6,7 @@ use std::path::Path;
 use plotters::prelude::*;
 use serde_json::Value;
 
-/// The end of the names of the columns that are plotted, and their axis.
+/// For each unit, the suffix of the column names that are plotted in it, and the label of its y axis.
 const UNITS: [(&str, &str); 3] =
     [("seconds", "seconds"), ("rows_per_second", "rows a second"), ("_ms", "milliseconds")];
 const COLORS: [RGBColor; 4] =
@@ -61,7 +61,7 @@ pub(super) fn draw(name: &str, rows: &[Value], folder: &Path) -> io::Result<()> 
             .draw()
             .map_err(io::Error::other)?;
         for (&column, color) in series.iter().zip(COLORS) {
-            // Systems are no scale, so no line joins them.
+            // System names are categories and not a scale, so no line joins their points.
             let line = if rows[0][columns[0]].is_string() { color.mix(0.0) } else { color.mix(1.0) };
             chart
                 .draw_series(LineSeries::new(points(column), line.stroke_width(2)))

@@ -1,10 +1,10 @@
-//! Runs of `aggregate` that say how long each epoch took.
+//! Runs `aggregate` with `--stats`, and reads how long each epoch took.
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// The command, where its stats go, and where its output should.
+/// Returns an `aggregate` command, the path of its stats file, and the path that the caller should send its output to.
 pub(super) fn aggregate(
     clicktally: &Path,
     input: &Path,
@@ -16,7 +16,7 @@ pub(super) fn aggregate(
     (command, stats, scratch.join("counts.csv"))
 }
 
-/// Each epoch's time in the dataflow, in order.
+/// Returns each epoch's time in the dataflow, in milliseconds and in epoch order.
 pub(super) fn epoch_ms(stats: &Path) -> io::Result<Vec<f64>> {
     let time = |line| {
         Ok(serde_json::from_str::<serde_json::Value>(line)?["micros"]
