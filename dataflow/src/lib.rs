@@ -1,7 +1,7 @@
-//! The vocabulary of clicktally and its differential dataflow. No I/O and no clock.
+//! The data model of clicktally and its differential dataflow. This crate does no I/O and reads no clock.
 //!
-//! Dataflow time is the step; event time is only data. A late click is therefore an ordinary insert,
-//! and a correction is a retraction and an insert, through the same operators.
+//! Dataflow time is the step number; event time is only data. A late click is therefore an ordinary insert, and a
+//! correction is a retraction and an insert that pass through the same operators.
 //!
 //! ```
 //! use clicktally_dataflow::{Dataflow, Event, Id, Input, Options, Query, Records};
@@ -22,12 +22,12 @@
 //!
 //! | to | use |
 //! |---|---|
-//! | feed it | [`Dataflow::step`], with an [`Input`] of [`Records`] and [`Correction`]s |
+//! | feed events and corrections | [`Dataflow::step`], with an [`Input`] of [`Records`] and [`Correction`]s |
 //! | read the sums, or what a step changed | [`Counts::table`] on an [`Output`], with a [`Query`] |
-//! | keep a top list | a [`Ranking`] in the [`Options`] |
-//! | judge clicks | [`Rules`] in an [`Input`] |
-//! | get single events | [`Dataflow::select`] |
-//! | go beyond memory, or one process | a [`Store`], and a [`Mesh`]; `clicktally-engine` has both |
+//! | maintain a top-k list | a [`Ranking`] in the [`Options`] |
+//! | detect invalid clicks | [`Rules`] in an [`Input`] |
+//! | fetch individual events | [`Dataflow::select`] |
+//! | outgrow memory, or one process | a [`Store`], or a [`ClusterNetwork`]; `clicktally-engine` provides both |
 //!
 //! `examples/changes.rs` feeds a correction, and reads each step's changes.
 
@@ -55,22 +55,22 @@ pub use self::store::{Cursor, Found, Keyspace, Partition, RetentionBounds, Store
 
 /// The differential dataflow that the [`operators`] are built on, so that a program can use the same version.
 pub use differential_dataflow;
-/// The timely dataflow that they run on.
+/// The timely dataflow that the [`operators`] run on, so that a program can use the same version.
 pub use timely;
 
-/// The first name of [`Diagnostic`].
+/// An alias of [`Diagnostic`], kept for compatibility.
 pub use self::model::Diagnostic as Note;
-/// The first name of [`PolicyState`].
+/// An alias of [`PolicyState`], kept for compatibility.
 pub use self::model::PolicyState as Memo;
-/// The first name of [`QueryError`].
+/// An alias of [`QueryError`], kept for compatibility.
 pub use self::model::QueryError as Unanswered;
-/// The first name of [`TopK`].
+/// An alias of [`TopK`], kept for compatibility.
 pub use self::model::TopK as Leaders;
-/// The first name of [`ClusterNetwork`].
+/// An alias of [`ClusterNetwork`], kept for compatibility.
 pub use self::runtime::ClusterNetwork as Mesh;
-/// The first name of [`DataflowError`].
+/// An alias of [`DataflowError`], kept for compatibility.
 pub use self::runtime::DataflowError as Stopped;
-/// The first name of [`Keyspace`].
+/// An alias of [`Keyspace`], kept for compatibility.
 pub use self::store::Keyspace as Shelf;
-/// The first name of [`RetentionBounds`].
+/// An alias of [`RetentionBounds`], kept for compatibility.
 pub use self::store::RetentionBounds as Kept;

@@ -1,8 +1,8 @@
-//! Where each ad starts in a run.
+//! A lazily built hash index of where each ad's entries start in a sorted run.
 //!
-//! A chart seeks its ad in every run of its range, and each probe of a binary search misses the cache. A
-//! hash table takes one probe, but most runs are merged away before they would repay building one. So a
-//! run gets its table only once it has been sought often enough.
+//! A chart query seeks its ad in every run of its range, and each probe of a binary search misses the cache. A hash
+//! table takes one probe, but most runs are merged away before a table would pay off. A run therefore gets its table
+//! only after it has been searched often enough.
 
 use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -10,13 +10,13 @@ use std::sync::{LazyLock, OnceLock};
 
 use crate::model::{Entry, Labels};
 
-/// One binary search costs about as much as listing so many entries.
+/// One binary search costs about as much as adding this many entries to the table.
 const ENTRIES_PER_SEEK: usize = 64;
 
-/// A reader would be held up for milliseconds by the table of a longer run.
+/// Longer runs get no table, because building one would stall a reader for milliseconds.
 const MAX_ENTRIES: usize = 1 << 17;
 
-/// An ad to seek.
+/// An ad to search for, with its hash computed once for all runs.
 pub(crate) struct Ad {
     pub(crate) labels: Labels,
     hash: u32,
@@ -28,20 +28,24 @@ impl Ad {
     }
 }
 
+/// The index of one run. It counts searches until it is worth building the table.
 #[derive(Default)]
 pub(crate) struct Directory {
     seeks: AtomicUsize,
-    /// Open-addressed, and a power of two long. A slot is an ad's hash and first index, or 0 if free.
+    /// An open-addressed table whose length is a power of two. A slot holds an ad's hash in its high 32 bits and the
+    /// index of the ad's first entry in its low 32 bits. A free slot is 0.
     slots: OnceLock<Box<[u64]>>,
 }
 
 impl Directory {
+    /// Reads the slot where a search for `ad` starts, to prefetch it.
     #[inline]
     pub(crate) fn touch(&self, ad: &Ad) -> u64 {
         self.slots.get().map_or(0, |slots| slots[ad.hash as usize & (slots.len() - 1)])
     }
 
-    /// The index of the ad's first entry, or `len` if it has none; `None` while there is no table.
+    /// Returns the index of the ad's first entry, or `len` if the run has none. Returns `None` while there is no table,
+    /// in which case the caller must search the run itself.
     #[inline]
     pub(crate) fn find<'a, E: Iterator<Item = &'a Entry>>(
         &self,
@@ -51,7 +55,7 @@ impl Directory {
         is_of_ad: impl Fn(usize) -> bool,
     ) -> Option<usize> {
         let Some(slots) = self.slots.get() else {
-            // Only one reader builds it, and the others do not wait.
+            // Only the reader that hits the threshold builds the table, and the others do not wait for it.
             if self.seeks.fetch_add(1, Ordering::Relaxed) == 8 + len / ENTRIES_PER_SEEK && len <= MAX_ENTRIES
             {
                 self.slots.get_or_init(|| build(entries()));
@@ -84,7 +88,7 @@ fn probes(hash: u32, slots: usize) -> impl Iterator<Item = usize> {
     (hash as usize..).map(move |at| at & (slots - 1))
 }
 
-/// Never 0, so that no used slot is.
+/// Hashes an ad. The result is never 0, because 0 marks a free slot.
 fn hash(ad: &[u8]) -> u32 {
     static HASHER: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default::default);
     (HASHER.hash_one(ad) as u32).max(1)

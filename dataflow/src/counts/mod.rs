@@ -1,4 +1,5 @@
-//! The counts: how they are arranged in memory, summed with sealed and remote counts, and queried.
+//! The aggregated counts: their layout in memory, their sum with sealed (on-disk) and remote counts, and queries on
+//! them.
 
 mod directory;
 mod remote;

@@ -1,19 +1,20 @@
-//! The handle of counts that another process holds.
+//! The handle on counts that another process holds.
 
 use serde::{Deserialize, Serialize};
 
 use crate::model::Minute;
 
-/// A [`Counts`] in another process, which keeps it for as long as this is held.
+/// A handle on a `Counts` in another process. That process keeps the counts for as long as the handle lives.
 pub trait Remote: Send + Sync {
-    /// That process, and the number that it knows the counts by.
+    /// Returns the index of the process that holds the counts, and the number that identifies them there.
     fn name(&self) -> (usize, u64);
 
-    /// Has that process [answer](Counts::answer) a request, and hands on each part while `take` wants more.
+    /// Sends `request` to the process that holds the counts, which replies through `Counts::answer`. Passes each part
+    /// of the reply to `take`, until `take` returns false.
     fn ask(&self, request: &[u8], take: &mut dyn FnMut(&[u8]) -> bool);
 }
 
-/// What can be known of a [`Counts`] without asking for it.
+/// The size and time range of a remote `Counts`, which can be read without a request to its process.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Summary {
     pub(crate) entries: usize,

@@ -1,7 +1,7 @@
-//! Counts that another process holds.
+//! The protocol for querying counts that another process holds.
 //!
-//! They are a value like any other, and are added and subtracted without asking that process. A read sends
-//! it the sum to compute and the query, and gets back rows that are already summed.
+//! Remote counts are added and subtracted locally, without contacting their process. A read sends that process the
+//! terms of the sum and the query, and receives rows that are already aggregated.
 
 use std::io;
 use std::ops::Range;
@@ -14,7 +14,7 @@ use crate::model::{Entry, Minute, Query, QueryError};
 
 #[derive(Serialize, Deserialize)]
 struct Request {
-    /// Each of the counts to sum: its number, the minutes to take of it, and +1 or −1.
+    /// The terms of the sum. Each has the number of a held [`Counts`], the minutes to take from it, and +1 or −1.
     terms: Vec<(u64, Range<Minute>, i64)>,
     query: Query,
 }
@@ -27,7 +27,7 @@ enum Reply {
 }
 
 impl Counts {
-    /// What another process needs for [`Self::remote`]; `None` if there is nothing in it.
+    /// Returns the summary that another process passes to [`Self::remote`], or `None` if this value has no parts.
     pub fn summary(&self) -> Option<Summary> {
         (!self.parts.is_empty()).then(|| Summary {
             entries: self.entries(),
@@ -38,7 +38,8 @@ impl Counts {
         })
     }
 
-    /// Answers the request of a [`Remote`] in parts of up to about `max_bytes`. `held` finds counts by their number.
+    /// Answers a request made through [`Remote::ask`], passing the reply to `send` in parts of up to about `max_bytes`.
+    /// `held` looks up this process's counts by their number.
     pub fn answer(
         request: &[u8],
         held: impl Fn(u64) -> Option<Self>,
@@ -64,7 +65,8 @@ impl Counts {
     }
 }
 
-/// Gets the sum of parts that one process holds, and hands its entries to `take`.
+/// Asks another process for the sum of `parts`, and passes the resulting entries to `take`. `parts` must not be empty,
+/// and all of them must be held by the same process.
 pub(crate) fn ask(
     parts: &[(&Part, &dyn Remote)],
     query: &Query,

@@ -1,4 +1,5 @@
-//! Stores each count by the minute, the hour and the day, and reads a range from the coarsest rollups that fit.
+//! Plans reads of sealed counts. The store holds each count by minute, hour and day, and a read uses the coarsest
+//! rollups that fit its range and its buckets.
 
 use std::ops::Range;
 
@@ -7,7 +8,8 @@ use crate::store::Keyspace;
 
 pub(super) const HOUR: Minute = 60;
 
-/// The minute from which a read of `minutes` takes [`Sealed::recent`] in place of the store. No rollup is cut for that.
+/// Returns the minute at which a read of `minutes` switches from the store to the in-memory cache, which starts at
+/// `recent_from`. An hour or day rollup is never split: if `recent_from` falls in one, the store serves the whole read.
 pub(crate) fn split(recent_from: Minute, minutes: &Range<Minute>, buckets: &Buckets) -> Minute {
     if recent_from <= minutes.start {
         return minutes.start;
@@ -18,7 +20,7 @@ pub(crate) fn split(recent_from: Minute, minutes: &Range<Minute>, buckets: &Buck
     if plan(recent_from / DAY * DAY, minutes, buckets).iter().any(has_it) { recent_from } else { minutes.end }
 }
 
-/// The fewest rollups that make up a day's part of `minutes`, without one crossing into another bucket.
+/// Returns the fewest rollups that cover the part of `minutes` in `day`, such that no rollup spans two buckets.
 pub(super) fn plan(
     day: Minute,
     minutes: &Range<Minute>,

@@ -1,4 +1,5 @@
-//! Sorted changes to one minute's counts: what the arrangement's batches are made of.
+//! Runs and batches, the storage of the arrangement. A run holds sorted changes to the counts of one minute, and a
+//! batch is a list of runs.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,25 +9,25 @@ use differential_dataflow::difference::{IsZero, Semigroup};
 use super::directory::{Ad, Directory};
 use crate::model::{Entry, Minute};
 
-/// Blocks of one size reuse each other's memory, where whole runs would fragment the heap. Just under
-/// 256 KiB, which leaves room for the allocator's header.
+/// The number of entries in a block. Blocks of equal size reuse each other's memory, whereas one allocation per run
+/// would fragment the heap. A block is just under 256 KiB, which leaves room for the allocator's header.
 const BLOCK_ENTRIES: usize = 4000;
-/// About what a run takes beside its entries.
+/// The approximate memory overhead of a run, excluding its entries.
 const RUN_BYTES: usize = 200;
 
-/// At most one entry for each group, none zero, and all of one minute. Cheap to clone.
+/// The sorted, non-zero entries of one minute, at most one per group. A run is cheap to clone.
 #[derive(Clone)]
 pub(crate) struct Run {
     pub(crate) minute: Minute,
     pub(crate) len: usize,
     pub(crate) size_bytes: usize,
-    /// All are full but the last, which is not empty.
+    /// The entries. Every block is full except the last, which is never empty.
     blocks: Arc<[Vec<Entry>]>,
     directory: Arc<Directory>,
 }
 
 impl Run {
-    /// Takes consolidated entries of one minute, at least one.
+    /// Builds a run from sorted, consolidated entries of one minute. There must be at least one entry.
     pub(crate) fn new(entries: &[Entry]) -> Self {
         Self::of_blocks(entries.chunks(BLOCK_ENTRIES).map(<[_]>::to_vec).collect())
     }
@@ -50,13 +51,14 @@ impl Run {
         self.blocks.iter().flatten()
     }
 
-    /// Reads where the search for an ad starts. Done for many runs at once, their cache misses overlap.
+    /// Prefetches the slot where a search for `ad` starts. Calling this on many runs in a row overlaps their cache
+    /// misses.
     #[inline]
     pub(crate) fn touch(&self, ad: &Ad) -> u64 {
         self.directory.touch(ad)
     }
 
-    /// The entries of an ad.
+    /// Returns the entries of `ad`.
     pub(crate) fn entries_of<'a>(&'a self, ad: &'a Ad) -> impl Iterator<Item = &'a Entry> {
         let is_of_ad = |(group, _): &&Entry| group.labels.has_first(&ad.labels);
         let entry = |index: usize| &self.blocks[index / BLOCK_ENTRIES][index % BLOCK_ENTRIES];
@@ -71,7 +73,7 @@ impl Run {
         (start..self.len).map(entry).take_while(is_of_ad)
     }
 
-    /// The sum of two runs of one minute, unless they cancel.
+    /// Returns the sum of two runs of the same minute, or `None` if they cancel completely.
     pub(crate) fn merge(&self, other: &Self) -> Option<Self> {
         let (mut lefts, mut rights) = (self.blocks.iter(), other.blocks.iter());
         let (mut left, mut right): (&[Entry], &[Entry]) = (&[], &[]);
@@ -108,7 +110,7 @@ impl Run {
     }
 }
 
-/// Changes to the counts, as runs in the order of their minutes. A minute may have several.
+/// Changes to the counts, as runs ordered by minute. A minute may have several runs.
 #[derive(Clone)]
 pub(crate) struct Batch {
     pub(crate) runs: Arc<[Run]>,
@@ -152,7 +154,7 @@ mod tests {
             expected
         );
         assert_eq!(merged.len, expected.len());
-        // So many seeks that the first are binary searches, and the rest go by the directory.
+        // There are enough seeks that the first ones use binary search and the rest use the directory.
         for number in (0..41_000).map(|turn| turn * 7919 % 41_000) {
             let found: Vec<_> =
                 merged.entries_of(&Ad::new(ad(number).first_bytes())).map(|(_, tally)| tally.count).collect();

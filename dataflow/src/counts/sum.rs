@@ -1,4 +1,5 @@
-//! The counts as a value: what is arranged, on top of what is sealed.
+//! [`Counts`], an immutable sum of arranged (in-memory), sealed (on-disk) and remote counts. Adding and subtracting
+//! only records the terms of the sum; a query evaluates them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -13,17 +14,17 @@ use super::run::{Batch, Run};
 use crate::model::{ALL_TIME, Dimension, Entry, Group, Minute, Query, QueryError, Tally, overlap, owner};
 use crate::store::{Keyspace, Store, unpack, unpack_group, walk};
 
-/// Reading a day from the store, or asking a process, counts as visiting so many entries: it may have to wait.
+/// The cost of reading one day from the store or of asking another process, in entries visited. Both may block.
 const EFFORT_OF_A_WAIT: usize = 25_000;
 
-/// The counts at the end of a step, or the changes to them in one: an immutable value that is cheap to
-/// clone, and to add to or subtract from another. [`Counts::table`] queries it.
+/// The counts at the end of a step, or the changes that one step made to them. The value is a snapshot that is cheap to
+/// clone, add and subtract. [`Counts::table`] queries it.
 #[derive(Clone, Default)]
 pub struct Counts {
     pub(crate) parts: Vec<Part>,
 }
 
-/// What one batch, the store or another process gives to a [`Counts`].
+/// One term of a [`Counts`]: a batch, the store or another process, restricted to `minutes` and multiplied by `sign`.
 #[derive(Clone)]
 pub(crate) struct Part {
     source: Source,
@@ -33,7 +34,7 @@ pub(crate) struct Part {
 
 #[derive(Clone)]
 enum Source {
-    /// Batches of different workers share no ad.
+    /// A batch of one worker's arrangement. Batches of different workers never share an ad.
     Arranged {
         batch: Batch,
         worker: usize,
@@ -43,7 +44,7 @@ enum Source {
     Remote(Arc<dyn Remote>, Summary),
 }
 
-/// Parts that are read together, and beside those of other lanes.
+/// The origin of a [`Part`]. A query sums the parts of one lane together, and may read different lanes in parallel.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Lane {
     Worker(usize),
@@ -61,7 +62,7 @@ impl Counts {
         Self { parts: vec![Part::new(Source::Sealed(sealed))] }
     }
 
-    /// Counts that another process holds.
+    /// Returns a value that stands for counts held by another process.
     pub fn remote(remote: Arc<dyn Remote>, summary: Summary) -> Self {
         Self { parts: vec![Part::new(Source::Remote(remote, summary))] }
     }
@@ -76,8 +77,8 @@ impl Counts {
         self.include(other, minutes, -1);
     }
 
-    /// How a range's counts changed in a step: it was `before` and is now `after`, and the step made
-    /// `changes` and left `self`.
+    /// Returns the change in a window's counts over one step, in which the window moved from `before` to `after`.
+    /// `changes` holds the step's changes, and `self` holds the counts at the end of the step.
     pub fn moved(&self, changes: &Self, before: Range<Minute>, after: Range<Minute>) -> Self {
         let mut moved = Self::default();
         moved.add(changes, before.clone());
@@ -88,22 +89,22 @@ impl Counts {
         moved
     }
 
-    /// How many entries are arranged, which leaves out the sealed ones.
+    /// Returns the number of arranged (in-memory) entries, including those of other processes but not sealed ones.
     pub fn entries(&self) -> usize {
         self.runs(ALL_TIME).map(|run| run.len).chain(self.summaries().map(|it| it.entries)).sum()
     }
 
-    /// About how much memory those take.
+    /// Estimates the memory taken by the entries that [`Self::entries`] counts.
     pub fn size_bytes(&self) -> usize {
         self.runs(ALL_TIME).map(|run| run.size_bytes).chain(self.summaries().map(|it| it.size_bytes)).sum()
     }
 
-    /// The minutes that have an entry arranged in this process, even one that others cancel.
+    /// Returns the minutes that have an arranged entry in this process, even if other entries cancel it.
     pub fn minutes(&self) -> BTreeSet<Minute> {
         self.runs(ALL_TIME).map(|run| run.minute).collect()
     }
 
-    /// The latest minute that has an entry, even one that others cancel.
+    /// Returns the latest minute that has an entry, even if other entries cancel it.
     pub fn last_minute(&self) -> Option<Minute> {
         let last = |part: &Part| match &part.source {
             Source::Arranged { .. } => part.runs(&ALL_TIME).last().map(|run| run.minute),
@@ -113,7 +114,7 @@ impl Counts {
         self.parts.iter().filter_map(last).max()
     }
 
-    /// The first minute that has not been given up by retention.
+    /// Returns the first minute whose counts retention has not dropped.
     pub fn kept_from(&self) -> Minute {
         let kept = |part: &Part| match &part.source {
             Source::Arranged { .. } => 0,
@@ -123,7 +124,7 @@ impl Counts {
         self.parts.iter().map(kept).max().unwrap_or(0)
     }
 
-    /// Roughly how many entries a query would visit, found without visiting them.
+    /// Estimates how many entries `query` would visit, without visiting them.
     pub fn effort(&self, query: &Query) -> usize {
         let effort = |part: &Part| match (&part.source, query.filter.ads()) {
             (Source::Arranged { peers, .. }, Some(ads)) => {
@@ -139,13 +140,14 @@ impl Counts {
         self.parts.iter().map(|part| 1 + effort(part)).sum()
     }
 
-    /// The arranged runs in `minutes`, in no order and without their signs.
+    /// Returns the arranged runs in `minutes`, in no particular order. The signs of their parts are ignored.
     pub(crate) fn runs(&self, minutes: Range<Minute>) -> impl Iterator<Item = &Run> {
         self.parts.iter().flat_map(move |part| part.runs(&minutes))
     }
 
-    /// The latest minutes from `from` on that fit in `max_bytes`, in one batch for each worker and holding
-    /// on to nothing else; and the first of those minutes. All parts are arranged, and none is subtracted.
+    /// Returns the counts of the latest minutes, from `from` on, that fit in `max_bytes`, and the minute that they
+    /// start at. The result has one batch per worker and keeps no other runs alive. All parts of `self` must be
+    /// arranged, and none may be subtracted.
     pub(crate) fn latest(&self, mut from: Minute, max_bytes: usize) -> (Self, Minute) {
         let mut runs: Vec<_> = self.runs(from..ALL_TIME.end).collect();
         runs.sort_by_key(|run| std::cmp::Reverse(run.minute));
@@ -177,6 +179,7 @@ impl Counts {
             .filter_map(|part| if let Source::Remote(_, it) = &part.source { Some(it) } else { None })
     }
 
+    /// Adds the part of `other` that lies in `minutes`, multiplied by `sign`.
     pub(crate) fn include(&mut self, other: &Self, minutes: Range<Minute>, sign: i64) {
         let parts = other.parts.iter().map(|part| (part, overlap(&part.minutes, &minutes)));
         let parts = parts.filter(|(_, minutes)| !minutes.is_empty());
@@ -212,7 +215,8 @@ impl Part {
         }
     }
 
-    /// Visits this process's entries that `query` selects. A group may have several, and may stand for all of its bucket.
+    /// Visits the entries of this part that `query` selects; a remote part has none here. A group may be visited
+    /// several times, and an entry may be a rollup that covers up to a whole bucket of the query.
     pub(crate) fn scan(&self, query: &Query, mut visit: impl FnMut(&Group, Tally)) -> Result<(), QueryError> {
         let passes_all = query.filter.dimensions().all(|dimension| dimension == Dimension::AdId);
         let mut visit = |(group, tally): &Entry| {
@@ -249,10 +253,10 @@ impl Part {
     }
 }
 
-/// The counts in a store.
+/// The counts in a store, with a cache of the latest minutes.
 pub(crate) struct Sealed {
     pub(crate) store: Arc<dyn Store>,
-    /// What the store has from `recent_from` on, still in memory: most reads are of the last hour.
+    /// An in-memory copy of the store's counts from `recent_from` on, kept because most reads are of the last hour.
     pub(crate) recent: Counts,
     pub(crate) recent_from: Minute,
 }
@@ -262,8 +266,9 @@ impl Sealed {
         Self { recent: Counts::default(), recent_from: store.last_minute().map_or(0, |last| last + 1), store }
     }
 
-    /// Visits what the store has of a query, whose filter the caller applies to all but the ad. A group
-    /// may stand for an hour or a day, but never for parts of two buckets.
+    /// Visits the stored entries in `minutes` for the ads that `query` selects. The caller must apply the rest of the
+    /// filter. An entry may be an hour or day rollup, but never spans two buckets of the query. Fails if retention has
+    /// dropped a finer rollup that the query needs.
     pub(crate) fn scan(
         &self,
         minutes: &Range<Minute>,

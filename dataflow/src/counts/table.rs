@@ -12,25 +12,27 @@ use crate::model::{
     consolidate,
 };
 
-/// A read of more entries than this is worth a thread for each worker's share.
+/// A query that visits at least this many entries reads each lane, such as a worker's counts, on its own thread.
 const PARALLEL_ENTRIES: usize = 500_000;
-/// How many entries gather before the first attempt to sum them.
+/// The number of entries that are buffered before they are first sorted and summed.
 const UNSUMMED_ENTRIES: usize = 1 << 14;
-/// And how many times the sums so far, before the next.
+/// The buffer is summed again when it has grown to this many times its length after the previous summing.
 const GATHERED: usize = 3;
 
+/// A callback that takes the buffered entries when they exceed the row limit, or fails the query.
 type Overflow<'a> = dyn FnMut(Vec<Entry>) -> Result<(), QueryError> + 'a;
 
-/// The rows of an answer.
+/// The result of a query, which [`Table::rows`] reads.
 pub struct Table {
-    /// One for each lane, sorted and summed. An entry's group holds its row's labels and time.
+    /// The sorted and summed entries of each lane. An entry's group holds the labels and time of its row.
     runs: Vec<Vec<Entry>>,
-    /// Likewise, but counting users.
+    /// The unique users of each row, sorted like `runs`. The number of users is in the tally's `count`.
     users: Vec<Entry>,
 }
 
 impl Counts {
-    /// Answers `query`. `max_rows` bounds the memory that the read takes, and so the rows it gives.
+    /// Answers `query`. Fails with [`QueryError::TooManyRows`] if it needs more than `max_rows` rows, which bounds the
+    /// memory that the read takes.
     pub fn table(&self, query: &Query, max_rows: usize) -> Result<Table, QueryError> {
         let mut shares: Vec<_> = self.parts.iter().map(Part::lane).collect();
         shares.sort_unstable();
@@ -59,8 +61,8 @@ impl Counts {
         Ok(table)
     }
 
-    /// Answers `query` in tables that add up to the answer, for when that may not fit in `max_bytes`. All but
-    /// the last go to `spill`.
+    /// Answers a query whose result may not fit in `max_bytes`, as partial tables that add up to the result. The last
+    /// table is returned, and the others are passed to `spill`.
     pub fn tables(
         &self,
         query: &Query,
@@ -71,26 +73,28 @@ impl Counts {
         self.entries_within(query, max_bytes, &mut |entries| Ok(spill(table(entries))?)).map(table)
     }
 
+    /// Works like [`Self::tables`], but produces sorted entries instead of tables.
     pub(crate) fn entries_within(
         &self,
         query: &Query,
         max_bytes: usize,
         spill: &mut Overflow<'_>,
     ) -> Result<Vec<Entry>, QueryError> {
-        // Entries gather until they are several times the rows, and a sort takes half as much again.
+        // The buffer grows to `GATHERED` times the number of rows, and sorting it takes half as much memory again.
         let max_rows = max_bytes / (size_of::<Entry>() * GATHERED * 3 / 2);
         sum(self.parts.iter(), &self.within_retention(query), max_rows, spill)
     }
 
-    /// Changes that are subtracted to reach a past epoch may be of days that have been given up since.
+    /// Restricts `query` to the minutes that retention has kept. The changes that are subtracted to reach a past epoch
+    /// may belong to days that have since been dropped.
     fn within_retention(&self, query: &Query) -> Query {
         Query { minutes: query.minutes.start.max(self.kept_from())..query.minutes.end, ..query.clone() }
     }
 }
 
 impl Table {
-    /// Fills in `unique_users` from [`Selection::Users`](crate::Selection::Users) of the same query and
-    /// step. Returns how many there are in all rows together, which is not their sum.
+    /// Fills in each row's `unique_users`. `clicks` must come from [`Selection::Users`](crate::Selection::Users) for
+    /// the same query and step. Returns the number of distinct users over all rows, which is not the sum of the rows.
     pub fn count_users(&mut self, query: &Query, clicks: &[Records]) -> i64 {
         let (mut labeller, mut rows) = (Labeller::new(query), HashMap::new());
         let (mut everybody, mut seen) = (HashSet::new(), HashSet::new());
@@ -110,7 +114,7 @@ impl Table {
         everybody.len() as i64
     }
 
-    /// The rows, by labels and then by time. Some may be zero in the metrics that the caller wants.
+    /// Returns the rows, ordered by labels and then by time. A row may be zero in every metric that the caller wants.
     pub fn rows(&self) -> impl Iterator<Item = Row> {
         let mut runs: Vec<&[Entry]> =
             [&self.users].into_iter().chain(&self.runs).map(Vec::as_slice).collect();
@@ -153,7 +157,8 @@ fn add(metrics: &mut Metrics, (group, tally): &Entry) {
     }
 }
 
-/// Sorted and summed entries. Whenever they make over `max_rows` rows, `overflow` takes them or fails.
+/// Evaluates `query` on `parts` and returns the entries, sorted by row and summed. Whenever the buffer is summed and
+/// has more than `max_rows` rows, `overflow` takes its entries or fails the query.
 fn sum<'a>(
     parts: impl Iterator<Item = &'a Part> + Clone,
     query: &Query,
@@ -185,7 +190,7 @@ fn sum<'a>(
             if outcome.is_err() {
                 return;
             }
-            // The usual case of a chart: no labels to build, and the same row as the entry before.
+            // Fast path for charts: there are no labels to build, and the entry belongs to the previous entry's row.
             if let Some((last, sum)) =
                 entries.last_mut().filter(|_| query.by.is_empty() && labeller.bucket.0 == group.minute)
                 && (last.minute, last.kind, last.invalid) == (labeller.bucket.1, group.kind, group.invalid)
@@ -208,19 +213,19 @@ fn sum<'a>(
 }
 
 fn sort_by_row(entries: &mut Vec<Entry>) {
-    // The stable sort merges sorted runs, and the arrangement's runs often stay sorted.
+    // The stable sort merges sorted runs, and the arrangement's runs are often still sorted in row order.
     entries.sort_by(|a, b| {
         row_key(a).cmp(&row_key(b)).then((a.0.kind, a.0.invalid).cmp(&(b.0.kind, b.0.invalid)))
     });
     consolidate(entries);
 }
 
-/// Says which row of a query something belongs to.
+/// Maps a count or a click to the labels and time bucket of its row in a query's result.
 struct Labeller<'a> {
     query: &'a Query,
-    /// The last minute asked for, and its bucket: finding one takes time zone look-ups.
+    /// The last minute looked up and the start of its bucket, cached because finding a bucket takes time zone look-ups.
     bucket: (Minute, Minute),
-    /// How many of the dimensions, from the first, hold all that the query is by.
+    /// The number of leading dimensions that must be read to cover all those that the query groups by.
     needed: usize,
     scratch: Vec<u8>,
 }

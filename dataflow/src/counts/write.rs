@@ -1,4 +1,4 @@
-//! Writes the rollups of a day in the order of their keys.
+//! Writes a day's counts to the store as minute, hour and day rollups.
 
 use std::io;
 
@@ -7,7 +7,7 @@ use super::sum::Counts;
 use crate::model::{DAY, Entry, Minute, consolidate};
 use crate::store::{Keyspace, Put, pack, pack_group};
 
-/// Writes the three rollups of a day's counts, in the order of their keys.
+/// Passes the minute, hour and day rollups of the day that starts at `day` to `put`, in key order.
 pub(crate) fn write(counts: &Counts, day: Minute, put: &mut Put<'_>) -> io::Result<()> {
     let (mut key, mut value) = (Vec::new(), Vec::new());
     let mut put_all = |keyspace: Keyspace, entries: &[Entry]| {
@@ -34,9 +34,10 @@ pub(crate) fn write(counts: &Counts, day: Minute, put: &mut Put<'_>) -> io::Resu
     put_all(Keyspace::Days, roll_up(&mut hours, DAY))
 }
 
+/// Sums `entries` in place into buckets of `minutes` minutes, and returns them sorted.
 fn roll_up(entries: &mut Vec<Entry>, minutes: Minute) -> &[Entry] {
     entries.iter_mut().for_each(|(group, _)| group.minute -= group.minute % minutes);
-    // The stable sort merges the sorted runs that it is given.
+    // The stable sort is used because it merges runs that are already sorted.
     entries.sort_by(|(a, _), (b, _)| a.cmp(b));
     consolidate(entries);
     entries

@@ -1,9 +1,7 @@
-//! The arrangement of counts: differential's spine, over batches that any thread may read.
-//!
-//! The stock batches sit behind an `Rc`, so only their worker can walk them, and they keep a time with
-//! each update. Here one step is in flight at a time and nothing reads an earlier one from the trace, so
-//! a batch is only sorted runs behind `Arc`s. The batches at the end of a step are then a snapshot
-//! that is read while the workers go on.
+//! The arrangement of counts: differential's spine, over batches that any thread may read. The stock batches are behind
+//! an `Rc`, so only their worker can read them, and they store a time with each update. Here only one step is in flight
+//! and nothing reads an earlier one from the trace, so a batch is just sorted runs behind `Arc`s. The batches at the
+//! end of a step thus form a snapshot that other threads can read while the workers continue.
 
 use std::cell::RefCell;
 use std::cmp::Reverse;
@@ -21,7 +19,7 @@ use timely::progress::frontier::AntichainRef;
 use crate::counts::{Batch, Run};
 use crate::model::{Entry, Group, Tally, Time, consolidate, owner};
 
-/// Two runs of a minute are merged unless one is this many times the other.
+/// Two runs of the same minute are merged unless one is more than this many times as long as the other.
 const RUN_RATIO: usize = 4;
 pub(crate) type Trace = TraceAgent<Spine<Held>>;
 pub(crate) type Update = (Group, Time, Tally);
@@ -33,14 +31,15 @@ pub struct ArrangedCounts<'scope>(pub(crate) Arranged<'scope, Trace>);
 
 /// Arranges counts by group. All groups of an ad go to one worker, so an ad's totals need no exchange.
 ///
-/// Only one time may be in flight. For more, or to `join` the arrangement, use differential's `arrange_by_self`.
+/// Only one timestamp may be in flight. If you need more, or want to `join` the arrangement, use differential's
+/// `arrange_by_self`.
 pub fn arrange(counts: Tallies<'_>) -> ArrangedCounts<'_> {
     let peers = counts.scope().peers();
     let by_ad = Exchange::new(move |(group, _, _): &Update| owner(group.labels.first_bytes(), peers) as u64);
     ArrangedCounts(arrange_core(counts.inner, by_ad, "Counts", |_, _| Sorter::default()))
 }
 
-/// The trace's batches, once `time` is complete. The trace may then merge them.
+/// Returns the trace's batches and allows the trace to compact through `time`, which must be complete.
 pub(crate) fn batches_through(trace: &mut Trace, time: Time) -> Vec<Batch> {
     let mut batches = Vec::new();
     trace.map_spans(|span| batches.extend(span.inner.as_ref().and_then(Held::batch)));
@@ -49,11 +48,12 @@ pub(crate) fn batches_through(trace: &mut Trace, time: Time) -> Vec<Batch> {
     batches
 }
 
-/// A batch in the spine, until it is taken.
+/// The spine's handle on a batch. A freeze can take the batch out and leave the handle empty.
 #[derive(Clone)]
 pub(crate) struct Held {
     batch: Rc<RefCell<Option<Batch>>>,
-    /// It stays, because the spine has placed the batch by it.
+    /// The original number of entries. It is kept after the batch is taken, because the spine chose the batch's level
+    /// by it.
     entries: usize,
 }
 
@@ -67,13 +67,13 @@ impl Held {
         self.batch.borrow().clone()
     }
 
-    /// Takes the batch out of the spine, which goes on without it. That is quicker than retracting its entries.
+    /// Removes the batch from the spine and returns it. This is faster than retracting its entries.
     pub(super) fn take(&self) -> Option<Batch> {
         self.batch.take()
     }
 }
 
-/// Makes a step's updates into a batch with one sort.
+/// A batcher that buffers a step's updates and turns them into a batch with one sort.
 #[derive(Default)]
 struct Sorter {
     entries: Vec<Entry>,
@@ -89,7 +89,7 @@ impl Sorter {
 
 impl Batcher<Vec<Update>> for Sorter {
     fn insert(&mut self, updates: &mut Vec<Update>) {
-        // The reference plan sends an update for each event, so sum them before taking more memory.
+        // The reference plan sends one update per event, so consolidate a large buffer before growing it.
         if self.entries.len() >= 1 << 20 && self.entries.len() + updates.len() > self.entries.capacity() {
             self.sort();
             self.entries.reserve(self.entries.len());
@@ -129,17 +129,18 @@ impl SpineBatch for Held {
     }
 }
 
-/// A merge that the spine advances a little with each new batch, a minute at a time.
+/// An incremental merge of two batches. The spine advances it a little with each new batch, one run at a time.
 pub(crate) struct BatchMerger {
-    /// The runs that are left, the next at the end: latest minute first, and in it the longest first.
+    /// The runs still to merge, popped from the end. They are sorted latest minute first, and longest first within a
+    /// minute.
     pending: Vec<Run>,
     merged: Vec<Run>,
-    /// The batches that it started on.
+    /// The batches being merged, kept in order to detect that they have been taken.
     inputs: Vec<Held>,
 }
 
 impl BatchMerger {
-    /// Batches are all taken at once, and then there is nothing left to merge.
+    /// Abandons the merge if an input has been taken. All batches are taken at once, so nothing is left to merge.
     fn forget_taken(&mut self) {
         if self.inputs.iter().any(|held| held.batch.borrow().is_none()) {
             (self.pending, self.merged) = Default::default();
@@ -162,14 +163,15 @@ impl Merger<Held> for BatchMerger {
         while *fuel > 0
             && let Some(run) = self.pending.pop()
         {
-            // A few late clicks are not worth copying their whole minute for; they wait for more.
+            // A few late clicks do not justify copying their whole minute, so a short run stays separate until it
+            // grows.
             let is_peer =
                 |shorter: &mut Run| shorter.minute == run.minute && shorter.len * RUN_RATIO >= run.len;
             *fuel -= run.len as isize;
             let shorter = self.merged.pop_if(is_peer);
             self.merged.extend(shorter.map_or_else(|| Some(run.clone()), |shorter| shorter.merge(&run)));
         }
-        // The spine takes fuel that is left over to mean that the merge is complete.
+        // The spine interprets leftover fuel as meaning that the merge is complete.
         *fuel = (*fuel).max(self.pending.is_empty().into());
     }
 

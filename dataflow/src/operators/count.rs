@@ -8,10 +8,11 @@ use timely::progress::Timestamp;
 use super::packed::Collection;
 use crate::model::{Dimension, Group, Grouper, OwnedRecord, Reason, Tally};
 
-/// Returns a collection of groups, whose diff is the [`Tally`] of their events. Only `dimensions` tell groups apart.
+/// Returns a collection of groups, each with the [`Tally`] of its events as its diff. Dimensions that are not in
+/// `dimensions` are ignored.
 ///
-/// Differential's own `count` turns the diffs into `(group, tally)` rows, and [`arrange`](super::arrange) makes them
-/// answer queries.
+/// Differential's own `count` turns the diffs into `(group, tally)` rows. To query them instead, pass the collection to
+/// [`arrange`](super::arrange).
 ///
 /// ```
 /// # use clicktally_dataflow::{differential_dataflow, timely};

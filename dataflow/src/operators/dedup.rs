@@ -1,6 +1,7 @@
-//! Reduces the copies of each id, and the corrections that name it, to at most one event.
+//! Reduces the copies of each id, and the rulings on it (the actions of corrections), to at most one event.
 //!
-//! The result depends only on which copies and rulings there are, never on their order or on how often each came.
+//! The result depends only on which copies and rulings exist, never on their arrival order or on how often each
+//! arrived.
 
 use differential_dataflow::lattice::Lattice;
 use serde::{Deserialize, Serialize};
@@ -10,7 +11,7 @@ use super::packed::Collection;
 use crate::model::findings::{Diagnostic, Finding};
 use crate::model::{Key, OwnedRecord, Ruling, Versions, decide};
 
-/// Something that is known about an id. Copies sort first, with the winner leading, and then rulings in their order.
+/// A copy of an id or a ruling on it. Copies sort first, led by the winner, and rulings follow in the order they apply.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 enum Fact {
     Copy(OwnedRecord),
@@ -19,7 +20,8 @@ enum Fact {
 
 /// Returns the events that count, one for each id that is not voided, and the findings about those ids.
 ///
-/// Of an id's copies the least record wins, which is the earliest. Its rulings then apply in the order of their numbers.
+/// Among an id's copies the smallest record wins, which is the earliest. The id's rulings then apply in the order of
+/// their correction numbers.
 ///
 /// ```
 /// # use clicktally_dataflow::{differential_dataflow, timely};
@@ -45,7 +47,7 @@ pub fn dedup<'scope, T: Timestamp + Lattice>(
 ) -> (Collection<'scope, OwnedRecord, T>, Collection<'scope, Finding, T>) {
     let copies = copies.map(|copy| (copy.record().to_key(), Fact::Copy(copy)));
     let rulings = rulings.map(|(key, ruling)| (key, Fact::Ruling(ruling)));
-    // One `reduce` has one output, so an event is `Ok` and a finding is `Err`.
+    // `reduce` has a single output, so events are tagged `Ok` and findings `Err`.
     let decided = copies.concat(rulings).reduce(|key, facts, output| {
         let (mut winner, mut versions, mut rulings) = (None, Versions::default(), Vec::new());
         for (fact, _) in facts {

@@ -1,4 +1,4 @@
-//! The two forms of a collection: one update for each element, or parcels of packed records.
+//! The two forms of a collection: one update per element, or parcels that each pack many records into a buffer.
 
 use differential_dataflow::{AsCollection, VecCollection};
 use serde::{Deserialize, Serialize};
@@ -19,7 +19,7 @@ pub type Packed<'scope, Parcel> = differential_dataflow::Collection<'scope, Time
 pub struct Changes {
     /// The events whose diff is +1.
     pub added: Records,
-    /// The events whose diff is −1. Each was added before, or is added in this parcel.
+    /// The events whose diff is −1. Each was added in an earlier parcel or is added in this one.
     pub removed: Records,
 }
 

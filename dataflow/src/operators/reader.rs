@@ -1,4 +1,4 @@
-//! Reads one worker's arranged counts from outside the dataflow, as snapshots that never change.
+//! Reads one worker's arranged counts from outside the dataflow, as immutable snapshots.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -12,16 +12,17 @@ use super::arrangement::{ArrangedCounts, Held, Trace, batches_through};
 use crate::counts::{Batch, Counts};
 use crate::model::Time;
 
-/// A worker's handle on its share of the arrangement. [Add](Counts::add) the shares of all workers for the whole.
+/// A worker's handle on its shard of the arrangement. [Add](Counts::add) the counts of all workers to get the total.
 pub struct CountsReader {
     trace: Trace,
+    /// The batches that have arrived since the previous read.
     latest: Rc<RefCell<Vec<Batch>>>,
     worker: usize,
     peers: usize,
 }
 
 impl ArrangedCounts<'_> {
-    /// Returns a reader of the arrangement. `probe` shows which times are complete in it.
+    /// Returns a reader of the arrangement, and attaches `probe` so that it shows which times are complete.
     pub fn reader(self, probe: &ProbeHandle<Time>) -> CountsReader {
         let (Arranged { stream, trace }, latest) = (self.0, Rc::<RefCell<Vec<Batch>>>::default());
         let (sink, worker, peers) = (Rc::clone(&latest), stream.scope().index(), stream.scope().peers());
@@ -38,7 +39,7 @@ impl CountsReader {
         self.read_with_changes(time).0
     }
 
-    /// Returns all counts through `time`, and what has changed in them since the read before.
+    /// Returns all counts through `time`, and the changes to them since the previous read.
     pub fn read_with_changes(&mut self, time: Time) -> (Counts, Counts) {
         let all = batches_through(&mut self.trace, time);
         (Counts::new(self.worker, self.peers, all), Counts::new(self.worker, self.peers, self.latest.take()))

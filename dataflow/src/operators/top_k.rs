@@ -1,6 +1,7 @@
 //! Keeps the list of the most clicked ads in a window of time.
 //!
-//! The list is exact, because every ad's total in the window takes part. Ties are in the byte order of the ads.
+//! The list is exact, because it is computed from every ad's total in the window. Ties are broken by the byte order of
+//! the ad ids.
 
 use differential_dataflow::lattice::Lattice;
 use differential_dataflow::{AsCollection, VecCollection};
@@ -10,9 +11,9 @@ use timely::progress::Timestamp;
 use super::packed::Collection;
 use crate::model::{Group, Kind, Labels, Minute, Ranking, Tally, TopK, leaders};
 
-/// Returns a collection whose one element is the ranking's list, or that is empty while the window has no click.
+/// Returns a collection whose only element is the ranking's list. It is empty while the window has no clicks.
 ///
-/// `clock` must have exactly one element, the current minute, which a sliding window ends with.
+/// `clock` must have exactly one element: the current minute, which is the last minute of a sliding window.
 ///
 /// ```
 /// # use clicktally_dataflow::{differential_dataflow, timely};

@@ -11,14 +11,15 @@ use timely::progress::Timestamp;
 use super::packed::Collection;
 use crate::model::{Kind, Minute, OwnedRecord, Policy, RateKey, Reason, Rules};
 
-/// Clicks that a rule looks at together.
+/// The key of a set of events that a rule evaluates together.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 enum Company {
-    /// One event, for the rules that need no other.
+    /// A single event, with its verdict under the rules that do not depend on other events.
     Alone(OwnedRecord, Option<Reason>),
-    /// One ad, minute, and address or subnet; with its limit and reason.
+    /// The clicks on one ad in one minute from one address or subnet, with the rate limit and the reason for reaching
+    /// it.
     Crowd(Vec<u8>, Minute, String, u32, Reason),
-    /// One ad and user.
+    /// The clicks on one ad by one user, for the `repeat` rule.
     User(Vec<u8>, Vec<u8>),
 }
 
@@ -78,10 +79,11 @@ pub fn validity<'scope, T: Timestamp + Lattice>(
             }
         })
         .map(|(_, accusation)| accusation)
-        // Reasons sort in the order they are tried.
+        // Reasons sort in order of precedence, so the first one is the verdict.
         .reduce(|_, reasons, output| output.push((reasons.iter().find_map(|(reason, _)| **reason), 1)))
 }
 
+/// Returns one entry for each set that `event` belongs to: the set's key, the event, and the rules of its minute.
 fn companies(event: &OwnedRecord, policy: &Policy) -> Vec<(Company, (OwnedRecord, Rules))> {
     let record = event.record();
     let rules =

@@ -1,6 +1,6 @@
 //! The two plans, each a short function that composes the operators into the whole computation.
 //!
-//! Both give the same output at every step, and `clicktally verify` holds them to a recount.
+//! Both plans give the same output at every step, and `clicktally verify` checks them against a batch recount.
 
 mod interface;
 pub(crate) mod reference;

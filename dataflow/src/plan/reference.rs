@@ -1,4 +1,5 @@
-//! The reference plan: the textbook program, on the stock operators. The tuned plan is checked against it.
+//! The reference plan: the textbook program, built on differential's stock operators. The tuned plan is checked against
+//! this one.
 
 use std::io;
 use std::sync::Arc;
@@ -28,13 +29,14 @@ pub(crate) fn build<'scope>(
     let leaders =
         rankings.iter().map(|it| top_k(counts.clone(), sources.clock.clone(), it.clone())).collect();
 
-    // Scans read this arrangement. The probe follows the findings, so they wait for the events to be arranged.
+    // Scans read this arrangement. An empty collection derived from it is added to the findings, which are probed, so
+    // that a step does not complete until its events are arranged.
     let events = events.arrange_by_self();
     let notes = findings.concat(events.clone().flat_map_ref(|_, _| None));
     Products { counts: arrange(counts), leaders, notes, state: Box::new(events.trace) }
 }
 
-/// One element, on worker 0: the policy in force.
+/// Turns the revisions into a collection whose only element, on worker 0, is the policy in force.
 fn policy(revisions: StreamVec<'_, Time, Revision>) -> Collection<'_, Arc<Policy>> {
     let is_first = revisions.scope().index() == 0;
     let updates = revisions.unary(Pipeline, "Policy", |start, _| {

@@ -1,4 +1,5 @@
-//! The tuned plan: the same program on the tuned operators, whose state can be frozen and sealed on disk.
+//! The tuned plan: the computation of the reference plan, built on the tuned operators, whose state can be frozen and
+//! written to disk.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -32,7 +33,7 @@ pub(crate) fn build<'scope>(
     Products { counts, leaders, notes: events.findings, state: Box::new(states) }
 }
 
-/// The state of each of one worker's operators.
+/// The state of all operators on one worker.
 struct States {
     dedup: Shared<DedupState>,
     validity: Shared<ValidityState>,

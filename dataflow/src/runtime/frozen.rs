@@ -1,4 +1,5 @@
-//! State that has stopped changing, on its way to the store while steps go on.
+//! Frozen state: an immutable snapshot of recent changes, which is written to the store as sorted key-value entries
+//! while steps continue.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -13,52 +14,55 @@ use crate::operators::tuned::{Cells, Memtable};
 use crate::store::events::{self, Judged, cell_key, pack_cell, ruled_key};
 use crate::store::{Partition, Place, Put, Store};
 
+/// A callback that receives the partition, key and value of an entry.
 type PutIn<'a> = dyn FnMut(Partition, &[u8], &[u8]) -> io::Result<()> + 'a;
 
-/// What has changed since the store's newest layer, and is to be the next.
+/// The state that has changed since the store's newest SSTables were written. It becomes the next SSTables.
 #[derive(Default)]
 pub struct Frozen {
+    /// Each worker's dedup state and validity state.
     pub(crate) workers: Vec<(Arc<Memtable>, Arc<Cells>)>,
     pub(crate) counts: Counts,
     pub(crate) policy_state: PolicyState,
-    /// What it lies on, which has the cells that it only patches.
+    /// The store beneath this state. It holds the full contents of the cells for which this state has only patches.
     pub(crate) store: Option<Arc<dyn Store>>,
 }
 
-/// An event to write, or one of an older layer to strike out.
+/// An event to write, or a tombstone for an event in an older SSTable. Slots sort in key order.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Slot<'a> {
     place: Place,
-    /// The start of `id`, so that sorting seldom has to go and read it.
+    /// The first 8 bytes of `id`, so that sorting seldom has to follow the pointer.
     id_start: u64,
     id: &'a [u8],
-    /// Empty for one that is struck out.
+    /// The record after its id, or empty for a tombstone. The reversed order puts an event before a tombstone with the
+    /// same key, so that deduplication keeps the event.
     rest: std::cmp::Reverse<&'a [u8]>,
 }
 
 impl Frozen {
-    /// What [`Dataflow::resume`](crate::Dataflow::resume) needs beside the store.
+    /// Returns the policy state, which [`Dataflow::resume`](crate::Dataflow::resume) needs in addition to the store.
     pub fn policy_state(&self) -> &PolicyState {
         &self.policy_state
     }
 
-    /// The first name of [`Self::policy_state`].
+    /// Returns [`Self::policy_state`]. This alias is kept for compatibility.
     pub fn memo(&self) -> &PolicyState {
         &self.policy_state
     }
 
-    /// How many entries [`Partition::Ids`] gets at most.
+    /// Returns an upper bound on the number of entries written to [`Partition::Ids`].
     pub fn ids(&self) -> usize {
         self.workers.iter().map(|(memtable, _)| memtable.len()).sum()
     }
 
-    /// About how many entries there are in all.
+    /// Estimates the number of entries in all partitions.
     pub fn entries(&self) -> usize {
         let cells = self.workers.iter().map(|(_, cells)| cells.len());
         self.ids() * 2 + cells.sum::<usize>() + self.counts.entries() * 2
     }
 
-    /// Gives every entry to `put`, in the order of partitions and then of keys.
+    /// Passes every entry to `put`, ordered by partition and then by key.
     pub fn write(&self, put: &mut PutIn<'_>) -> io::Result<()> {
         let memtables = || self.workers.iter().map(|(memtable, _)| memtable);
         let mut decided = Records::default();
@@ -102,6 +106,8 @@ impl Frozen {
         Ok(())
     }
 
+    /// Writes [`Partition::Ids`] in key order. It merges two kinds of entry: `places`, which map an id's hash to the
+    /// location of its event, and the full state of each id that has corrections or conflicting copies.
     fn write_ids(&self, mut places: Vec<(u64, Place)>, put: &mut PutIn<'_>) -> io::Result<()> {
         places.sort_unstable();
         places.dedup();
@@ -124,6 +130,8 @@ impl Frozen {
         Ok(())
     }
 
+    /// Writes a day's cells (the clicks of one ad in one minute) in key order. A patch is applied to the stored cell,
+    /// and the result is written in full.
     fn write_cells(&self, day: Minute, put: &mut Put<'_>) -> io::Result<()> {
         let minutes = self.workers.iter().flat_map(|(_, cells)| cells.whole.range(day..day + DAY));
         let mut whole: Vec<_> = minutes
@@ -155,12 +163,13 @@ impl Frozen {
 }
 
 impl<'a> Slot<'a> {
-    /// Reads both ends of its record, which lies anywhere in memory.
+    /// Reads both ends of the record to prefetch it, because the records of sorted slots are scattered in memory.
     #[inline]
     fn touch(&self) -> u8 {
         self.id.first().unwrap_or(&0) | self.rest.0.last().unwrap_or(&0)
     }
 
+    /// Returns a slot for `event`, or its tombstone if `counts` is false.
     #[inline]
     fn new(event: Record<'a>, counts: bool) -> Self {
         let (id, rest) = event.0.split_at(event.key().len());

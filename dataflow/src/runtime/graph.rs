@@ -1,4 +1,4 @@
-//! One worker's copy of the graph: its inputs, a plan's operators between, and its outputs.
+//! One worker's copy of the dataflow graph: the input handles, the operators of a plan, and the collected outputs.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -18,15 +18,18 @@ use crate::model::{Group, Grouper, Key, Minute, PolicyState, Records, Revision, 
 use crate::operators::CountsReader;
 use crate::plan::{Products, Sources, State, reference, tuned};
 
-/// What has come out of the graph on this worker.
+/// The outputs collected on this worker: its current top-k lists, and the step's changes to the findings.
 #[derive(Default)]
 struct Outbox {
     leaders: Vec<TopK>,
     notes: BTreeMap<Finding, i64>,
 }
 
+/// One worker's handles on the inputs, outputs and state of the dataflow.
 pub(crate) struct Graph {
+    /// The timestamp of the step in progress, or of the next step if none is running.
     time: Time,
+    /// The minute that the `clock` collection holds.
     now: Minute,
     events: InputHandleVec<Time, Records>,
     revisions: InputHandleVec<Time, Revision>,
@@ -87,7 +90,8 @@ impl Graph {
         }
     }
 
-    /// Feeds this worker's share of a step and closes the step's time. Only worker 0's may hold a clock.
+    /// Feeds this worker's part of a step's input and advances all inputs past the step's timestamp. Only worker 0's
+    /// `input` may set the clock.
     pub(crate) fn feed(&mut self, input: Input, policy_state: &PolicyState, revision: Option<Revision>) {
         self.state.set_horizon(policy_state.horizon);
         if let Some(revision) = revision {
@@ -122,12 +126,12 @@ impl Graph {
         self.clock.flush();
     }
 
-    /// Whether what was fed has yet to reach every output.
+    /// Returns whether some output has yet to reflect the input that was fed.
     pub(crate) fn is_behind(&self) -> bool {
         self.probe.less_equal(&self.time)
     }
 
-    /// This worker's share of the step's output.
+    /// Completes the step and returns this worker's part of its output.
     pub(crate) fn finish(&mut self) -> io::Result<(Output, Findings)> {
         self.state.complete(self.time)?;
         let (counts, changes) = self.counts.read_with_changes(self.time);
@@ -139,7 +143,8 @@ impl Graph {
         Ok((Output { unsealed_bytes, counts, changes, leaders: outbox.leaders.clone(), notes }, findings))
     }
 
-    /// Adds this worker's state to what is being frozen.
+    /// Freezes this worker's state and moves its counts out of the arrangement. The result is empty if the plan cannot
+    /// freeze.
     pub(crate) fn freeze(&mut self) -> Frozen {
         let Some(state) = self.state.freeze() else { return Frozen::default() };
         let counts = self.counts.take();
@@ -147,7 +152,7 @@ impl Graph {
     }
 }
 
-/// Ends each of a plan's outputs in the outbox and the probe.
+/// Connects a plan's outputs to `outbox` and `probe`. Returns the reader of its counts, and its state.
 fn collect(
     products: Products<'_>,
     outbox: &Rc<RefCell<Outbox>>,

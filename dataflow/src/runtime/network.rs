@@ -1,4 +1,4 @@
-//! Timely's cluster mode, over connections that somebody else has made and watches.
+//! Runs timely's cluster mode over connections that the caller opens and monitors.
 
 use std::io;
 use std::net::Shutdown;
@@ -9,17 +9,17 @@ use timely::communication::allocator::zero_copy::initialize::initialize_networki
 use timely::communication::allocator::zero_copy::stream::Stream;
 use timely::communication::{AllocatorBuilder, Hooks};
 
-/// The processes that run one dataflow, each with the same options and each taking every step.
+/// The processes that run one dataflow together. All must have the same options, and all must take every step.
 #[derive(Debug, Clone)]
 pub struct ClusterNetwork {
-    /// For each process, the connection to it; `None` for this one.
+    /// The connection to each process, by process index. The entry for this process is `None`.
     pub links: Vec<Option<Arc<dyn Link>>>,
 }
 
-/// A connection to another process. Timely cannot go on without a peer, and would panic; so once that is
-/// lost, these raise the alarm and never return.
+/// A connection to another process. Timely would panic on losing a peer, so when the connection fails, these methods
+/// must report the failure by other means and never return.
 pub trait Link: Send + Sync + std::fmt::Debug {
-    /// Reads at least one byte, and says how many.
+    /// Reads at least one byte into `buffer` and returns the number of bytes read.
     fn read(&self, buffer: &mut [u8]) -> usize;
 
     /// Writes all the bytes.
@@ -27,18 +27,20 @@ pub trait Link: Send + Sync + std::fmt::Debug {
 }
 
 impl ClusterNetwork {
+    /// Starts timely's network threads and returns a channel allocator for each local worker.
     pub(crate) fn allocators(&self, workers: usize) -> Result<Vec<AllocatorBuilder>, String> {
         let (hooks, process) = (Hooks::default(), self.links.iter().position(Option::is_none).unwrap_or(0));
         let local = ProcessBuilder::new_typed_vector(workers, hooks.refill.clone(), hooks.spill.clone());
         let sockets = self.links.iter().map(|link| link.clone().map(Socket)).collect();
         let started = initialize_networking_from_sockets(local, sockets, process, workers, hooks);
         let (builders, threads) = started.map_err(|error| error.to_string())?;
-        // Dropping it would wait for every other process to end.
+        // Dropping this guard would block until every other process has ended.
         std::mem::forget(threads);
         Ok(builders.into_iter().map(AllocatorBuilder::Tcp).collect())
     }
 }
 
+/// Adapts a [`Link`] to the stream interface that timely expects.
 struct Socket(Arc<dyn Link>);
 
 impl io::Read for Socket {

@@ -1,4 +1,4 @@
-//! What a dataflow is started with, what a step takes, and what it gives.
+//! The options of a dataflow, and the input and output of one step.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use crate::model::findings::Diagnostic;
 use crate::model::{Correction, Dimension, Minute, Ranking, Records, Rules, TopK, string_enum};
 
 string_enum! {
-    /// Which operators the graph is built from. Both give the same output at every step.
+    /// The set of operators that the graph is built from. Both plans give the same output at every step.
     #[derive(Default)]
     Plan, "plan" {
         #[default]
@@ -18,23 +18,23 @@ string_enum! {
     }
 }
 
-/// What a dataflow computes, and on what.
+/// The configuration of a dataflow: what it computes, and on which workers.
 #[derive(Debug, Clone)]
 pub struct Options {
-    /// The operators.
+    /// The set of operators to build the graph from.
     pub plan: Plan,
-    /// How many threads run them; at least one.
+    /// The number of worker threads in this process. Zero is treated as one.
     pub workers: usize,
     /// Whether workers serialize what they exchange, as workers in different processes must.
     pub serialize: bool,
-    /// The dimensions that counts are kept by. To a query, the others are empty.
+    /// The dimensions that counts are grouped by. A query sees the other dimensions as empty.
     pub dimensions: Vec<Dimension>,
-    /// The top lists to keep up to date.
+    /// The top-k lists to maintain.
     pub rankings: Vec<Ranking>,
-    /// The other processes, if there are any. Each then has so many workers.
+    /// The connections to the other processes, if this is a cluster. Every process then runs `workers` workers.
     pub mesh: Option<ClusterNetwork>,
-    /// About how much of the sealed clicks, which the validity rules read, one step may bring back to stay in
-    /// memory. The rest are read again when they are next needed.
+    /// The approximate limit on the sealed clicks that one step may load for the validity rules and keep in memory.
+    /// Clicks beyond the limit are read from the store again when they are next needed.
     pub recalled_bytes: usize,
 }
 
@@ -53,26 +53,27 @@ impl Default for Options {
     }
 }
 
-/// What one step feeds to the dataflow. The order within it does not matter.
+/// The input of one step. The order of its events and corrections does not matter.
 #[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Input {
-    /// Events, copies included.
+    /// The new events, which may include duplicates.
     pub events: Vec<Records>,
-    /// Corrections that come into force, each behind a number of its own; the higher number prevails.
+    /// The corrections to apply, each with its unique number. Where two disagree, the higher number prevails.
     pub applied: Vec<(u64, Arc<Correction>)>,
-    /// Corrections that leave force, exactly as they were applied.
+    /// The corrections to revert, each with exactly the number and contents that it was applied with.
     pub reverted: Vec<(u64, Arc<Correction>)>,
-    /// The current minute, which sliding windows end with, if it changes. It starts at 0.
+    /// The new current minute, if it changes. Sliding windows end with this minute, which starts at 0.
     pub clock: Option<Minute>,
-    /// Changes of the validity rules, in order, each behind the minute that it applies from.
+    /// Changes of the validity rules, in order, each with the minute that it applies from.
     pub rules: Vec<(Minute, Rules)>,
-    /// The minute before which ids are forgotten and counts frozen, if it moves on. No event may be before
-    /// it, though an adjustment may. Only the tuned plan has one.
+    /// The new horizon, if it advances: the minute before which ids are forgotten and their counts are final. No event
+    /// may be older than the horizon, though an adjustment may. Only the tuned plan has a horizon.
     pub horizon: Option<Minute>,
 }
 
 impl Input {
-    /// What the other processes of a [`ClusterNetwork`] are to be given for this step, when one is given all of it.
+    /// Returns the input for the other processes of a [`ClusterNetwork`] when one process is given all of `self`. It
+    /// holds only what every worker must know: blocks, rules and the horizon.
     pub fn for_others(&self) -> Self {
         let blocks = |corrections: &[(u64, Arc<Correction>)]| {
             let blocks = corrections.iter().map(|(number, it)| (*number, it.blocks.clone()));
@@ -90,17 +91,17 @@ impl Input {
     }
 }
 
-/// What a step left behind, in this process.
+/// The result of one step in this process.
 #[derive(Clone, Default)]
 pub struct Output {
-    /// All counts.
+    /// All counts as of the end of the step.
     pub counts: Counts,
-    /// What this step changed in them.
+    /// The changes that this step made to the counts.
     pub changes: Counts,
-    /// The list of each of [`Options::rankings`].
+    /// The top-k list for each of [`Options::rankings`], in the same order.
     pub leaders: Vec<TopK>,
-    /// By how much this step changed the count of each note.
+    /// The change that this step made to the count of each diagnostic.
     pub notes: BTreeMap<Diagnostic, i64>,
-    /// About how much memory [sealing](crate::Dataflow::freeze) would free.
+    /// An estimate of the memory that [freezing](crate::Dataflow::freeze) and then sealing the state would free.
     pub unsealed_bytes: usize,
 }

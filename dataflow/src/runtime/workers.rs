@@ -1,7 +1,7 @@
-//! Runs the graph on timely workers, one step at a time.
+//! Runs the dataflow graph on timely worker threads, one step at a time.
 //!
-//! A step ends on every worker before the next starts on any. That is the backpressure which timely
-//! lacks, and it lets operators act on what arrives at once, since all of it belongs to one time.
+//! A step ends on every worker before the next one starts on any. This supplies the backpressure that timely lacks. It
+//! also lets operators process input as soon as it arrives, because all input in flight has the same timestamp.
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -25,16 +25,16 @@ use crate::store::Store;
 /// How long a worker that waits for a peer sleeps before it checks that the peer is alive.
 const PATIENCE: Duration = Duration::from_millis(100);
 
-/// The dataflow has failed for good, and its counts may be incomplete.
+/// A fatal error of the dataflow. It cannot take further steps, and its counts may be incomplete.
 #[derive(Debug, thiserror::Error)]
 pub enum DataflowError {
-    /// Threads could not be made.
+    /// The workers could not start, for example because their threads could not be created.
     #[error("the workers could not start: {0}; try fewer")]
     Start(String),
     /// A call to the [`Store`] failed.
     #[error("the store of operator state failed: {0}")]
     Store(#[from] io::Error),
-    /// A bug.
+    /// A worker panicked, which is a bug. Calls that follow any other failure of a worker also return this error.
     #[error("a dataflow worker panicked; please report this, with the message above")]
     Panic,
 }
@@ -43,25 +43,28 @@ type Job = Box<dyn FnOnce(&mut Worker, &mut Graph) + Send>;
 
 /// A running dataflow. Dropping it ends its threads.
 pub struct Dataflow {
-    // Dropped before the guards, which wait for the workers to see their queues close.
+    // Declared before `_guards` so that it is dropped first: the guards join the workers, which exit only when their
+    // queues close.
     queues: Vec<mpsc::Sender<Job>>,
     failed: Arc<AtomicBool>,
+    /// The length of each ranking's top-k list.
     depths: Vec<usize>,
     policy_state: PolicyState,
     sealed: Option<Arc<Sealed>>,
-    /// The counts that are on their way to the store.
+    /// The frozen counts that are being written to the store.
     frozen: Option<Counts>,
     findings: Findings,
     _guards: WorkerGuards<()>,
 }
 
 impl Dataflow {
-    /// Starts the workers, with nothing.
+    /// Starts the workers with empty state.
     pub fn start(options: Options) -> Result<Self, DataflowError> {
         Self::spawn(options, PolicyState::default())
     }
 
-    /// Starts the workers of the tuned plan where a [freeze](Self::freeze) left off, whatever their number was.
+    /// Starts the workers on the state that a [freeze](Self::freeze) saved to `store`. Only the tuned plan can resume.
+    /// The number of workers may differ from the number that wrote the state.
     pub fn resume(
         options: Options,
         store: Arc<dyn Store>,
@@ -82,8 +85,8 @@ impl Dataflow {
             .map(|(queue, jobs)| (queue, Mutex::new(Some(jobs))))
             .unzip();
         let communication = match (workers, options.serialize) {
-            // Alone there is nobody to serialize for, and timely would hand an input's buffer back
-            // uncleared, so that differential sent its updates twice.
+            // A single worker has no peer to serialize for. With a serializing channel, timely would also hand an
+            // input's buffer back uncleared, and differential would send its updates twice.
             (1, _) => CommunicationConfig::Thread,
             (_, true) => CommunicationConfig::ProcessBinary(workers),
             (_, false) => CommunicationConfig::Process(workers),
@@ -107,7 +110,7 @@ impl Dataflow {
                     jobs.into_iter().for_each(|job| job(worker, &mut graph));
                 }));
                 alarm.fetch_or(outcome.is_err(), Ordering::Relaxed);
-                // Timely would otherwise run the graph to its end, and wait for ever if a peer is gone.
+                // Without this, timely would run the graph to completion, and wait forever if a peer is gone.
                 worker.installed_dataflows().into_iter().for_each(|dataflow| worker.drop_dataflow(dataflow));
             });
         Ok(Self {
@@ -156,12 +159,12 @@ impl Dataflow {
         Ok(self.join(Output { counts: self.base().counts, ..Output::default() }, outputs))
     }
 
-    /// Returns what the latest step found doubtful in this process.
+    /// Returns the findings of the latest step in this process, such as ids whose copies conflict.
     pub fn findings(&self) -> &Findings {
         &self.findings
     }
 
-    /// Adds the outputs of other processes for the same step.
+    /// Merges into `whole` the outputs that other processes produced for the same step.
     pub fn join(&self, mut whole: Output, others: Vec<Output>) -> Output {
         whole.leaders.resize(self.depths.len(), TopK::new());
         for output in others {
@@ -177,7 +180,8 @@ impl Dataflow {
         whole
     }
 
-    /// The events that are selected; `None` if there are over `max_events`. Steps wait while the workers scan.
+    /// Returns the events that match `selection`, or `None` if there are more than `max_events`. No step can run while
+    /// the workers scan.
     pub fn select(
         &mut self,
         selection: &Selection,
@@ -189,8 +193,8 @@ impl Dataflow {
         Ok(Some(shares).filter(|shares| shares.iter().map(Records::len).sum::<usize>() <= max_events))
     }
 
-    /// Sets aside all that has changed since the last freeze, to be written to the store while steps go on.
-    /// It must be [sealed](Self::seal) before the next. The reference plan keeps its state, and gives nothing.
+    /// Freezes all state that has changed since the last freeze, so that it can be written to the store while steps
+    /// continue. Call [`Self::seal`] before freezing again. The reference plan keeps its state and returns no entries.
     pub fn freeze(&mut self) -> Result<Frozen, DataflowError> {
         let mut frozen =
             Frozen { policy_state: self.policy_state.clone(), store: self.base().store, ..Frozen::default() };
@@ -202,8 +206,8 @@ impl Dataflow {
         self.share_base().map(|()| frozen)
     }
 
-    /// Lets go of what was frozen, which `store` now has. Its counts from `recent_from` on also stay in
-    /// memory, as far as they fit in `recent_bytes`.
+    /// Releases the frozen state and switches to `store`, which must contain that state. The counts from `recent_from`
+    /// on stay cached in memory, as many of the latest minutes as fit in `recent_bytes`.
     pub fn seal(
         &mut self,
         store: Arc<dyn Store>,
@@ -220,7 +224,7 @@ impl Dataflow {
         self.share_base()
     }
 
-    /// Goes on with another store that has the same state, as after a merge of its layers.
+    /// Switches to another store that holds the same state, for example after a compaction.
     pub fn rebase(&mut self, store: Arc<dyn Store>) -> Result<(), DataflowError> {
         self.sealed = Some(Arc::new(match &self.sealed {
             Some(old) => Sealed { store, recent: old.recent.clone(), recent_from: old.recent_from },
@@ -229,6 +233,7 @@ impl Dataflow {
         self.share_base()
     }
 
+    /// Returns the current sealed and frozen state.
     fn base(&self) -> Base {
         let mut counts = self.sealed.clone().map(Counts::sealed).unwrap_or_default();
         self.frozen.iter().for_each(|frozen| counts.add(frozen, ALL_TIME));
@@ -236,6 +241,7 @@ impl Dataflow {
         Base { store, has_frozen: self.frozen.is_some(), counts }
     }
 
+    /// Sends the current sealed and frozen state to every worker.
     fn share_base(&mut self) -> Result<(), DataflowError> {
         self.run(std::iter::repeat(self.base()), |base, _, graph| {
             graph.state.rebase(base);
@@ -244,7 +250,8 @@ impl Dataflow {
         .map(drop)
     }
 
-    /// Runs `job` on every worker, with a share each, and waits for all.
+    /// Runs `job` on every worker, each with one item of `shares`, and waits for the results. After any error, all
+    /// later calls fail.
     fn run<S: Send + 'static, T: Send + 'static>(
         &mut self,
         shares: impl IntoIterator<Item = S>,
@@ -257,7 +264,7 @@ impl Dataflow {
         let (reply, replies) = mpsc::channel();
         for (queue, share) in self.queues.iter().zip(shares) {
             let (job, reply) = (Arc::clone(&job), reply.clone());
-            // A worker that is gone drops its `reply`, which is noticed below.
+            // A worker that has exited drops its `reply` sender, which the `recv` below detects.
             let _ = queue.send(Box::new(move |worker, graph| drop(reply.send(job(share, worker, graph)))));
         }
         drop(reply);
@@ -276,7 +283,7 @@ mod tests {
     use crate::model::{Event, Id};
     use crate::store::{Cursor, Keyspace, RetentionBounds};
 
-    /// Fails or panics when it is asked for ids.
+    /// A store that fails or panics when it is asked for ids.
     struct Broken {
         panics: bool,
     }

@@ -1,7 +1,7 @@
-//! Sums a step's changes on each worker before they are exchanged.
+//! The tuned count operator: a combiner that sums a step's changes on each worker before they are exchanged.
 //!
-//! Events arrive sharded by id, so a hot ad is spread over all workers, and what reaches the ad's own
-//! worker is one update for each group, however many clicks there were.
+//! Events arrive sharded by id, so a hot ad is spread over all workers. The worker that owns the ad then receives one
+//! update per group from each worker, however many clicks there were.
 
 use std::hash::BuildHasher;
 
@@ -16,10 +16,11 @@ use crate::model::{Dimension, Grouper, Reason, Record, Time};
 use crate::operators::arrangement::{Tallies, Update};
 use crate::operators::packed::{Changes, Packed};
 
-/// The sums are sent early when there are this many, so that they stay in the cache.
+/// The sums are flushed early when they reach this many groups, so that they fit in the CPU cache.
 const MAX_GROUPS: usize = 7 << 13;
 
-/// Does what the stock [`count`](crate::operators::count()) does, and sends one update for each group that changes.
+/// Sums events like the stock [`count`](crate::operators::count()), but sends one update per changed group instead of
+/// one per event.
 pub fn count<'scope>(
     verdicts: Packed<'scope, (Changes, Option<Reason>)>,
     dimensions: &[Dimension],
@@ -47,12 +48,14 @@ pub fn count<'scope>(
     updates.as_collection()
 }
 
+/// The partial sums of the current step on one worker.
 struct Sums {
     grouper: Grouper,
     time: Time,
     updates: Vec<Update>,
+    /// The buffers that have reached [`MAX_GROUPS`] and are waiting to be sent.
     full: Vec<Vec<Update>>,
-    /// Where each group is in `updates`.
+    /// The position of each group in `updates`.
     index: HashTable<u16>,
     hasher: foldhash::fast::RandomState,
 }

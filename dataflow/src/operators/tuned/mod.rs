@@ -1,8 +1,9 @@
-//! The same four operators, written directly on timely for speed. They give the same collections at every time.
+//! Dedup, validity, count and top-k, written directly on timely for speed. They produce the same collections as the
+//! stock [operators](crate::operators) at every timestamp.
 //!
-//! Events travel [packed](super::Packed), and each operator has state of its own, which the runtime can freeze and
-//! seal on disk. In exchange only one time may be in flight: feed a time, and step until a probe on every output has
-//! passed it, before you feed the next. An operator that sees two times at once panics rather than miscount.
+//! Events travel [packed](super::Packed), and each operator has its own state, which the runtime can freeze and write
+//! to disk. In exchange, only one timestamp may be in flight: feed one, and step the worker until a probe on every
+//! output has passed it, before you feed the next. An operator that sees two at once panics rather than miscount.
 //!
 //! ```text
 //! copies ──┐ by id       ┌─────── unchecked ───────┐          by ad

@@ -1,4 +1,4 @@
-//! Sends records to the workers that own them, in parcels and not one by one.
+//! Sends records to the workers that own them, in parcels rather than one by one.
 
 use timely::dataflow::StreamVec;
 use timely::dataflow::channels::pact::Pipeline;
@@ -8,7 +8,7 @@ use timely::dataflow::operators::{Exchange, Operator};
 use crate::model::{Record, Records, Time, owner};
 use crate::operators::packed::Changes;
 
-/// What one worker sends to another arrives in the order it was sent.
+/// Sends each record to the worker that owns its `key`. Parcels from one worker to another arrive in the order sent.
 pub(super) fn route(
     changes: StreamVec<'_, Time, Changes>,
     key: impl Fn(Record<'_>) -> &[u8] + 'static,

@@ -21,7 +21,7 @@ impl<S> Shared<S> {
         RefMut::map(self.0.borrow_mut(), |(state, _)| state)
     }
 
-    /// Returns the error of the store that has left this step's output incomplete, if there was one.
+    /// Returns and clears the store error that left this step's output incomplete, if there was one.
     pub(crate) fn take_error(&self) -> io::Result<()> {
         self.0.borrow_mut().1.take().map_or(Ok(()), Err)
     }
@@ -30,7 +30,8 @@ impl<S> Shared<S> {
         Self(Rc::clone(&self.0))
     }
 
-    /// Runs work that reads the store. A timely operator cannot fail, so the first error is kept and later work skipped.
+    /// Runs `work`, which may read the store. A timely operator cannot return an error, so the first error is saved for
+    /// [`Self::take_error`] and later work is skipped.
     pub(super) fn try_run(&self, work: impl FnOnce(&mut S) -> io::Result<()>) {
         let (state, error) = &mut *self.0.borrow_mut();
         if error.is_none() {
@@ -39,7 +40,7 @@ impl<S> Shared<S> {
     }
 }
 
-/// Returns a message's time, and panics unless `open`, the time that the operator is working on, is none or the same.
+/// Returns a message's timestamp. Panics if the operator is still working on a different timestamp, given as `open`.
 pub(super) fn time_of(capability: &InputCapability<Time>, open: Option<Time>) -> Time {
     let time = *capability.least().expect("a message has a time");
     assert!(open.is_none_or(|open| open == time), "a tuned operator takes one time at a time");

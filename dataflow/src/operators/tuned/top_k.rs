@@ -1,4 +1,4 @@
-//! The most clicked ads of a window, among one worker's ads.
+//! The tuned top-k operator, which lists the most clicked ads of a window among one worker's ads.
 //!
 //! The operator holds one total for each ad. When the window slides, it reads the minutes that enter
 //! and leave from the counts, so no retraction has to be scheduled ahead.
@@ -18,15 +18,17 @@ use crate::model::{ALL_TIME, Kind, LOOKAHEAD, Labels, Minute, Query, Ranking, To
 use crate::operators::arrangement::{ArrangedCounts, batches_through};
 use crate::operators::packed::Collection;
 
-/// The counts that have left the arrangement for the store, which a window may still slide over.
+/// The state of the tuned [`top_k`]: the frozen and sealed counts, which have left the arrangement but which a window
+/// may still slide over.
 #[derive(Default)]
 pub struct TopKState {
     pub(crate) cold: Counts,
 }
 
-/// Does what the stock [`top_k`](crate::operators::top_k()) does, but gives each worker's list of its own ads.
+/// Ranks ads like the stock [`top_k`](crate::operators::top_k()), but produces one list per worker, of that worker's
+/// ads.
 ///
-/// Each ad lives on one worker, so [`leaders`](crate::leaders) of all those lists is exact.
+/// Each ad belongs to one worker, so merging the lists with [`leaders`](crate::leaders) gives the exact result.
 pub fn top_k<'scope>(
     counts: ArrangedCounts<'scope>,
     clock: Collection<'scope, Minute>,
@@ -57,7 +59,7 @@ pub fn top_k<'scope>(
             let Some(capability) = open.take_if(|capability| complete(capability.time())) else { return };
 
             let mut before = std::mem::replace(&mut minutes, ranking.window.at(now as Minute));
-            // When nothing of the window is left, forgetting is quicker than subtracting.
+            // If the window has moved past all of its old minutes, starting over is faster than subtracting them.
             if before.end <= minutes.start {
                 (totals, before) = (TopKIndex::new(ranking.depth), 0..0);
             }
@@ -81,7 +83,7 @@ pub fn top_k<'scope>(
     updates.as_collection()
 }
 
-/// Adds the clicks of this worker's ads. What is sealed has the others' too.
+/// Adds the clicks in `moved` to `totals`. It skips the ads of other workers, which frozen and sealed counts also hold.
 fn add(
     totals: &mut TopKIndex,
     moved: &Counts,
@@ -95,7 +97,7 @@ fn add(
             totals.add_all(&mut changes);
         }
     };
-    // An ad's groups are neighbours, so sum them before touching the standings.
+    // An ad's groups are adjacent, so sum them before updating the index.
     let mut run = (Labels::default(), 0);
     for part in &moved.parts {
         let scanned = part.scan(query, |group, tally| {

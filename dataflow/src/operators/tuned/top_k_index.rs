@@ -1,8 +1,8 @@
-//! Each ad's total, and an ordered index of only the best of them.
+//! The click total of each ad, with an ordered index of only the highest totals.
 //!
-//! Most changes are to ads far from the top, and cost one hash look-up. The index holds exactly the ads
-//! that rank above a floor, with some to spare; only when retractions use up the spare ones is it
-//! refilled from all the totals.
+//! Most changes are to ads far from the top, and cost one hash look-up. The index holds exactly the ads that rank above
+//! a floor, up to three times as many as the list needs. It is rebuilt from all totals only when retractions leave it
+//! with too few.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -12,14 +12,15 @@ use hashbrown::hash_map::Entry;
 
 use crate::model::{Labels, TopK};
 
-/// Sorts best first.
+/// An ad's total and the ad, ordered so that the highest total sorts first.
 type Rank = (Reverse<i64>, Labels);
 
 pub(super) struct TopKIndex {
     depth: usize,
     totals: HashMap<Labels, i64>,
     best: BTreeSet<Rank>,
-    /// The best rank that is not in `best`; `None` when every ad above zero is.
+    /// The cut-off: `best` holds exactly the ads that rank above it. `None` if `best` holds every ad with a positive
+    /// total.
     floor: Option<Rank>,
 }
 
@@ -28,7 +29,7 @@ impl TopKIndex {
         Self { depth, totals: HashMap::new(), best: BTreeSet::new(), floor: None }
     }
 
-    /// Takes a few changes at once, and first reads all their totals, so that the cache misses overlap.
+    /// Applies and drains a small batch of changes. It first reads all their totals, so that the cache misses overlap.
     pub(super) fn add_all(&mut self, changes: &mut Vec<(Labels, i64)>) {
         std::hint::black_box(changes.iter().filter(|(ad, _)| self.totals.contains_key(ad)).count());
         changes.drain(..).for_each(|(ad, clicks)| self.add(ad, clicks));
@@ -58,6 +59,7 @@ impl TopKIndex {
         }
     }
 
+    /// Returns the top `depth` ads, after rebuilding the index if it holds too few.
     pub(super) fn leaders(&mut self) -> TopK {
         if self.best.len() < self.depth && self.floor.is_some() {
             let positive = self.totals.iter().filter(|(_, total)| **total > 0);

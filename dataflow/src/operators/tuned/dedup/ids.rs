@@ -1,7 +1,7 @@
-//! What one worker knows about its ids, and how each new fact changes the events that count.
+//! The dedup logic of one worker: how each new copy or ruling changes the events that count.
 //!
-//! Every fact retracts what its id counted as and adds what it counts as now. Those diffs add up to
-//! the same whatever the order, so nothing waits for the end of the step.
+//! Each copy or ruling retracts the event that its id counted as, and adds the event that the id counts as afterwards.
+//! These diffs have the same sum in any order, so nothing has to wait for the end of the step.
 
 use std::io;
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use crate::model::{Filter, Key, Minute, Policy, Record, Records, Revision, Rulin
 use crate::operators::packed::Changes;
 use crate::operators::tuned::cold::ColdState;
 
+/// One worker's live memtable and its pending output.
 #[derive(Default)]
 pub(crate) struct Ids {
     pub(super) live: Memtable,
@@ -20,6 +21,7 @@ pub(crate) struct Ids {
 }
 
 impl Ids {
+    /// Applies new copies, and emits a change for each id whose winner changes.
     pub(super) fn add_copies(&mut self, copies: &Records, cold: &ColdState<Memtable>) -> io::Result<()> {
         let mut known_copies = self.recall_copies(copies, cold)?.into_iter().peekable();
         let is_judged = copies.iter().next().is_some_and(|first| self.output.policy.reads(first));
@@ -32,7 +34,7 @@ impl Ids {
                     *version_count +=
                         output.conflict(versions.entry(copy.to_key()).or_default(), copy, other);
                 }
-                // An id that the horizon has passed starts afresh.
+                // An id whose winner is older than the horizon starts over, so forget its earlier versions.
                 Offer::First if output.horizon > 0 && !versions.is_empty() => {
                     versions.get_mut(copy.key()).into_iter().for_each(|versions| versions.0.clear());
                 }
@@ -57,8 +59,9 @@ impl Ids {
         Ok(())
     }
 
-    /// Adopts the older ids that these copies change, and gives the indexes of the copies that an older
-    /// winner beats. Those leave nothing behind, so a file that is sent again takes no memory.
+    /// Loads into the live memtable the frozen or sealed ids that `copies` change. Returns the sorted indexes of the
+    /// copies that lose to a frozen or sealed winner without conflicting with it. Those copies are skipped, so a file
+    /// that is sent again takes no memory.
     fn recall_copies(&mut self, copies: &Records, cold: &ColdState<Memtable>) -> io::Result<Vec<usize>> {
         let mut lost = Vec::new();
         if cold.is_empty() {
@@ -81,6 +84,8 @@ impl Ids {
         Ok(lost)
     }
 
+    /// Adds each ruling whose diff is positive and removes each whose diff is negative, and emits the resulting
+    /// changes.
     pub(super) fn change_rulings(
         &mut self,
         changes: Vec<(Key, Ruling, i64)>,
@@ -107,7 +112,7 @@ impl Ids {
         Ok(())
     }
 
-    /// Takes back, and sends again, each click whose verdict the new policy could change.
+    /// Switches to the revision's policy, and retracts and resends each click whose verdict it could change.
     pub(super) fn revise(
         &mut self,
         revision: &Revision,
@@ -132,7 +137,8 @@ impl Ids {
         })
     }
 
-    /// The changes that no validity rule reads, then those that one does, and the notes.
+    /// Takes the pending output: the changes that no validity rule reads, the changes that a rule reads, and the
+    /// findings.
     pub(super) fn take_output(&mut self) -> ([Changes; 2], Vec<(Finding, i64)>) {
         let fresh = Emitter::new(Arc::clone(&self.output.policy), self.output.horizon);
         let Emitter { changes, mut notes, counted, late, unpriced, .. } =
@@ -145,12 +151,13 @@ impl Ids {
     }
 }
 
-/// Output that has yet to be sent. The frequent notes are summed here.
+/// A buffer of output that has yet to be sent. Frequent diagnostics are summed in counters instead of being listed.
 #[derive(Default)]
 pub(crate) struct Emitter {
-    /// Says which way an event goes. Its retraction must go the way that it went.
+    /// The policy that decides which output an event goes to. A retraction must go to the same output as its event did.
     policy: Arc<Policy>,
     pub(super) horizon: Minute,
+    /// The changes that no validity rule reads (index 0), and those that a rule reads (index 1).
     changes: [Changes; 2],
     notes: Vec<(Finding, i64)>,
     counted: i64,
@@ -182,8 +189,9 @@ impl Emitter {
         versions.0.len() - length
     }
 
+    /// Emits, with `diff`, the event and the findings that result from applying `rulings` to `winner`.
     fn ruled(&mut self, key: &Key, winner: Option<Record<'_>>, rulings: &[Ruling], diff: i64) {
-        // An assert outlives the horizon, but what it counted for there is frozen.
+        // An assert is remembered after the horizon passes its event, but counts before the horizon must not change.
         if let Some(event) = decide(key, winner, rulings, |note| self.notes.push((note, diff)))
             && event.record().minute() >= self.horizon
         {

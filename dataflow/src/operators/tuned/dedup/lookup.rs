@@ -8,7 +8,8 @@ use crate::operators::tuned::cold::ColdState;
 use crate::store::events;
 
 impl ColdState<Memtable> {
-    /// What is known of these ids, each behind its index. A winner before `horizon` is forgotten.
+    /// Returns the state of each of `ids` that is known, with its index in `ids`. A winner older than `horizon` is left
+    /// out.
     pub(super) fn recall(&self, ids: &[&[u8]], horizon: Minute) -> io::Result<Vec<(usize, IdState)>> {
         let mut found = Vec::new();
         if let Some(store) = &self.store {
@@ -26,7 +27,8 @@ impl ColdState<Memtable> {
         Ok(found)
     }
 
-    /// Visits this worker's events that are left after dedup and corrections, until `visit` has enough.
+    /// Visits this worker's events that remain after dedup and corrections and match `scan`, until `visit` returns
+    /// false. It reads `live`, then the frozen memtable, then the store, and skips ids that a newer level holds.
     pub(super) fn scan(
         &self,
         live: &Memtable,
@@ -46,7 +48,7 @@ impl ColdState<Memtable> {
             }
             newer.push(memtable);
         }
-        // All workers of a process share the store, so it has the others' ids too.
+        // All workers of a process share the store, so skip the ids that other workers own.
         let Some(store) = &self.store else { return Ok(()) };
         events::scan(&**store, &scan.minutes, scan.filter, |event| {
             owner(event.key(), peers) != index || offer(event, &newer)

@@ -1,6 +1,6 @@
-//! The ids that have changed since the last freeze, on one worker.
+//! The dedup memtable: the ids that have changed on one worker since the last freeze.
 //!
-//! A generation has all that is known of each of its ids, so it hides what older ones and the store say.
+//! A memtable holds the complete state of each of its ids, so it shadows the frozen memtable and the store.
 
 use std::ops::Range;
 
@@ -9,23 +9,25 @@ use hashbrown::HashMap;
 use super::winners::Winners;
 use crate::model::{IdState, Key, Minute, OwnedRecord, Record, Records, Ruling, Versions, decide};
 
-/// About what an id takes in memory once a correction names it.
+/// The approximate memory of one entry in `rulings` or `versions`.
 const RULED_BYTES: usize = 400;
 
 #[derive(Default)]
 pub(crate) struct Memtable {
     pub(super) winners: Winners,
-    /// Sorted, and only for ids that a correction has named.
+    /// The sorted rulings of each id that a correction has named. An entry remains when its rulings are all reverted.
     pub(super) rulings: HashMap<Key, Vec<Ruling>>,
     /// The versions of the ids whose copies have conflicted.
     pub(super) versions: HashMap<Key, Versions>,
-    /// How many hashes `versions` holds.
+    /// The total number of hashes in `versions`.
     pub(super) version_count: usize,
-    /// What its ids counted as before it. They are struck from the store when it is sealed.
+    /// The events that this memtable's ids counted as in older state. Sealing the memtable writes tombstones for them,
+    /// except where it writes the same key again.
     pub(crate) struck: Records,
 }
 
 impl Memtable {
+    /// Returns an upper bound on the number of ids. An id is counted once for each of the three maps that holds it.
     pub(crate) fn len(&self) -> usize {
         self.winners.len() + self.rulings.len() + self.versions.len()
     }
@@ -53,7 +55,7 @@ impl Memtable {
         })
     }
 
-    /// Takes over an id, as it is, from an older generation or the store.
+    /// Copies an id's state, unchanged, from the frozen memtable or the store into this memtable.
     pub(super) fn adopt(&mut self, key: Key, known: IdState) {
         let winner = known.winner.as_ref().map(OwnedRecord::record);
         if let Some(event) = decide(&key, winner, known.rulings.iter().flatten(), drop) {
@@ -65,18 +67,19 @@ impl Memtable {
         self.rulings.extend(known.rulings.map(|rulings| (key, rulings)));
     }
 
-    /// The ids whose whole state is stored under the id: those that a correction has named, or whose copies conflict.
+    /// Returns the ids whose full state is stored under the id: those that a correction has named or whose copies
+    /// conflict.
     pub(crate) fn stored_whole(&self) -> impl Iterator<Item = &[u8]> {
         let conflicting = self.versions.keys().filter(|key| !self.is_ruled(key.bytes()));
         self.rulings.keys().chain(conflicting).map(Key::bytes)
     }
 
-    /// The events that the ids which a correction has named count as.
+    /// Returns the events that remain, after applying the rulings, for the ids that a correction has named.
     pub(crate) fn decided(&self) -> impl Iterator<Item = OwnedRecord> {
         self.rulings.iter().filter_map(|(key, it)| decide(key, self.winners.get(key.bytes()), it, drop))
     }
 
-    /// The winners in `minutes` of all other ids.
+    /// Returns the winners in `minutes` of the ids that no correction has named.
     pub(crate) fn unruled(&self, minutes: &Range<Minute>) -> impl Iterator<Item = Record<'_>> {
         self.winners.within(minutes).filter(|winner| !self.is_ruled(winner.key()))
     }

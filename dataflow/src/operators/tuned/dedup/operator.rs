@@ -1,4 +1,5 @@
-//! Dedup as a timely operator. Each id lives on one worker, which applies every fact about it as the fact arrives.
+//! Dedup as a timely operator. Each id belongs to one worker, which applies every copy and ruling as soon as it
+//! arrives.
 
 use differential_dataflow::AsCollection;
 use timely::dataflow::StreamVec;
@@ -20,16 +21,16 @@ use crate::operators::tuned::shared::{Shared, time_of};
 pub struct Deduplicated<'scope> {
     /// The clicks that a rule reads, which go on to [`validity`](crate::operators::tuned::validity()).
     pub checked: Packed<'scope, Changes>,
-    /// All other events, each already with the verdict that it is valid.
+    /// All other events, which bypass the validity operator and are already marked as valid.
     pub unchecked: Packed<'scope, (Changes, Option<Reason>)>,
-    /// The findings about the ids.
+    /// The findings about the ids, such as conflicting copies and voids of unknown ids.
     pub findings: Collection<'scope, Finding>,
 }
 
-/// Does what the stock [`dedup`](crate::operators::dedup()) does, on copies that are only ever added.
+/// Deduplicates like the stock [`dedup`](crate::operators::dedup()), except that copies can only be added.
 ///
-/// Every worker must get every revision. Only this operator holds all clicks, so when the policy changes, it retracts
-/// and sends again each click whose verdict could change.
+/// Every worker must receive every revision. Only this operator holds all clicks, so when the policy changes, it
+/// retracts and resends each click whose verdict could change.
 pub fn dedup<'scope>(
     copies: Packed<'scope, Records>,
     rulings: Collection<'scope, (Key, Ruling)>,

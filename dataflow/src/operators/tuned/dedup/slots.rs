@@ -1,15 +1,17 @@
 //! The hash index of [`Winners`](super::winners::Winners).
 //!
-//! Nearly every copy is new, so the cost of an id is the cache miss on its slot. These are flat
-//! open-addressed tables because that lets a batch touch all its slots first and overlap those misses.
-//! There are many, which grow at different loads, so that no step pays for rehashing all ids.
+//! Nearly every incoming id is new, so its main cost is the cache miss on its slot. Flat open-addressed tables let a
+//! batch prefetch all its slots and overlap those misses. The index is split into many tables that grow at different
+//! load factors, so that no single step pays for rehashing all ids.
 
-/// A slot is a tag, the top bits of the key's hash, and then a place; 0 if it is free.
+/// The number of low bits of a slot that hold a record's place (its page and offset). The high bits hold a [`Tag`]. A
+/// free slot is 0.
 pub(super) const PLACE_BITS: u32 = 36;
 const PLACE_MASK: u64 = (1 << PLACE_BITS) - 1;
+/// The number of high bits of a tag that select its table.
 const TABLE_BITS: u32 = 6;
 
-/// Never 0, so that no used slot is.
+/// The high bits of a key's hash. A tag is never 0, because 0 marks a free slot.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Tag(u64);
 
@@ -24,7 +26,8 @@ impl Tag {
         (self.0 >> (64 - TABLE_BITS)) as usize
     }
 
-    /// It follows from the tag alone, so growing needs no key.
+    /// Returns the index where probing starts in a table of `slots` slots. It depends only on the tag, so a table can
+    /// grow without reading any key.
     #[inline]
     fn home(self, slots: usize) -> usize {
         ((u128::from(self.0 << TABLE_BITS) * slots as u128) >> 64) as usize
@@ -34,7 +37,7 @@ impl Tag {
 pub(super) struct Slots(Box<[Table; 1 << TABLE_BITS]>);
 
 struct Table {
-    /// A power of two long, and never full.
+    /// The slots. Their number is a power of two, and at least one is always free.
     slots: Vec<u64>,
     len: usize,
 }
@@ -54,14 +57,15 @@ impl Slots {
         self.0.iter().map(|table| size_of_val(&table.slots[..])).sum()
     }
 
-    /// Reads the slot where a search for the tag starts.
+    /// Reads the slot where a search for `tag` starts, to prefetch it.
     #[inline]
     pub(super) fn touch(&self, tag: Tag) -> u64 {
         let slots = &self.0[tag.table()].slots;
         slots[tag.home(slots.len())]
     }
 
-    /// The index and place of the tag's slot for which `is_key` holds, or else the index of a free one.
+    /// Returns the index and place of the slot that has `tag` and whose place satisfies `is_key`. If there is none,
+    /// returns `Err` with the index of the free slot to insert at.
     #[inline]
     pub(super) fn find(&self, tag: Tag, is_key: impl Fn(u64) -> bool) -> Result<(usize, u64), usize> {
         let slots = &self.0[tag.table()].slots;
@@ -77,12 +81,12 @@ impl Slots {
         }
     }
 
-    /// Sets the slot that [`Self::find`] has just given.
+    /// Writes `tag` and `place` to the slot at `index`, which [`Self::find`] must have just returned.
     #[inline]
     pub(super) fn set(&mut self, tag: Tag, index: usize, place: u64) {
         let table = &mut self.0[tag.table()];
         table.len += usize::from(std::mem::replace(&mut table.slots[index], tag.0 | place) == 0);
-        // From half to three quarters full, past which probe runs grow long.
+        // The load limit depends on the table's number, from 1/2 up to 3/4. Beyond 3/4, probe sequences grow long.
         if table.len << (TABLE_BITS + 2) > table.slots.len() * ((2 << TABLE_BITS) + tag.table()) {
             table.grow();
         }

@@ -9,7 +9,7 @@ use super::memtable::Memtable;
 use crate::model::{IdState, Key, Minute, OwnedRecord, PolicyState, Record, Records, Scan, decide, owner};
 use crate::operators::tuned::cold::ColdState;
 
-/// The winner and the rulings of every id that one worker owns.
+/// The state of the tuned dedup on one worker: the winning copy and the rulings of every id that the worker owns.
 #[derive(Default)]
 pub struct DedupState {
     pub(super) ids: Ids,

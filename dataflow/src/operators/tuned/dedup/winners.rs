@@ -1,4 +1,5 @@
-//! The winning copy of each id: records laid end to end in pages, and a hash index into them.
+//! The winning copy of each id, which is its smallest record. Records are appended to pages and found through a hash
+//! index.
 
 use std::hash::BuildHasher;
 use std::ops::Range;
@@ -7,32 +8,32 @@ use super::slots::{PLACE_BITS, Slots, Tag};
 use crate::model::{ALL_TIME, LOOKAHEAD, Minute, Record, Records};
 
 const PAGE_BITS: u32 = 18;
-/// Leaves room for the allocator's header.
+/// The capacity of a page: just under 256 KiB, which leaves room for the allocator's header.
 const PAGE_BYTES: usize = (1 << PAGE_BITS) - 6144;
 
-/// What became of a copy.
+/// The outcome of comparing a new copy with its id's current winner.
 pub(super) enum Offer<'a> {
-    /// Its id is new.
+    /// The id had no winner, so the copy becomes the winner.
     First,
-    /// It took the place of this winner.
+    /// The copy replaced the given winner.
     Beat(Record<'a>),
-    /// It is a duplicate of this winner.
+    /// The copy is a duplicate, and the given winner stays.
     Lost(Record<'a>),
 }
 
 #[derive(Default)]
 pub(super) struct Winners {
     pages: Vec<Page>,
-    /// Holds each winner's place: its page, then its offset.
+    /// The index from an id to its winner's place: the page number in the high bits, and the offset in the low bits.
     slots: Slots,
     hasher: foldhash::quality::RandomState,
 }
 
 struct Page {
     records: Records,
-    /// Covers the records' minutes, so that a scan skips most pages.
+    /// A range that covers the minutes of all records in the page, so that a scan can skip most pages.
     minutes: Range<Minute>,
-    /// The offsets of records that have been beaten.
+    /// The offsets of the records that a better copy has replaced.
     beaten: Vec<u32>,
 }
 
@@ -45,7 +46,8 @@ impl Winners {
         self.pages.iter().map(|page| page.records.size_bytes()).sum::<usize>() + self.slots.size_bytes()
     }
 
-    /// The keys a few at a time, each lot behind its first index and with its slots already in the cache.
+    /// Yields `keys` in small chunks, each with the index of its first key. A chunk's slots are prefetched before it is
+    /// yielded.
     pub(super) fn touched<'a, 'k>(
         &self,
         keys: &'a [&'k [u8]],
@@ -60,7 +62,8 @@ impl Winners {
         self.find(self.tag(key), key).ok().map(|(_, place)| self.record(place))
     }
 
-    /// Keeps each copy that beats its id's winner, and tells `outcome`. A winner before `horizon` is as none.
+    /// Stores each copy that is the first of its id or beats the id's winner, and reports every result to `outcome`. A
+    /// winner older than `horizon` is treated as absent.
     pub(super) fn offer_all<'a>(
         &mut self,
         copies: impl Iterator<Item = Record<'a>>,
@@ -78,7 +81,7 @@ impl Winners {
         }
     }
 
-    /// The winners in `minutes`.
+    /// Returns the winners in `minutes`.
     pub(super) fn within(&self, minutes: &Range<Minute>) -> impl Iterator<Item = Record<'_>> {
         let pages = self
             .pages
@@ -143,6 +146,7 @@ impl Winners {
     }
 }
 
+/// Splits a place into its page number and its offset in that page.
 #[inline]
 fn locate(place: u64) -> (usize, usize) {
     let place = place as usize;

@@ -1,7 +1,7 @@
-//! The clicks of one ad in one minute, indexed for the rules that compare clicks with each other.
+//! A cell: the clicks of one ad in one minute, indexed for the rules that compare clicks with each other.
 //!
-//! Most cells hold a few clicks and are searched from end to end. One that grows gets hash indexes, so
-//! that a click costs the same however many share its cell, address or user.
+//! Most cells hold a few clicks and are searched linearly. A cell that grows gets hash indexes, so that the cost of a
+//! click does not depend on how many others share its cell, address or user.
 
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;
@@ -12,17 +12,17 @@ use hashbrown::hash_table::{Entry, HashTable};
 use crate::model::{RateKey, Reason, Record, Records, Rules, Visitor};
 use crate::store::events::Judged;
 
-/// A cell is indexed from this many clicks, or from a rate limit if that is lower.
+/// A cell gets an index when it has this many live clicks, or when it reaches a rate limit if that is lower.
 const INDEXED_CLICKS: u32 = 64;
 const NONE: u32 = u32::MAX;
 
 type Hasher = foldhash::quality::RandomState;
-/// Where a click stands among its user's: by time, by id, and then by number, since a click that is
-/// judged again is briefly there twice.
-/// See [`Record::order_in_minute`].
+/// The sort key of a click among its user's clicks: time and id (see [`Record::order_in_minute`]), then the click's
+/// number. The number breaks ties, because a click that is resent for a new verdict is briefly in the cell twice.
 type Turn = (u128, Box<[u8]>, u32);
 
-/// Clicks are known by their number, which counts up. One that is removed keeps its place.
+/// The clicks of one ad in one minute. A click is identified by its number, which is its index in `clicks`. A removed
+/// click is only marked as not live, so the numbers stay valid.
 #[derive(Default)]
 pub(crate) struct Cell {
     records: Records,
@@ -34,38 +34,44 @@ pub(crate) struct Cell {
 #[derive(Clone, Copy)]
 pub(super) struct Click {
     offset: usize,
-    /// 0 without a user.
+    /// The hash of the click's user, or 0 if it has no user.
     user_hash: u32,
     pub(super) is_live: bool,
     pub(super) is_repeat: bool,
-    /// What it is counted as.
+    /// The verdict that the click is counted under: the reason it is invalid, or `None` if it is valid.
     pub(super) invalid: Option<Reason>,
 }
 
 #[derive(Default)]
 struct Index {
+    /// The clicks grouped by address and by subnet, indexed by [`RateKey`].
     crowds: [HashTable<Members>; 2],
-    /// For each click and crowd, the member that came before it.
+    /// Linked lists through those groups: for each click and [`RateKey`], the previous click of its group, or [`NONE`].
     links: Vec<[u32; 2]>,
+    /// Each user's hash and live clicks.
     users: HashTable<(u32, Trail)>,
-    /// Finds a click by its bytes. Removals are rare, so it is brought up to date only for one.
+    /// The hash and number of each live click, to find a click by its bytes. Removals are rare, so this table is only
+    /// brought up to date when one happens.
     by_record: HashTable<(u32, u32)>,
+    /// The number of the first click that has not been considered for `by_record` yet.
     by_record_len: u32,
 }
 
+/// The clicks that share an address or subnet: the key's hash, the click added last, and the number of live clicks.
 struct Members {
     hash: u32,
     last: u32,
     live: u32,
 }
 
-/// A user's live clicks. The number is of any click of theirs, to compare users by.
+/// A user's live clicks: the number of any click by that user, from which the user's id is read, and the ordered set of
+/// the clicks. The set is created at the second click; until then, the number is the only click.
 struct Trail(u32, Option<Box<Turns>>);
 
 #[derive(Default)]
 struct Turns(BTreeSet<Turn>);
 
-/// The table wants its bits at both ends of the word.
+/// Widens a 32-bit hash by repeating it, because hashbrown uses both the high and the low bits of a 64-bit hash.
 fn spread(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash)
 }
@@ -76,6 +82,7 @@ impl Cell {
         self.records.at(self.clicks[number as usize].offset)
     }
 
+    /// Returns the live clicks with their verdicts, in the order they were added.
     pub(crate) fn judged(&self) -> impl Iterator<Item = Judged<'_>> {
         self.clicks
             .iter()
@@ -87,18 +94,18 @@ impl Cell {
         (0..).zip(&self.clicks).filter(|(_, click)| click.is_live).map(|(number, _)| number)
     }
 
-    /// Whether it is mostly made of removed clicks.
+    /// Returns whether most of the cell's clicks have been removed, which makes it worth rebuilding.
     pub(super) fn is_sparse(&self) -> bool {
         self.clicks.len() > 2 * self.live as usize + 8
     }
 
-    /// Reads the ends that the next click is written to.
+    /// Reads the ends of the buffers that the next click is appended to, to prefetch them.
     #[inline]
     pub(super) fn touch(&self) -> usize {
         self.clicks.last().map_or(0, |click| click.offset) ^ usize::from(self.records.last_byte())
     }
 
-    /// Gives the click's number and [`Self::rate_counts`].
+    /// Adds a click, and returns its number and its [`Self::rate_counts`].
     pub(super) fn add(
         &mut self,
         record: Record<'_>,
@@ -126,7 +133,8 @@ impl Cell {
         (number, sizes)
     }
 
-    /// Removes the oldest click with these bytes, and gives its number and [`Self::rate_counts`].
+    /// Removes the oldest live click equal to `record`, and returns its number and its [`Self::rate_counts`] after the
+    /// removal. Panics if there is no such click.
     pub(super) fn remove(&mut self, record: Record<'_>, hasher: &Hasher) -> (u32, [u32; 2]) {
         const ADDED: &str = "a click is removed only after it was added";
         let Some(mut index) = self.index.take() else {
@@ -168,12 +176,13 @@ impl Cell {
         (number, self.rate_counts(number, hasher))
     }
 
-    /// How many live clicks are in each of this one's crowds. A cell too small to break a limit says 0.
+    /// Returns how many live clicks have this click's address, and how many have its subnet. A cell without an index is
+    /// too small to reach a limit, and returns zeros.
     pub(super) fn rate_counts(&self, number: u32, hasher: &Hasher) -> [u32; 2] {
         RateKey::BOTH.map(|rate_key| self.members(rate_key, number, hasher).map_or(0, |members| members.live))
     }
 
-    /// The live clicks that share a crowd with this one.
+    /// Returns the numbers of the live clicks that have this click's address or subnet, as `rate_key` selects.
     pub(super) fn rate_key(&self, rate_key: RateKey, number: u32, hasher: &Hasher) -> Vec<u32> {
         let before = |&number: &u32| {
             Some(self.index.as_ref()?.links[number as usize][rate_key as usize]).filter(|&it| it != NONE)
@@ -183,7 +192,7 @@ impl Cell {
         all.filter(|&number| self.clicks[number as usize].is_live).collect()
     }
 
-    /// The live clicks of this click's user just before and just after it.
+    /// Returns the live clicks by the same user that come just before and just after this click.
     #[inline]
     pub(super) fn neighbours(&self, number: u32) -> (Option<u32>, Option<u32>) {
         let user_hash = self.clicks[number as usize].user_hash;
@@ -210,7 +219,7 @@ impl Cell {
         }
     }
 
-    /// A user's first and last live click.
+    /// Returns the first and last live click of `user`, if there are any.
     #[inline]
     pub(super) fn ends(&self, user: &[u8], hasher: &Hasher) -> Option<(u32, u32)> {
         let user_hash = user_hash(user, hasher);
@@ -232,7 +241,8 @@ impl Cell {
         self.index.as_ref()?.users.find(spread(user_hash), is_ours).map(|(_, trail)| trail)
     }
 
-    /// A user's live clicks where they are not in a tree: the one that the index names, or a small cell's.
+    /// Returns the live clicks of a user who has no ordered set: the single click that `trail` names, or the result of
+    /// a linear search if the cell has no index.
     #[inline]
     fn few_clicks<'a>(
         &self,
@@ -259,6 +269,7 @@ impl Cell {
         })
     }
 
+    /// Adds a click to `index`, and returns its [`Self::rate_counts`].
     fn enter(&self, index: &mut Index, number: u32, visitor: &Visitor<'_>, hasher: &Hasher) -> [u32; 2] {
         let (click, mut links, mut sizes) = (self.clicks[number as usize], [NONE; 2], [0; 2]);
         for rate_key in RateKey::BOTH {

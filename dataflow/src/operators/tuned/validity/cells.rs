@@ -1,4 +1,5 @@
-//! The cells that have been read or changed since a freeze: whole, or as patches to older ones.
+//! The cells that have been loaded or changed since the last freeze, held either in full or as patches to their frozen
+//! or sealed versions. A cell is the clicks of one ad in one minute, with their verdicts.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -10,14 +11,14 @@ use crate::model::{Labels, Minute, Reason};
 use crate::operators::tuned::cold::ColdState;
 use crate::store::events::{self, Judged, pack_cell, unpack_cell};
 
-/// A minute and an ad.
+/// The minute and ad that identify a cell.
 pub(crate) type CellKey = (Minute, Labels);
 
-/// No cell is in both.
+/// The in-memory cells of one worker. A cell is never in both `whole` and `patches`.
 #[derive(Default)]
 pub(crate) struct Cells {
     pub(crate) whole: BTreeMap<Minute, HashMap<Labels, Cell>>,
-    /// Each is to an older cell that has clicks.
+    /// The patches, each against a frozen or sealed cell that has at least one click.
     pub(crate) patches: BTreeMap<CellKey, Patch>,
 }
 
@@ -33,7 +34,8 @@ impl Cells {
 }
 
 impl ColdState<Cells> {
-    /// Visits the clicks of each of these cells that there is. They are sorted.
+    /// Visits the clicks of each cell in `wanted` that exists in the frozen state or the store. `wanted` must be
+    /// sorted.
     pub(super) fn cells(
         &self,
         mut wanted: Vec<CellKey>,
@@ -56,19 +58,23 @@ impl ColdState<Cells> {
     }
 }
 
-/// Why a click is invalid, and whether it is a repeat.
+/// The reason a click is invalid, if it has one, and whether the click is a repeat.
 type Verdict = (Option<Reason>, bool);
 
-/// How a cell differs from an older one. A late click for a busy ad then takes the memory of one click.
+/// The difference between a cell and its older version. With a patch, a late click on a busy ad takes the memory of one
+/// click instead of the whole cell.
 #[derive(Default)]
 pub(crate) struct Patch {
-    /// By place in the older cell, rising: a click's new verdict, or none if it is gone.
+    /// The changed clicks, by ascending position in the older cell. Each has its new verdict, or `None` if it was
+    /// removed.
     changed: Vec<(usize, Option<Verdict>)>,
+    /// The added clicks, encoded by [`pack_cell`].
     added: Vec<u8>,
 }
 
 impl Patch {
-    /// `None` if they are the same. It is small when the clicks that stay keep their order, as in a cell.
+    /// Returns the patch that turns `older` into `newer`, or `None` if they are equal. The patch is small if the
+    /// remaining clicks keep their order, as they do in a cell.
     pub(super) fn between<'o, 'n>(
         older: impl Iterator<Item = Judged<'o>>,
         newer: impl Iterator<Item = Judged<'n>>,
@@ -82,6 +88,7 @@ impl Patch {
         Some(patch).filter(|patch| !(patch.changed.is_empty() && patch.added.is_empty()))
     }
 
+    /// Returns the clicks of `older` with this patch applied.
     pub(crate) fn apply<'a, 'o: 'a>(
         &'a self,
         older: impl Iterator<Item = Judged<'o>>,

@@ -1,4 +1,4 @@
-//! Validity as a timely operator. Each ad lives on one worker, which holds the clicks that its rules compare.
+//! Validity as a timely operator. Each ad belongs to one worker, which holds the ad's clicks for the rules to compare.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use crate::operators::tuned::cold::ColdState;
 use crate::operators::tuned::route::route;
 use crate::operators::tuned::shared::{Shared, time_of};
 
-/// The clicks of one worker's ads, by ad and minute, each with its verdict.
+/// The state of the tuned validity on one worker: the clicks of its ads, by ad and minute, each with its verdict.
 #[derive(Default)]
 pub struct ValidityState {
     live: Validity,
@@ -23,7 +23,7 @@ pub struct ValidityState {
 }
 
 impl ValidityState {
-    /// One step may bring about `max_recalled_bytes` of sealed clicks back to stay in memory.
+    /// Returns an empty state. Each step may load about `max_recalled_bytes` of sealed clicks and keep them in memory.
     pub(crate) fn new(policy: Arc<Policy>, max_recalled_bytes: usize) -> Self {
         Self { live: Validity::new(policy, max_recalled_bytes), cold: ColdState::default() }
     }
@@ -37,9 +37,11 @@ impl ValidityState {
     }
 }
 
-/// Does what the stock [`validity`](crate::operators::validity()) does, on the clicks that the tuned dedup checks.
+/// Gives verdicts like the stock [`validity`](crate::operators::validity()), to the `checked` clicks of the tuned
+/// dedup.
 ///
-/// Each parcel of the result has the clicks that gain or lose one verdict. `revisions` must be those that dedup gets.
+/// Each output parcel holds the clicks that gain or lose one particular verdict. `revisions` must be the same stream
+/// that dedup receives.
 pub fn validity<'scope>(
     clicks: Packed<'scope, Changes>,
     revisions: StreamVec<'scope, Time, Revision>,
@@ -65,7 +67,8 @@ pub fn validity<'scope>(
                 open = capability.retain_least(0);
                 arrived.append(parcels);
             });
-            // A click is judged by the policy of its own time, so it waits until no revision can come for that time.
+            // A click is evaluated under the policy of its own timestamp, so wait until no more revisions can arrive
+            // for it.
             let Some(capability) = open.take_if(|_| !revised.less_equal(&current)) else { return };
             let mut parcels: [Changes; Reason::ALL.len() + 1] = Default::default();
             state.try_run(|ValidityState { live, cold }| {

@@ -1,7 +1,7 @@
-//! Brings older cells back for the clicks that need them, within a limit.
+//! Loads the frozen or sealed cells (the clicks of one ad in one minute) that a step needs, within a memory limit.
 //!
-//! A step's late clicks may touch the busiest cells of all history. Those beyond the limit are only
-//! visited: opened a few at a time, and closed again into patches.
+//! A step's late clicks may touch the busiest cells of all history. Cells beyond the limit are loaded only temporarily,
+//! a few at a time, and just their differences are kept, as patches.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -12,21 +12,23 @@ use crate::model::{Labels, Record};
 use crate::operators::tuned::cold::ColdState;
 use crate::store::events::Judged;
 
-/// A visit opens no more cells once it has this much.
+/// [`Validity::visit`] adds no more cells to a batch once the batch has reached this size.
 const VISIT_BYTES: usize = 1 << 20;
 
-/// Older cells that there was no room for, and about what each takes when it is open.
+/// The cold cells that did not fit in the memory limit, each with its approximate size when loaded.
 pub(super) type Left = BTreeMap<CellKey, usize>;
 
 impl Validity {
-    /// The cell that a click is in, and those that it is near.
+    /// Returns the keys of the cells needed to evaluate `click`: its own, and those of the adjacent minutes that the
+    /// `repeat` window reaches.
     pub(super) fn needs(&self, click: Record<'_>) -> impl Iterator<Item = CellKey> {
         let (minute, [looks_back, looks_ahead]) = (click.minute(), self.edges(click));
         let minutes = minute - u32::from(looks_back)..=minute + u32::from(looks_ahead);
         minutes.map(move |minute| (minute, Labels::from_joined(click.ad())))
     }
 
-    /// Opens the older cells that these clicks need, to stay until the next freeze.
+    /// Loads the cold cells that `clicks` need and keeps them until the next freeze. Returns the cells that did not fit
+    /// in the step's memory limit.
     pub(super) fn recall<'a>(
         &mut self,
         clicks: impl Iterator<Item = Record<'a>>,
@@ -55,7 +57,8 @@ impl Validity {
         Ok(left)
     }
 
-    /// Makes the changes that need cells which were left. Each says whether its click is added.
+    /// Applies the changes that need cells in `left`, loading those cells in batches and reducing them to patches
+    /// afterwards. A change's flag is true if its click is added, and false if it is removed.
     pub(super) fn visit(
         &mut self,
         changes: &[(Placed<'_>, bool)],
@@ -77,7 +80,7 @@ impl Validity {
             };
             let changes;
             (changes, rest) = rest.split_at(rest.iter().take_while(fits).count());
-            // The next minute's clicks need this one's cell again.
+            // Cells that both batches need stay loaded: the next minute's clicks may need this minute's cell again.
             older.cells(open.difference(&keys).copied().cloned().collect(), |key, it| self.close(key, it))?;
             older.cells(keys.difference(&open).copied().cloned().collect(), |key, it| self.open(key, it))?;
             changes.iter().for_each(|((_, click), is_added)| self.change(*click, *is_added, emit));
@@ -86,12 +89,14 @@ impl Validity {
         older.cells(open.into_iter().cloned().collect(), |key, clicks| self.close(key, clicks))
     }
 
+    /// Builds a live cell from its cold clicks, `older`, and its patch if it has one.
     fn open<'a>(&mut self, key: &CellKey, older: impl Iterator<Item = Judged<'a>>) {
         let patch = self.cells.patches.remove(key).unwrap_or_default();
         let cell = restore(patch.apply(older), &self.policy.schedule.at(key.0), &self.hasher);
         self.cells.whole.entry(key.0).or_default().insert(key.1.clone(), cell);
     }
 
+    /// Replaces a live cell with a patch against its cold clicks, `older`. An unchanged cell leaves no patch.
     fn close<'a>(&mut self, key: &CellKey, older: impl Iterator<Item = Judged<'a>>) {
         let cell = self.cells.whole.get_mut(&key.0).and_then(|cells| cells.remove(&key.1));
         if let Some(patch) = cell.and_then(|cell| Patch::between(older, cell.judged())) {

@@ -1,7 +1,7 @@
-//! Keeps each click's verdict right as clicks come and go.
+//! Maintains each click's verdict incrementally as clicks are added and removed.
 //!
-//! A click can change only the verdicts of its crowds, when it takes one across its limit, and of its
-//! user's next click. So only those are judged again, and a flood costs time linear in its clicks.
+//! A click affects only its user's next click and, if it moves their count across a rate limit, the clicks that share
+//! its address or subnet. Only those are evaluated again, so a flood takes time linear in its number of clicks.
 
 use std::hash::BuildHasher;
 use std::io;
@@ -14,25 +14,30 @@ use crate::operators::packed::Changes;
 use crate::operators::tuned::cold::ColdState;
 use crate::store::events::Judged;
 
+/// The number of clicks whose cells are prefetched together.
 const LOOKAHEAD: usize = 16;
-/// About what a cell takes in memory, and a click beside twice its record: buffers grow by doubling.
+/// The approximate memory overhead of a cell.
 pub(super) const CELL_BYTES: usize = 400;
+/// The approximate memory overhead of a click, excluding its record.
 const CLICK_BYTES: usize = 60;
 
-/// A click behind a number by which those of one ad sort together, in the order of time.
+/// A click with its sort key: 32 bits of its ad's hash, then the low 32 bits of its time. Sorting by the key groups the
+/// clicks of an ad in time order.
 pub(super) type Placed<'a> = (u64, Record<'a>);
 
-/// Takes a click, what it counts as, and +1 or −1.
+/// A callback that receives a click, its verdict, and a diff of +1 or −1.
 pub(super) trait Emit: FnMut(Record<'_>, Option<Reason>, i64) {}
 impl<F: FnMut(Record<'_>, Option<Reason>, i64)> Emit for F {}
 
+/// The live state of the validity operator on one worker.
 #[derive(Default)]
 pub(crate) struct Validity {
-    /// Set before any click of the step that changes it. The clicks it could affect are then sent again.
+    /// The policy in force. A step sets it before processing any click, and dedup resends the clicks it could affect.
     pub(super) policy: Arc<Policy>,
     pub(super) cells: Cells,
+    /// The approximate memory of the clicks in `cells`.
     pub(super) click_bytes: usize,
-    /// Of the older cells that this step has brought back to stay.
+    /// The approximate memory of the cold cells that this step has loaded to keep until the next freeze.
     pub(super) recalled_bytes: usize,
     pub(super) max_recalled_bytes: Option<usize>,
     pub(super) hasher: foldhash::quality::RandomState,
@@ -47,6 +52,7 @@ impl Validity {
         self.recalled_bytes = 0;
     }
 
+    /// Applies the additions and then the removals in `changes`, and passes every change of a verdict to `emit`.
     pub(super) fn apply(
         &mut self,
         changes: &[Changes],
@@ -69,7 +75,7 @@ impl Validity {
                 batch.iter().for_each(|(_, click)| self.change(*click, is_added, &mut emit));
             }
         }
-        // Stable, so that a click is still added before it is removed.
+        // The sort must be stable, so that a click is still added before it is removed.
         waiting.sort_by_key(|((place, _), _)| *place);
         self.visit(&waiting, &left, cold, &mut emit)
     }
@@ -83,7 +89,7 @@ impl Validity {
         self.click_bytes + self.cells.len() * CELL_BYTES
     }
 
-    /// The clicks in the order of their places, so that each cell is met once.
+    /// Sorts the clicks by ad and time, so that the clicks of each cell are processed together.
     fn by_cell<'a>(&self, clicks: impl Iterator<Item = Record<'a>>) -> Vec<Placed<'a>> {
         let place =
             |click: Record<'_>| self.hasher.hash_one(click.ad()) << 32 | u64::from(click.ts_ms() as u32);
@@ -92,7 +98,7 @@ impl Validity {
         clicks
     }
 
-    /// Reads what a click will need. Done for several at once, their cache misses overlap.
+    /// Prefetches the cells that `click` needs. Calling this for several clicks in a row overlaps their cache misses.
     #[inline]
     fn touch(&self, click: Record<'_>) -> usize {
         let (minute, ad) = (click.minute(), Labels::from_joined(click.ad()));
@@ -100,6 +106,8 @@ impl Validity {
         self.cells.get(minute, &ad).map_or(0, Cell::touch) ^ earlier.map_or(0, Cell::touch)
     }
 
+    /// Adds or removes one click, and emits its verdict and the changes to other clicks' verdicts. Any cold cells that
+    /// the click needs must already be loaded.
     pub(super) fn change(&mut self, click: Record<'_>, is_added: bool, emit: &mut impl Emit) {
         let (minute, ad, visitor) = (click.minute(), Labels::from_joined(click.ad()), click.visitor());
         let user = visitor.user;
@@ -114,7 +122,7 @@ impl Validity {
             if is_added { cell.add(click, &visitor, &rules, hasher) } else { cell.remove(click, hasher) };
         let (before, after) = cell.neighbours(number);
         let before_ms = before.map(|before| cell.record(before).ts_ms()).or(earlier_ms);
-        // What the user's next click now comes after.
+        // The time of the click that precedes the user's next click after this change.
         let previous_ms = if is_added { Some(ts_ms) } else { before_ms };
         let mut evaluator = CellEvaluator { cell, rules, policy, hasher };
 
@@ -152,7 +160,7 @@ impl Validity {
         }
     }
 
-    /// Whether a click is near enough to the minute before, and to the one after, for `repeat` to cross.
+    /// Returns whether the `repeat` window can link `click` to a click in the previous minute, and to one in the next.
     #[inline]
     pub(super) fn edges(&self, click: Record<'_>) -> [bool; 2] {
         let (minute, into_ms) = (click.minute(), click.ts_ms() % 60_000);
@@ -161,7 +169,7 @@ impl Validity {
     }
 }
 
-/// A cell, and what its clicks are judged by.
+/// A cell, with the rules and policy needed to compute the verdicts of its clicks.
 struct CellEvaluator<'a> {
     cell: &'a mut Cell,
     rules: Rules,
@@ -186,6 +194,8 @@ impl CellEvaluator<'_> {
             .or(self.cell.clicks[number as usize].is_repeat.then_some(Reason::Repeat))
     }
 
+    /// Recomputes a click's verdict. If it changed, emits a retraction of the old verdict and an addition of the new
+    /// one.
     fn judge_again(&mut self, number: u32, emit: &mut impl Emit) {
         let click = self.cell.record(number);
         let verdict =
@@ -197,7 +207,7 @@ impl CellEvaluator<'_> {
         }
     }
 
-    /// Tells a click when its user's previous one now is.
+    /// Updates a click's repeat flag and verdict, given that its user's previous click is at `previous_ms`.
     fn follow(&mut self, number: u32, previous_ms: Option<i64>, emit: &mut impl Emit) {
         let is_repeat = is_repeat(&self.rules, previous_ms, self.cell.record(number).ts_ms());
         if std::mem::replace(&mut self.cell.clicks[number as usize].is_repeat, is_repeat) != is_repeat {
@@ -212,10 +222,12 @@ fn is_repeat(rules: &Rules, previous_ms: Option<i64>, ts_ms: i64) -> bool {
         .is_some_and(|(previous_ms, window_ms)| ts_ms - previous_ms <= window_ms)
 }
 
+/// Estimates the memory that a click takes in a cell. The record counts twice, because buffers grow by doubling.
 pub(super) fn click_bytes(click: Record<'_>) -> usize {
     CLICK_BYTES + 2 * click.0.len()
 }
 
+/// Builds a cell from clicks whose verdicts are already known.
 pub(super) fn restore<'a>(
     clicks: impl Iterator<Item = Judged<'a>>,
     rules: &Rules,
