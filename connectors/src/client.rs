@@ -1,4 +1,5 @@
-//! Calls a clicktally server, and retries what may be retried. Ids make a retry harmless.
+//! A blocking HTTP client for a clicktally server. It retries network errors and the statuses 408, 429 and 5xx with
+//! exponential backoff. Retries are harmless because the server deduplicates by id.
 
 use std::fs::File;
 use std::io::{self, Seek};
@@ -13,44 +14,45 @@ const MAX_ANSWER_BYTES: u64 = 256 << 20;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
-/// A request that did not go through.
+/// The reason that a request to the server failed.
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
-    /// The URL is not one.
+    /// The URL is not an HTTP or HTTPS address, or it has a query string.
     #[error("--url: give the server's address, such as http://127.0.0.1:8080")]
     Url,
-    /// The server said no.
+    /// The server gave a response that is neither a success nor worth retrying.
     #[error("the server answered {status}: {message}")]
     Refused {
         /// The HTTP status.
         status: u16,
-        /// Its reason.
+        /// The error message from the response body.
         message: String,
     },
-    /// Retries did not help.
+    /// The request kept failing until the time allowed for retries ran out.
     #[error("gave up on {server}: {cause}; it is safe to run the same command again")]
     GaveUp {
-        /// The host and port.
+        /// The server's host and port.
         server: String,
-        /// The last failure.
+        /// The error of the last attempt.
         cause: String,
     },
 }
 
-/// A server to call.
+/// A client for one clicktally server.
 pub struct Client {
     agent: ureq::Agent,
     url: String,
-    /// The URL without any password in it, for messages.
+    /// The host and port, for messages. Unlike `url`, it never contains a password.
     server: String,
     token: Option<String>,
+    /// How long a failing request is retried.
     patience: Duration,
-    /// For one attempt.
+    /// The time limit of a single attempt, if there is one.
     timeout: Option<Duration>,
 }
 
 impl Client {
-    /// Each request is retried for as long as `patience`.
+    /// Creates a client that retries each request for up to `patience`. Any `token` is sent as a bearer token.
     pub fn new(url: &str, token: Option<String>, patience: Duration) -> Result<Self, ClientError> {
         let uri = url
             .parse::<Uri>()
@@ -59,7 +61,7 @@ impl Client {
         let server = uri
             .and_then(|uri| Some(uri.authority()?.as_str().rsplit('@').next()?.to_owned()))
             .ok_or(ClientError::Url)?;
-        // It fails only if there is a provider already.
+        // Installing the TLS provider fails only if one is already installed, so the result is ignored.
         #[expect(
             deprecated,
             reason = "it lacks post-quantum key exchange, but builds in seconds with only a C compiler"
@@ -79,17 +81,17 @@ impl Client {
         })
     }
 
-    /// Waits for an answer however long the server works on it.
+    /// Removes the time limit on an attempt, so that the client waits however long the server takes.
     pub fn unhurried(self) -> Self {
         Self { timeout: None, ..self }
     }
 
-    /// Retries for as long as `patience`.
+    /// Sets how long each request is retried.
     pub fn with_patience(self, patience: Duration) -> Self {
         Self { patience, ..self }
     }
 
-    /// Gets an answer of any size into a file, and gives its epoch.
+    /// Streams a GET response of any size into `file`, replacing its contents, and returns the response's epoch.
     pub fn download(
         &self,
         path: &str,
@@ -111,7 +113,9 @@ impl Client {
         Ok(self.call(Method::GET, path, query, b"", read, &warn)?["epoch"].as_u64().unwrap_or(0))
     }
 
-    /// Posts JSON lines and returns the answer, also one that rejects every row. `warn` hears of the first retry.
+    /// Posts JSON lines and returns the JSON response, even if the server rejected every row.
+    ///
+    /// `warn` is called once, before the first retry.
     pub fn post(
         &self,
         path: &str,
@@ -122,12 +126,12 @@ impl Client {
         self.call(Method::POST, path, query, body, parse, warn)
     }
 
-    /// Gets an answer.
+    /// Sends a GET request and returns the JSON response.
     pub fn get(&self, path: &str, query: &[(&str, &str)], warn: impl Fn(&str)) -> Result<Value, ClientError> {
         self.call(Method::GET, path, query, b"", parse, warn)
     }
 
-    /// Sets the thing with this `id` under `path`.
+    /// Creates or replaces the resource at `path/id` with the JSON value `thing`.
     pub fn put(
         &self,
         path: &str,
@@ -145,11 +149,13 @@ impl Client {
         )
     }
 
-    /// Deletes the thing with this `id` under `path`.
+    /// Deletes the resource at `path/id`.
     pub fn delete(&self, path: &str, id: &str, warn: impl Fn(&str)) -> Result<Value, ClientError> {
         self.call(Method::DELETE, &format!("{path}/{}", encode(id)), &[], b"", parse, warn)
     }
 
+    /// Sends a request with retries. A response succeeds if it has an epoch and the status 200 or 400; a 400 with an
+    /// epoch means that every row was rejected.
     fn call(
         &self,
         method: Method,
@@ -188,7 +194,7 @@ impl Client {
         }
     }
 
-    /// The status, the answer, and how long the server asks to be left alone.
+    /// Sends the request once. Returns the status, the body, and the delay that a `Retry-After` header asks for.
     fn attempt(
         &self,
         method: &Method,
@@ -201,7 +207,7 @@ impl Client {
         if let Some(token) = &self.token {
             request = request.header("authorization", format!("Bearer {token}"));
         }
-        // A server that will refuse a large body says so at once, and not by closing the connection.
+        // With `Expect`, a server can refuse a large body with a status up front instead of closing the connection.
         if body.len() > 4 << 20 {
             request = request.header("expect", "100-continue");
         }
@@ -218,6 +224,7 @@ impl Client {
     }
 }
 
+/// Reads a response body as JSON. A body that is not JSON becomes `null`.
 fn parse(mut response: Response<Body>) -> Result<Value, ureq::Error> {
     Ok(serde_json::from_slice(&response.body_mut().with_config().limit(MAX_ANSWER_BYTES).read_to_vec()?)
         .unwrap_or_default())

@@ -1,6 +1,7 @@
-//! clicktally's edges: files and Kafka in; result files, Kafka and databases out; and the words of a query.
+//! Connects clicktally to the outside. It reads files and Kafka topics, writes result files, Kafka topics and
+//! databases, parses query parameters, and has an HTTP client for a clicktally server.
 
-// Without Kafka or the databases, the code that they share has no caller.
+// A build without the `kafka` or `databases` feature leaves some of the code that they share without a caller.
 #![cfg_attr(not(all(feature = "kafka", feature = "databases")), allow(unused))]
 
 mod client;
@@ -17,7 +18,7 @@ pub use self::formats::{
     parse_time, parse_zone, query_cells, query_columns, read_diff, read_events,
 };
 
-/// The names that these had in the first release.
+/// Aliases that keep the names of the first release compiling.
 #[doc(hidden)]
 pub use self::formats::{
     BadQuery as BadQuestion, QueryParams as QuestionWords, format_correction as spell_correction,

@@ -1,4 +1,4 @@
-//! The address and properties of a Kafka cluster, and the clients that are made from them.
+//! Holds the address and properties of a Kafka cluster, and creates librdkafka clients from them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,10 +12,10 @@ use rdkafka::{ClientConfig, ClientContext};
 
 use super::problem::KafkaProblem;
 
-/// How long a broker has to answer.
+/// The timeout of a request to a broker.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
 
-/// What exactly-once rests on, which users may not set.
+/// The properties that users may not set, because exactly-once processing depends on them.
 const FIXED: [&str; 9] = [
     "auto.offset.reset",
     "enable.auto.commit",
@@ -28,7 +28,7 @@ const FIXED: [&str; 9] = [
     "metadata.broker.list",
 ];
 
-/// A Kafka cluster, and how to reach it.
+/// The bootstrap servers and client properties of a Kafka cluster. `Debug` omits the properties, which may be secret.
 #[derive(Clone)]
 pub struct Brokers {
     servers: String,
@@ -42,7 +42,7 @@ impl std::fmt::Debug for Brokers {
 }
 
 impl Brokers {
-    /// Takes `host:port,…` and librdkafka's properties, and checks them without connecting.
+    /// Validates `servers` (`host:port,…`) and the librdkafka `properties`, without connecting.
     pub fn new(servers: &str, properties: BTreeMap<String, String>) -> Result<Self, KafkaProblem> {
         if servers.is_empty() || servers.contains(['@', ' ', '=']) {
             return Err(KafkaProblem(
@@ -58,24 +58,25 @@ impl Brokers {
         Ok(brokers)
     }
 
-    /// A consumer that is assigned its partitions, and reads only what is committed.
+    /// Creates a consumer that reads only committed messages. The caller assigns its partitions.
     pub(crate) fn consumer(&self) -> Result<BaseConsumer<Context>, KafkaProblem> {
         self.create(&[
             ("group.id", "clicktally"),
             ("enable.auto.commit", "false"),
             ("enable.auto.offset.store", "false"),
             ("isolation.level", "read_committed"),
-            // Any other value would jump over what is missing without a word.
+            // Any other value would silently skip missing offsets.
             ("auto.offset.reset", "error"),
             ("queued.max.messages.kbytes", "16384"),
             ("fetch.max.bytes", "16777216"),
-            // By default a full queue puts the next fetch off for a second.
+            // By default, a full queue delays the next fetch by a second.
             ("fetch.queue.backoff.ms", "10"),
-            // Other requests wait behind a fetch on its connection.
+            // Fetches are kept short because other requests wait behind a fetch on the same connection.
             ("fetch.wait.max.ms", "100"),
         ])
     }
 
+    /// Creates a client with the given `defaults`, which the user's properties override.
     pub(super) fn create<T: FromClientConfigAndContext<Context>>(
         &self,
         defaults: &[(&str, &str)],
@@ -95,20 +96,21 @@ impl Brokers {
     }
 }
 
-/// Keeps what librdkafka says on the side: a call that fails only says that it timed out.
+/// Records the errors that librdkafka reports through callbacks, since a failed call itself only reports a timeout.
 #[derive(Default)]
 pub(crate) struct Context {
-    /// The last trouble with a connection.
+    /// The most recent connection error.
     trouble: Mutex<Option<String>>,
-    /// The first message that could not be delivered.
+    /// The error of the first message that could not be delivered.
     pub(super) undelivered: Mutex<Option<KafkaError>>,
 }
 
 impl Context {
+    /// Converts an error to a message that includes the most recent connection error and no property value.
     pub(crate) fn explain(&self, error: &KafkaError) -> KafkaProblem {
         let trouble = self.trouble.lock();
         KafkaProblem(match (error, &*trouble) {
-            // The crate's own message has the value, and the library's may.
+            // The messages of rdkafka and librdkafka can quote a property's value, which may be a secret.
             (KafkaError::ClientConfig(_, why, name, _), _) if why.starts_with("No such") => {
                 format!("librdkafka has no property {name}")
             }
@@ -129,7 +131,7 @@ impl ClientContext for Context {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        // That all are down follows from the error before, which says why.
+        // `AllBrokersDown` follows an error that gives the cause, so it must not overwrite that error.
         if !matches!(
             error.rdkafka_error_code(),
             Some(RDKafkaErrorCode::AllBrokersDown | RDKafkaErrorCode::PartitionEOF)

@@ -1,24 +1,25 @@
-//! Takes the place of the Kafka clients in a build without the feature `kafka`.
+//! Stubs that replace the Kafka clients in a build without the `kafka` feature.
 //!
-//! [`Brokers`] has no values here, so asking for one fails with the cure, and no code that needs one can be reached.
+//! [`Brokers`] is an empty enum here. Its constructor fails and names the feature, so code that needs a `Brokers` value
+//! is unreachable.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::problem::KafkaProblem;
 
-/// A Kafka cluster, which this build cannot reach.
+/// A stub for a Kafka cluster. It has no values, because this build has no Kafka support.
 #[derive(Debug, Clone, Copy)]
 pub enum Brokers {}
 
 impl Brokers {
-    /// Fails, and names the feature to turn on.
+    /// Always fails, with a message that names the feature to enable.
     pub fn new(_servers: &str, _properties: BTreeMap<String, String>) -> Result<Self, KafkaProblem> {
         Err(KafkaProblem("this build has no Kafka; build it with --features kafka".into()))
     }
 }
 
-/// A producer, which this build cannot make.
+/// A stub for a Kafka producer. It has no values, because this build has no Kafka support.
 pub enum Producer {}
 
 #[expect(missing_docs, reason = "none of these can be called")]

@@ -1,4 +1,4 @@
-//! Kafka: topics as a source, and what all clients share.
+//! Kafka client code that the source and the sink share: cluster settings, a producer, and topic metadata.
 
 #[cfg(feature = "kafka")]
 mod brokers;

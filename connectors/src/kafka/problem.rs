@@ -1,6 +1,6 @@
-//! The error of everything that talks to Kafka.
+//! The error type of all Kafka operations.
 
-/// Something that Kafka refused or did not answer. It never holds a secret.
+/// A Kafka operation that was refused or not answered. The message never contains a secret.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{0}")]
 pub struct KafkaProblem(pub(crate) String);

@@ -1,4 +1,4 @@
-//! Writes messages, each once and in order, and knows when they are durable.
+//! A Kafka producer that writes each message once and in order, and can wait until the messages are durable.
 
 use std::time::{Duration, Instant};
 
@@ -9,20 +9,20 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _};
 use super::brokers::{Brokers, Context, PATIENCE};
 use super::problem::KafkaProblem;
 
-/// An idempotent producer. After an error, make another.
+/// An idempotent Kafka producer. After any error, drop it and create a new one.
 pub struct Producer {
     client: BaseProducer<Context>,
     patience: Duration,
 }
 
 impl Producer {
-    /// Fails within seconds unless `topic` can be reached. A message is tried for `patience`.
+    /// Creates a producer that retries each message for `patience`. Fails within seconds if `topic` is unreachable.
     pub fn connect(brokers: &Brokers, topic: &str, patience: Duration) -> Result<Self, KafkaProblem> {
         let timeout = patience.as_millis().clamp(1000, i32::MAX as u128).to_string();
         Self::with(brokers, topic, patience, ("message.timeout.ms", &timeout))
     }
 
-    /// One whose transactions end those of any other with this id, and bar it from more.
+    /// Creates a transactional producer. This fences any other with the same `id` and ends its open transaction.
     pub(crate) fn transactional(brokers: &Brokers, topic: &str, id: &str) -> Result<Self, KafkaProblem> {
         let producer = Self::with(brokers, topic, PATIENCE * 6, ("transactional.id", id))?;
         producer.check(producer.client.init_transactions(producer.patience)).map(|()| producer)
@@ -34,7 +34,7 @@ impl Producer {
         patience: Duration,
         last: (&str, &str),
     ) -> Result<Self, KafkaProblem> {
-        // The partitioner is the one that Java's clients have.
+        // `murmur2_random` assigns keys to the same partitions as the Java client does.
         let defaults = [
             ("enable.idempotence", "true"),
             ("partitioner", "murmur2_random"),
@@ -45,7 +45,7 @@ impl Producer {
         producer.reach(topic).map(|()| producer)
     }
 
-    /// Also has the topic created, where the brokers do that.
+    /// Checks that `topic` is reachable. This also creates the topic if the brokers create topics automatically.
     pub(crate) fn reach(&self, topic: &str) -> Result<(), KafkaProblem> {
         let metadata = self.check(self.client.client().fetch_metadata(Some(topic), PATIENCE))?;
         match metadata.topics().iter().find_map(|topic| topic.error()).map(RDKafkaErrorCode::from) {
@@ -56,7 +56,7 @@ impl Producer {
         }
     }
 
-    /// Queues a message without a key, waiting for room if need be.
+    /// Queues a message without a key, blocking while the queue is full.
     pub fn send(&self, topic: &str, value: &[u8]) -> Result<(), KafkaProblem> {
         self.send_record(BaseRecord::to(topic).payload(value), &[])
     }
@@ -72,7 +72,7 @@ impl Producer {
         loop {
             match self.client.send(record) {
                 Ok(()) => return Ok(()),
-                // Each queued message is delivered or fails in time, so this ends.
+                // Every queued message is eventually delivered or times out, so this loop ends.
                 Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), unsent)) => record = unsent,
                 Err((error, _)) => return self.check(Err(error)),
             }
@@ -81,9 +81,9 @@ impl Producer {
         }
     }
 
-    /// Returns once every message is on all in-sync replicas.
+    /// Blocks until every queued message is on all in-sync replicas, and fails if one could not be delivered.
     pub fn flush(&self) -> Result<(), KafkaProblem> {
-        // The crate's own flush naps for 100 ms at a time.
+        // rdkafka's own `flush` waits in steps of 100 ms, so this polls in shorter steps first.
         let start = Instant::now();
         while self.client.in_flight_count() > 0 && start.elapsed() < self.patience + PATIENCE {
             self.client.poll(Duration::from_millis(2));
@@ -100,6 +100,7 @@ impl Producer {
         self.flush().and_then(|()| self.check(self.client.commit_transaction(self.patience)))
     }
 
+    /// Fails if any message of this producer has failed to be delivered.
     fn delivered(&self) -> Result<(), KafkaProblem> {
         let error = self.client.context().undelivered.lock().clone();
         self.check(error.map_or(Ok(()), Err))
@@ -107,7 +108,7 @@ impl Producer {
 
     fn check<T>(&self, outcome: KafkaResult<T>) -> Result<T, KafkaProblem> {
         outcome.map_err(|error| {
-            // The reason is among the events that wait.
+            // Polling runs the pending callbacks, which record the cause of the error.
             self.client.poll(Duration::from_millis(20));
             self.client.context().explain(&error)
         })

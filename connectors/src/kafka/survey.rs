@@ -1,4 +1,4 @@
-//! Asks the brokers about a topic: its id, its partitions, and where those start and end.
+//! Fetches a topic's metadata from the brokers: its id, its partitions, and their start and end offsets.
 
 use std::collections::BTreeMap;
 use std::ffi::CString;
@@ -10,14 +10,15 @@ use rdkafka::{Offset, TopicPartitionList, bindings as native};
 use super::brokers::{Context, PATIENCE};
 use super::problem::KafkaProblem;
 
-/// A topic as it was at one time.
+/// A topic's metadata at one point in time.
 pub(crate) struct Survey {
-    /// When it was asked for, in Unix milliseconds.
+    /// The time just before the metadata was requested, in Unix milliseconds.
     pub(crate) at_ms: i64,
-    /// 0 from brokers before Kafka 2.8, which have none.
+    /// The topic's UUID, or 0 from brokers before Kafka 2.8, which have no topic ids.
     pub(crate) topic_id: u128,
     pub(crate) partitions: Vec<i32>,
-    /// It fails if any partition's leader is down, and the others can be read all the same.
+    /// The end offset of each partition. It is an error if any partition's leader is down, but the other partitions can
+    /// still be read then.
     pub(crate) ends: Result<BTreeMap<i32, i64>, KafkaProblem>,
 }
 
@@ -35,7 +36,7 @@ pub(crate) fn partitions(consumer: &BaseConsumer<Context>, topic: &str) -> Resul
     Ok(metadata(consumer, topic)?.0)
 }
 
-/// A topic's partitions, and a broker that is likely to be up.
+/// Returns a topic's partitions, and the id of a broker that is likely to be up.
 fn metadata(consumer: &BaseConsumer<Context>, topic: &str) -> Result<(Vec<i32>, i32), KafkaProblem> {
     let metadata =
         consumer.fetch_metadata(Some(topic), PATIENCE).map_err(|error| consumer.context().explain(&error))?;
@@ -43,7 +44,7 @@ fn metadata(consumer: &BaseConsumer<Context>, topic: &str) -> Result<(Vec<i32>, 
         Some(code) => Err(KafkaProblem(format!("topic {topic}: {code}; create it, and allow reading it"))),
         None => {
             let partitions = metadata.topics().iter().flat_map(|topic| topic.partitions()).map(|it| it.id());
-            // A broker that was only given by its address answers without its id.
+            // A bootstrap broker, which is known only by its address, answers without a broker id.
             let answered = Some(metadata.orig_broker_id()).filter(|id| *id >= 0);
             let listed = metadata.brokers().first().map_or(0, |broker| broker.id());
             Ok((partitions.collect(), answered.unwrap_or(listed)))
@@ -51,15 +52,16 @@ fn metadata(consumer: &BaseConsumer<Context>, topic: &str) -> Result<(Vec<i32>, 
     }
 }
 
+/// One end of a partition's log.
 #[derive(Clone, Copy)]
 pub(crate) enum Edge {
-    /// The first offset that retention has left.
+    /// The first offset that retention has not deleted.
     Start,
-    /// The offset after the last that is committed.
+    /// The offset after the last committed message.
     End,
 }
 
-/// Asks for all the partitions at once.
+/// Fetches the start or end offsets of all `partitions` in one call.
 pub(crate) fn offsets(
     consumer: &BaseConsumer<Context>,
     topic: &str,
@@ -68,7 +70,7 @@ pub(crate) fn offsets(
 ) -> Result<BTreeMap<i32, i64>, KafkaProblem> {
     let ask = || {
         let mut list = TopicPartitionList::new();
-        // In the place of a time, the protocol takes these two as "earliest" and "latest".
+        // In place of a timestamp, the protocol takes these two values to mean "earliest" and "latest".
         let time = if let Edge::Start = edge { Offset::Beginning } else { Offset::End };
         partitions.iter().try_for_each(|&partition| list.add_partition_offset(topic, partition, time))?;
         let list = consumer.offsets_for_times(list, PATIENCE)?;
@@ -85,12 +87,13 @@ pub(crate) fn offsets(
     found.into_iter().map(number).collect()
 }
 
-/// A topic that is deleted and created again has another id, and nothing else need tell the two apart.
+/// Fetches a topic's UUID from `broker`, or returns `None` on failure. The UUID may be the only sign that a topic was
+/// deleted and created again.
 #[allow(unsafe_code, reason = "the crate does not wrap DescribeTopics")]
 fn topic_id(consumer: &BaseConsumer<Context>, topic: &str, broker: i32) -> Option<u128> {
     let (client, name) = (consumer.client().native_ptr(), CString::new(topic).ok()?);
-    // SAFETY: the client outlives the call. The name and the options are copied. Each thing that is made here is destroyed once,
-    // after its last use; the descriptions belong to the event, and are read before it goes.
+    // SAFETY: The client outlives the call. librdkafka copies the name and the options. Each object created here is
+    // destroyed once, after its last use. The descriptions belong to the event and are read before it is destroyed.
     unsafe {
         let (queue, topics) = (
             native::rd_kafka_queue_new(client),

@@ -1,4 +1,4 @@
-//! A sink's settings, and the URL of its target.
+//! Defines a sink's settings, and parses the URL of the system that it writes to.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,25 +10,26 @@ use super::mysql;
 use super::target::{Form, SinkError};
 use crate::kafka::Brokers;
 
-/// Where counts go.
+/// The settings of one sink.
 #[derive(Debug, Clone)]
 pub struct SinkSettings {
-    /// What it is called in the status and the metrics.
+    /// The sink's name in the status and the metrics.
     pub name: String,
-    /// The target.
+    /// The system that the sink writes to.
     pub address: Address,
-    /// Which minutes.
+    /// Whether the sink writes all minutes or only settled ones.
     pub form: Form,
-    /// The dimensions that tell its rows apart; the others are empty.
+    /// The dimensions that rows are grouped by. The other dimensions are written empty.
     pub by: Vec<Dimension>,
-    /// For Redis, how long after its end a minute expires.
+    /// How long after its end a minute expires in Redis.
     pub ttl: Duration,
 }
 
-/// A target's URL, which may hold a password and is never shown.
+/// The parsed URL of a sink's target. It may contain a password, so `Debug` shows only the kind of system.
 #[derive(Clone)]
 pub struct Address(pub(super) Place);
 
+/// The connection settings for each kind of target.
 #[derive(Clone)]
 pub(super) enum Place {
     #[cfg(feature = "databases")]
@@ -41,11 +42,11 @@ pub(super) enum Place {
 }
 
 impl Address {
-    /// Reads a URL without connecting. The `properties` are librdkafka's.
+    /// Parses a URL without connecting. `properties` are librdkafka properties, and apply only to a Kafka URL.
     pub fn parse(url: &str, properties: BTreeMap<String, String>) -> Result<Self, SinkError> {
         #[expect(deprecated, reason = "it builds in seconds with only a C compiler")]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        // The crates' own messages may quote it.
+        // The drivers' own error messages may quote the URL with its password, so this fixed message replaces them.
         let unreadable = SinkError::Address(
             "its URL cannot be read; percent-encode any odd characters in a password, and for TLS add only sslmode=require (PostgreSQL) or ssl-mode=required (MySQL)",
         );
@@ -86,7 +87,7 @@ impl Address {
         place.map(Self).ok_or(unreadable)
     }
 
-    /// The sort of system that it is.
+    /// Returns the kind of system: `postgres`, `mysql`, `redis` or `kafka`.
     pub fn word(&self) -> &'static str {
         match self.0 {
             #[cfg(feature = "databases")]

@@ -1,4 +1,5 @@
-//! A topic of rows, keyed so that the latest for each key is the row; and beside it one of epochs.
+//! The sink target for Kafka. Rows go to a topic keyed by minute and dimensions, where a key's latest message is the
+//! row's current value. Each round's cursor and top-K lists go to a second topic, `TOPIC.epochs`.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
@@ -17,12 +18,14 @@ use super::target::{Cursor, Ending, METRICS, SinkError, Target, Update, read_met
 use crate::formats::format_minute;
 use crate::kafka::{Brokers, Edge, KafkaProblem, PATIENCE, Producer, offsets, partitions};
 
-/// A round that takes longer is several transactions, since brokers abort one that lasts a minute.
+/// The age at which a round commits its transaction and starts another, since brokers abort one that lasts a minute.
 const TRANSACTION: Duration = Duration::from_secs(15);
-/// The last cursor is looked for among so many offsets. If it is not there, all rows are compared.
+/// How many offsets at the end of the epochs topic are searched for the cursor. Without one, all rows are compared.
 const CURSOR_OFFSETS: i64 = 100;
+/// How many bytes of rows are buffered, while reading the topic back, before they are written to the spool file.
 const SPOOL_BYTES: usize = 8 << 20;
 
+/// A connection to the sink's two topics, which are named by `rows` and `epochs`.
 pub(super) struct Topics {
     brokers: Brokers,
     producer: Producer,
@@ -31,15 +34,16 @@ pub(super) struct Topics {
     cursor: Option<Cursor>,
     began: Instant,
     scratch: PathBuf,
-    /// What was read back of the rows: a file of them, and where each minute's are in it.
+    /// The rows read back from the topic: a temporary file of JSON lines, and its index by minute.
     spool: Option<(File, Pieces)>,
 }
 
+/// The offset and length of each of a minute's chunks in the spool file.
 type Pieces = BTreeMap<Minute, Vec<(u64, usize)>>;
 
 impl Topics {
     pub(super) fn connect(brokers: &Brokers, topic: &str, scratch: &Path) -> Result<Self, SinkError> {
-        // First, since that ends whatever the producer before has left open.
+        // The producer is created before the cursor is read, because that ends its predecessor's open transaction.
         let (producer, epochs) = (
             Producer::transactional(brokers, topic, &format!("clicktally-{topic}"))?,
             format!("{topic}.epochs"),
@@ -68,7 +72,7 @@ impl Target for Topics {
         false
     }
 
-    /// A topic cannot be asked for a minute, so this reads all of it once, and sorts what is wanted into a file.
+    /// Reads the whole topic once, since Kafka cannot look up a minute, and spools the wanted rows to a file by minute.
     fn minutes(&mut self, wanted: Option<&BTreeSet<Minute>>) -> Result<BTreeSet<Minute>, SinkError> {
         let (mut file, mut pieces, mut length) = (tempfile::tempfile_in(&self.scratch)?, Pieces::new(), 0);
         let mut spill = |lines: &mut BTreeMap<Minute, Vec<u8>>| {
@@ -80,7 +84,7 @@ impl Target for Topics {
         };
         let (mut lines, mut size_bytes) = (BTreeMap::<Minute, Vec<u8>>::new(), 0);
         read(&self.brokers, &self.rows, i64::MAX, |key, value| {
-            // A value has all that its key has, and a tombstone's key stands for a row of zeros.
+            // A value repeats all the fields of its key. A tombstone has only the key, which parses as a row of zeros.
             let time = serde_json::from_slice::<Value>(key).unwrap_or_default()["time"]
                 .as_str()
                 .and_then(|it| it.parse().ok());
@@ -162,7 +166,7 @@ impl Target for Topics {
         let value =
             json!({"epoch": cursor.epoch, "time": format_minute(*now), "top": top, "resume_from": cursor})
                 .to_string();
-        // After the rows, so that even who reads what is not committed sees an epoch only once it is whole.
+        // Flush the rows first, so that even a `read_uncommitted` consumer sees an epoch only once it is complete.
         self.producer.flush()?;
         self.producer.send_record(
             BaseRecord::to(&self.epochs).partition(0).key(&b"epoch"[..]).payload(value.as_bytes()),
@@ -174,7 +178,7 @@ impl Target for Topics {
     }
 }
 
-/// Visits the key and value of each committed message among the last so many offsets of each partition.
+/// Visits the key and value of each committed message in the final `last` offsets of each partition.
 fn read(
     brokers: &Brokers,
     topic: &str,
@@ -200,7 +204,7 @@ fn read(
             heard = Instant::now();
             continue;
         }
-        // A partition ends in a transaction's marker, which only moves the position.
+        // A partition ends with a transaction marker, which advances the position without yielding a message.
         for at in consumer.position().map_err(explain)?.elements() {
             ends.retain(|partition, end| *partition != at.partition() || at.offset().to_raw() < Some(*end));
         }

@@ -1,8 +1,8 @@
-//! Keeps another system's copy of the counts right.
+//! Sinks, which keep a copy of the counts up to date in another system, called the target.
 //!
-//! Each sink is a thread that moves its target from the epoch that the target has recorded to the latest, in
-//! one round. Rows carry absolute metrics, so writing one again does no harm; and nothing queues up for a
-//! target that is away, since a round is worked out from the counts themselves.
+//! Each sink is a thread that moves its target from the epoch recorded there to the latest epoch in one pass, called a
+//! round. Rows carry absolute values, so writing one twice is harmless. Nothing queues up while a target is down,
+//! because each round is computed from the counts themselves.
 
 mod address;
 #[cfg(feature = "kafka")]

@@ -1,4 +1,4 @@
-//! MySQL's and MariaDB's way of saying what [`sql`](super::sql) needs.
+//! Implements the database operations of the [`sql`](super::sql) sink for MySQL and MariaDB.
 
 use mysql::prelude::Queryable;
 use mysql::{Conn, Opts, OptsBuilder, Row, SslOpts, Value};
@@ -6,10 +6,12 @@ use mysql::{Conn, Opts, OptsBuilder, Row, SslOpts, Value};
 use super::sql::{COUNTS, Database, Sort, Table};
 use super::target::{ANSWERING, CONNECTING, SinkError};
 
-/// Few enough that a statement of the longest rows fits in a packet of the default size.
+/// The most rows in one statement. Even with the longest rows, a statement fits in a packet of the default size.
 const STATEMENT_ROWS: usize = 500;
 
-/// Reads what follows `mysql://`. `?ssl-mode=required` or `?ssl-ca=FILE` asks for TLS.
+/// Parses the part of a URL after `mysql://`. `?ssl-mode=required` or `?ssl-ca=FILE` enables TLS.
+///
+/// Returns `None` if the URL is invalid or has any other parameter.
 pub(super) fn options(rest: &str) -> Option<Opts> {
     let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
     let mut tls = None;
@@ -37,7 +39,7 @@ pub(super) fn connect(options: &Opts) -> Result<Conn, SinkError> {
         .map(|_| connection)
 }
 
-/// Without the name of the crate's variant around it.
+/// Converts a driver error, removing the `Variant { … }` wrapper that the `mysql` crate prints around the message.
 fn refused(error: mysql::Error) -> SinkError {
     let text = error.to_string();
     SinkError::Target(
@@ -77,7 +79,7 @@ impl Database for Conn {
         });
         let (key, index) =
             (table.names(table.key), if name == COUNTS.name { ", INDEX (ad_id(100), time)" } else { "" });
-        // The default collation takes ids that differ in case for one.
+        // The default collation would treat ids that differ only in case as equal.
         let options = "ENGINE = InnoDB CHARACTER SET utf8mb4 COLLATE utf8mb4_bin";
         self.run(&format!("CREATE TABLE {name} ({columns}, PRIMARY KEY ({key}){index}) {options}")).map(drop)
     }

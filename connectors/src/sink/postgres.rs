@@ -1,4 +1,4 @@
-//! PostgreSQL's way of saying what [`sql`](super::sql) needs.
+//! Implements the database operations of the [`sql`](super::sql) sink for PostgreSQL.
 
 use postgres::config::SslMode;
 use postgres::types::ToSql;
@@ -11,7 +11,8 @@ use super::target::{ANSWERING, CONNECTING, SinkError, refused};
 pub(super) fn connect(config: &Config) -> Result<Client, SinkError> {
     let mut config = config.clone();
     config.connect_timeout(CONNECTING).tcp_user_timeout(ANSWERING).keepalives_idle(ANSWERING / 4);
-    // `prefer` would fail on the self-signed certificate that many servers have, where libpq checks none.
+    // Only `require` uses TLS. With `prefer`, verification would fail on the self-signed certificates that many servers
+    // have, whereas libpq does not verify them.
     let mut client = match config.get_ssl_mode() {
         SslMode::Require => {
             let roots = MakeRustlsConnect::with_native_certs();

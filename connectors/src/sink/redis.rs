@@ -1,4 +1,4 @@
-//! Counters in Redis: a hash for each minute and metric, from ad to value, that expires.
+//! The sink target for Redis. Each minute and metric is one expiring hash that maps ad ids to values.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
@@ -74,7 +74,7 @@ impl Target for Counters {
 
     fn put(&mut self, updates: &[Update], ending: &Ending<'_>) -> Result<(), SinkError> {
         let mut pipeline = redis::pipe();
-        // In a transaction, so that no hash is left without its expiry.
+        // The commands run in a transaction, so that no hash is left without an expiry.
         pipeline.atomic();
         for updates in updates.chunk_by(|a, b| a.time == b.time) {
             let seconds =

@@ -1,7 +1,7 @@
-//! Works out what a target lacks, a minute at a time, and writes it in the order of time and labels.
+//! Runs one round of a sink: finds the rows that the target lacks, and writes them in order of minute and labels.
 //!
-//! While the changes since its epoch are kept, they say which rows to write. After that, the books still say
-//! which minutes have changed, and those are read back from the target and compared.
+//! While the service retains the changes since the target's epoch, they determine the rows to write. Otherwise the
+//! service still knows which minutes changed, and those minutes are read back from the target and compared.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
@@ -12,15 +12,18 @@ use clicktally_engine::service::{Published, Service, Trail};
 use super::address::SinkSettings;
 use super::target::{Cursor, Ending, Form, RESTATED, SinkError, Target, Update};
 
-/// About how many rows go to a target at once.
+/// The most rows that are passed to a target at once.
 const BATCH_ROWS: usize = 5000;
 
+/// Returns the id of the service's data folder, in the form that a cursor stores.
 fn origin(service: &Service) -> String {
     format!("{:x}", service.state().origin)
 }
 
-/// Brings the target to the latest epoch, and gives that and how many rows it took. With `may_have_more`, a round
-/// that failed may have left rows of any epoch after the cursor's.
+/// Brings the target to the latest epoch. Returns that epoch, and the number of rows written or deleted.
+///
+/// Fails if the target belongs to another data folder or to one of the sinks named in `others`. `may_have_more` means
+/// that a failed round may have left rows in the target from any epoch after its cursor's.
 pub(super) fn run(
     target: &mut dyn Target,
     service: &Service,
@@ -42,7 +45,7 @@ pub(super) fn run(
     let Plan { at, cursor, before, trail, mut minutes } = Plan::new(service, settings, recorded);
     let (counts, tops) =
         (&at.snapshot.counts, windows.iter().copied().zip(&at.snapshot.leaders).collect::<Vec<_>>());
-    // Rows whose minutes retention has given up here stay as they are there.
+    // Minutes that the service's retention has dropped are left unchanged in the target.
     let kept = service.storage().state.rollups[0].max(cursor.minutes.start);
     let changes = trail.as_ref().map(|trail| changes_by_minute(trail, may_have_more));
     let mut held = BTreeSet::new();
@@ -105,14 +108,16 @@ pub(super) fn run(
     target.commit(&ending).map(|()| (cursor.epoch, rows))
 }
 
-/// What a round needs of the books, all as of one epoch.
+/// Everything that a round needs from the service's state, read as of one epoch.
 struct Plan {
     at: Published,
+    /// The cursor that the target will record at the end of the round.
     cursor: Cursor,
-    /// The minutes that the target had, if its cursor is of this history and these settings.
+    /// The minutes that the target already covers, or `None` unless its cursor matches this history and these settings.
     before: Option<Range<Minute>>,
+    /// The changes since the target's epoch, if its cursor matches and the service still retains them.
     trail: Option<Trail>,
-    /// Those that may differ.
+    /// The minutes in which the target may differ from the counts.
     minutes: BTreeSet<Minute>,
 }
 
@@ -144,7 +149,8 @@ impl Plan {
     }
 }
 
-/// The changes to each minute: their sum, or with `apart` those of each epoch, so that none cancels another.
+/// Groups the changes by minute. Each minute gets their sum or, with `apart`, one entry for each epoch, so that changes
+/// in different epochs cannot cancel out.
 fn changes_by_minute(trail: &Trail, apart: bool) -> BTreeMap<Minute, Vec<Counts>> {
     let mut all = BTreeMap::<_, Vec<Counts>>::new();
     for step in trail.steps() {
@@ -157,7 +163,7 @@ fn changes_by_minute(trail: &Trail, apart: bool) -> BTreeMap<Minute, Vec<Counts>
     all
 }
 
-/// A minute's rows that are not zero.
+/// Returns a minute's nonzero rows, grouped by `by`. Labels have all six dimensions, with the unused ones empty.
 fn rows_of(
     counts: &Counts,
     minute: Minute,
@@ -184,7 +190,7 @@ fn rows_of(
         .collect())
 }
 
-/// The rows that make `held` into `now`.
+/// Returns the rows to write in order to turn `held` into `now`. A row to delete has all metrics zero.
 fn difference(
     mut held: HashMap<Labels, Metrics>,
     mut now: BTreeMap<Labels, Metrics>,

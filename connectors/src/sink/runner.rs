@@ -1,4 +1,4 @@
-//! The thread that keeps one target up to date, and connects again after any failure.
+//! Runs the thread that keeps one sink's target up to date, and reconnects with backoff after any failure.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,30 +15,31 @@ use super::target::{SinkError, Target};
 #[cfg(feature = "databases")]
 use super::{mysql, postgres, redis, sql};
 
-/// How often a sink looks for new epochs, and the longest that it waits after a failure.
+/// How often a sink checks for a new epoch. It is also the first pause after a failure.
 const INTERVAL: Duration = Duration::from_millis(250);
 
+/// The longest pause after a failure.
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
 
-/// How long it may be at one round before the status says so.
+/// How long connecting or a round may take before the status reports a problem.
 const SLOW: Duration = Duration::from_secs(15);
 
-/// How a sink is doing.
+/// The health and progress of a sink.
 #[derive(Debug, Clone, Default)]
 pub struct SinkStatus {
-    /// The epoch that its target is known to have.
+    /// The epoch that the target is known to have, or `None` until this process completes a round.
     pub epoch: Option<u64>,
-    /// How many rows it has written or deleted since the process started.
+    /// How many rows the sink has written or deleted since the process started.
     pub rows: u64,
-    /// Why it cannot write just now.
+    /// The reason that the sink currently cannot write.
     pub problem: Option<String>,
-    /// When it started on what it is doing.
+    /// When the current connection attempt or round started.
     busy_since: Option<Instant>,
 }
 
-/// A target that is being kept right, until the service closes.
+/// A handle to a sink whose thread keeps the target up to date until the service closes.
 pub struct Sink {
-    /// Its settings.
+    /// The settings that the sink was started with.
     pub settings: SinkSettings,
     /// The names of the service's other sinks.
     others: Vec<String>,
@@ -46,8 +47,8 @@ pub struct Sink {
 }
 
 impl Sink {
-    /// Starts its thread. `windows` are the minutes of each of the service's top lists, and `scratch` is a folder
-    /// for nameless files.
+    /// Starts the sink's thread. `others` names the service's other sinks, `windows` has the length in minutes of each
+    /// top-K list's window, and `scratch` is a folder for temporary files.
     pub fn start(
         settings: SinkSettings,
         others: Vec<String>,
@@ -80,7 +81,7 @@ impl Sink {
         clicktally_engine::spawn("sink", run).map(|_| sink)
     }
 
-    /// How it is doing.
+    /// Returns the sink's current status. A connection attempt or round that takes too long is reported as a problem.
     pub fn status(&self) -> SinkStatus {
         let mut status = self.update(|status| status.clone());
         let slow = status.busy_since.map(|since| since.elapsed()).filter(|time| *time > SLOW);
@@ -110,7 +111,7 @@ impl Sink {
         })
     }
 
-    /// Returns once the service has closed.
+    /// Runs a round whenever there is a new epoch. Returns at the first error, or with `Ok` once the service closes.
     fn follow(
         &self,
         mut target: Box<dyn Target>,

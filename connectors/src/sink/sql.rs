@@ -1,4 +1,4 @@
-//! The tables of a SQL database. A round is one transaction, which also holds its epoch.
+//! The sink target for SQL databases. Each round is one transaction, which stores the rows together with their epoch.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -6,25 +6,26 @@ use clicktally_dataflow::{Labels, Metrics, Minute, TopK, minute_of};
 
 use super::target::{Cursor, Ending, METRICS, RESTATED, SinkError, Target, Update, read_metrics};
 
-/// What a column holds.
+/// The type of a column, which each database maps to one of its own SQL types.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Sort {
     Time,
-    /// 32 hex digits.
+    /// A hash written as 32 hex digits.
     Hash,
     Text,
     Number,
     Money,
 }
 
+/// The schema of one table.
 pub(super) struct Table {
     pub(super) name: &'static str,
     pub(super) columns: &'static [(&'static str, Sort)],
-    /// How many of them, from the first, are its primary key.
+    /// The number of leading columns that form the primary key.
     pub(super) key: usize,
 }
 
-/// Six dimensions could be longer than an index takes, so the key has a hash of them.
+/// The table of counts. Its key has a hash of the six dimensions, whose values could exceed an index's size limit.
 pub(super) const COUNTS: Table = Table {
     name: "ad_click_agg",
     columns: &[
@@ -66,12 +67,12 @@ const CURSOR: Table = Table {
     key: 1,
 };
 
-/// A connection whose time zone is UTC. Every value goes and comes as text, and as a parameter.
+/// A database connection that treats times as UTC. Values are read as text, and written as text parameters.
 pub(super) trait Database {
-    /// Runs a statement that holds no user's text.
+    /// Runs a statement and returns its rows. `sql` must not contain any text from users.
     fn run(&mut self, sql: &str) -> Result<Vec<Vec<String>>, SinkError>;
 
-    /// Asked before a table is created, since IF NOT EXISTS would still need the right to create.
+    /// Returns whether the table exists. This avoids `IF NOT EXISTS`, which always needs the privilege to create.
     fn has(&mut self, table: &Table) -> Result<bool, SinkError>;
 
     fn create(&mut self, table: &Table) -> Result<(), SinkError>;
@@ -80,7 +81,7 @@ pub(super) trait Database {
 }
 
 impl Table {
-    /// Its first so many columns, each spelled by `spell`, with commas between.
+    /// Formats each of the first `count` columns with `spell`, and joins the results with commas.
     pub(super) fn list(&self, count: usize, spell: impl Fn(&str, Sort) -> String) -> String {
         self.columns.iter().take(count).map(|(name, sort)| spell(name, *sort)).collect::<Vec<_>>().join(", ")
     }
@@ -90,17 +91,19 @@ impl Table {
     }
 }
 
+/// The sink's three tables in one database: the counts, the top-K lists and the cursor.
 pub(super) struct Tables<D> {
     database: D,
-    /// The top lists as they were last written, and for which minute.
+    /// The minute and the top-K lists that were last written, so that unchanged lists are not written again.
     tops: Option<(Minute, Vec<TopK>)>,
 }
 
 impl<D: Database> Tables<D> {
+    /// Creates any of the tables that are missing.
     pub(super) fn open(mut database: D) -> Result<Self, SinkError> {
         for table in [CURSOR, COUNTS, TOPS] {
             if !database.has(&table)? {
-                // A new table has none of the rows that the epoch stands for.
+                // A new counts table lacks the rows that the stored cursor covers, so the cursor must go.
                 if table.name == COUNTS.name {
                     database.run(&format!("DELETE FROM {}", CURSOR.name))?;
                 }
@@ -114,7 +117,7 @@ impl<D: Database> Tables<D> {
 impl<D: Database> Target for Tables<D> {
     fn begin(&mut self) -> Result<Option<Cursor>, SinkError> {
         self.database.run("BEGIN")?;
-        // The lock waits for a transaction of a process that has crashed, which may yet commit.
+        // The row lock waits for any open transaction of a crashed process, which may still commit.
         let rows =
             self.database.run(&format!("SELECT resume_from FROM {} WHERE id = 1 FOR UPDATE", CURSOR.name))?;
         if rows.is_empty() {
@@ -154,7 +157,7 @@ impl<D: Database> Target for Tables<D> {
     }
 
     fn put(&mut self, updates: &[Update], ending: &Ending<'_>) -> Result<(), SinkError> {
-        // A restatement to zero stays to be seen.
+        // A row that is restated to zero is kept, so that readers can see the restatement.
         let (gone, rows): (Vec<_>, Vec<_>) =
             updates.iter().partition(|it| it.metrics == Metrics::default() && it.status != RESTATED);
         for gone in gone.chunk_by(|a, b| a.time == b.time) {
@@ -207,11 +210,12 @@ impl<D: Database> Target for Tables<D> {
     }
 }
 
+/// Formats a minute as a SQL timestamp in UTC, without a zone suffix.
 fn spell(minute: Minute) -> String {
     crate::formats::format_minute(minute).replace('T', " ").replace('Z', "")
 }
 
-/// 128 bits of the BLAKE3 of the six dimensions, each ending in NUL.
+/// Returns, in hex, the first 128 bits of the BLAKE3 hash of the six dimensions, each terminated by NUL.
 fn row_key(labels: &Labels) -> String {
     let mut hasher = blake3::Hasher::new();
     labels.parts().take(6).for_each(|part| _ = hasher.update(part).update(&[0]));
@@ -222,7 +226,7 @@ fn row_key(labels: &Labels) -> String {
 mod tests {
     use super::*;
 
-    /// Tables that a release wrote hold these keys, so a changed key would leave each of their rows there twice.
+    /// Existing tables hold these keys, so a change to the key would duplicate each of their rows.
     #[test]
     fn the_row_key_is_pinned() {
         let labels = Labels::new(["shoes", "spring", "acme", "", "US", "é"]);

@@ -1,4 +1,4 @@
-//! What every target system must do for a sink, and the rows that it is given.
+//! The trait that each target system of a sink implements, with the rows, cursor and errors that it works with.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
@@ -8,12 +8,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::kafka::KafkaProblem;
 
-/// How long a target has to take a connection, and to answer.
+/// The timeout for connecting to a target.
 pub(super) const CONNECTING: Duration = Duration::from_secs(5);
 
+/// The timeout for a target's response.
 pub(super) const ANSWERING: Duration = Duration::from_secs(120);
 
-/// What every row has.
+/// The metrics of every row, in the order that `read_metrics` expects.
 pub(super) const METRICS: [Metric; 7] = [
     Metric::Clicks,
     Metric::InvalidClicks,
@@ -24,95 +25,103 @@ pub(super) const METRICS: [Metric; 7] = [
     Metric::Cost,
 ];
 
-/// Which minutes a sink is given.
+/// Which minutes a sink writes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Form {
-    /// All, as they change.
+    /// Every minute, whenever it changes.
     #[default]
     Live,
-    /// Each once it has settled, and after that any restatement of it.
+    /// Each minute once the watermark has passed it, and again whenever it is restated.
     Settled,
 }
 
-/// Why a target cannot be written. It never holds a secret.
+/// The reason that a target cannot be written. The message never contains a secret.
 #[derive(Debug, thiserror::Error)]
 pub enum SinkError {
-    /// Its URL or settings.
+    /// The target's URL or settings are unusable.
     #[error("{0}")]
     Address(&'static str),
-    /// It refused, or is not there.
+    /// The database refused a request or is unreachable.
     #[error("{0}")]
     Target(String),
-    /// Likewise.
+    /// Kafka refused a request or is unreachable.
     #[error(transparent)]
     Kafka(#[from] KafkaProblem),
-    /// Writing would overwrite what is not its own.
+    /// The target holds the counts of another sink or data folder, which a write would overwrite.
     #[error(
         "its target has the counts of {0}; give it one of its own, or delete the target's record of its epoch to have them overwritten"
     )]
     Taken(String),
-    /// The counts cannot be read.
+    /// The service's own counts could not be read.
     #[error(transparent)]
     Counts(#[from] QueryError),
-    /// A temporary file failed.
+    /// A temporary file could not be written or read.
     #[error("a temporary file failed: {0}")]
     Io(#[from] std::io::Error),
 }
 
-/// How far a target has come. It is kept in the target, with the rows that it covers.
+/// The record of a target's progress. It is stored in the target, with the rows that it covers.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Cursor {
     pub(super) epoch: u64,
-    /// Tells that epoch from one of the same number in another history, as after a restore.
+    /// The incarnation that produced `epoch`. It distinguishes equal epoch numbers in histories that have diverged, as
+    /// after a restore.
     pub(super) life: String,
-    /// Tells the data folder, with its backups and rebuilds, from any other.
+    /// The id of the data folder. Backups and rebuilds of a folder share its id.
     pub(super) origin: String,
     pub(super) sink: String,
     pub(super) form: Form,
     pub(super) by: Vec<Dimension>,
-    /// The minutes that the target has: from the first that has not expired, to the last that has settled.
+    /// The minutes that the target covers: the unexpired ones, and for a settled sink only the settled ones.
     pub(super) minutes: std::ops::Range<Minute>,
 }
 
-/// A row as it is now. With no metric above or below zero, it is gone.
+/// The current value of one row. If all its metrics are zero, the row has ceased to exist.
 pub(super) struct Update {
     pub(super) time: Minute,
     /// The values of all six dimensions.
     pub(super) labels: Labels,
     pub(super) metrics: Metrics,
+    /// One of `live`, `settled` and `restated`.
     pub(super) status: &'static str,
 }
 
+/// The status of a settled row that changed after its minute was first written.
 pub(super) const RESTATED: &str = "restated";
 
-/// What a round ends with.
+/// The data that a round writes last, when it commits.
 pub(super) struct Ending<'a> {
     pub(super) cursor: &'a Cursor,
     pub(super) now: Minute,
-    /// The top lists, each behind its window's minutes.
+    /// The top-K lists, each paired with the length of its window in minutes.
     pub(super) tops: &'a [(u32, &'a TopK)],
 }
 
-/// A system that holds rows. After any error it is dropped, and another connects.
+/// A connection to a system that stores a sink's rows. After any error, the sink drops it and connects again.
 pub(super) trait Target {
-    /// Starts a round, and gives the cursor that the last one left.
+    /// Starts a round, and returns the cursor that the last committed round stored.
     fn begin(&mut self) -> Result<Option<Cursor>, SinkError>;
 
-    /// Whether a round that fails leaves nothing that anybody could see.
+    /// Returns whether a failed round leaves no visible writes behind.
     fn is_atomic(&self) -> bool;
 
-    /// Which of the `wanted` minutes, or of all, it may have rows of. Only those are then asked for.
+    /// Returns the minutes that may have rows in the target, among `wanted` or, for `None`, among all minutes. `rows`
+    /// is then called only for these minutes.
     fn minutes(&mut self, wanted: Option<&BTreeSet<Minute>>) -> Result<BTreeSet<Minute>, SinkError>;
 
+    /// Reads back the rows that the target has for one minute.
     fn rows(&mut self, minute: Minute) -> Result<HashMap<Labels, Metrics>, SinkError>;
 
+    /// Writes or deletes a batch of rows, which are sorted by minute.
     fn put(&mut self, updates: &[Update], ending: &Ending<'_>) -> Result<(), SinkError>;
 
+    /// Ends the round by storing the top-K lists and the cursor.
     fn commit(&mut self, ending: &Ending<'_>) -> Result<(), SinkError>;
 }
 
-/// Reads back the values of [`METRICS`], as [`Metric::spell`] wrote them. What cannot be read is taken as wrong.
+/// Parses the values of [`METRICS`], as [`Metric::spell`] wrote them. An unreadable value becomes a huge negative
+/// number, so that its row compares as wrong and is written again.
 pub(super) fn read_metrics<'a>(values: impl IntoIterator<Item = &'a str>) -> Metrics {
     let mut values = values.into_iter();
     let [clicks, invalid_clicks, _, impressions, deliveries, conversions] =
@@ -125,7 +134,7 @@ pub(super) fn read_metrics<'a>(values: impl IntoIterator<Item = &'a str>) -> Met
     Metrics { clicks, invalid_clicks, impressions, deliveries, conversions, cost, unique_users: 0 }
 }
 
-/// An error with its causes, which is where a database's own words are.
+/// Converts a driver's error, appending its causes, because the database's own message is among them.
 pub(super) fn refused(error: impl std::error::Error) -> SinkError {
     let mut texts: Vec<_> =
         std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string).collect();

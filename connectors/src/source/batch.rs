@@ -1,11 +1,11 @@
-//! Hands parsed rows to a service.
+//! Converts parsed rows into a batch that the service can ingest.
 
 use clicktally_engine::Batch;
 
 use crate::formats::Parsed;
 
 impl Parsed {
-    /// Adds the events, the rejected rows and any warnings to a batch for a service.
+    /// Moves the events, the rejected rows and the warnings into `batch`.
     pub fn add_to(self, batch: &mut Batch) {
         batch.events.extend(self.events.into_iter().map(|(_, records)| records));
         batch.warnings.extend(self.warnings.iter());

@@ -1,4 +1,4 @@
-//! The sources that a server reads by itself: a watched folder, and Kafka topics.
+//! The sources that a server pulls its input from: a watched folder, and Kafka topics.
 
 mod batch;
 mod kafka;

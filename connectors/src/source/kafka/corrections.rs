@@ -1,4 +1,4 @@
-//! Reads a topic of corrections.
+//! Applies the messages of a corrections topic, each of which is a diff file.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,9 @@ use super::session::{ROUND_BYTES, Session, Stop};
 use crate::formats::{Messages, Source, read_diff};
 
 impl Session<'_> {
-    /// Applies each message as a correction of its own.
+    /// Applies each message of partition `number` as a separate correction, logged together with its offset.
+    ///
+    /// `ids` holds each message's `id` header. A malformed or refused message becomes a dead letter.
     pub(super) fn correct(
         &mut self,
         number: i32,

@@ -1,4 +1,4 @@
-//! Copies the messages that are rejected to a topic of their own.
+//! Copies rejected messages to the dead-letter topic, if one is configured.
 
 use clicktally_dataflow::DeadLetter;
 use rdkafka::producer::BaseRecord;
@@ -8,7 +8,9 @@ use crate::formats::Messages;
 use crate::kafka::{PATIENCE, Producer};
 
 impl Session<'_> {
-    /// Before their offsets are logged, so that after a crash one may be there twice, but none is missing.
+    /// Writes the rejected messages of partition `number` to the dead-letter topic, and waits until they are durable.
+    ///
+    /// Call this before logging their offsets, so that a crash can duplicate a dead letter but never lose one.
     pub(super) fn copy_rejects(
         &mut self,
         number: i32,
@@ -24,7 +26,7 @@ impl Session<'_> {
         for letter in rejects {
             let (partition, offset) = (number.to_string(), letter.line.to_string());
             let key = format!("{}/{partition}/{offset}", topic.name);
-            // A value that is too large to be an event may be too large to be written.
+            // The value is truncated, since one that is too large for an event may also be too large to produce.
             let value = messages.get(letter.line);
             let record = BaseRecord::to(to).key(key.as_bytes()).payload(&value[..value.len().min(512 << 10)]);
             let headers = [

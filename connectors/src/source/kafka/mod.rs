@@ -1,7 +1,7 @@
-//! One topic of one cluster, as a source of events or of corrections.
+//! Reads one Kafka topic as a source of events or of corrections, exactly once.
 //!
-//! Where it has got to is logged in the epoch of the messages that this covers, and only that rules. So any
-//! failure is met the same way: drop the consumer, and start another from what is logged.
+//! Offsets are logged in the same epoch as the messages that they cover, and only the logged offsets are authoritative.
+//! So every failure is handled alike: drop the consumer, and start a new one from the logged offsets.
 
 #[cfg(feature = "kafka")]
 mod corrections;

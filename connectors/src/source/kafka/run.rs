@@ -1,4 +1,5 @@
-//! Runs one session after another on a topic, and accepts the gaps that stop it.
+//! Runs a topic's reader thread, which starts a new consumer session after each failure. A gap in the topic stops the
+//! thread from reading until an operator accepts the gap.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,15 +15,17 @@ use crate::kafka::{Edge, KafkaProblem, Survey, offsets};
 const RETRY: Duration = Duration::from_secs(1);
 
 impl TopicSource {
-    /// Starts a thread that reads it.
+    /// Starts a thread that reads `topic` into `service` until the service closes.
     pub fn start(topic: Topic, service: Arc<Service>) -> std::io::Result<Arc<Self>> {
         let source = Arc::new(Self { topic, service, status: Mutex::default(), accepting: Mutex::default() });
         let shared = Arc::clone(&source);
         clicktally_engine::spawn("kafka", move || shared.run()).map(|_| source)
     }
 
-    /// Gives up what is missing, as it is now, and goes on from the first message after it; a topic that is new or
-    /// was cut back is read from its start. Says how many offsets are known lost; `None` if it has not stopped.
+    /// Accepts the loss of the messages that are missing at this moment, and resumes from the first message after them.
+    /// A topic that was recreated, or a partition that was truncated, is read from its start.
+    ///
+    /// Returns how many offsets are known to be lost, or `None` if the source has not stopped at a gap.
     pub fn accept_gap(&self) -> Result<Option<u64>, KafkaProblem> {
         let _turn = self.accepting.lock();
         let Some(gap) = self.status().gap else { return Ok(None) };
@@ -38,7 +41,7 @@ impl TopicSource {
                 _ => (lost, *start) = (lost + (*start - read).max(0) as u64, read.max(*start)),
             }
         }
-        // With the old id, a topic that has been created anew since is the next gap.
+        // Other gaps keep the logged topic id, so a topic that was recreated meanwhile shows up as the next gap.
         let topic_id = if let Gap::Recreated(_) = gap { topic_id } else { logged.topic_id };
         let mark =
             Mark::Offsets(self.name(), Offsets { topic_id, next, gaps: 1, lost, ..Offsets::default() });

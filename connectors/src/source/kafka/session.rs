@@ -1,5 +1,5 @@
-//! The life of one consumer: it reads in rounds, and parses each while the one before is logged.
-//!
+//! Reads a topic with one consumer until the first failure. Messages are read in batches called rounds, and each round
+//! is parsed while the previous one is being logged.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -17,14 +17,15 @@ use super::topic::{Gap, TopicSource};
 use crate::formats::{Messages, read_messages};
 use crate::kafka::{Context, Edge, KafkaProblem, Producer, Survey, offsets};
 
-/// A round ends with so many messages or bytes, or when no more have come.
+/// The most messages in a round. A round also ends at `ROUND_BYTES`, or when no more messages are waiting.
 const ROUND_MESSAGES: usize = 25_000;
 
 pub(super) const ROUND_BYTES: usize = 8 << 20;
 
-/// How often the brokers are asked where the topic ends, and told where this is.
+/// How often the topic's end offsets are fetched, and the logged offsets are committed to the consumer group.
 const SURVEY: Duration = Duration::from_secs(1);
 
+/// The reason that a session ended.
 pub(super) enum Stop {
     Kafka(KafkaProblem),
     Service(Unavailable),
@@ -43,31 +44,37 @@ impl From<Unavailable> for Stop {
     }
 }
 
+/// The state of one consumer, from its creation to its first failure.
 pub(super) struct Session<'a> {
     pub(super) source: &'a TopicSource,
     consumer: &'a BaseConsumer<Context>,
     pub(super) dead_letters: Option<Producer>,
     topic_id: u128,
     partitions: BTreeMap<i32, Partition>,
-    /// The round that is being logged. The next is not sent before it is, or a failure could leave a hole.
+    /// The batches of the round that is being logged. The next round is sent only after they are logged, since
+    /// otherwise a failure could leave a hole in the offsets.
     pending: Vec<Pending>,
 }
 
+/// The read progress of one partition, and its messages in the current round.
 #[derive(Default)]
 struct Partition {
-    /// The offset after all that has been sent to be logged.
+    /// The offset after the last one that was sent to be logged.
     next: i64,
-    /// An end that it had, and when. Once `next` is there, it has everything up to that time.
+    /// An end offset, and the Unix milliseconds at which it was fetched. Once `next` reaches that offset, the partition
+    /// is complete up to that time.
     goal: Option<(i64, i64)>,
+    /// The end offset from the latest survey.
     end: i64,
+    /// The time up to which the partition counts as completely read, in Unix milliseconds.
     complete_ms: i64,
     messages: Messages,
-    /// For corrections, each message's `id` header.
+    /// The `id` header of each message. Only a corrections topic fills this.
     ids: Vec<Option<Vec<u8>>>,
 }
 
 impl Session<'_> {
-    /// Reads from what is logged, until it cannot.
+    /// Consumes the topic from the logged offsets until something fails, and returns the reason.
     pub(super) fn run(source: &TopicSource) -> Stop {
         let consumer = &match source.topic.brokers.consumer() {
             Ok(consumer) => consumer,
@@ -81,7 +88,7 @@ impl Session<'_> {
             let mut session =
                 Session { source, consumer, dead_letters: None, topic_id: 0, partitions, pending };
             let Err(stop) = session.read(&surveyed);
-            // What is logged must be final before the next session reads it.
+            // The next session starts from the logged offsets, so all pending writes must finish first.
             session.pending.drain(..).for_each(|pending| drop(pending.wait()));
             stop
         })
@@ -101,7 +108,7 @@ impl Session<'_> {
                 Some((_, Some(RDKafkaErrorCode::AutoOffsetReset | RDKafkaErrorCode::LogTruncation))) => {
                     return Err(self.diagnose()?);
                 }
-                // librdkafka connects again by itself, and a survey tells if it cannot.
+                // librdkafka reconnects by itself after these errors, and a survey reports it if that fails.
                 None
                 | Some((
                     _,
@@ -112,7 +119,7 @@ impl Session<'_> {
                         | RDKafkaErrorCode::OperationTimedOut,
                     ),
                 )) => {}
-                // Among the others is a damaged batch, which it would pass over.
+                // Any other error ends the session. It could be a corrupt batch, which librdkafka would skip.
                 Some((error, _)) => return Err(self.consumer.context().explain(error).into()),
             }
             match surveyed.try_recv() {
@@ -123,7 +130,7 @@ impl Session<'_> {
         }
     }
 
-    /// Takes a round's messages, up to the first error.
+    /// Buffers one round of messages, stopping at the first error. Returns their number, and the error if any.
     fn poll(&mut self) -> (usize, Option<KafkaError>) {
         let (mut count, mut bytes) = (0, 0);
         let mut wait = Duration::from_millis(if self.pending.is_empty() { 100 } else { 2 });
@@ -145,6 +152,7 @@ impl Session<'_> {
         (count, None)
     }
 
+    /// Parses the buffered messages, waits until the previous round is logged, and submits them to the service.
     fn send_round(&mut self) -> Result<(), Stop> {
         let mut round = Vec::new();
         for (&number, partition) in self.partitions.iter_mut().filter(|(_, it)| !it.messages.is_empty()) {
@@ -159,7 +167,7 @@ impl Session<'_> {
         let reading = topic.reading.with_horizon(service.state().history.latest().snapshot.horizon);
         let mut batches = Vec::new();
         for (number, messages, _) in round {
-            // With `--id-from row`, a message's id is where it stands.
+            // With `--id-from row`, a message's id is made from its topic, partition and offset.
             let parsed = read_messages(&messages, &reading, || {
                 format!("{}/{:x}/{number}", topic.source(), self.topic_id)
             });
@@ -179,6 +187,7 @@ impl Session<'_> {
         Ok(())
     }
 
+    /// Submits a batch together with the offsets after it, blocking while the service has no room.
     pub(super) fn send(&mut self, batch: Batch, next: BTreeMap<i32, i64>, skipped: u64) -> Result<(), Stop> {
         let (source, mark) = (self.source, self.mark(next, skipped));
         let pending =
@@ -188,6 +197,7 @@ impl Session<'_> {
         Ok(())
     }
 
+    /// Advances the partitions to the offsets in `next`, and returns the mark that records those offsets in the log.
     pub(super) fn mark(&mut self, next: BTreeMap<i32, i64>, skipped: u64) -> Mark {
         next.iter().for_each(|(number, next)| self.partitions.entry(*number).or_default().next = *next);
         Mark::Offsets(
@@ -196,7 +206,7 @@ impl Session<'_> {
         )
     }
 
-    /// Waits until all that was sent is logged, and only then lets the watermark move on.
+    /// Waits until everything submitted is logged, and only then lets the watermark advance.
     pub(super) fn finish_round(&mut self) -> Result<(), Stop> {
         while let Some(pending) = self.pending.pop() {
             pending.wait()?;
@@ -215,8 +225,8 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Also logs the offsets that the consumer has passed without a message: transactions' markers, and what
-    /// was aborted.
+    /// Finishes the round when no messages are waiting. Also logs the offsets that the consumer passed without yielding
+    /// a message, which belong to transaction markers and aborted messages.
     fn settle(&mut self) -> Result<(), Stop> {
         self.finish_round()?;
         if self.partitions.values().all(|partition| partition.next >= partition.end) {
@@ -231,18 +241,19 @@ impl Session<'_> {
         if passed.is_empty() { Ok(()) } else { self.send(self.nothing(), passed, 0) }
     }
 
-    /// Starts on any partitions that are new to it, and notes where all end.
+    /// Applies a survey: detects a recreated topic, assigns any new partitions, and records the end offsets.
     fn take(&mut self, Survey { at_ms, topic_id, mut partitions, ends }: Survey) -> Result<(), Stop> {
         self.finish_round()?;
         let (logged, name) = (self.source.logged(), &self.source.topic.name);
-        // 0 is no id, and brokers that are upgraded give an old topic one.
+        // A topic id of 0 means none. A broker upgrade gives an existing topic an id, which is not a recreation.
         if topic_id != 0 && logged.topic_id != 0 && topic_id != logged.topic_id {
             return Err(Stop::Gap(Gap::Recreated(logged.next)));
         }
         self.topic_id = if topic_id == 0 { logged.topic_id } else { topic_id };
         partitions.retain(|number| !self.partitions.contains_key(number));
         if !partitions.is_empty() {
-            // A topic is first read from what it has. A partition that is added later is owed from offset 0.
+            // A topic that was never read starts at its earliest retained offsets. A partition that is added later must
+            // be read from offset 0.
             let starts = match logged.next.is_empty() {
                 true => offsets(self.consumer, name, &partitions, Edge::Start)?,
                 false => {
@@ -266,7 +277,8 @@ impl Session<'_> {
         self.finish_round()
     }
 
-    /// The error names no partition, so this compares each with what the brokers have.
+    /// Identifies the gap behind an offset-reset or truncation error. The error names no partition, so this compares
+    /// each partition's position with the offsets that the brokers have.
     fn diagnose(&mut self) -> Result<Stop, Stop> {
         self.take(Survey::take(self.consumer, &self.source.topic.name)?)?;
         let read: BTreeMap<_, _> = self.partitions.iter().map(|(number, it)| (*number, it.next)).collect();
@@ -281,11 +293,12 @@ impl Session<'_> {
         Ok(Stop::Gap(match (gone.is_empty(), cut.is_empty()) {
             (false, _) => Gap::Deleted(gone),
             (true, false) => Gap::Truncated(cut),
-            // One was cut back and has grown again, and there is no telling which.
+            // Some partition was truncated and has grown back, and there is no way to tell which one.
             (true, true) => Gap::Truncated(read),
         }))
     }
 
+    /// Returns an empty batch of this source, for logging offsets without events.
     pub(super) fn nothing(&self) -> Batch {
         Batch { source: self.source.name(), ..Batch::default() }
     }
@@ -295,7 +308,9 @@ impl Session<'_> {
     }
 }
 
-/// On a thread of its own, since a broker that is slow to answer should not hold up those that are not.
+/// Surveys the topic and commits the logged offsets periodically, until `ended` disconnects.
+///
+/// This runs on its own thread, so that a slow broker does not hold up reading from the others.
 fn survey(
     source: &TopicSource,
     consumer: &BaseConsumer<Context>,
@@ -308,7 +323,7 @@ fn survey(
         if ended.recv_timeout(SURVEY) != Err(RecvTimeoutError::Timeout) {
             return;
         }
-        // Only for the tools that show a group's lag, so one that fails is left to a later one.
+        // The commit only serves tools that show a consumer group's lag, so a failed one is left to a later commit.
         let logged = source.logged().next;
         if !logged.is_empty() && (logged != committed.0 || committed.1.elapsed() > SURVEY * 30) {
             let _ =
@@ -326,7 +341,8 @@ fn list(topic: &str, offsets: &BTreeMap<i32, i64>) -> KafkaResult<TopicPartition
         .map(|()| list)
 }
 
-/// How far in event time a partition has come: the median of its latest events, which one outlier cannot move.
+/// Estimates a partition's progress in event time as the median time of the last 100 events, which a single outlier
+/// cannot move. Returns 0 for fewer than three events.
 fn typical_time(events: &[Records]) -> i64 {
     let skipped = events.iter().map(Records::len).sum::<usize>().saturating_sub(100);
     let mut times: Vec<_> =

@@ -1,4 +1,4 @@
-//! A topic to read, and how far its reading has come.
+//! The settings and status of a Kafka source, and the gaps that can stop it. These types exist in every build.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,38 +12,38 @@ use parking_lot::Mutex;
 use crate::formats::Reading;
 use crate::kafka::{Brokers, KafkaProblem};
 
-/// A topic to read.
+/// The settings for reading one Kafka topic.
 #[derive(Debug, Clone)]
 pub struct Topic {
-    /// The name of its cluster, which its offsets are logged under.
+    /// The name given to the Kafka cluster. The topic's offsets are logged under this name.
     pub cluster: String,
-    /// That cluster.
+    /// The address and client properties of the cluster.
     pub brokers: Brokers,
-    /// Its name.
+    /// The topic's name in Kafka.
     pub name: String,
-    /// Whether each message is a diff file, and not an event.
+    /// Whether each message is a diff file rather than an event.
     pub is_corrections: bool,
     /// A topic of the same cluster that rejected messages are copied to.
     pub dead_letters: Option<String>,
-    /// How its messages are read.
+    /// The options for parsing the messages.
     pub reading: Reading,
 }
 
 impl Topic {
-    /// Its name as a source.
+    /// Returns the topic's source name, `kafka/CLUSTER/TOPIC`.
     pub fn source(&self) -> String {
         format!("kafka/{}/{}", self.cluster, self.name)
     }
 }
 
-/// Messages that a source should have read and cannot.
+/// Messages that a source should have read but that the brokers do not have.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Gap {
-    /// These offsets of these partitions are gone.
+    /// Messages were deleted before they were read. Holds the missing offsets of each affected partition.
     Deleted(BTreeMap<i32, Range<i64>>),
-    /// The topic is another of the same name. This is how far each partition of the old one was read.
+    /// The topic was deleted and created again. Holds the next offset to read in each partition of the old topic.
     Recreated(BTreeMap<i32, i64>),
-    /// These partitions no longer have all that was read of them, up to these offsets.
+    /// Partitions were truncated to before the read position. Holds the next offset to read in each of them.
     Truncated(BTreeMap<i32, i64>),
 }
 
@@ -70,41 +70,42 @@ impl fmt::Display for Gap {
     }
 }
 
-/// How a source is doing.
+/// The health and progress of a Kafka source.
 #[derive(Debug, Clone, Default)]
 pub struct SourceStatus {
-    /// What it has stopped at, until that is accepted.
+    /// The gap that has stopped the source. It stays set until the gap is accepted.
     pub gap: Option<Gap>,
-    /// What else keeps it from reading just now.
+    /// The error, other than a gap, that currently keeps the source from reading.
     pub problem: Option<String>,
-    /// Whether it is waiting for room in the engine.
+    /// Whether the source is waiting for room in the engine's queue.
     pub is_paused: bool,
-    /// How many offsets it is behind, as last seen.
+    /// How many offsets the source is behind the last known end of the topic.
     pub lag_records: u64,
-    /// The time up to which it is known to have read everything, in Unix milliseconds; 0 before the first.
+    /// The time up to which the topic is known to be completely read, in Unix milliseconds, or 0 if none is known yet.
     pub complete_ms: i64,
 }
 
-/// A topic that is being read, until the service closes.
+/// A handle to a topic that a background thread reads until the service closes.
 pub struct TopicSource {
     pub(super) topic: Topic,
     pub(super) service: Arc<Service>,
     pub(super) status: Mutex<SourceStatus>,
-    /// One acceptance at a time.
+    /// A lock that serializes calls to `accept_gap`.
     pub(super) accepting: Mutex<()>,
 }
 
 impl TopicSource {
-    /// Its name.
+    /// Returns the source name, `kafka/CLUSTER/TOPIC`.
     pub fn name(&self) -> String {
         self.topic.source()
     }
 
-    /// How it is doing.
+    /// Returns a copy of the source's current status.
     pub fn status(&self) -> SourceStatus {
         self.update(|status| status.clone())
     }
 
+    /// Returns the offsets that the service has logged for this source.
     pub(super) fn logged(&self) -> Offsets {
         self.service.state().offsets.get(&self.name()).cloned().unwrap_or_default()
     }
@@ -113,7 +114,7 @@ impl TopicSource {
         change(&mut self.status.lock())
     }
 
-    /// Logs only when it starts or stops having one.
+    /// Sets or clears the status's problem. Writes a log line only when the source starts or stops failing.
     pub(super) fn report(&self, problem: Option<&KafkaProblem>) {
         let (source, brokers) = (self.name(), &self.topic.brokers);
         let problem = problem.map(|problem| format!("{brokers:?}: {problem}"));

@@ -1,4 +1,4 @@
-//! Polls the watched folder, and decides which file to take next.
+//! Polls the watched folder, and applies each file once it has stopped changing, oldest first.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
@@ -15,29 +15,32 @@ use crate::formats::{Reading, files_in};
 
 const POLL: Duration = Duration::from_millis(250);
 
-/// How long a file must be unchanged before it is taken.
+/// How long a file must be unchanged before it is applied.
 const QUIET: Duration = Duration::from_secs(1);
 
-/// What downloads and copies are called while they are written.
+/// The suffixes that tools give to downloads and copies in progress. Files with these suffixes are ignored.
 const UNFINISHED: [&str; 7] = [".tmp", ".temp", ".part", ".partial", ".crdownload", ".filepart", "~"];
 
-/// A folder that is being watched, until this is dropped.
+/// A handle to the thread that watches a folder. Dropping the handle stops the thread.
 pub struct Watcher {
     problems: Problems,
     _stop: Sender<()>,
 }
 
+/// The error message of each file that could not be applied, by its path within the folder.
 type Problems = Arc<Mutex<BTreeMap<String, String>>>;
 
+/// What the watcher remembers about a file between polls.
 struct Seen {
     stamp: Stamp,
-    /// When the stamp was first seen, and how long after that the file is tried; `None` once it has been.
+    /// When this stamp was first seen.
     since: Instant,
+    /// How long after `since` the file is due to be tried, or `None` once it has been tried.
     wait: Option<Duration>,
 }
 
 impl Watcher {
-    /// Starts a thread that watches `folder` and the folders in it.
+    /// Starts a thread that watches `folder` and its subfolders.
     pub fn start(folder: PathBuf, reading: Reading, service: Arc<Service>) -> Self {
         let (stop, stopped) = bounded(0);
         let problems = Problems::default();
@@ -59,12 +62,13 @@ impl Watcher {
         Self { problems, _stop: stop }
     }
 
-    /// The files that could not be applied, and why. Each is tried again when it changes.
+    /// Returns the files that could not be applied, each with the reason. A file is tried again when it changes.
     pub fn problems(&self) -> BTreeMap<String, String> {
         self.problems.lock().clone()
     }
 }
 
+/// The state of the watcher's thread.
 struct Watch {
     folder: PathBuf,
     reading: Reading,
@@ -97,7 +101,7 @@ impl Watch {
             self.seen.insert(path, seen);
         }
         before.keys().for_each(|gone| self.report(&self.name(gone), None));
-        // Of two corrections to one id the later decides, so the older file goes first.
+        // Of two corrections to one id the later one wins, so files are applied in order of modification time.
         due.sort();
         let open = if due.is_empty() { Default::default() } else { writers::open_for_writing() };
         for (_, path, waited) in due {
@@ -127,6 +131,7 @@ impl Watch {
         path.strip_prefix(&self.folder).unwrap_or(path).display().to_string()
     }
 
+    /// Sets or clears a file's problem, and logs a warning if the problem is new.
     fn report(&self, file: &str, problem: Option<String>) {
         let mut problems = self.problems.lock();
         let Some(problem) = problem else { return drop(problems.remove(file)) };

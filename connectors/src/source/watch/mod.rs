@@ -1,7 +1,7 @@
-//! Applies the event files and diff files that are dropped in a folder, each once.
+//! Applies the event files and diff files that are dropped into a folder, each exactly once.
 //!
-//! A file is known by the hash of its bytes, and how far it has been applied is logged with its rows, so
-//! a crash neither repeats nor loses any. Files are left where they are.
+//! A file is identified by the hash of its contents. Its progress is logged together with its rows, so a crash neither
+//! repeats nor loses a row. Files are never moved or deleted.
 
 mod folder;
 mod take;

@@ -1,4 +1,4 @@
-//! Applies one watched file.
+//! Applies one file from the watched folder, resuming after any rows that are already logged.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -11,15 +11,16 @@ use clicktally_engine::{Batch, FileMark, Mark};
 
 use crate::formats::{Epochs, Problem, ReadError, Reading, Source, is_diff_file, read_diff, read_events};
 
-/// The name of the watched folder as a source.
+/// The source name under which the watched folder's rows are logged.
 const SOURCE: &str = "watch";
 
-/// A batch is sent once it covers so many rows.
+/// The number of rows at which a batch is sent to the service.
 const BATCH_ROWS: u64 = 50_000;
 
-/// Why a file was not applied, or not to its end.
+/// The reason that a file was not applied, or was applied only in part.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Skip {
+    /// The file may be incomplete. Holds how long it must stay unchanged before it is tried again.
     #[error("its last row is cut short")]
     Cut(Duration),
     #[error("it changed while it was read")]
@@ -36,7 +37,9 @@ pub(super) enum Skip {
     Service(#[from] Unavailable),
 }
 
-/// The file has not changed for `quiet`.
+/// Applies the file at `path`, unless a file with the same contents was already applied.
+///
+/// `found` is the stamp that the caller saw, and `quiet` is how long the file has had that stamp.
 pub(super) fn take(
     path: &Path,
     name: &str,
@@ -62,7 +65,7 @@ pub(super) fn take(
     File::open(path)?.read_exact_at(&mut last_byte, size_bytes - 1)?;
     let source = Source::file(path);
     let is_unended = last_byte != *b"\n" && source.is_plain_text()?;
-    // A CSV row that is cut in its last cell still reads, as another row. JSON shows its end.
+    // A CSV row that is cut off in its last cell still parses, with a wrong value. A JSON row has a closing bracket.
     if is_unended && !matches!(&last_byte, b"}" | b"]") && quiet < QUIET_IF_UNENDED {
         return Err(Skip::Cut(QUIET_IF_UNENDED));
     }
@@ -92,7 +95,7 @@ pub(super) fn take(
         return Ok(());
     }
 
-    // Read it through first, so that nothing is taken of a file that turns out to be cut short.
+    // Parse the whole file first, so that no row is applied from a file that turns out to be cut short.
     let mut ends_badly = false;
     let warnings = read_events::<Skip>(&source, reading, Epochs::ONE, 1, |parsed| {
         ends_badly = parsed.ends_in_reject;
@@ -102,7 +105,7 @@ pub(super) fn take(
         return Err(Skip::Cut(QUIET_IF_BROKEN));
     }
 
-    // Ids made of a file's hash and row number are all new once the file has grown.
+    // Generated ids consist of the file's hash and the row number, so a grown file's old rows would count again.
     if reading.makes_ids_from_rows() && has_grown(path, &mark, service)? {
         return Err(Skip::Grown);
     }
@@ -131,7 +134,7 @@ pub(super) fn take(
     Ok(())
 }
 
-/// Whether rows were taken before from a file, of any name, whose bytes are the start of this one's.
+/// Returns whether rows were already applied from a file, of any name, whose contents are a prefix of this file.
 fn has_grown(path: &Path, mark: &FileMark, service: &Service) -> io::Result<bool> {
     let is_shorter = |logged: &&FileMark| logged.rows > 0 && logged.size_bytes < mark.size_bytes;
     let mut shorter: Vec<_> =
@@ -147,12 +150,13 @@ fn has_grown(path: &Path, mark: &FileMark, service: &Service) -> io::Result<bool
     Ok(false)
 }
 
-/// How long, if its last row has no line end, and if that row is also broken: its writer may be back.
+/// How long a file must be unchanged if its last row has no line ending, since its writer may still continue.
 const QUIET_IF_UNENDED: Duration = Duration::from_secs(10);
 
+/// How long a file must be unchanged if its last row has no line ending and is also invalid.
 const QUIET_IF_BROKEN: Duration = Duration::from_secs(60);
 
-/// A file's size, and when it was modified.
+/// A file's size in bytes, and its modification time in Unix nanoseconds.
 pub(super) type Stamp = (u64, u128);
 
 pub(super) fn stamp(path: &Path) -> Option<Stamp> {
