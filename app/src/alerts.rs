@@ -1,4 +1,4 @@
-//! Finds the alerts that hold now. An alert is a condition on the counts or the pipeline, and none is kept.
+//! Evaluates the alerts, which are conditions on the counts or the pipeline. They are computed on demand, never stored.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -14,18 +14,19 @@ use crate::state::App;
 
 const KINDS: [&str; 7] =
     ["no_conversions", "budget_exhausted", "traffic", "dead_letters", "drift", "seam", "lag"];
-/// Traffic is judged by so many settled minutes, if they or the usual have so many clicks.
+/// The traffic alert compares the clicks in this many of the latest settled minutes with the usual number.
 const TRAFFIC_MINUTES: Minute = 10;
+/// The traffic alert fires only if the current or the usual number of clicks is at least this.
 const TRAFFIC_CLICKS: i64 = 100;
 
 /// A condition that a person should look at.
 #[derive(serde::Serialize, utoipa::ToSchema)]
 pub struct Alert {
-    /// The kind, such as `budget_exhausted`.
+    /// The kind of alert, such as `budget_exhausted`.
     pub kind: &'static str,
-    /// The ad, campaign or source that it is about.
+    /// What the alert is about, such as an ad, a campaign or a source.
     pub subject: String,
-    /// What to tell the person.
+    /// A description of the problem, for a person to read.
     pub message: String,
 }
 
@@ -33,7 +34,7 @@ fn alert(kind: &'static str, subject: impl Into<String>, message: String) -> Ale
     Alert { kind, subject: subject.into(), message }
 }
 
-/// Returns the latest epoch and its alerts. With a filter, only the alerts about the traffic that passes it are checked.
+/// Returns the latest epoch and its alerts. With a filter, checks only the matching traffic and skips the pipeline.
 pub fn check_alerts(app: &App, filter: &Filter) -> Result<(u64, Vec<Alert>), AuditError> {
     let at = app.service.state().history.latest().clone();
     let mut alerts = no_conversions(app, &at, filter)?;
@@ -52,8 +53,9 @@ pub fn check_alerts(app: &App, filter: &Filter) -> Result<(u64, Vec<Alert>), Aud
     Ok((at.snapshot.epoch, alerts))
 }
 
+/// Returns an alert for each ad that has had many clicks and no conversion in about the last day.
 fn no_conversions(app: &App, at: &Published, filter: &Filter) -> Result<Vec<Alert>, AuditError> {
-    // From a whole hour, so that the rollups answer it.
+    // The range starts on a whole hour, so that the rollups can answer the query.
     let minutes = at.snapshot.now.saturating_sub(DAY).next_multiple_of(60)..at.snapshot.now + 1;
     let query = Query {
         minutes: minutes.clone(),
@@ -79,7 +81,10 @@ fn no_conversions(app: &App, at: &Published, filter: &Filter) -> Result<Vec<Aler
         .collect())
 }
 
-/// The usual is the median of the same minutes on the past days that had any; without such, of the hour before.
+/// Returns an alert if the latest settled minutes have far more or far fewer clicks than usual.
+///
+/// The usual number is the median for the same minutes on those of the past seven days that had clicks in them. If none
+/// had, it is the median over the preceding hour.
 fn traffic(app: &App, at: &Published, filter: &Filter) -> Option<Alert> {
     let end = at.times.first_open(Kind::Click);
     let read = |minutes: Range<Minute>| {

@@ -1,4 +1,4 @@
-//! Sums the credits of a range's conversions into a report, within a limit on the events that it reads.
+//! Builds the attribution report, which counts the conversions credited to clicks. It limits the events that it reads.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -12,37 +12,37 @@ use utoipa::ToSchema;
 use crate::credits::{Credit, attribute};
 use crate::state::App;
 
-/// Epochs wait for a report's scans, so it passes over at most so many times the clicks that one scan may hold.
+/// A report may scan at most this many times `scanned_clicks` events, because new epochs wait while it scans.
 const PASSED_OVER: usize = 10;
 
-/// Which conversions to report on.
+/// The parameters of an attribution report.
 pub struct AttributionRequest {
-    /// The minutes of the conversions.
+    /// The time range of the conversions to report on.
     pub minutes: Range<Minute>,
-    /// How many minutes before its conversion a click may be.
+    /// The attribution window: the most minutes by which a click that is matched by user may precede its conversion.
     pub window: Minute,
-    /// The filter on the credited click, or on a conversion that has none.
+    /// The filter that the credited click must pass. A conversion without a click must pass it itself.
     pub filter: Filter,
     /// Whether the caller may see the events of advertisers that the filter leaves out.
     pub sees_all: bool,
-    /// The dimensions of the click that tell rows apart.
+    /// The dimensions of the credited click that rows are grouped by.
     pub by: Vec<Dimension>,
     /// The most conversions that each list shows.
     pub limit: usize,
 }
 
-/// Which clicks a range's conversions are credited to.
+/// The clicks that the conversions in a range are credited to, as totals and as capped lists.
 #[derive(Default)]
 pub struct AttributionReport {
-    /// The epoch that it is of.
+    /// The epoch that the report was computed at.
     pub epoch: u64,
-    /// For each row's labels, the conversions that were credited by click id, and those credited by user.
+    /// For each row's labels, the number of conversions credited by click id and the number credited by user.
     pub rows: BTreeMap<Vec<String>, [u64; 2]>,
-    /// The first conversions that have a click.
+    /// The earliest conversions that were credited to a click, up to the request's limit.
     pub credits: Vec<Conversion>,
-    /// The first conversions that have none.
+    /// The earliest conversions that were credited to no click, up to the request's limit.
     pub unattributed: Vec<Conversion>,
-    /// How many have none.
+    /// The total number of conversions that were credited to no click.
     pub all_unattributed: u64,
 }
 
@@ -66,7 +66,7 @@ pub struct Conversion {
 pub fn attribution(app: &App, request: &AttributionRequest) -> Result<AttributionReport, AuditError> {
     let AttributionRequest { minutes, window, filter, sees_all, by, limit } = request;
     check_size(app, minutes.start.saturating_sub(*window)..minutes.end)?;
-    // An advertiser is shown neither another's conversion nor another's click.
+    // An advertiser must not see another advertiser's conversions or clicks.
     let own = filter.only(Dimension::AdvertiserId);
     let is_foreign = |event: &Event<'_>| {
         !sees_all
@@ -94,6 +94,7 @@ pub fn attribution(app: &App, request: &AttributionRequest) -> Result<Attributio
     Ok(AttributionReport { epoch: at.snapshot.epoch, ..report })
 }
 
+/// Fails if the counts show more events in `minutes` than a report may scan.
 fn check_size(app: &App, minutes: Range<Minute>) -> Result<(), AuditError> {
     let latest = app.service.state().history.latest().snapshot.clone();
     let minutes = minutes.start.max(latest.horizon)..minutes.end.min(ALL_TIME.end);

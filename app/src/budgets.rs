@@ -1,6 +1,7 @@
-//! How each campaign stands against its budget.
+//! Computes each campaign's spend and pacing against its budget.
 //!
-//! Only the budgets are logged. Spend is read from the counts once, and then from each epoch's changes, so it is cheap to poll.
+//! Only the budgets are logged. Spend is read from the counts once and then updated from each epoch's changes, so it is
+//! cheap to poll.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -13,26 +14,26 @@ use clicktally_engine::CampaignBudget;
 use clicktally_engine::service::Service;
 use jiff::tz::TimeZone;
 
-/// How many past days a projection is made from.
+/// The number of past days that a projection of today's spend is based on.
 pub(super) const PAST_DAYS: i64 = 7;
 
-/// How a campaign stands.
+/// One campaign's spend, compared with its budget.
 #[derive(Debug, Clone)]
 pub struct Pace {
-    /// The campaign.
+    /// The id of the campaign that the budget is for.
     pub campaign_id: String,
-    /// Its budget.
+    /// The campaign's daily and total limits.
     pub limits: CampaignBudget,
-    /// What it has spent today,
+    /// The spend in the current billing day.
     pub today: Money,
-    /// and in all.
+    /// The spend over all time.
     pub total: Money,
-    /// Today's spend, and what the rest of the day took on past days, on average.
+    /// The projected spend for the day: today's spend, plus the average spend in the rest of the day on past days.
     pub projected: Money,
 }
 
 impl Pace {
-    /// What the tighter limit leaves, which may be below zero.
+    /// Returns the amount left under the tighter of the two limits. It is negative if the campaign has overspent.
     pub fn remaining(&self) -> Money {
         let left = [(self.limits.daily, self.today), (self.limits.total, self.total)];
         Money::from_nanos(
@@ -43,37 +44,41 @@ impl Pace {
         )
     }
 
-    /// Returns whether the campaign passes a filter. A budget without an advertiser is no advertiser's own.
+    /// Returns whether the campaign passes `filter`. A budget without an advertiser belongs to no advertiser.
     pub fn passes(&self, filter: &Filter) -> bool {
         filter.passes(
             ["", &self.campaign_id, self.limits.advertiser_id.as_deref().unwrap_or("")].map(str::as_bytes),
         )
     }
 
-    /// Whether nothing is left.
+    /// Returns whether the campaign has reached one of its limits.
     pub fn is_exhausted(&self) -> bool {
         self.remaining().nanos() <= 0
     }
 
-    /// The share of the rest of the day's traffic that the remainder pays for.
+    /// Returns the fraction of the day's remaining projected spend that the budget can pay for, from 0 to 1.
     pub fn pacing(&self) -> f64 {
         let to_come = (self.projected.nanos() - self.today.nanos()).max(1);
         (self.remaining().nanos() as f64 / to_come as f64).clamp(0.0, 1.0)
     }
 }
 
-/// The spend of the campaigns that have a budget, as of an epoch.
+/// A cache of the spend of the campaigns that have a budget, as of one epoch.
 #[derive(Default)]
 pub struct Spend {
     pub(super) epoch: u64,
-    /// Whose it is, by the hours of which zone, and from when.
+    /// What the cache was built for: the campaigns with their advertisers, the time zone of the hours, and the first
+    /// minute of `hours`. The cache is rebuilt when any of these changes.
     pub(super) of: Option<(BTreeMap<String, Option<String>>, TimeZone, Minute)>,
+    /// Each campaign's spend over all time.
     pub(super) totals: BTreeMap<String, Money>,
+    /// Each campaign's spend in each hour, keyed by the hour's first minute.
     pub(super) hours: BTreeMap<String, BTreeMap<Minute, Money>>,
 }
 
 impl Spend {
-    /// The latest epoch, its day in `zone`, and how each campaign with a budget stands then. It blocks.
+    /// Updates the cache, blocking while it reads the counts. Returns the latest epoch, the minutes of that epoch's day
+    /// in `zone`, and the pace of each campaign that has a budget.
     pub(crate) fn paces(
         &mut self,
         service: &Service,
@@ -106,7 +111,7 @@ impl Spend {
             .map(|(campaign, limits)| (campaign.clone(), limits.advertiser_id.clone()))
             .collect();
         let of = Some((owners, zone.clone(), past.last().map_or(today.start, |(_, day)| day.start)));
-        // Taken, so that a read that fails leaves nothing half added.
+        // The cache is moved out first, so that a failed read leaves it empty rather than half updated.
         let (mut next, mut counts) = (std::mem::take(spend), Counts::default());
         match trail.filter(|_| next.of == of) {
             Some(trail) => trail.steps().iter().for_each(|step| counts.add(&step.changes, ALL_TIME)),
@@ -124,7 +129,8 @@ impl Spend {
                 .collect();
             let spent = within(&today);
             let rest = match rests.len() as i128 {
-                // Without a past, today's own rate goes on; but the first minutes say too little.
+                // Without past days, extrapolate today's rate. The first minutes are too noisy, so the rate is taken
+                // over at least an hour.
                 0 => spent * i128::from(today.end - at.now) / i128::from((at.now - today.start).max(60)),
                 days => rests.iter().sum::<i128>() / days,
             };
@@ -140,6 +146,7 @@ impl Spend {
         Ok((at.epoch, today.clone(), budgets.into_iter().map(pace).collect()))
     }
 
+    /// Adds the cost in `counts` to the cache. A budget that names an advertiser counts only that advertiser's cost.
     pub(super) fn add(&mut self, counts: &Counts) -> Result<(), QueryError> {
         let Some((owners, zone, from)) = self.of.as_ref().filter(|(owners, ..)| !owners.is_empty()) else {
             return Ok(());
@@ -166,7 +173,8 @@ impl Spend {
         Ok(())
     }
 
-    /// In billionths. An hour that is only partly in the range counts by that part.
+    /// Returns a campaign's spend in `minutes`, in billionths of the currency unit. The hour in which the range starts
+    /// is prorated.
     pub(super) fn within(&self, campaign: &str, minutes: &Range<Minute>) -> i128 {
         let hours = self
             .hours
@@ -179,6 +187,7 @@ impl Spend {
     }
 }
 
+/// Returns time buckets that are `minutes` long and aligned in `zone`.
 pub(super) fn every(minutes: u32, zone: &TimeZone) -> Buckets {
     Buckets::Every(NonZeroU32::new(minutes).unwrap_or(NonZeroU32::MIN), zone.clone())
 }

@@ -1,4 +1,4 @@
-//! Runs the audits on a live service, and remembers what they last found.
+//! Runs the audits on a live service, and records their latest results for the status and the metrics.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -33,7 +33,9 @@ pub fn reconcile(
     Ok(found)
 }
 
-/// Reconciles and bridges what has settled in twice the time `every`, so that each minute is checked twice.
+/// Reconciles the most recently settled minutes, and computes their impression funnel.
+///
+/// `every` is the interval between calls. The range is twice that long, so that each minute is checked twice.
 pub fn check_settled(app: &App, every: Duration) -> Result<(), AuditError> {
     let raw = app.service.raw_events()?;
     let (end, horizon) = (first_unsettled(&raw.at.times), raw.at.snapshot.horizon);
@@ -45,12 +47,12 @@ pub fn check_settled(app: &App, every: Duration) -> Result<(), AuditError> {
     Ok(())
 }
 
-/// Lists the events and adjustments that a count is made of, if they are few enough for a report.
+/// Lists the events and adjustments that make up a count. Fails if there are more events than a report may hold.
 pub fn explain_count(app: &App, subject: Subject) -> Result<Explanation, AuditError> {
     explain(&app.service, subject, app.settings.report_events())
 }
 
-/// Returns the first minute that has not settled for every type of event that is billed.
+/// Returns the first minute that is still unsettled for at least one of the billed event types.
 pub(crate) fn first_unsettled(times: &Times) -> Minute {
     let billed = [Kind::Click, Kind::Impression, Kind::Conversion];
     billed.map(|kind| times.first_open(kind)).into_iter().min().unwrap_or(0)

@@ -1,4 +1,4 @@
-//! Closes a day for billing: checks that it is ready, notes what makes it doubtful, and freezes its statement.
+//! Closes a day for billing: checks that the day is ready, records any warnings about it, and freezes its statement.
 
 use clicktally_connectors::format_minute;
 use clicktally_dataflow::{WarningKind, Warnings, minute_of};
@@ -11,24 +11,24 @@ use crate::checks::{first_unsettled, reconcile};
 use crate::settings::BillingSettings;
 use crate::state::App;
 
-/// Why a day was not closed.
+/// The reason that a day could not be closed.
 #[derive(Debug, thiserror::Error)]
 pub enum CloseError {
     /// The day lies in the future.
     #[error("{0} has not begun, and a close is for good; check the date")]
     NotBegun(String),
-    /// Events of the day may still come.
+    /// The watermark has not passed the end of the day, so more events may come.
     #[error("the day ends at {end}, and the watermark is at {watermark}; wait, or add force=true")]
     NotSettled {
-        /// When the day ends.
+        /// The end of the day, as a formatted time.
         end: String,
         /// The first minute that has not settled.
         watermark: String,
     },
-    /// The day's ids have been forgotten.
+    /// The day starts before the horizon, so its event ids have been forgotten and it cannot be reconciled.
     #[error("the day is behind the horizon, so it cannot be reconciled; add force=true")]
     BehindHorizon,
-    /// The day's counts failed their recount.
+    /// The day's counts differ from a recount of its raw events.
     #[error(
         "the day's counts differ from its raw records; run `clicktally reconcile --apply`, or add force=true"
     )]
@@ -39,7 +39,7 @@ pub enum CloseError {
 }
 
 impl BillingSettings {
-    /// Returns the billing day of a date such as `2026-05-28`, or `None` if it is no date from 2000 to 2999.
+    /// Returns the billing day for a date such as `2026-05-28`, or `None` unless it is a valid date from 2000 to 2999.
     pub fn day(&self, date: &str) -> Option<Day> {
         let date =
             Date::strptime("%Y-%m-%d", date).ok().filter(|date| (2000..3000).contains(&date.year()))?;
@@ -58,7 +58,7 @@ impl BillingSettings {
     }
 }
 
-/// Closes a day unless it is closed already, and returns it with whether this call closed it.
+/// Closes a day unless it is already closed. Returns the closed day, and whether this call closed it.
 pub fn close_day(app: &App, day: Day) -> Result<(ClosedDay, bool), CloseError> {
     if day.minutes.start > minute_of(jiff::Timestamp::now().as_millisecond()) {
         return Err(CloseError::NotBegun(day.date));
@@ -73,13 +73,14 @@ pub fn close_day(app: &App, day: Day) -> Result<(ClosedDay, bool), CloseError> {
         service.close_day(Day { doubts: doubts_of(app, &raw, &day)?, ..day }, &raw.at.snapshot)?;
     }
     let closed = service.state().days[&date].clone();
-    // A day that only this disk has would be lost with the disk, after it had been billed.
+    // Wait for the close to be archived. Otherwise losing this disk could lose a day that was already billed.
     if service.has_archive_elsewhere() {
         service.wait_until_archived(closed.epoch).map_err(AuditError::from)?;
     }
     Ok((closed, is_new))
 }
 
+/// Checks that the day has settled, is not behind the horizon, and matches a recount of its raw events.
 fn check_ready(app: &App, raw: &RawEventReader<'_>, day: &Day) -> Result<(), CloseError> {
     let open = first_unsettled(&raw.at.times);
     if open < day.minutes.end {
@@ -93,10 +94,10 @@ fn check_ready(app: &App, raw: &RawEventReader<'_>, day: &Day) -> Result<(), Clo
     }
 }
 
-/// Returns what makes a day doubtful just now.
+/// Returns the warnings to record with the close, such as lost rows, unpriced events and stopped sources.
 fn doubts_of(app: &App, raw: &RawEventReader<'_>, day: &Day) -> Result<Warnings, AuditError> {
     let (mut all, totals) = (app.service.losses_since(day.minutes.start), raw.at.snapshot.totals);
-    // A forced close should be quick, so it reads the raw events only if some day has such events.
+    // A forced close should be quick, so it reads the raw events only if some day has unpriced or conflicting events.
     if !day.is_forced || totals.unpriced + totals.conflicts > 0 {
         match doubts(raw, &day.minutes) {
             Ok(found) => all.extend(found.iter()),

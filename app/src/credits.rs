@@ -1,4 +1,5 @@
-//! Which click each conversion is credited to. Nothing of it is kept, so it follows every late event and void.
+//! Credits each conversion to a click. Credits are computed on demand and never stored, so they reflect every late
+//! event and void.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
@@ -9,23 +10,23 @@ use clicktally_dataflow::{
 };
 use clicktally_engine::service::{AuditError, Published, Scanner, Service, Unscanned};
 
-/// A conversion, and the click that gets it.
+/// A conversion, and the click that it is credited to.
 pub(crate) struct Credit<'a> {
-    /// The conversion.
     pub(crate) conversion: Event<'a>,
-    /// The click that it names; else its user's last valid one within the window.
+    /// The click that the conversion names or, failing that, the user's last valid click within the window.
     pub(crate) click: Option<Event<'a>>,
 }
 
 impl Credit<'_> {
-    /// Whether the click is the one that the conversion names.
+    /// Returns whether the credited click is the one that the conversion names by its `click_id`.
     pub(crate) fn is_named(&self) -> bool {
         self.click.is_some_and(|click| Some(click.id) == self.conversion.click_id)
     }
 }
 
-/// Visits the credit of each conversion in `minutes`, by time, and gives the epoch that they are of. It blocks,
-/// and epochs wait while the window is scanned.
+/// Visits the credit of each conversion in `minutes`, in time order, and returns the epoch that was read.
+///
+/// `window` is the attribution window in minutes. The call blocks, and new epochs wait while the window is scanned.
 pub(crate) fn attribute(
     service: &Service,
     minutes: Range<Minute>,
@@ -64,7 +65,7 @@ pub(crate) fn attribute(
     Ok(at)
 }
 
-/// The ads of the clicks that are named by the conversions in `minutes` without an ad. It blocks.
+/// Returns the ads of the clicks named by those conversions in `minutes` that have no ad id. The call blocks.
 pub(crate) fn named_ads(
     service: &Service,
     minutes: Range<Minute>,
@@ -84,7 +85,8 @@ pub(crate) fn named_ads(
     Ok(records(&clicks).map(|click| click.event().dimensions[0].to_owned()).collect())
 }
 
-/// The conversions; each click that one could go to; and all that such a click is judged among.
+/// Selects the conversions in `minutes`, the clicks that they could be credited to, and the clicks needed to decide the
+/// validity of those: all clicks of the same ad in the same minute and the minute before.
 fn gather(
     scanner: &mut Scanner<'_>,
     minutes: Range<Minute>,
@@ -101,7 +103,8 @@ fn gather(
             first.saturating_sub(window).max(scanner.horizon())..last + 1,
         ))?);
     }
-    // A named click that is voided is in no cell, and so drops out.
+    // Clicks are returned only through their cells (one ad in one minute). A voided click is in no cell, so it drops
+    // out even if a conversion names it.
     let cells = records(&clicks).flat_map(|click| {
         [click.minute().saturating_sub(1), click.minute()]
             .map(|minute| (click.event().dimensions[0].to_owned(), minute))
@@ -113,6 +116,7 @@ fn gather(
     Ok(found)
 }
 
+/// Returns a selection of the clicks that the conversions name by `click_id`.
 fn named(conversions: &[Records]) -> Selection {
     Selection::Keys(
         records(conversions).filter_map(|it| Key::new(Kind::Click, it.event().click_id?).ok()).collect(),

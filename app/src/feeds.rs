@@ -1,4 +1,4 @@
-//! The sources that a server reads by itself, and the sinks that it writes.
+//! Starts and holds a server's sources (a watched folder and Kafka topics) and its sinks.
 
 use std::collections::BTreeMap;
 use std::io;

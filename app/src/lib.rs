@@ -1,7 +1,7 @@
 //! clicktally's business rules: audits, alerts, budgets, attribution and closing a day.
 //!
-//! Everything here returns plain values and blocks while it works. `clicktally-serve` and the command line parse the
-//! requests and render the results.
+//! Everything here is blocking and returns plain values. `clicktally-serve` and the command line parse the requests and
+//! render the results.
 
 mod against;
 pub(crate) mod alerts;

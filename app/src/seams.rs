@@ -1,4 +1,4 @@
-//! Checks that the rows of each source and hour add up at every hop, from their receipt to the archive and the sinks.
+//! Checks that the row counts of each source and hour add up at every hop, from receipt to the archive and the sinks.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -11,7 +11,7 @@ use utoipa::ToSchema;
 
 use crate::state::App;
 
-/// How many of one source's rows, in one hour of arrival, passed each hop.
+/// The number of rows that passed each hop of the pipeline, for one source and one hour of arrival.
 #[derive(Serialize, ToSchema)]
 #[expect(missing_docs, reason = "docs/auditing.md defines the hops")]
 pub struct SeamRow {
@@ -24,14 +24,14 @@ pub struct SeamRow {
     pub duplicate: u64,
     pub counted: u64,
     pub archived: u64,
-    /// For each sink, `counted` once it has all the hour's epochs.
+    /// For each sink, the value of `counted` once the sink has all the hour's epochs, and null until then.
     pub delivered: BTreeMap<String, Option<u64>>,
     pub lost: u64,
-    /// A message for each hop that does not add up, or that waits for something that is failing.
+    /// A message for each hop whose counts do not add up, or whose rows are waiting for a failing archive or sink.
     pub flags: Vec<String>,
 }
 
-/// Returns the latest epoch, and a row for each source and hour that overlaps `minutes`.
+/// Returns the latest epoch, and the counts at each hop for every source and hour that overlaps `minutes`.
 pub fn check_seams(app: &App, minutes: Range<Minute>) -> Result<(u64, Vec<SeamRow>), AuditError> {
     let sinks = Vec::from_iter(app.feeds.sinks.iter().map(|sink| (&sink.settings.name, sink.status())));
     let ((epoch, hours), archive_problem) =

@@ -1,17 +1,17 @@
-//! The settings of billing and of the alerts.
+//! The settings of the business rules: billing, alert thresholds and memory limits.
 
 use std::time::Duration;
 
-/// When there is an alert.
+/// The thresholds at which alerts fire.
 #[derive(Debug, Clone, Copy)]
 pub struct Thresholds {
-    /// An ad has so many clicks in a day, and no conversion.
+    /// The number of clicks in a day at which an ad without conversions raises an alert.
     pub clicks_without_conversions: u64,
-    /// Clicks are so many times over or under the usual.
+    /// The factor by which clicks must be above or below the usual number to raise an alert.
     pub traffic_factor: f64,
-    /// Over this share of a source's rows are rejected.
+    /// The fraction of a source's rows that may be rejected without raising an alert.
     pub dead_letter_rate: f64,
-    /// A topic lags by half of this.
+    /// How long Kafka retains messages. A topic that lags by half of this time raises an alert.
     pub kafka_retention: Duration,
 }
 
@@ -26,25 +26,25 @@ impl Default for Thresholds {
     }
 }
 
-/// What statements are made in.
+/// The time zone and currency of billing statements.
 #[derive(Debug, Clone)]
 pub struct BillingSettings {
-    /// The time zone of a day, behind its name.
+    /// The time zone that defines a billing day, as its name and its rules.
     pub tz: (String, jiff::tz::TimeZone),
     /// The currency of every price.
     pub currency: String,
 }
 
-/// What the business rules are run with.
+/// The settings that an `App` runs with.
 #[derive(Debug, Clone)]
 pub struct AppSettings {
     /// The time zone and currency of statements.
     pub billing: BillingSettings,
-    /// When there is an alert.
+    /// The thresholds at which alerts fire.
     pub alerts: Thresholds,
     /// The most clicks that one scan may hold in memory.
     pub scanned_clicks: usize,
-    /// How many bytes of rows one read may hold, and the folder that the rest goes to.
+    /// The most bytes of rows that one read may hold in memory, and the folder that it spills the rest to.
     pub spill: (usize, std::path::PathBuf),
 }
 

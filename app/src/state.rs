@@ -1,4 +1,4 @@
-//! A running service, with all that the business rules need beside it.
+//! Defines `App`, which bundles a running service with the state that the business rules need.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,11 +12,11 @@ use crate::budgets::{Pace, Spend};
 use crate::feeds::Feeds;
 use crate::settings::AppSettings;
 
-/// A service, its sources and sinks, and what the checks on it last found.
+/// A running service, with its sources and sinks and the latest results of its checks.
 pub struct App {
-    /// The counts and their log.
+    /// The durable service that holds the counts and the log.
     pub service: Arc<Service>,
-    /// The sources and sinks.
+    /// The service's running sources and sinks.
     pub feeds: Feeds,
     /// The latest results of the checks, for the status and the metrics.
     pub last: Mutex<LastChecks>,
@@ -27,21 +27,21 @@ pub struct App {
 /// The latest result of each check.
 #[derive(Default)]
 pub struct LastChecks {
-    /// The latest reconciliation, without its rows.
+    /// The latest reconciliation, without its list of differing rows.
     pub reconciliation: Option<Reconciled>,
-    /// The latest bridge of all impressions.
+    /// The latest funnel from won auctions to billable impressions, computed without a filter.
     pub funnel: Funnel,
-    /// How many alerts of each kind held.
+    /// The number of alerts of each kind at the latest unfiltered check.
     pub alerts: Vec<(&'static str, usize)>,
 }
 
 impl App {
-    /// Puts the business rules on a service whose feeds have been started.
+    /// Wraps a service whose sources and sinks have already been started.
     pub fn new(service: Arc<Service>, feeds: Feeds, settings: AppSettings) -> Self {
         Self { service, feeds, settings, last: Mutex::default(), spend: Mutex::default() }
     }
 
-    /// Returns the latest epoch, the minutes of its billing day, and how each campaign with a budget stands then.
+    /// Returns the latest epoch, the minutes of its billing day, and the pace of each campaign that has a budget.
     pub fn paces(&self) -> Result<(u64, Range<Minute>, Vec<Pace>), QueryError> {
         self.spend.lock().paces(&self.service, &self.settings.billing.tz.1)
     }

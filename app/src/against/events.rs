@@ -1,4 +1,5 @@
-//! Against files of events: voids and asserts.
+//! Compares a server with external files of events. The resulting diff voids the events that only the server has, and
+//! asserts those that are missing, voided or different there.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
@@ -10,20 +11,23 @@ use serde_json::Value;
 use super::files::{Against, AgainstError, ReadingReport};
 use crate::audit::{Spool, bucket};
 
-/// The memory for joining the files to the server's events. The rest goes to the temporary folder.
+/// The memory budget for joining the files with the server's events. The rest spills to the temporary folder.
 const SPOOL_BYTES: usize = 256 << 20;
+/// The most ids in one request to `/v1/lookup`.
 const IDS_AT_ONCE: usize = 2000;
 
 const ADVERTISER: usize = Dimension::AdvertiserId as usize;
 
 impl Against<'_> {
+    /// Joins the files with the server's events by id, and passes each diff row to `write` with its cause and its sign.
+    /// Returns the server's epoch. Below, `theirs` is an event from the files and `ours` is the server's.
     pub(super) fn events(
         &self,
         files: &[Source],
         write: &mut impl FnMut(&'static str, Value, i64) -> io::Result<()>,
         report: &mut impl ReadingReport,
     ) -> Result<u64, AgainstError> {
-        // A record of the files is tagged with its file's index and its line, and one of the server's with nothing.
+        // A record from the files is tagged with its file index and line. A record from the server is tagged `None`.
         let (mut by_id, reading) = (
             Spool::new(&std::env::temp_dir(), SPOOL_BYTES)?,
             self.flags.clone().parse()?.for_advertisers(self.advertisers),
@@ -99,7 +103,7 @@ impl Against<'_> {
                     (Some(theirs), None) => {
                         absent.extend(self.query.minutes.contains(&theirs.0.minute()).then_some(theirs))
                     }
-                    // All its fields, for whoever reviews the file.
+                    // A void needs only the id, but all the fields are written for whoever reviews the diff.
                     (None, Some(ours)) => rows.push(("extra", format_event(&ours), -1)),
                     (Some((theirs, place)), Some(ours)) => {
                         let due = self.overlay(theirs.event(), ours, spoken[&ours.kind]);
@@ -108,7 +112,7 @@ impl Against<'_> {
                     (None, None) => {}
                 }
             }
-            // The server may have them at another time, or voided, with fields that the files lack.
+            // The server may still have the absent events at another time, or voided, with fields that the files lack.
             for absent in absent.chunks(IDS_AT_ONCE) {
                 let known = self.look_up(absent.iter().map(|(record, _)| *record))?;
                 for &(theirs, place) in absent {
@@ -156,12 +160,14 @@ impl Against<'_> {
         Ok(epoch)
     }
 
-    /// Overlays their event on ours. For named advertisers, a row without an advertiser never takes ours away.
+    /// Overlays the files' event on the server's. When the comparison is limited to certain advertisers, a row without
+    /// an advertiser keeps the server's advertiser.
     fn overlay<'e>(&self, theirs: Event<'e>, ours: Event<'e>, spoken: u16) -> Event<'e> {
         let is_silent = !self.advertisers.is_empty() && theirs.dimensions[ADVERTISER].is_empty();
         overlay(theirs, ours, spoken & !(u16::from(is_silent) << ADVERTISER))
     }
 
+    /// Fetches the server's version of each event by id, whatever its time and even if it is voided.
     fn look_up<'e>(
         &self,
         events: impl Iterator<Item = Record<'e>>,
@@ -181,7 +187,8 @@ impl Against<'_> {
         Ok(known)
     }
 
-    /// A file of events says nothing of adjustments, so the totals may differ though the events agree.
+    /// Warns if the server's click total differs from `events`, its number of click events. Files of events cannot
+    /// change adjustments, so the totals may differ even when the events agree.
     fn check_adjustments(&self, epoch: u64, events: i64) {
         let served = self.client.get(
             "/v1/counts",
@@ -199,6 +206,7 @@ impl Against<'_> {
     }
 }
 
+/// Visits the events that the server sent, parsing them without the user's reading flags.
 fn read_served(
     source: &Source,
     mut visit: impl FnMut(Record<'_>) -> io::Result<()>,
@@ -211,7 +219,7 @@ fn read_served(
     read.map(drop)
 }
 
-/// A bit for each field that an event has, in the order that [`overlay`] takes them.
+/// Returns a mask with a bit set for each field that the event has, in the bit order that [`overlay`] uses.
 fn fields(event: &Event<'_>) -> u16 {
     let Event { price_micros, pricing, user_id, ip, bot, fraud_score, auction, click_id, .. } = event;
     let others = [
@@ -232,7 +240,7 @@ fn fields(event: &Event<'_>) -> u16 {
         .rfold(0, |bits, has| bits << 1 | u16::from(has))
 }
 
-/// Ours, with their time and those of their fields that are `spoken` of.
+/// Returns `ours` with the time of `theirs`, and with each field of `theirs` whose bit is set in `spoken`.
 fn overlay<'a>(theirs: Event<'a>, ours: Event<'a>, spoken: u16) -> Event<'a> {
     let of = |field: usize| if spoken >> field & 1 == 1 { &theirs } else { &ours };
     Event {

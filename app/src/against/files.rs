@@ -1,4 +1,5 @@
-//! The comparison's inputs, result and errors, and the steps that files of events and of totals share.
+//! The entry point for comparing a server with external files, and the types and steps that the comparisons of events
+//! and of totals share.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
@@ -9,29 +10,29 @@ use clicktally_connectors::{
 use clicktally_dataflow::{Query, Warnings};
 use serde_json::Value;
 
-/// How many rows of the diff file there are for each cause.
+/// The number of rows in the diff file for each cause, such as `missing` or `extra`.
 pub type Differences = BTreeMap<&'static str, u64>;
 
-/// Why outside files could not be compared with a server.
+/// The reason that external files could not be compared with a server.
 #[derive(Debug, thiserror::Error)]
 pub enum AgainstError {
-    /// The files do not fit the flags.
+    /// The files do not match the command's flags.
     #[error("{0}")]
     Usage(String),
     /// The diff would do harm, such as voiding good events.
     #[error("{0}")]
     Refused(&'static str),
-    /// A row would change another advertiser's bill.
+    /// A row could change another advertiser's bill.
     #[error("{file}:{line}: {cause}; nothing was applied")]
     #[expect(missing_docs, reason = "the message shows what they are")]
     Row { file: String, line: u64, cause: String },
-    /// A reading flag is wrong.
+    /// A flag that controls how the files are parsed is invalid.
     #[error(transparent)]
     Flag(#[from] BadFlag),
     /// A file cannot be read.
     #[error(transparent)]
     Read(#[from] ReadError),
-    /// The server cannot be asked.
+    /// A request to the server failed.
     #[error(transparent)]
     Client(#[from] ClientError),
     /// A temporary file, the diff or the report cannot be written.
@@ -39,38 +40,40 @@ pub enum AgainstError {
     Io(#[from] io::Error),
 }
 
-/// Hears how the reading of files of events goes, in order to tell a person.
+/// Receives progress while files of events are read, so that it can be shown to the user.
 pub trait ReadingReport {
-    /// Takes some rows of a file, with those that were rejected.
+    /// Receives a chunk of a file's parsed rows, including the rejected ones.
     fn rows(&mut self, file: &Source, parsed: &Parsed) -> io::Result<()>;
 
-    /// Takes the warnings about a file that has been read to its end.
+    /// Receives a file's warnings once the whole file is read.
     fn warnings(&mut self, file: &Source, warnings: &Warnings);
 
-    /// Takes the numbers of accepted events inside and outside the range, once all files are read.
+    /// Receives the numbers of accepted events inside and outside the range, once all files are read.
     fn totals(&mut self, inside: u64, outside: u64) -> io::Result<()>;
 }
 
-/// A server and a range, for which outside files are the truth.
+/// A comparison of one time range on a server with external files, which are taken as the truth.
 pub struct Against<'a> {
-    /// The server.
+    /// The client for the server to compare.
     pub client: &'a Client,
-    /// The range and the filter, as the parameters of a request.
+    /// The time range and the filter, as HTTP query parameters.
     pub range: &'a [(&'a str, &'a str)],
-    /// The length of the buckets of files of totals, such as `1d`.
+    /// The bucket length of files of totals, such as `1d`.
     pub step: &'a str,
-    /// The same range, filter and buckets as a query.
+    /// The same range, filter and buckets, as a parsed query.
     pub query: Query,
-    /// How the files are read.
+    /// The flags that control how the files are parsed.
     pub flags: ReadingFlags,
-    /// The advertisers that the files are the truth for, or none for all. No other's bill may change.
+    /// The advertisers that the files cover, or empty for all. No other advertiser's bill may change.
     pub advertisers: &'a [String],
-    /// Takes each warning.
+    /// The callback that receives each warning.
     pub warn: &'a dyn Fn(&str),
 }
 
 impl Against<'_> {
-    /// Writes the diff file that makes the server agree with the files, and returns the server's epoch with its sizes.
+    /// Writes the diff file that makes the server agree with `files`, which must be all events or all totals.
+    ///
+    /// Returns the server's epoch, and the number of diff rows for each cause.
     pub fn compare(
         &self,
         files: &[Source],
@@ -100,7 +103,7 @@ impl Against<'_> {
         Ok((epoch, differences))
     }
 
-    /// Warns of those `ads` that have only other advertisers' clicks in the range.
+    /// Warns about each of `ads` whose clicks in the range all belong to an advertiser that the files do not cover.
     fn check_owners(&self, ads: BTreeSet<String>) -> Result<(), AgainstError> {
         let range = Vec::from_iter(self.range.iter().copied().filter(|(name, _)| *name != "advertiser_id"));
         let everyone =
@@ -116,6 +119,7 @@ impl Against<'_> {
         Ok(())
     }
 
+    /// Downloads the range from `/v1/export` into a temporary file, with `more` parameters. Returns the epoch too.
     pub(super) fn download(
         &self,
         more: &[(&str, &str)],
@@ -133,7 +137,7 @@ impl Against<'_> {
     }
 }
 
-/// A file of totals reads as one of adjustments, with `clicks` for `diff`.
+/// Changes `flags` so that a file of totals parses as a diff file of adjustments, with its `clicks` column as `diff`.
 pub(super) fn as_totals(mut flags: ReadingFlags) -> ReadingFlags {
     let own = flags.map.iter_mut().find_map(|it| Some((it.strip_prefix("clicks=")?.to_owned(), it)));
     match own {

@@ -1,5 +1,6 @@
-//! Works out the diff file that makes a server agree with outside files. They decide only what they speak of: the
-//! types of event and the fields that occur in them.
+//! Compares a server with external files, and writes the diff file that makes the server agree with them.
+//!
+//! The files are authoritative only for the event types and fields that occur in them.
 
 mod events;
 mod files;

@@ -1,4 +1,4 @@
-//! Against files of totals: adjustments.
+//! Compares a server with external files of totals. The resulting diff has an adjustment for each total that differs.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::files::{Against, AgainstError, as_totals};
 
 impl Against<'_> {
-    /// The campaign and advertiser of each ad that has only one in the range.
+    /// Returns the campaign and advertiser of each ad in the range, or `None` for an ad that has several such pairs.
     pub(super) fn owners(&self) -> Result<HashMap<String, Option<[String; 2]>>, AgainstError> {
         let (_, served) =
             self.download(&[("of", "counts"), ("by", "ad_id,campaign_id,advertiser_id"), ("step", "1d")])?;
@@ -23,6 +23,8 @@ impl Against<'_> {
         Ok(owners)
     }
 
+    /// Subtracts the server's totals from those in the files, and passes each nonzero difference to `write` as an
+    /// adjustment. Returns the server's epoch.
     pub(super) fn totals(
         &self,
         files: &[Source],
@@ -71,7 +73,7 @@ impl Against<'_> {
         for ((minute, mut dimensions), (clicks, cost)) in
             due.into_iter().filter(|(_, sum)| *sum != Default::default())
         {
-            // An adjustment without its advertiser would be on nobody's bill.
+            // Fill in the ad's campaign and advertiser, since an adjustment without an advertiser is on nobody's bill.
             let owner = owners.get(&dimensions[0]).cloned().flatten();
             ownerless += u64::from(owner.is_none() && !by.contains("advertiser_id"));
             costless += u64::from(!has_cost);

@@ -1,4 +1,4 @@
-//! From the auctions that a bidder won to the beacons that are billed, with every difference accounted for.
+//! Builds the funnel from a bidder's won auctions to the billed beacons, and accounts for every difference on the way.
 //!
 //! ```text
 //! rows → by id: each beacon's fate → by auction: join → stages
@@ -20,44 +20,46 @@ use super::margin::MARGIN;
 use super::recount::Dealt;
 use super::spool::{Spool, bucket};
 
-/// One step down the funnel.
+/// One stage of the funnel from won auctions to billable beacons.
 #[derive(Debug, Clone, Default, Serialize, utoipa::ToSchema)]
 pub struct Stage {
-    /// Its name.
+    /// The name of the stage, such as `wins` or `billable`.
     pub step: &'static str,
-    /// How many are left.
+    /// The count that remains at this stage.
     pub count: i64,
-    /// That over the count before; `None` at the top, or if that is zero.
+    /// This stage's count divided by the previous stage's. Null for the first stage, or after a count of zero.
     pub ratio: Option<f64>,
-    /// By reason, what takes the count before to this one. At the top, that is the rows of wins.
+    /// The change from the previous stage's count to this one, by reason. The first stage starts from all win rows.
     pub differences: BTreeMap<&'static str, i64>,
 }
 
-/// All the stages.
+/// The stages of a funnel in order, from wins to billable beacons.
 pub type Funnel = Vec<Stage>;
 
-/// An auction that one side has and the other lacks.
+/// An auction that has one of a win, a win notice and a beacon, but lacks another.
 pub struct Unmatched<'a> {
-    /// Such as `win_without_notice`.
+    /// The kind of mismatch, such as `win_without_notice`.
     pub what: &'static str,
-    /// Its earliest event, which has the key.
+    /// The auction's earliest event, which carries the auction key.
     pub event: Event<'a>,
 }
 
-/// What a row is to the bridge.
+/// The role of a row in the join by auction.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 enum Part {
     Win,
     Notice,
-    /// A beacon that was received: one that is counted, a copy of one, or another auction's with the same id.
+    /// The received copy of a beacon that wins deduplication.
     Winner,
+    /// A further copy of a beacon, with the same auction as the winner.
     Duplicate,
+    /// A beacon that has the winner's id but belongs to another auction.
     ReusedId,
-    /// A beacon as the corrections leave it.
+    /// A beacon that remains after deduplication and corrections, with the reason if it is invalid.
     Left(Option<Reason>),
 }
 
-/// Takes rows in any order, in bounded memory.
+/// Builds a funnel from wins, win notices and beacons. It accepts rows in any order and uses bounded memory.
 pub struct Bridge<'a> {
     beacons: Spool<()>,
     auctions: Spool<Part>,
@@ -65,12 +67,13 @@ pub struct Bridge<'a> {
     schedule: Schedule,
     kind: Kind,
     has_notices: bool,
-    /// How many rows of wins, notices and beacons had not even an id.
+    /// The numbers of win, notice and beacon rows that had neither an auction key nor an id.
     nameless: [i64; 3],
 }
 
 impl<'a> Bridge<'a> {
-    /// Beacons are the events of `kind`. Of the rules, those that judge a click by itself judge them.
+    /// Creates a bridge whose beacons are the events of `kind`. Their validity is decided only by the rules that look
+    /// at a single click, so the rate and repeat rules are turned off.
     pub fn new(
         kind: Kind,
         corrections: Vec<&'a Correction>,
@@ -86,7 +89,7 @@ impl<'a> Bridge<'a> {
         Ok(Self { beacons, auctions, corrections, schedule, kind, has_notices: false, nameless: [0; 3] })
     }
 
-    /// Adds a copy of an event. Other types than its three are passed over.
+    /// Adds one copy of an event. Events other than wins, win notices and beacons are ignored.
     pub fn add(&mut self, record: Record<'_>) -> io::Result<()> {
         self.has_notices |= record.kind() == Kind::WinNotice;
         match record.kind() {
@@ -102,8 +105,8 @@ impl<'a> Bridge<'a> {
         self.nameless[[Kind::Win, Kind::WinNotice].iter().position(|it| *it == kind).unwrap_or(2)] += 1;
     }
 
-    /// The funnel of the auctions whose earliest event is in `minutes` and passes the filter. Without any notice,
-    /// it has no such stage.
+    /// Returns the funnel of the auctions whose earliest event is in `minutes` and passes `filter`, and reports each
+    /// mismatch to `unmatched`. The `win_notices` stage is omitted if no notice was added.
     pub fn finish(
         self,
         minutes: &Range<Minute>,
@@ -171,7 +174,7 @@ impl<'a> Bridge<'a> {
     }
 }
 
-/// The whole key places it, or for one without, its id.
+/// Adds a record to the spool, bucketed by its whole auction key or, if it has none, by its id.
 fn by_auction(auctions: &mut Spool<Part>, record: Record<'_>, part: Part) -> io::Result<()> {
     auctions.push(
         record.event().auction.map_or(bucket(record.key()), |key| bucket(key.join("\0").as_bytes())),
@@ -183,7 +186,7 @@ fn by_auction(auctions: &mut Spool<Part>, record: Record<'_>, part: Part) -> io:
 const STEPS: [&str; 6] =
     ["wins", "win_notices", "beacons_received", "after_dedup", "after_invalid_traffic", "billable"];
 
-/// Each stage's count is kept apart from its differences, so that a test can hold the one to the other.
+/// The funnel's running totals. Counts and differences are summed separately, so a test can check that they agree.
 #[derive(Default)]
 struct Tally {
     stages: [Stage; 6],
@@ -191,6 +194,7 @@ struct Tally {
 }
 
 impl Tally {
+    /// Counts the rows of one auction, and returns the kinds of mismatch that it has.
     fn auction(&mut self, parts: &[Part]) -> impl Iterator<Item = &'static str> + use<> {
         let count = |wanted: &[Part]| parts.iter().filter(|part| wanted.contains(part)).count() as i64;
         let (wins, notices, valid) =
@@ -229,6 +233,7 @@ impl Tally {
         lacks.into_iter().filter(|(_, is_so)| *is_so).map(|(what, _)| what)
     }
 
+    /// Counts rows that cannot be joined because they have no auction key.
     fn unjoinable(&mut self, parts: &[Part]) {
         let received = self.beacons(parts);
         self.add(0, 0, [("unjoinable", -i64::from(parts.contains(&Part::Win)))]);
@@ -236,13 +241,14 @@ impl Tally {
         self.add(5, 0, [("unjoinable", -i64::from(parts.contains(&Part::Left(None))))]);
     }
 
-    /// Counts the stages that need no join, and says how many beacons were received.
+    /// Counts the stages that need no join, and returns how many beacons were received.
     fn beacons(&mut self, parts: &[Part]) -> i64 {
         let before = self.stages[2].count;
         for part in parts {
             match part {
                 Part::Win | Part::Notice => continue,
-                // Taken away here and given back as what is left, so that only what corrections change remains.
+                // Each winner subtracts one from `corrections` and each `Part::Left` adds one, which leaves the net
+                // change that the corrections made.
                 Part::Winner => (self.add(3, 1, []), self.add(4, 0, [("corrections", -1)])).0,
                 Part::Duplicate => self.add(3, 0, [("duplicate", -1)]),
                 Part::ReusedId => self.add(3, 0, [("reused_id", -1)]),
@@ -282,7 +288,7 @@ impl Tally {
     }
 }
 
-/// The [`Bridge`] of the raw records, where an auction's events lie within an hour of each other.
+/// Runs a [`Bridge`] over the raw records. It assumes that an auction's events lie within an hour of each other.
 pub fn bridge(
     raw: &RawEventReader<'_>,
     minutes: Range<Minute>,

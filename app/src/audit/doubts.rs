@@ -1,4 +1,4 @@
-//! Finds the events that make a range's bill doubtful: those with a price and no pricing, and those with conflicts.
+//! Finds the events that put a range's bill in doubt: those with a price but no pricing, or with conflicting copies.
 
 use std::collections::HashSet;
 use std::io;

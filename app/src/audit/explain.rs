@@ -1,6 +1,7 @@
-//! The events behind a count, and the story of each.
+//! Lists the events behind a count, each with its copies, its first arrival and any correction to it.
 //!
-//! What counts comes from the dataflow's own state, so it is what is served. How it came is from the raw records.
+//! The counted events come from the dataflow's own state, so they match what is served. Their history comes from the
+//! raw records.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -14,46 +15,47 @@ use clicktally_engine::service::{AuditError, Published, Service};
 
 use super::margin::MARGIN;
 
-/// The most copies that lost which are shown for one event.
+/// The most conflicting copies that are listed for one event.
 const MAX_LOST: usize = 100;
 
-/// How far after one event its conflicting copies are looked for, in minutes.
+/// How many minutes after an event are searched for conflicting copies, when a single id is explained.
 const CONFLICT_MARGIN: Minute = 24 * 60;
 
-/// What to explain.
+/// The selection of events to explain. An event must match every field.
 #[derive(Debug, Clone)]
 pub struct Subject {
-    /// The events in these minutes,
+    /// The range of event time.
     pub minutes: Range<Minute>,
-    /// of this type,
+    /// The type of the events.
     pub kind: Kind,
-    /// that pass this filter;
+    /// The filter on the events' dimensions.
     pub filter: Filter,
-    /// and of those only this one, if any is named.
+    /// The key of a single event to explain, or `None` for all that match.
     pub key: Option<Key>,
 }
 
-/// One event.
+/// One event, with how it is counted and how it arrived.
 #[derive(Debug, Clone)]
 pub struct Explained {
-    /// The version that counts, or for one that is voided, the one that would.
+    /// The version of the event that counts or, if the event is voided, the version that would count.
     pub record: OwnedRecord,
-    /// Whether a correction has voided it.
+    /// Whether a correction has voided the event.
     pub is_voided: bool,
-    /// Why it is invalid.
+    /// The reason that the event is invalid, or `None` if it is valid or voided.
     pub invalid: Option<Reason>,
-    /// How many copies of it have come, of those stamped within an hour of the range.
+    /// The number of copies received, among those whose time is near the range (normally within an hour).
     pub copies: u64,
-    /// The copies that lost and differ from it in a dimension or in price: the least of each version, up to a limit.
+    /// The copies that lost deduplication and differ from `record` in a dimension or in price. Each distinct version is
+    /// represented by its smallest record, and the list is capped.
     pub lost: Vec<OwnedRecord>,
-    /// The first of those to come: its epoch, its time in Unix milliseconds, and its source.
+    /// The epoch, arrival time in Unix milliseconds, and source of the first copy to arrive.
     pub first: Option<(u64, i64, String)>,
-    /// The latest correction in force that names it, or whose block makes it invalid.
+    /// The id of the latest correction in force that names the event, or whose block makes the event invalid.
     pub correction: Option<String>,
 }
 
 impl Explained {
-    /// What it adds to the cost.
+    /// Returns what the event adds to the cost, which is zero if it is voided or invalid.
     pub fn cost(&self) -> Money {
         if self.is_voided || self.invalid.is_some() {
             Money::default()
@@ -63,17 +65,17 @@ impl Explained {
     }
 }
 
-/// All that a count is made of.
+/// The events and adjustments that make up a count.
 pub struct Explanation {
-    /// The epoch that it is of.
+    /// The epoch that the explanation was computed at.
     pub at: Published,
-    /// By time and then by key.
+    /// The events, sorted by time and then by key.
     pub events: Vec<Explained>,
-    /// Each behind its correction's id.
+    /// The adjustments, each paired with the id of its correction.
     pub adjustments: Vec<(String, Adjustment)>,
 }
 
-/// Explains at most `max_events`. It blocks.
+/// Explains the events that `subject` selects. The call blocks, and fails if a scan finds more than `max_events`.
 pub(crate) fn explain(
     service: &Service,
     mut subject: Subject,
@@ -94,7 +96,7 @@ pub(crate) fn explain(
         subject.minutes = event.minute()..event.minute() + 1;
         subject.filter.require(Dimension::AdId, [event.event().dimensions[0].to_owned()]);
     }
-    // A click is judged among all those of its ad, back into the minute before.
+    // A click's validity depends on the other clicks of its ad, including those in the previous minute.
     let Subject { minutes, kind, filter, key } = &subject;
     let horizon = service.state().history.latest().snapshot.horizon;
     let start = if minutes.start == horizon { horizon } else { minutes.start.saturating_sub(1) };
@@ -141,7 +143,7 @@ pub(crate) fn explain(
     }
     drop(truth);
 
-    // For each id that a correction names: the latest that does, and whether it stands voided.
+    // Maps each id that a correction names to the latest such correction, and to whether the id ends up voided.
     let mut named = HashMap::<&[u8], (&str, bool)>::new();
     for correction in corrections.iter() {
         for (key, action) in &correction.rows.actions {
@@ -152,7 +154,7 @@ pub(crate) fn explain(
             };
         }
     }
-    // Different events that share an id may be far apart, and the winner is the earliest.
+    // Different events that share an id may be far apart in time. The earliest wins, so search further ahead.
     let ahead = if key.is_some() && at.snapshot.totals.conflicts > 0 { CONFLICT_MARGIN } else { MARGIN };
     let near = minutes.start.saturating_sub(MARGIN)..minutes.end.saturating_add(ahead).min(ALL_TIME.end);
     raw_events.scan(&near, |copy| {

@@ -1,4 +1,4 @@
-//! How far outside a range the audits look.
+//! Defines how far outside a time range the audits search.
 
-/// How far outside a range its events' other copies, and its auctions' other events, are looked for, in minutes.
+/// How many minutes outside a range are searched for other copies of its events, and other events of its auctions.
 pub(super) const MARGIN: u32 = 60;

@@ -1,7 +1,7 @@
-//! Second opinions and explanations, from the raw records and by `clicktally-batch`.
+//! Audits that check and explain the served counts, working from the raw records with `clicktally-batch`.
 //!
-//! None of it runs in the dataflow or holds up an epoch for long. What may not fit in memory goes through a
-//! [`Spool`].
+//! They run outside the dataflow and never delay an epoch for long. Data that may not fit in memory spills to disk
+//! through a [`Spool`].
 
 mod bridge;
 mod doubts;

@@ -1,4 +1,4 @@
-//! Counts a range again from its raw records, a day at a time, and compares that with what is served.
+//! Recounts a range from its raw records, a day at a time, and compares the result with the served counts.
 //!
 //! ```text
 //! raw records → by id: dedup and corrections → by minute: validity and counts → compare
@@ -18,24 +18,24 @@ use clicktally_engine::service::{AuditError, RawEventReader};
 use super::margin::MARGIN;
 use super::spool::{Spool, bucket};
 
-/// How many of the rows that differ are listed.
+/// The most differing rows that a result lists.
 const LISTED: usize = 10_000;
 
-/// A row that is served otherwise than its raw records give.
+/// A row whose served metrics differ from a recount of its raw records.
 #[derive(Debug, Clone)]
 pub struct Drift {
-    /// Its six dimensions.
+    /// The values of the row's six dimensions.
     pub labels: Labels,
-    /// Its minute.
+    /// The minute of event time that the row counts.
     pub time: Minute,
-    /// What is served.
+    /// The metrics that the service returns.
     pub served: Metrics,
-    /// What should be.
+    /// The metrics that the raw records and the corrections give.
     pub recounted: Metrics,
 }
 
 impl Drift {
-    /// Which stage has gone wrong.
+    /// Returns a description of which processing stage went wrong, inferred from the metrics that differ.
     pub fn cause(&self) -> &'static str {
         let events = |it: &Metrics| [it.clicks, it.impressions, it.deliveries, it.conversions];
         let pairs = || events(&self.served).into_iter().zip(events(&self.recounted));
@@ -51,7 +51,7 @@ impl Drift {
     }
 }
 
-/// What a reconciliation found.
+/// The result of comparing a range's served counts with a recount.
 #[derive(Debug, Clone, Default)]
 pub struct Reconciled {
     /// The epoch that was checked.
@@ -60,24 +60,27 @@ pub struct Reconciled {
     pub minutes: Range<Minute>,
     /// When the check ended, in Unix milliseconds.
     pub finished_ms: i64,
-    /// The clicks of the range, as recounted.
+    /// The number of clicks in the range, according to the recount.
     pub clicks: i64,
-    /// How many rows differ,
+    /// The number of rows that differ.
     pub drift_rows: u64,
-    /// and by how many clicks, up or down.
+    /// The sum of the absolute differences in clicks over those rows.
     pub drift_clicks: u64,
-    /// The first of them.
+    /// The first rows that differ, up to a limit.
     pub drift: Vec<Drift>,
-    /// How many events first came after an adjustment of their ad and minute, which may have stood for them.
+    /// The number of events that first arrived after an adjustment to their ad and minute. The adjustment may already
+    /// have accounted for them.
     pub after_adjustments: u64,
 }
 
+/// A correction's action on one event id.
 type Ruled = (Key, Action);
 
-/// The corrections in force, ready to be dealt out by bucket.
+/// The corrections in force, with their per-id actions partitioned by spool bucket.
 pub(super) struct Dealt<'a> {
+    /// The actions in each bucket, each with the index of its correction.
     actions: BTreeMap<u32, Vec<(usize, &'a Ruled)>>,
-    /// All their rows that name no id.
+    /// The rows of all the corrections that name no id: the adjustments and the blocks.
     pub(super) rest: Correction,
 }
 
@@ -95,7 +98,7 @@ impl<'a> Dealt<'a> {
         dealt
     }
 
-    /// What each says of the ids in these buckets, oldest first.
+    /// Returns the corrections, oldest first, each reduced to its actions on the ids in `buckets`.
     pub(super) fn of(&self, buckets: Range<u32>) -> Vec<Correction> {
         let mut parts = BTreeMap::<usize, Correction>::new();
         for (index, action) in self.actions.range(buckets).flat_map(|(_, actions)| actions) {
@@ -105,7 +108,7 @@ impl<'a> Dealt<'a> {
     }
 }
 
-/// Compares what is served with what the raw records and the corrections give.
+/// Compares the served counts in `minutes` with a recount from the raw records and the corrections.
 pub(crate) fn recount(raw: &RawEventReader<'_>, minutes: Range<Minute>) -> Result<Reconciled, AuditError> {
     check_horizon(raw, &minutes)?;
     let (corrections, mut all) = (raw.corrections()?, Reconciled::default());
@@ -121,7 +124,8 @@ pub(crate) fn recount(raw: &RawEventReader<'_>, minutes: Range<Minute>) -> Resul
         );
     }
     for day in raw.days(&minutes)? {
-        // A copy that beats one of the day's may be of any time before. Most are near, so look far only to explain drift.
+        // An id's winning copy may be arbitrarily earlier than the day. Most copies are close together, so the margin
+        // is widened only if there is drift to explain.
         let mut found = Reconciled::default();
         for margin in [MARGIN, 2 * DAY, Minute::MAX] {
             found = reconcile_day(raw, &day, margin, &dealt, &adjusted)?;
@@ -138,7 +142,7 @@ pub(crate) fn recount(raw: &RawEventReader<'_>, minutes: Range<Minute>) -> Resul
     Ok(all)
 }
 
-/// Visits the events that are left after dedup and corrections, in no order.
+/// Visits the events in `minutes` that remain after deduplication and corrections, in no particular order.
 pub fn counted_events(
     raw: &RawEventReader<'_>,
     minutes: Range<Minute>,
@@ -150,6 +154,8 @@ pub fn counted_events(
     raw.days(&minutes)?.iter().try_for_each(|day| decide(raw, day, 2 * DAY, &dealt, |event, _| visit(event)))
 }
 
+/// Recounts and compares one day, searching `margin` minutes before it for earlier copies. `adjusted` maps a minute and
+/// an ad to the epoch of their latest adjustment.
 fn reconcile_day(
     raw: &RawEventReader<'_>,
     day: &Range<Minute>,
@@ -158,7 +164,7 @@ fn reconcile_day(
     adjusted: &HashMap<(Minute, &str), u64>,
 ) -> Result<Reconciled, AuditError> {
     let (mut found, mut by_minute) = (Reconciled::default(), Spool::new(raw.folder, raw.max_bytes / 2)?);
-    // The `repeat` rule reads the minute before.
+    // Start a minute early, because the `repeat` rule looks at the previous minute.
     decide(raw, &(day.start.saturating_sub(1)..day.end), margin, dealt, |event, first_epoch| {
         let record = OwnedRecord::new(event).map_err(io::Error::other)?;
         let minute = record.record().minute();
@@ -185,7 +191,9 @@ fn reconcile_day(
     Ok(found)
 }
 
-/// Visits each event in `minutes`, with a way to find the epoch that its first copy came in.
+/// Deduplicates the raw records, applies the corrections, and visits each remaining event in `minutes`.
+///
+/// `visit` also receives a function that returns the epoch in which the event's first copy arrived.
 fn decide(
     raw: &RawEventReader<'_>,
     minutes: &Range<Minute>,
@@ -231,7 +239,7 @@ fn check_horizon(raw: &RawEventReader<'_>, minutes: &Range<Minute>) -> Result<()
 }
 
 impl Reconciled {
-    /// Both are in the order of their labels and times.
+    /// Merges the served and recounted rows, and records the differences. Both must be sorted by labels and time.
     fn compare(&mut self, served: impl Iterator<Item = Row>, recounted: Vec<Row>) {
         let (mut served, mut recounted) = (served.peekable(), recounted.into_iter().peekable());
         let key = |row: &Row| (row.labels.clone(), row.time);

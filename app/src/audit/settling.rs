@@ -1,4 +1,4 @@
-//! How long after they happened a range's events became known.
+//! Measures how long after their event time the events of a range first arrived.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -9,26 +9,26 @@ use clicktally_engine::service::{AuditError, RawEventReader};
 use super::margin::MARGIN;
 use super::spool::{Spool, bucket};
 
-/// An epoch waits for so many ids to be looked up.
+/// The most ids in one lookup. It is kept small because the next epoch waits for the lookup.
 const KEYS_AT_ONCE: usize = 2000;
 
-/// The points of the curve, each behind its name, in minutes.
+/// The delays at which the arrival curve is sampled, each as a label and a number of minutes.
 pub const DELAYS: [(&str, u32); 5] = [("1m", 1), ("5m", 5), ("1h", 60), ("6h", 360), ("1d", 1440)];
 
-/// Distinct events, voided ones too.
+/// The arrival curve of a range. It counts distinct events, including voided ones.
 #[derive(Debug, Clone, Default)]
 pub struct Settling {
-    /// How many were known within each of [`DELAYS`] of their own time.
+    /// The number of events that arrived within each of [`DELAYS`] of their event time.
     pub known: [u64; 5],
-    /// How many are known now.
+    /// The number of events that have arrived so far.
     pub now: u64,
-    /// How many of those first came since the time that was asked about.
+    /// The number of events that first arrived at or after the `since_ms` of the request.
     pub recent: u64,
-    /// When the last of them first came, in Unix milliseconds.
+    /// The latest time at which one of the events first arrived, in Unix milliseconds.
     pub last_ms: i64,
 }
 
-/// The curve of the events of one type that pass a filter.
+/// Computes the arrival curve of the events in `minutes` that have the type `kind` and pass `filter`.
 pub fn settling(
     raw: &RawEventReader<'_>,
     minutes: Range<Minute>,
@@ -53,7 +53,7 @@ pub fn settling(
                 *first = (first.0.min(copy), first.1.min(arrival_ms));
             }
             firsts.retain(|_, (it, _)| day.contains(&it.minute()) && filter.passes(it.dimensions()));
-            // A copy that wins may be of any time before, so the dataflow is asked where each id counts.
+            // An id's winning copy may be arbitrarily earlier, so ask the dataflow in which minute each id counts.
             for keys in Vec::from_iter(firsts.keys().cloned()).chunks(KEYS_AT_ONCE) {
                 let found =
                     raw.service.find(keys.iter().cloned().collect())?.wait()?.events.unwrap_or_default();

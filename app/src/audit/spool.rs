@@ -1,4 +1,5 @@
-//! Sorts records into numbered buckets through a nameless file, to be worked on a few buckets at a time.
+//! Partitions records into numbered buckets in a temporary file, so that more records than fit in memory can be
+//! processed a few buckets at a time.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -11,41 +12,42 @@ use clicktally_dataflow::{Record, Records};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// A record takes about so many times its own size while `batch` works on it.
+/// The approximate factor by which a record grows in memory while `clicktally-batch` processes it.
 const BLOAT: usize = 12;
 
-/// Spreads keys over few enough buckets that each piece in the file is worth its read.
+/// Hashes a key to a bucket. Buckets are few, so that each chunk in the file is large enough to be worth a read.
 pub fn bucket(key: &[u8]) -> u32 {
     crc32fast::hash(key) % 2048
 }
 
-/// Records, each with a tag.
+/// A disk-backed collection of records, grouped by bucket. Each record carries a tag of type `T`.
 pub struct Spool<T> {
     file: File,
     length: u64,
-    /// Where each bucket's pieces are in the file.
+    /// The offset and length of each of a bucket's chunks in the file.
     pieces: BTreeMap<u32, Vec<(u64, usize)>>,
+    /// The records and tags that are not yet written to the file, by bucket.
     open: hashbrown::HashMap<u32, (Records, Vec<T>)>,
     open_bytes: usize,
     max_bytes: usize,
 }
 
-/// The records of some buckets.
+/// The records of a range of buckets, loaded into memory.
 pub struct Lot<T> {
-    /// Which.
+    /// The bucket numbers that this lot covers.
     pub buckets: Range<u32>,
     pieces: Vec<(Records, Vec<T>)>,
 }
 
 impl<T> Lot<T> {
-    /// In no order.
+    /// Iterates over the records and their tags, in no particular order.
     pub fn iter(&self) -> impl Iterator<Item = (Record<'_>, &T)> {
         self.pieces.iter().flat_map(|(records, tags)| records.iter().zip(tags))
     }
 }
 
 impl<T: Serialize + DeserializeOwned> Spool<T> {
-    /// One that takes about `max_bytes` of memory, with the work on a lot.
+    /// Creates a spool in `folder` that uses about `max_bytes` of memory, including the caller's work on each lot.
     pub fn new(folder: &Path, max_bytes: usize) -> io::Result<Self> {
         let (pieces, open, max_bytes) = (BTreeMap::new(), Default::default(), max_bytes.max(1 << 20));
         Ok(Self { file: tempfile::tempfile_in(folder)?, length: 0, pieces, open, open_bytes: 0, max_bytes })
@@ -61,7 +63,8 @@ impl<T: Serialize + DeserializeOwned> Spool<T> {
         if self.open_bytes < self.max_bytes / 4 { Ok(()) } else { self.write() }
     }
 
-    /// Visits lots that between them cover every bucket there could be, in order. A bucket is never split.
+    /// Visits the records one lot at a time, in bucket order. The lots' ranges together cover every possible bucket,
+    /// even the empty ones, and a bucket is never split between lots.
     pub fn drain<E: From<io::Error>>(
         mut self,
         mut visit: impl FnMut(Lot<T>) -> Result<(), E>,
