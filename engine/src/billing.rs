@@ -1,6 +1,8 @@
-//! Closed days. A statement is logged and never changes; whatever moves its day later is a restatement beside it.
+//! The files of closed billing days. A day's statement is logged and never changes, and each later change to the day's
+//! counts is recorded as a restatement.
 //!
-//! Both are appended to the day's file, which a replay writes again byte for byte. The books hold its length.
+//! Both are appended to one file per day, which a replay rewrites byte for byte. The service's state holds the file's
+//! valid length.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -39,42 +41,43 @@ pub enum BillingError {
     Io(#[from] std::io::Error),
 }
 
-/// A day that is closed.
+/// A billing day that has been closed.
 #[derive(Debug, Clone)]
 pub struct ClosedDay {
-    /// The day.
+    /// The day's date, time zone, minutes and currency.
     pub day: Day,
-    /// When it was closed, in Unix milliseconds.
+    /// When the day was closed, in Unix milliseconds.
     pub arrival_ms: i64,
-    /// How many epochs have restated it.
+    /// How many epochs have restated the day.
     pub restatements: u64,
-    /// The epoch that closed it.
+    /// The epoch that closed the day.
     pub epoch: u64,
+    /// The valid length of the day's file in bytes, which is where the next page goes.
     pub(super) length: u64,
 }
 
-/// A part of a day's file: the statement, or one epoch's restatement of it.
+/// One record of a day's file: the statement, or one epoch's restatement of it.
 #[derive(Debug)]
 pub struct Page {
-    /// The epoch that logged it,
+    /// The epoch that wrote the page.
     pub epoch: u64,
-    /// and when, in Unix milliseconds.
+    /// When that epoch was logged, in Unix milliseconds.
     pub arrival_ms: i64,
-    /// Why; `None` for the statement.
+    /// The cause of a restatement, or `None` for the statement.
     pub cause: Option<String>,
-    /// Its rows.
+    /// The statement's lines, or for a restatement the differences to add to them.
     pub lines: Lines,
 }
 
-/// The folder of closed days.
+/// The writer of the day files in the data folder's `billing` folder.
 pub(crate) struct Billing {
     pub(super) data_folder: PathBuf,
     pub(super) max_bytes: usize,
 }
 
 impl Billing {
-    /// Writes what an epoch closes and restates, and gives those days as they now are. Counts by the minute are
-    /// known from `kept_from`.
+    /// Writes the statements and restatements that an epoch causes, and returns the affected days in their new state.
+    /// `kept_from` is the first minute whose counts are still kept by the minute.
     pub(super) fn enter(
         &self,
         days: &BTreeMap<String, ClosedDay>,
@@ -107,6 +110,7 @@ impl Billing {
                 length: 0,
             };
             self.append(&mut closed, &page(None, statement.clone()))?;
+            // The statement was computed from an earlier snapshot, so restate whatever has changed since.
             if day.minutes.start >= kept_from {
                 let cause = "what came while it was closed, or was mended since".to_owned();
                 self.append(&mut closed, &page(Some(cause), lines(&after.counts, day)?.less(statement)))?;
@@ -116,6 +120,7 @@ impl Billing {
         Ok(changed)
     }
 
+    /// Writes and syncs a page at the end of a day's file, unless it is an empty restatement.
     fn append(&self, closed: &mut ClosedDay, page: &Page) -> Result<(), BillingError> {
         if page.cause.is_some() && page.lines.0.is_empty() {
             return Ok(());
@@ -145,7 +150,7 @@ impl Billing {
     }
 }
 
-/// Returns the lines of a statement for `minutes`. Rows beyond `max_bytes` go through a file in `folder`.
+/// Returns the lines of a statement for `minutes`. Rows beyond `max_bytes` spill to a temporary file in `folder`.
 pub(crate) fn lines_of(
     counts: &Counts,
     minutes: &Range<Minute>,

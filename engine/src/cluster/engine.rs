@@ -1,4 +1,5 @@
-//! Commands in, one snapshot for each epoch out.
+//! The [`Engine`], which applies each epoch's commands to the dataflow, in this process and in any followers, and
+//! produces one immutable snapshot per epoch.
 
 use std::io;
 use std::sync::Arc;
@@ -14,14 +15,15 @@ use crate::format::{v1, v2};
 use crate::lsm::{Disk, Health, Stamp};
 use crate::shard::Shard;
 
-/// Something that changes an answer.
+/// An input to the engine that can change an answer.
 #[derive(Debug, Clone)]
 pub enum Command {
-    /// Events, copies included.
+    /// Adds events, which may include duplicates.
     Events(Records),
-    /// Applies a correction, under the number that the [`Ledger`](crate::Ledger) gave it.
+    /// Applies a correction under the number that the [`CorrectionRegistry`](crate::service::CorrectionRegistry) gave
+    /// it.
     Apply(u64, Arc<Correction>),
-    /// Reverts a correction that is in force.
+    /// Reverts the correction with this number, which must be in force.
     Revert(u64),
     /// Sets the current minute.
     Clock(Minute),
@@ -31,7 +33,7 @@ pub enum Command {
     Horizon(Minute),
 }
 
-/// A dataflow, and its latest snapshot.
+/// A running dataflow and its latest snapshot.
 pub struct Engine {
     shard: Shard,
     followers: Followers,
@@ -39,12 +41,12 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// Starts with nothing, at epoch 0, and keeps everything in memory.
+    /// Starts an empty engine at epoch 0, which keeps all its state in memory.
     pub fn start(options: Options) -> Result<Self, DataflowError> {
         Ok(Self::open(options, None, Followers::default())?.0)
     }
 
-    /// Starts the tuned plan at the disk's checkpoint, and gives the notes that were [sealed](Self::seal) in it.
+    /// Starts the tuned plan from the disk's checkpoint. Also returns the `notes` that [`Self::seal`] stored in it.
     pub fn resume(options: Options, disk: Disk) -> Result<(Self, Vec<u8>), DataflowError> {
         Self::open(options, Some(disk), Followers::default())
     }
@@ -62,12 +64,12 @@ impl Engine {
         Ok((engine, callers))
     }
 
-    /// The latest snapshot.
+    /// Returns the snapshot of the latest epoch.
     pub fn latest(&self) -> &Arc<Snapshot> {
         &self.latest
     }
 
-    /// Carries out the commands together, as `epoch`.
+    /// Applies the commands together as `epoch`, and returns the new snapshot.
     pub fn advance(&mut self, epoch: u64, commands: Vec<Command>) -> Result<&Arc<Snapshot>, DataflowError> {
         let mut input = Input::default();
         for command in commands {
@@ -86,7 +88,8 @@ impl Engine {
                 Command::Rules(from, rules) => input.rules.push((from, rules)),
             }
         }
-        // A plan may take a step's corrections in any order, so none may both come and go in one.
+        // A plan may process a step's corrections in any order, so drop those that are both applied and reverted in
+        // this step.
         let fleeting: Vec<u64> = input
             .reverted
             .iter()
@@ -110,7 +113,8 @@ impl Engine {
         totals.conflicts += findings.conflicts;
         let mut conflicting_ids = findings.conflicting_ids;
         sort_worst_first(&mut conflicting_ids);
-        // An id's count only grows, so the worst of all are among the worst before and the worst of this epoch.
+        // An id's conflict count only grows, so the overall worst ids are among the previous worst and this epoch's
+        // worst.
         let mut worst_ids = conflicting_ids[..conflicting_ids.len().min(WORST_IDS)].to_vec();
         let earlier =
             self.latest.worst_ids.iter().filter(|(key, _)| conflicting_ids.iter().all(|(it, _)| it != key));
@@ -153,8 +157,8 @@ impl Engine {
         Ok(&self.latest)
     }
 
-    /// What a correction would leave, without it leaving anything. It runs through the dataflow and is
-    /// taken back, so the preview is exact by the same code.
+    /// Returns the snapshot that a correction would produce, and leaves the state unchanged. The correction runs
+    /// through the dataflow and is then undone, so the preview comes from the same code as the real result.
     pub(crate) fn preview(
         &mut self,
         number: u64,
@@ -179,7 +183,7 @@ impl Engine {
         self.shard.correction(number)
     }
 
-    /// The latest epoch's events that are selected; `None` if they are over `max_events`.
+    /// Returns the events that match `selection` as of the latest epoch, or `None` if there are over `max_events`.
     pub fn select(
         &mut self,
         selection: &Selection,
@@ -194,26 +198,28 @@ impl Engine {
         Ok(all.filter(|all| all.iter().map(Records::len).sum::<usize>() <= max_events))
     }
 
-    /// How it stands with its memory and disk; `None` if it has no disk.
+    /// Returns the memory and disk status of all processes together, or `None` if the engine has no disk.
     pub fn health(&self) -> Option<Health> {
         self.shard.health().map(|own| self.followers.health(own))
     }
 
-    /// Lets go of state that has been written, having waited a little if the writing lags. With a disk, call
-    /// this before each epoch.
+    /// Frees the state that a finished checkpoint has written, after a short wait if the checkpoint lags behind ingest.
+    /// With a disk, call this before each epoch.
     pub fn make_room(&mut self) -> Result<(), DataflowError> {
         self.shard.make_room(self.latest.now)
     }
 
-    /// The same in every process. The others need it only while no epoch comes.
+    /// Frees sealed state in every process. Followers also do so at each step, so they need this call only when idle.
     pub(crate) fn make_room_everywhere(&mut self) -> Result<(), DataflowError> {
         let now = self.latest.now;
         self.followers.order(&LeaderRequest::MakeRoom(now), || self.shard.make_room(now)).map(drop)
     }
 
-    /// Starts to write the latest epoch as a checkpoint, with the caller's `notes`, and says so; unless it has
-    /// no disk, is one already, or the one before is not done. Each rollup is given up before its minute in
-    /// `rollups`.
+    /// Starts writing the latest epoch as a checkpoint, which includes the caller's `notes`. The checkpoint drops each
+    /// rollup's counts before its minute in `rollups`.
+    ///
+    /// Returns `false` and does nothing if there is no disk, the epoch is already a checkpoint, or the previous
+    /// checkpoint is still being written.
     pub fn seal(
         &mut self,
         rollups: [Minute; 3],
@@ -234,7 +240,7 @@ impl Engine {
             .map(|_| true)
     }
 
-    /// Waits until the checkpoint that is being written is durable, or fails with what keeps it from being.
+    /// Blocks until the checkpoint in progress is durable, or fails with the error that keeps it from being written.
     pub fn finish_sealing(&mut self) -> Result<(), DataflowError> {
         loop {
             self.make_room_everywhere()?;
@@ -278,7 +284,7 @@ mod tests {
     use super::*;
     use crate::env::MemoryBudget;
 
-    /// In each of 20 minutes, a click on one ad by each of these users, so many seconds in.
+    /// Returns one click on the same ad by each of `users` in each of 20 minutes, `second` seconds into the minute.
     fn clicks(users: std::ops::Range<u32>, second: i64) -> Command {
         let mut records = Records::default();
         for (minute, user) in (0..20).flat_map(|minute| users.clone().map(move |user| (minute, user))) {
@@ -296,7 +302,8 @@ mod tests {
         let mut engine = Engine::resume(Options::default(), disk).unwrap().0;
         engine.advance(1, vec![Command::Rules(0, Rules::ALL), clicks(0..1000, 30)]).unwrap();
         assert!(engine.health().unwrap().is_full);
-        // At 25 s a user makes their click at 30 s a repeat; at 20 s, the one at 25 s; at 35 s, is one.
+        // The click at 25 s makes the user's click at 30 s a repeat. The click at 20 s does the same to the one at 25
+        // s. The click at 35 s is itself a repeat.
         for (epoch, second, invalid) in [(2, 25, 20), (3, 20, 40), (4, 35, 60)] {
             assert!(engine.seal([0; 3], Vec::new).unwrap());
             if epoch != 3 {

@@ -1,4 +1,4 @@
-//! The leader's hold on the members: it gives each the same orders, and reads their counts.
+//! The leader's connections to its followers, over which it broadcasts requests and reads their counts.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -15,24 +15,25 @@ use super::node::Cluster;
 use super::wire::{Purpose, Wire};
 use crate::lsm::{Health, Stamp};
 
-/// A member answers each with a [`FollowerReply`].
+/// A request that the leader sends to every follower. Each follower answers with a [`FollowerReply`].
 #[derive(Serialize, Deserialize)]
 pub(crate) enum LeaderRequest {
-    /// Its part of a step: the input has only what every worker must know. With the current minute.
+    /// Runs one step, given its input and the current minute. The input has only what every worker must know.
     Step(Input, Minute),
-    /// Lets go of what has been sealed, though no step comes.
+    /// Frees sealed state while no steps are running, given the current minute.
     MakeRoom(Minute),
+    /// Starts writing a checkpoint.
     Seal(Stamp, RetentionBounds),
-    /// The events that are selected, if they are at most so many.
+    /// Returns the selected events, unless there are more than the given limit.
     Select(Selection, usize),
 }
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct FollowerReply {
     pub(super) health: Option<Health>,
-    /// A step's counts and changes, each behind the number that it is held under.
+    /// Summaries of a step's counts and of its changes, each with the number that the follower holds the data under.
     pub(super) counts: [Option<(u64, Summary)>; 2],
-    /// The minutes of those changes.
+    /// The minutes whose counts the step changed.
     pub(super) minutes: BTreeSet<Minute>,
     pub(super) leaders: Vec<TopK>,
     pub(super) notes: BTreeMap<Diagnostic, i64>,
@@ -40,25 +41,26 @@ pub(super) struct FollowerReply {
     pub(super) events: Option<Vec<Records>>,
 }
 
-/// What the members gave for an order.
+/// The combined replies of all followers to one request.
 pub(crate) struct Replies {
     pub(crate) outputs: Vec<Output>,
     pub(crate) findings: Findings,
     pub(crate) minutes: BTreeSet<Minute>,
-    /// `None` if any had too many.
+    /// The selected events, or `None` if any follower had too many.
     pub(crate) events: Option<Vec<Records>>,
 }
 
-/// All members; none, outside a cluster.
+/// Each follower, with its request connection and its last reported health. The list is empty outside a cluster.
 #[derive(Default)]
 pub(crate) struct Followers(Vec<(Arc<Member>, Wire, Option<Health>)>);
 
+/// The state of one follower that the leader shares with the threads that read its counts.
 struct Member {
     cluster: Arc<Cluster>,
     process: usize,
-    /// The numbers of the counts that it need hold no longer. They go with the next order.
+    /// The numbers of the counts that the follower may drop. They are sent with the next request.
     released: Mutex<Vec<u64>>,
-    /// Connections for reads. There are at most as many as there have been reads at once.
+    /// A pool of idle connections for reads. It grows to at most the peak number of concurrent reads.
     idle: Mutex<Vec<Wire>>,
 }
 
@@ -77,7 +79,7 @@ impl Followers {
         self.0.len()
     }
 
-    /// Gives the order, does `own` part of it meanwhile, and waits for all.
+    /// Sends a request to all followers, runs the leader's `own` part meanwhile, and waits for every reply.
     pub(crate) fn order<T, E>(
         &mut self,
         order: &LeaderRequest,
@@ -110,7 +112,7 @@ impl Followers {
         Ok((own, Replies { outputs, findings, minutes, events }))
     }
 
-    /// That of the whole cluster, as of the last order.
+    /// Combines the leader's `own` health with what each follower reported in its last reply.
     pub(crate) fn health(&self, own: Health) -> Health {
         let all = self.0.iter().filter_map(|(member, _, health)| Some((member.process, health.as_ref()?)));
         all.fold(own, |all, (process, health)| all.and(process, health))
@@ -123,7 +125,7 @@ impl Member {
     }
 }
 
-/// Counts that a member holds for as long as this lives.
+/// A handle to counts that a follower holds under a number. The follower keeps them until the handle is dropped.
 struct RemoteCounts(Arc<Member>, u64);
 
 impl Remote for RemoteCounts {
@@ -141,7 +143,7 @@ impl Remote for RemoteCounts {
                 match wire.receive_bytes()? {
                     end if end.is_empty() => break idle.lock().push(wire),
                     part if take(&part) => {}
-                    // Hanging up stops the rest.
+                    // Dropping the connection stops the follower from sending the remaining parts.
                     _ => break,
                 }
             }

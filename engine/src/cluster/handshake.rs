@@ -1,4 +1,4 @@
-//! The handshake in which two processes each prove the cluster's secret without sending it.
+//! The challenge-response handshake in which two processes prove that they know the cluster secret without sending it.
 
 use std::io::{self, Write};
 use std::net::{TcpStream, ToSocketAddrs};
@@ -9,11 +9,12 @@ use super::wire::{Purpose, Wire};
 
 const MAGIC: &[u8; 16] = b"clicktally-peer1";
 
-/// For all of a handshake, so that a caller cannot keep its seat by sending slowly.
+/// The time limit for a whole handshake, so that a caller cannot hold a handshake slot by sending slowly.
 const HANDSHAKE: Duration = Duration::from_secs(3);
 
 impl Cluster {
-    /// A wrong secret is [`io::ErrorKind::PermissionDenied`].
+    /// Connects to `process`, authenticates, and states the connection's purpose. Fails with
+    /// [`io::ErrorKind::PermissionDenied`] if the secrets differ.
     pub(super) fn dial(&self, process: usize, purpose: Purpose) -> io::Result<Wire> {
         let mut stream = Err(io::ErrorKind::AddrNotAvailable.into());
         for address in self.peers.addresses[process].to_socket_addrs()? {
@@ -33,7 +34,8 @@ impl Cluster {
         wire.wait_at_most(None).map(|()| wire)
     }
 
-    /// Gives the caller's process and purpose. Nothing of a caller's is parsed before it has proved the secret.
+    /// Authenticates an incoming connection, and returns the caller's process number and purpose. Nothing that the
+    /// caller sends is deserialized before it has proved that it knows the secret.
     pub(super) fn greet(&self, stream: TcpStream) -> io::Result<(usize, Purpose, Wire)> {
         let (mut wire, deadline, ours) = (Wire::new(stream)?, Instant::now() + HANDSHAKE, nonce()?);
         if wire.read_by(deadline)? != *MAGIC {
@@ -50,7 +52,8 @@ impl Cluster {
         wire.wait_at_most(None).map(|()| (process, purpose, wire))
     }
 
-    /// Comparing it takes constant time.
+    /// Returns the keyed hash of both nonces that `side` must send: 0 is the caller, and 1 the called process.
+    /// Comparing a `blake3::Hash` takes constant time.
     fn proof(&self, side: u8, caller: &[u8; 32], called: &[u8; 32]) -> blake3::Hash {
         blake3::keyed_hash(&self.key, &[&[side][..], caller, called].concat())
     }

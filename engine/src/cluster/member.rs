@@ -1,4 +1,4 @@
-//! A process other than the leader: it follows orders, and holds its counts for the leader to read.
+//! A follower process, which carries out the leader's requests and holds its counts for the leader to read.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::env::{MemoryBudget, fatal, lock_folder, spawn};
 use crate::lsm::{Disk, Stamp};
 use crate::shard::Shard;
 
-/// Joins the cluster as a member with this data folder, and from then on follows the leader on a thread.
+/// Joins the cluster as a follower with this data folder, and then starts a thread that serves the leader's requests.
 pub fn follow(
     folder: &Path,
     options: &Options,
@@ -38,7 +38,7 @@ pub fn follow(
                 leader.receive().unwrap_or_else(|error| cluster.lose(0, &error));
             let report = obey(&cluster, &mut shard, order).unwrap_or_else(|error| fatal(&error));
             leader.send(&report).unwrap_or_else(|error| cluster.lose(0, &error));
-            // Freed outside the lock, which readers need.
+            // The released counts are freed outside the lock, because reads need the lock.
             let take = |number| cluster.held.lock().counts.remove(number);
             released.iter().map(take).for_each(drop);
         }
@@ -46,6 +46,7 @@ pub fn follow(
     Ok(follower.map(drop).map_err(|error| DataflowError::Start(error.to_string()))?)
 }
 
+/// Carries out one request from the leader on this process's shard.
 fn obey(cluster: &Cluster, shard: &mut Shard, order: LeaderRequest) -> Result<FollowerReply, DataflowError> {
     let mut report = FollowerReply::default();
     match order {

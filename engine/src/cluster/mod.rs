@@ -1,8 +1,8 @@
-//! Several processes as one engine.
+//! Runs one engine across several processes.
 //!
-//! Process 0, the leader, has the log and the epochs, so nothing needs a vote. Each of the others, a member,
-//! has a share of the state, and takes each step that the leader orders. Timely cannot lose a peer and go
-//! on, so a cluster is either whole or broken for good: each process then starts again, as after a crash.
+//! Process 0, the leader, owns the log and numbers the epochs, so no consensus is needed. Every other process is a
+//! follower, which holds a shard of the state and runs each step that the leader sends. Timely cannot survive the loss
+//! of a peer, so any failure breaks the cluster for good, and every process restarts as after a crash.
 
 mod engine;
 mod followers;

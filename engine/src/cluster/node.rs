@@ -16,53 +16,54 @@ use tokio::sync::{Semaphore, mpsc, watch};
 use super::wire::{Purpose, Wire};
 use crate::env::FileError;
 
-/// How many callers may be proving who they are at once.
+/// The most incoming connections that may be in their handshake at once.
 const MAX_HANDSHAKES: usize = 256;
 
-/// How many proven calls may wait to be taken.
+/// The most authenticated connections that may wait in a queue to be picked up.
 const MAX_CALLS: usize = 1024;
 
-/// A process's place in a cluster.
+/// The configuration of one process in a cluster.
 #[derive(Clone)]
 pub struct Peers {
-    /// The host and port of each process, for the others to call.
+    /// The host and port at which each process accepts connections from the others.
     pub addresses: Vec<String>,
-    /// Which of them this is.
+    /// The index of this process in `addresses`. Process 0 is the leader.
     pub process: usize,
-    /// What a caller must know. It is never sent.
+    /// The shared secret that authenticates the processes. It is never sent.
     pub secret: String,
-    /// The settings that all must have alike: each one's name, and its value in any spelling.
+    /// The settings that must be equal in all processes, each as a name and a value. Values are only compared, so any
+    /// text format will do.
     pub alike: Vec<(&'static str, String)>,
-    /// How long to wait for the others; `None` is for ever.
+    /// How long to wait for the other processes to join, where `None` means forever.
     pub patience: Option<Duration>,
 }
 
-/// Whether a cluster can answer.
+/// Whether a cluster can serve requests.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ClusterStatus {
-    /// Not yet, for this reason.
+    /// The processes are still joining. The text says what this one is waiting for.
     Gathering(String),
-    /// It can.
+    /// All processes are connected.
     Whole,
-    /// Never again, for this reason.
+    /// A peer was lost, for the given reason. The cluster cannot recover until its processes restart.
     Broken(String),
 }
 
-/// A cluster that cannot be joined.
+/// Why a cluster cannot be joined.
 #[derive(Debug, thiserror::Error)]
 pub enum ClusterError {
-    /// This process's address cannot be had.
+    /// This process cannot listen on its address.
     #[error("cannot listen for peers on {0}: {1}; is that this machine's place in --peers?")]
     Listen(String, io::Error),
-    /// Some process did not come.
+    /// Another process did not join in time.
     #[error("gave up after {} s of {waiting}; check that it runs, with the same settings and --peers, and the network", patience.as_secs())]
     Missing {
-        /// For which.
+        /// A description of what this process was waiting for.
         waiting: String,
-        /// How long.
+        /// The time limit that ran out.
         patience: Duration,
     },
-    /// It is not the cluster that this process is set up for.
+    /// The leader refused this process, because the two differ in their secret, build or settings.
     #[error("process 0 refuses this process: {0}")]
     Refused(String),
     /// A follower was given the leader's data folder, whose log it would ignore.
@@ -74,7 +75,7 @@ pub enum ClusterError {
     /// A follower's dataflow failed to start.
     #[error(transparent)]
     Dataflow(#[from] DataflowError),
-    /// Something on this machine failed.
+    /// A local I/O operation failed.
     #[error("cannot join the cluster: {0}")]
     Io(#[from] io::Error),
 }
@@ -82,13 +83,16 @@ pub enum ClusterError {
 /// One process's end of a cluster.
 pub struct Cluster {
     pub(super) peers: Peers,
+    /// The handshake key, which is derived from the secret.
     pub(super) key: [u8; 32],
-    /// A hash of each setting that must be alike, the program itself first.
+    /// The name and keyed hash of each setting that must be equal in all processes, starting with the executable.
     pub(super) fingerprint: Vec<(String, [u8; 32])>,
     pub(super) standing: watch::Sender<ClusterStatus>,
-    /// Tells this gathering's calls from those of one before.
+    /// The random id of the current rendezvous, which tells its connections from those of an earlier one.
     pub(super) session: AtomicU64,
+    /// Authenticated incoming connections for the rendezvous, each with the caller's process number.
     pub(super) calls: Receiver<(usize, Purpose, Wire)>,
+    /// Authenticated incoming connections on which followers forward HTTP requests.
     requests: tokio::sync::Mutex<mpsc::Receiver<TcpStream>>,
     pub(super) held: Mutex<Held>,
     pub(super) horizon: AtomicU32,
@@ -103,7 +107,7 @@ impl std::fmt::Debug for Cluster {
 }
 
 impl Cluster {
-    /// Starts to take calls from the other processes.
+    /// Binds this process's address, and starts a thread that accepts connections from the other processes.
     pub fn listen(peers: Peers) -> Result<Arc<Self>, ClusterError> {
         let address = &peers.addresses[peers.process];
         let listener =
@@ -134,41 +138,42 @@ impl Cluster {
         Ok(cluster)
     }
 
-    /// Which process this is, and the addresses of all.
+    /// Returns the number of this process and the addresses of all processes.
     pub fn place(&self) -> (usize, &[String]) {
         (self.peers.process, &self.peers.addresses)
     }
 
-    /// Whether it can answer, now and as that changes.
+    /// Returns a channel that holds the cluster's current status.
     pub fn standing(&self) -> watch::Receiver<ClusterStatus> {
         self.standing.subscribe()
     }
 
-    /// On a member, a new connection to the leader's HTTP API.
+    /// Opens a connection from a follower to the leader's HTTP API.
     pub fn call_leader(&self) -> io::Result<TcpStream> {
         self.dial(0, Purpose::Http).map(Wire::into_stream)
     }
 
-    /// On the leader, the next such connection.
+    /// Waits, on the leader, for the next connection that a follower opens with [`Self::call_leader`].
     pub async fn next_call(&self) -> Option<TcpStream> {
         self.requests.lock().await.recv().await
     }
 
-    /// On a member, the horizon of the latest step.
+    /// Returns, on a follower, the horizon as of the latest step.
     pub fn horizon(&self) -> Minute {
         self.horizon.load(Ordering::Relaxed)
     }
 
-    /// How many bytes this process's workers have sent to the others'.
+    /// Returns how many bytes this process's workers have sent to the workers of other processes.
     pub fn sent_bytes(&self) -> u64 {
         self.sent_bytes.load(Ordering::Relaxed)
     }
 
-    /// How many connections have been dropped because they were not a peer's.
+    /// Returns how many incoming connections were dropped without completing the handshake.
     pub fn strays(&self) -> u64 {
         self.strays.load(Ordering::Relaxed)
     }
 
+    /// Accepts connections forever, authenticates each on a thread of its own, and routes it by its purpose.
     fn accept(
         self: &Arc<Self>,
         listener: &TcpListener,
@@ -202,7 +207,7 @@ impl Cluster {
         format!("process {process} ({})", self.peers.addresses[process])
     }
 
-    /// Breaks the cluster. The calling thread has nothing more to do, and waits for the process to start again.
+    /// Marks the cluster as broken by the loss of `process`, and parks the calling thread until this process restarts.
     pub(super) fn lose(&self, process: usize, cause: &dyn Display) -> ! {
         self.standing.send_if_modified(|standing| {
             let is_first = !matches!(standing, ClusterStatus::Broken(_));
@@ -217,12 +222,13 @@ impl Cluster {
     }
 }
 
-/// The counts that the leader may still read, by their number.
+/// The counts that a follower holds for the leader to read, by their number.
 #[derive(Default)]
 pub(super) struct Held {
     pub(super) counts: HashMap<u64, Counts>,
+    /// The number that was given out last.
     pub(super) next: u64,
-    /// For the rows of one read.
+    /// The memory limit for the rows of one read.
     pub(super) max_bytes: usize,
 }
 

@@ -1,5 +1,5 @@
-//! Brings the processes together: the members report to the leader, it names the checkpoint to start from,
-//! and then each connects to each.
+//! Forms the cluster: the followers report to the leader, the leader chooses the checkpoint to start from, and then
+//! every process connects to every other. After that, heartbeats detect a lost peer.
 
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
@@ -15,28 +15,30 @@ use super::node::{Cluster, ClusterError, ClusterStatus};
 use super::wire::{Purpose, Wire, closed};
 use crate::lsm::Stamp;
 
-/// How often a process gives a sign of life, and how long the others go without one.
+/// The interval between heartbeats.
 const PULSE: Duration = Duration::from_millis(200);
+/// How long a peer may go without a heartbeat before it counts as lost.
 const SILENCE: Duration = Duration::from_secs(4);
 
-/// What the leader tells a member that has reported.
+/// The leader's message to a follower that has asked to join.
 #[derive(Serialize, Deserialize)]
 enum Invitation {
     Waiting(String),
     Refused(String),
-    /// The session, and the id of the checkpoint, if all have one in common.
+    /// Tells the follower to start, with the session id and the id of the checkpoint that all processes have, if any.
     Start(u64, Option<u64>),
 }
 
+/// The result of a successful rendezvous.
 pub(crate) struct Joined<T> {
     pub(crate) mesh: ClusterNetwork,
     /// This process's checkpoint to start from.
     pub(crate) stamp: Option<Stamp>,
-    /// The way to the members, or to the leader.
+    /// The request connections: to the followers on the leader, and to the leader on a follower.
     pub(crate) orders: T,
 }
 
-/// The latest of process 0's checkpoints that every process has its own part of.
+/// Returns the leader's latest checkpoint of which every process has its own part. `stamps` is indexed by process.
 pub(crate) fn common(stamps: &[&[Stamp]]) -> Option<Stamp> {
     let is_whole = |first: &&Stamp| {
         let part = |process| Stamp { process, processes: stamps.len(), ..**first };
@@ -45,8 +47,10 @@ pub(crate) fn common(stamps: &[&[Stamp]]) -> Option<Stamp> {
     stamps[0].iter().filter(is_whole).max_by_key(|stamp| stamp.epoch).copied()
 }
 
-/// Waits for every member. If they have no checkpoint in common, `may_start_over` has the last word; it
-/// is told whether any member has one.
+/// Runs the leader's side of the rendezvous, and blocks until every follower has joined.
+///
+/// If the processes have no checkpoint in common, `may_start_over` can veto the start by returning an error. Its
+/// argument says whether any follower has a checkpoint.
 pub(crate) fn lead<E: From<ClusterError>>(
     cluster: &Arc<Cluster>,
     own: &[Stamp],
@@ -95,7 +99,7 @@ pub(crate) fn lead<E: From<ClusterError>>(
     Ok(Joined { mesh: connect(cluster, session)?, stamp, orders: Followers::new(cluster, wires) })
 }
 
-/// Reports to the leader until it says to start.
+/// Runs a follower's side of the rendezvous: reports to the leader, with retries, until the leader says to start.
 pub(super) fn join(cluster: &Arc<Cluster>, own: &[Stamp]) -> Result<Joined<Wire>, ClusterError> {
     let (start, mut leader) = (Instant::now(), None::<Wire>);
     loop {
@@ -131,7 +135,7 @@ pub(super) fn join(cluster: &Arc<Cluster>, own: &[Stamp]) -> Result<Joined<Wire>
     }
 }
 
-/// Says what is being waited for, and fails once that has been too long.
+/// Publishes what this process is waiting for, and fails once the time limit for joining has passed.
 fn wait(cluster: &Cluster, start: Instant, waiting: &str) -> Result<(), ClusterError> {
     let standing = ClusterStatus::Gathering(waiting.to_owned());
     if cluster.standing.send_replace(standing.clone()) != standing {
@@ -141,7 +145,8 @@ fn wait(cluster: &Cluster, start: Instant, waiting: &str) -> Result<(), ClusterE
     patience.map_or(Ok(()), |patience| Err(ClusterError::Missing { waiting: waiting.to_owned(), patience }))
 }
 
-/// Calls each earlier process, and is called by each later one. From here on, any failure breaks the cluster.
+/// Connects to each lower-numbered process, and accepts connections from each higher-numbered one. From this point on,
+/// any failure breaks the cluster.
 fn connect(cluster: &Arc<Cluster>, session: u64) -> Result<ClusterNetwork, ClusterError> {
     cluster.session.store(session, Ordering::Relaxed);
     let (own, deadline) = (cluster.peers.process, Instant::now() + SILENCE * 2);
@@ -192,7 +197,8 @@ struct Line {
 }
 
 impl Line {
-    /// A frozen process, or a cut cable, closes nothing; only its silence shows.
+    /// Exchanges heartbeats until the peer is lost. A frozen process or a cut cable closes no socket, so only missing
+    /// heartbeats reveal it.
     fn pulse(&self) {
         let beat = || {
             self.stream.set_read_timeout(Some(SILENCE))?;

@@ -1,16 +1,16 @@
-//! Everything that is known as of one epoch, as a value that never changes.
+//! The [`Snapshot`], an immutable value with the counts, top lists and totals as of one epoch.
 
 use clicktally_dataflow::{Counts, Key, Minute, TopK, WarningKind, Warnings};
 
 /// How many of the ids with the most conflicts are kept, to name them in a warning.
 pub const WORST_IDS: usize = 5;
 
-/// What became of the events so far. Corrections change only `unpriced`.
+/// Running totals of all events so far. Corrections change only `unpriced`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Totals {
-    /// Distinct events.
+    /// The number of distinct events.
     pub counted: u64,
-    /// Further copies of them.
+    /// The number of copies beyond the first of each event.
     pub duplicates: u64,
     /// Distinct events that arrived after their minute had settled.
     pub late: u64,
@@ -20,32 +20,32 @@ pub struct Totals {
     pub conflicts: u64,
 }
 
-/// Everything as of one epoch. It never changes, and any thread may read it.
+/// The engine's results as of one epoch. A snapshot never changes, and any thread may read it.
 #[derive(Clone, Default)]
 pub struct Snapshot {
-    /// The epoch.
+    /// The number of the epoch.
     pub epoch: u64,
-    /// The current minute.
+    /// The current minute, according to the engine's clock.
     pub now: Minute,
     /// The minute before which ids are forgotten and counts frozen.
     pub horizon: Minute,
-    /// All counts.
+    /// All counts as of this epoch.
     pub counts: Counts,
-    /// What this epoch changed in them.
+    /// This epoch's changes to the counts.
     pub changes: Counts,
-    /// The minutes that it changed, in order.
+    /// The minutes whose counts this epoch changed, in ascending order.
     pub minutes: Vec<Minute>,
-    /// The list of each of the engine's rankings.
+    /// The top list of each of the engine's rankings.
     pub leaders: Vec<TopK>,
-    /// What became of the events so far.
+    /// The running totals of all events up to this epoch.
     pub totals: Totals,
-    /// The ids that this epoch's corrections voided without any such event being known.
+    /// The ids that this epoch's corrections voided although no such event is known.
     pub unknown_voids: Vec<Key>,
     /// The voided events that this epoch's asserts brought back.
     pub revived: Vec<Key>,
-    /// The ids that gained a conflict in this epoch, each with the number that it has now, worst first.
+    /// The ids that gained a conflict in this epoch, each with its total number of conflicts, highest first.
     pub conflicting_ids: Vec<(Key, u32)>,
-    /// The ids with the most conflicts so far, likewise.
+    /// The ids with the most conflicts so far, each with its number of conflicts, highest first.
     pub worst_ids: Vec<(Key, u32)>,
 }
 

@@ -1,4 +1,4 @@
-//! A connection between two processes: the handshake in which each proves the secret, and then frames.
+//! A TCP connection between two processes, which carries length-prefixed frames once the handshake is done.
 
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
@@ -11,18 +11,19 @@ use crate::lsm::Stamp;
 
 const MAX_FRAME_BYTES: u64 = 4 << 30;
 
-/// What a connection is for. The numbers are sessions.
+/// What a connection is for. Each `u64` is the session id of the rendezvous that the connection belongs to.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Purpose {
-    /// A member reports to the leader, with its fingerprint and checkpoints. Orders come back on it.
+    /// A follower joins the leader, with its settings fingerprint and its checkpoints. The leader then sends its
+    /// requests on this connection.
     Join(Vec<(String, [u8; 32])>, Vec<Stamp>),
-    /// Timely's own.
+    /// Timely exchanges data between workers.
     Data(u64),
-    /// Signs of life.
+    /// Two processes exchange heartbeats.
     Pulse(u64),
-    /// The leader reads a member's counts.
+    /// The leader reads a follower's counts.
     Read(u64),
-    /// A member passes on requests.
+    /// A follower forwards HTTP requests to the leader.
     Http,
 }
 
@@ -37,7 +38,7 @@ impl Wire {
         self.0
     }
 
-    /// Limits each later read.
+    /// Sets the timeout for each later read, where `None` means no timeout.
     pub(super) fn wait_at_most(&self, patience: Option<Duration>) -> io::Result<()> {
         self.0.set_read_timeout(patience)
     }
@@ -62,10 +63,11 @@ impl Wire {
         self.0.read_exact(&mut bytes).map_err(closed).map(|()| bytes)
     }
 
+    /// Reads exactly `N` unframed bytes, and fails if that takes past `deadline`.
     pub(super) fn read_by<const N: usize>(&mut self, deadline: Instant) -> io::Result<[u8; N]> {
         let (mut bytes, mut filled) = ([0; N], 0);
         while filled < N {
-            // A time of zero is refused, which ends it too.
+            // Once the deadline has passed, the timeout is zero. The socket rejects that, which also ends the loop.
             self.wait_at_most(Some(deadline.saturating_duration_since(Instant::now())))?;
             match self.0.read(&mut bytes[filled..]).map_err(closed)? {
                 0 => return Err(closed(io::ErrorKind::UnexpectedEof.into())),
@@ -76,7 +78,7 @@ impl Wire {
     }
 }
 
-/// Puts what the system says of a connection in a user's words.
+/// Rewords an end-of-file or timeout error as a message about the peer that a user can understand.
 pub(super) fn closed(error: io::Error) -> io::Error {
     match error.kind() {
         io::ErrorKind::UnexpectedEof => io::Error::other("it closed the connection"),

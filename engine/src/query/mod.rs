@@ -1,4 +1,4 @@
-//! Reads the counts for callers: answers that are too large for memory, and answers that follow each epoch.
+//! Reads the counts for callers: query results that may exceed memory, and views that are updated with each epoch.
 
 mod rows;
 mod view;

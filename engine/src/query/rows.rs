@@ -1,4 +1,4 @@
-//! The rows of an answer that may not fit in memory: sorted runs in a temporary file, merged as they are read.
+//! Query results that may not fit in memory. Sorted runs spill to a temporary file and are merged as they are read.
 
 use std::cell::RefCell;
 use std::cmp::Reverse;
@@ -10,23 +10,25 @@ use std::path::Path;
 
 use clicktally_dataflow::{Counts, Query, QueryError, Records, Row, Table};
 
-/// An answer's rows. After reading them, call [`Self::finish`].
+/// The rows of a query result. After reading them, call [`Self::finish`] to learn of any read error.
 pub struct Rows {
+    /// The rows that stayed in memory.
     table: Table,
     file: Option<File>,
     /// Where each run starts in the file, and how many rows it has.
     runs: Vec<(u64, usize)>,
+    /// The error that ended an iteration early, if any.
     failure: RefCell<Option<io::Error>>,
 }
 
 impl Rows {
-    /// Answers a query in memory.
+    /// Runs a query entirely in memory.
     pub fn whole(counts: &Counts, query: &Query) -> Result<Self, QueryError> {
         let table = counts.table(query, usize::MAX)?;
         Ok(Self { table, file: None, runs: Vec::new(), failure: RefCell::default() })
     }
 
-    /// Answers a query in about `max_bytes`, with the rest in a nameless file in `folder`.
+    /// Runs a query in about `max_bytes` of memory, and spills the rest to an unnamed temporary file in `folder`.
     pub fn within(
         counts: &Counts,
         query: &Query,
@@ -50,12 +52,12 @@ impl Rows {
         Ok(Self { table, file, runs, failure: RefCell::default() })
     }
 
-    /// See [`Table::count_users`].
+    /// Fills in `unique_users` and returns the number of distinct users in all rows. See [`Table::count_users`].
     pub fn count_users(&mut self, query: &Query, clicks: &[Records]) -> i64 {
         self.table.count_users(query, clicks)
     }
 
-    /// The rows, by labels and then by time. They end early if the file fails.
+    /// Returns the rows, sorted by labels and then by time. The iterator ends early if the file cannot be read.
     pub fn iter(&self) -> Box<dyn Iterator<Item = Row> + '_> {
         let Some(file) = &self.file else { return Box::new(self.table.rows()) };
         let mut sources: Vec<Box<dyn Iterator<Item = Row>>> = vec![Box::new(self.table.rows())];
@@ -87,13 +89,13 @@ impl Rows {
         }))
     }
 
-    /// Fails if the rows that were read ended early.
+    /// Returns an error if a failed read of the temporary file cut the rows short.
     pub fn finish(self) -> Result<(), QueryError> {
         self.failure.take().map_or(Ok(()), |error| Err(error.into()))
     }
 }
 
-/// Reads a file from an offset of its own.
+/// A reader with its own offset, so that several runs can be read from one file at once.
 struct At<'a>(&'a File, u64);
 
 impl Read for At<'_> {

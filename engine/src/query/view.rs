@@ -1,30 +1,30 @@
-//! Follows a question from epoch to epoch, as diffs of its rows.
+//! Maintains a query's result from epoch to epoch, and reports the changes as diffs of its rows.
 
 use std::ops::Range;
 
 use clicktally_dataflow::{Counts, Labels, Metrics, Minute, Query, QueryError, QueryRequest, Row, TopK};
 use hashbrown::HashMap;
 
-/// A row that leaves an answer (−1) or enters it (+1).
+/// A row that leaves a result (−1) or enters it (+1).
 pub type Change<T> = (T, i8);
 
-/// The rows of a question, kept up to date at the cost of what changes.
+/// The result of a query, maintained incrementally so that an update costs in proportion to what changed.
 pub struct View {
     question: QueryRequest,
     max_rows: usize,
-    /// The range that `rows` cover; empty at first.
+    /// The range of minutes that `rows` covers, which is empty at first.
     minutes: Range<Minute>,
     rows: HashMap<(Labels, Minute), Metrics>,
 }
 
 impl View {
-    /// A view without rows. The first call of [`Self::advance`] gives it all of them.
+    /// Creates an empty view. The first call of [`Self::advance`] fills it.
     pub fn new(question: QueryRequest, max_rows: usize) -> Self {
         Self { question, max_rows, minutes: 0..0, rows: HashMap::new() }
     }
 
-    /// Moves on to `counts`, which differ by `changes` from those of the call before. Gives the diffs in
-    /// the order of their rows, each old row before its new one.
+    /// Updates the view to `counts`, which differ by `changes` from the counts of the previous call. Returns the diffs
+    /// in row order, each old row before its replacement. Fails if the view would exceed `max_rows`.
     pub fn advance(
         &mut self,
         counts: &Counts,
@@ -57,12 +57,13 @@ impl View {
         if self.rows.len() > self.max_rows { Err(QueryError::TooManyRows(self.max_rows)) } else { Ok(diffs) }
     }
 
-    /// Whether the question's range is another at `now`. Only then does [`Self::advance`] read `counts`.
+    /// Returns whether the query's range at `now` differs from the range that the view covers. Only then does
+    /// [`Self::advance`] read `counts`.
     pub fn moves(&self, now: Minute) -> bool {
         self.minutes != self.question.window.at(now)
     }
 
-    /// The rows, in no order.
+    /// Returns the current rows, in no particular order.
     pub fn rows(&self) -> impl Iterator<Item = Row> {
         self.rows.iter().map(|((labels, time), metrics)| Row {
             labels: labels.clone(),
@@ -71,12 +72,13 @@ impl View {
         })
     }
 
-    /// The `depth` rows that are highest in the question's first metric.
+    /// Returns the `depth` rows that are highest in the query's first metric.
     pub fn top(&self, depth: usize) -> TopK {
         self.question.top(self.rows(), depth)
     }
 
-    /// [`Self::top`], given what it was before `diffs`. Only if a leader fell does it look at all rows.
+    /// Returns the same list as [`Self::top`], computed from the list `before` and the `diffs` since. It scans all rows
+    /// only if the value of a listed row fell.
     pub fn top_after(&self, before: &TopK, diffs: &[Change<Row>], depth: usize) -> TopK {
         let mut candidates: HashMap<&Labels, i128> =
             before.iter().map(|(labels, value)| (labels, *value)).collect();
@@ -94,7 +96,7 @@ impl View {
     }
 }
 
-/// The diffs from one top list to the next, in the order of their labels, each old row before its new one.
+/// Returns the diffs from one top list to the next, ordered by labels, each old row before its replacement.
 pub fn changes_between(old: &TopK, new: &TopK) -> Vec<Change<(Labels, i128)>> {
     let mut diffs: HashMap<&(Labels, i128), i8> = old.iter().map(|row| (row, -1)).collect();
     new.iter().for_each(|row| *diffs.entry(row).or_default() += 1);

@@ -1,4 +1,4 @@
-//! Bounds the bytes that are accepted and not yet visible.
+//! Admission control, which bounds the bytes that have been accepted but are not yet visible to readers.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -8,7 +8,7 @@ pub(super) struct AdmissionControl {
     max_bytes: usize,
 }
 
-/// Room in the queue, until it is dropped.
+/// A reservation of bytes in the queue, which is released when it is dropped.
 pub(super) struct Permit(Arc<AtomicUsize>, usize);
 
 impl AdmissionControl {
@@ -16,8 +16,8 @@ impl AdmissionControl {
         Self { used_bytes: Arc::default(), max_bytes }
     }
 
-    /// What is not billable gets only the first half, so that it is refused first. An empty queue takes
-    /// any one request, or a large one would be refused for ever.
+    /// Reserves `bytes`, or returns `None` if they do not fit. Non-billable requests may use only half of the limit, so
+    /// they are refused first. An empty queue admits any request, or an oversized one would be refused forever.
     pub(super) fn admit(&self, bytes: usize, is_billable: bool) -> Option<Permit> {
         let limit = if is_billable { self.max_bytes } else { self.max_bytes / 2 };
         let take = |used| (used == 0 || used + bytes <= limit).then_some(used + bytes);

@@ -25,16 +25,17 @@ use crate::env::Location;
 use crate::format::{Batch, CampaignBudget, Mark, Times};
 use crate::lsm::Health;
 
-/// How long closing waits for the archive. What it lacks then stays in the log.
+/// How long `close` waits for the last upload. Epochs that the archive still lacks after that stay in the log.
 const LAST_UPLOAD: Duration = Duration::from_secs(5);
 
-/// How long a caller waits for an archive that is behind, and for one that fails. The second outlasts the
-/// archiver's longest pause, so that a retry succeeds once the store is back.
+/// How long `wait_until_archived` waits for an archive that works but is behind.
 const SLOW_ARCHIVE: Duration = Duration::from_secs(50);
 
+/// How long `wait_until_archived` waits for an archive that is failing. This exceeds the archiver's longest backoff, so
+/// that a retried request succeeds once the store is back.
 const FAILING_ARCHIVE: Duration = Duration::from_secs(12);
 
-/// A data folder that is being served.
+/// A running service on one data folder. Any number of threads may submit work to it and read its published state.
 pub struct Service {
     pub(super) requests: Sender<Request>,
     pub(super) admission: AdmissionControl,
@@ -46,15 +47,17 @@ pub struct Service {
     pub(super) threads: Mutex<Vec<JoinHandle<()>>>,
     pub(super) health: Arc<Mutex<Health>>,
     pub(super) archiving: Arc<Progress>,
-    /// Disconnects when the archiver ends.
+    /// A channel that carries no messages and disconnects when the archiver thread ends.
     pub(super) archived: Receiver<()>,
     pub(super) raw: Raw,
+    /// The number of refused rows per source, shared with the sequencer, which logs them with its next epoch.
     pub(super) refused: Arc<Mutex<BTreeMap<String, u64>>>,
     pub(super) _lock: File,
 }
 
 impl Service {
-    /// Logs and counts a batch, with how far it takes its source, if that is known.
+    /// Queues a batch to be logged and counted, or fails at once if the queue is full. `mark` is the source's read
+    /// position after the batch, if known, and is logged in the same epoch.
     pub fn ingest(&self, batch: Batch, mark: Option<Mark>) -> Result<Pending, Unavailable> {
         let (source, rows) = (batch.source.clone(), batch.rows());
         let submitted = self
@@ -63,7 +66,7 @@ impl Service {
         submitted.inspect_err(|_| *self.refused.lock().entry(source).or_default() += rows)
     }
 
-    /// The same, but it waits for room in the queue, calling `waiting` now and then.
+    /// Queues a batch like [`Self::ingest`], but blocks until the queue has room. Calls `waiting` before each retry.
     pub fn ingest_patiently(
         &self,
         batch: Batch,
@@ -82,26 +85,30 @@ impl Service {
         }
     }
 
-    /// Says that one of [`Settings::sources`] has had everything logged up to a time in Unix milliseconds.
+    /// Reports that all events of `source` up to `complete_ms` (Unix milliseconds) are logged, so the watermark may
+    /// advance that far. `source` is one of [`Settings::sources`](super::Settings::sources).
     pub fn release_watermark(&self, source: &str, complete_ms: i64) {
         self.holds.release(source, complete_ms);
     }
 
-    /// Applies a correction as an epoch of its own, or only tries it.
+    /// Queues a correction to be applied in an epoch of its own, or only previewed if the request is a dry run.
     pub fn correct(&self, request: CorrectionRequest) -> Result<Pending, Unavailable> {
         self.submit(Contents::from(&request.correction).rows() * 128, true, Work::Correct(request))
     }
 
-    /// Takes a correction out of force, as an epoch of its own.
+    /// Queues the revert of a correction, which takes an epoch of its own.
     pub fn revert(&self, id: String) -> Result<Pending, Unavailable> {
         self.submit(id.len(), true, Work::Revert { id })
     }
 
-    /// Finds the clicks that a question selects, between two epochs, if they are at most `max_clicks`.
+    /// Queues a scan for the clicks that match a query and have a user. The scan runs between two epochs, and its
+    /// receipt has no events if there are more than `max_clicks`.
     pub fn scan(&self, question: QueryRequest, max_clicks: usize) -> Result<Pending, Unavailable> {
         self.select(max_clicks, move |scanner| scanner.select(Selection::Users(question.at(scanner.now()))))
     }
 
+    /// Queues `select` to run between two epochs, and puts the events that it returns in the receipt. Each selection
+    /// that it makes is limited to `max_events`. Later epochs wait while it runs.
     pub fn select(
         &self,
         max_events: usize,
@@ -110,27 +117,27 @@ impl Service {
         self.submit(0, true, Work::Scan(scanner::Scan(max_events, Box::new(select))))
     }
 
-    /// What has been published. Epochs wait while this is held, so take what is needed and let go.
+    /// Returns the published state under a read lock. The lock blocks new epochs, so hold it only briefly.
     pub fn state(&self) -> RwLockReadGuard<'_, ServiceState> {
         self.state.read()
     }
 
-    /// The number of each epoch as it is published.
+    /// Returns a channel that holds the number of the latest published epoch.
     pub fn epochs(&self) -> watch::Receiver<u64> {
         self.epochs.clone()
     }
 
-    /// The watermark of clicks at this instant, given the latest epoch's times.
+    /// Returns the current click watermark in Unix milliseconds, given the latest epoch's `times`.
     pub fn watermark_ms(&self, times: &Times) -> i64 {
         self.clock.live_watermark_ms(times, crate::env::wall_ms().min(self.holds.slowest_ms()))
     }
 
-    /// How many bytes are accepted and not yet visible.
+    /// Returns how many bytes have been accepted but are not yet visible to readers.
     pub fn queued_bytes(&self) -> usize {
         self.admission.used_bytes()
     }
 
-    /// How far the data folder and the archive have come.
+    /// Returns the status of the log, the checkpoints and the archive.
     pub fn storage(&self) -> StorageStatus {
         self.archiving.status(self.health.lock().clone())
     }
@@ -153,21 +160,22 @@ impl Service {
         }
     }
 
-    /// Returns whether the archive is outside the data folder, so that it would survive the loss of that.
+    /// Returns whether the archive is somewhere other than the data folder's own `archive` folder, and so could survive
+    /// the loss of the data folder.
     pub fn has_archive_elsewhere(&self) -> bool {
         let own = self.raw.folder.join("archive").canonicalize().ok();
         !matches!(&self.raw.archive.location, Location::Folder(folder) if folder.canonicalize().ok() == own)
     }
 
-    /// What the service measures of itself.
+    /// Returns the service's metrics.
     pub fn meters(&self) -> &Meters {
         &self.meters
     }
 
-    /// Finishes what is queued, and closes the log. Reads go on working.
+    /// Finishes the queued work, closes the log, and waits briefly for the last upload. Reads still work afterwards.
     pub fn close(&self) {
         let _ = self.requests.send(Request::Close);
-        // The threads do not panic: they end the process.
+        // The results of the joins can be ignored, because a panic in one of these threads ends the process.
         let threads = std::mem::take(&mut *self.threads.lock());
         if threads.into_iter().map(JoinHandle::join).count() > 0 {
             let _ = self.archived.recv_timeout(LAST_UPLOAD);
@@ -182,6 +190,7 @@ impl Service {
         }
     }
 
+    /// Fails if the memory for unsealed state is used up and no checkpoint can be written to free it.
     fn check_room(&self) -> Result<(), Unavailable> {
         match &*self.health.lock() {
             Health { is_full: true, failure: Some(failure), .. } => Err(Unavailable::Disk(failure.clone())),
@@ -210,10 +219,12 @@ impl Drop for Service {
     }
 }
 
+/// Returns whether the batch has any event other than a delivery.
 fn is_billable(batch: &Batch) -> bool {
     batch.events.iter().flat_map(|records| records.iter()).any(|event| event.kind() != Kind::Delivery)
 }
 
+/// Reserves room in the queue, and returns both ends of the request's reply channel.
 pub(super) fn waiter(
     admission: &AdmissionControl,
     size_bytes: usize,
@@ -229,14 +240,15 @@ pub(super) fn waiter(
 }
 
 impl Service {
-    /// The events with these keys, whenever they happened. For one that is voided, the version that would count.
+    /// Queues a lookup of the events with these keys, whatever their time. For a voided event, the receipt has the
+    /// version that would count without the void.
     pub fn find(&self, keys: BTreeSet<Key>) -> Result<Pending, Unavailable> {
         self.select(keys.len(), |scanner| scanner.select(Selection::Keys(keys)))
     }
 }
 
 impl Service {
-    /// Sets a campaign's budget, or with `None` takes it away, as an epoch of its own.
+    /// Queues a change of a campaign's budget, which takes an epoch of its own. `None` removes the budget.
     pub fn set_budget(
         &self,
         campaign_id: String,

@@ -1,6 +1,7 @@
-//! Uploads each closed segment of the log, and deletes those that both the archive and a checkpoint have.
+//! The archiver thread. It uploads each closed log segment, deletes the segments that both the archive and a checkpoint
+//! cover, and runs the archive's compaction and retention.
 //!
-//! Nothing waits for it. While the archive is slow or down, the log grows.
+//! Ingest never waits for the archiver. While the archive is slow or down, the log grows.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -20,11 +21,12 @@ use crate::env::{ArchiveError, FileError};
 use crate::lsm::Health;
 use crate::wal;
 
-/// How often it looks for work that nobody tells it of, and the longest that it waits after a failure.
+/// How often the archiver polls for work that it is not notified of.
 const LOOK: Duration = Duration::from_secs(1);
+/// The longest pause before a retry after a failure.
 const MAX_BACKOFF: Duration = Duration::from_secs(10);
 
-/// What others can see of it.
+/// The archiver's status, which other threads read.
 #[derive(Default)]
 pub(super) struct Progress {
     /// The last epoch that is known to be archived.
@@ -52,11 +54,12 @@ pub(super) struct Archiver {
     pub(super) retention: Retention,
     pub(super) interval: Duration,
     pub(super) progress: Arc<Progress>,
+    /// The lock that readers of raw events share. The archiver deletes or replaces files only under the write lock.
     pub(super) pin: Arc<RwLock<()>>,
 }
 
 impl Archiver {
-    /// Runs until `rolled`, which tells of each closed segment, is dropped.
+    /// Runs until the sender of `rolled`, which signals each closed segment, is dropped.
     pub(super) fn run(self, rolled: &Receiver<()>) {
         let backoff = ExponentialBuilder::new()
             .with_min_delay(LOOK / 4)
@@ -79,7 +82,7 @@ impl Archiver {
                 pauses = backoff.build();
             }
             let until = std::time::Instant::now() + wait;
-            // A closed segment is no reason to try a failing store again sooner.
+            // While the store is failing, a newly closed segment does not shorten the backoff.
             is_closing = loop {
                 match rolled.recv_deadline(until) {
                     Ok(()) if compactor.is_none() => {}
@@ -89,7 +92,8 @@ impl Archiver {
         }
     }
 
-    /// Does the next thing, and says whether there was one.
+    /// Does one round of truncation, upload, retention and compaction. Returns whether it uploaded or compacted
+    /// anything. `compactor` is `None` at first and after a failure, which makes it check the archive's lineage.
     fn work(&self, compactor: &mut Option<Compactor>, is_closing: bool) -> Result<bool, ArchiveError> {
         let segments = wal::segments(&self.log).map_err(io::Error::from)?;
         let sizes = segments.iter().filter_map(|(_, path)| Some(path.metadata().ok()?.len()));
@@ -105,11 +109,11 @@ impl Archiver {
         };
         let archived = self.progress.epoch.load(Ordering::Relaxed);
         let sealed = self.health.lock().checkpoint_epoch;
-        // Nothing is deleted or replaced under a report that reads it.
+        // No file may be deleted or replaced while a report reads the raw events.
         let unread = || self.pin.try_write();
         let closed = || segments.windows(2).map(|pair| (&pair[0], pair[1].0 - 1));
         if let Some(_alone) = unread() {
-            // The archive's last epoch stays, to tell by it that the archive is this folder's.
+            // Keep the segment with the archive's last epoch, which `check_lineage` needs to recognize the archive.
             let mut spent = closed().take_while(|&(_, last)| last < archived && last <= sealed);
             spent.try_for_each(|((_, path), _)| fs::remove_file(path))?;
         }
@@ -125,14 +129,15 @@ impl Archiver {
             let latest = Arc::clone(&self.state.read().history.latest().snapshot);
             compactor.keep_from(&self.archive, Retention::first_kept(self.retention.raw, &latest))?;
         }
-        // Between uploads too, or an archive that never catches up would never be compacted.
+        // Compact between uploads too, or an archive that never catches up would never be compacted.
         Ok(compactor.compact(&self.archive, self.interval * 5)? || next.is_some())
     }
 
+    /// Publishes the current problem, and logs a message when the archive starts or stops failing.
     fn report(&self, error: Option<&ArchiveError>) {
         let (archive, problem) = (&self.archive.location, error.map(ToString::to_string));
         let before = std::mem::replace(&mut *self.progress.problem.lock(), problem.clone());
-        // A store's own errors differ from one try to the next.
+        // A store's error text varies between attempts, so a changed text is logged only for a foreign archive.
         let is_news =
             |error| before.is_none() || (matches!(error, &ArchiveError::Foreign(_)) && before != problem);
         match (&before, error) {
@@ -145,7 +150,8 @@ impl Archiver {
     }
 }
 
-/// Checks that the log goes on from an archive whose last epoch is `epoch`.
+/// Checks that the log continues the archive, whose last epoch is `epoch`: there is no gap between them, and both have
+/// the same arrival time for that epoch.
 pub(super) fn check_lineage(archive: &Archive, epoch: u64, log: &Path) -> Result<(), ArchiveError> {
     let segments = wal::segments(log).map_err(io::Error::from)?;
     let first = segments.first().map_or(1, |(first, _)| *first);
@@ -168,6 +174,7 @@ pub(super) fn check_lineage(archive: &Archive, epoch: u64, log: &Path) -> Result
     }
 }
 
+/// Returns the error for an archive that another data folder has written to.
 pub(super) fn foreign() -> ArchiveError {
     ArchiveError::Foreign(
         "it has epochs that this data folder did not write; give each folder an archive of its own, or make a folder from this one with `clicktally rebuild`. Each lacks what only the other has, so send that again".into(),

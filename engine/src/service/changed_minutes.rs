@@ -1,17 +1,19 @@
-//! When each minute's counts last changed. However old an epoch is, this says where to look for what has changed since.
+//! Tracks the last epoch that changed each minute's counts. This tells a reader which minutes to read again since any
+//! epoch, however old.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use clicktally_dataflow::Minute;
 
-/// Of any more, the earliest are known only by their hour.
+/// The most minutes that are tracked individually. Beyond this, the earliest ones are tracked by the hour.
 const MAX_MINUTES: usize = 10_000;
 
 /// The last epoch that changed each minute.
 #[derive(Default)]
 pub struct ChangedMinutes {
     pub(super) minutes: BTreeMap<Minute, u64>,
+    /// The last epoch of the minutes that were evicted from `minutes`, by the first minute of their hour.
     pub(super) hours: BTreeMap<Minute, u64>,
 }
 
@@ -26,7 +28,8 @@ impl ChangedMinutes {
         }
     }
 
-    /// At least the minutes `within` that have changed after an epoch, in no order and perhaps twice.
+    /// Returns the minutes in `within` that changed after `epoch`. The result is unordered, may repeat a minute, and
+    /// may include unchanged minutes of hours that are only tracked as a whole.
     pub fn since(&self, epoch: u64, within: Range<Minute>) -> impl Iterator<Item = Minute> {
         let (start, end) = (within.start, within.end.max(within.start));
         let is_later = move |(minute, last): (&Minute, &u64)| (*last > epoch).then_some(*minute);

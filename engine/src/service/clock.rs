@@ -1,4 +1,4 @@
-//! The server's clock and watermarks. They label minutes and slide windows; they never drop an event.
+//! The server's clock and watermarks. They mark minutes as settled and slide windows, but never drop an event.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -11,29 +11,29 @@ use parking_lot::Mutex;
 
 use crate::format::Times;
 
-/// How many of the latest events the event clock is read from.
+/// How many of the most recent events determine the event clock.
 const RECENT_EVENTS: usize = 1000;
 
-/// What the clock follows.
+/// The source of time that the clock follows.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Follow {
-    /// The wall clock.
+    /// The system's wall clock.
     #[default]
     Wall,
-    /// The events, for replays: the newest time among the last 1,000, after leaving out the newest 1%
-    /// and at least one. While no events come, it runs on at the wall clock's pace.
+    /// Event time, for replays: the newest timestamp among the last 1,000 events, ignoring the newest 1% and at least
+    /// one. Once events stop for the idle time, the clock advances at the wall clock's pace.
     Event,
 }
 
-/// How time passes.
+/// The settings of the clock and the watermarks.
 #[derive(Debug, Clone, Copy)]
 pub struct ClockSettings {
-    /// What the clock follows.
+    /// Whether the clock follows wall time or event time.
     pub follow: Follow,
-    /// How far each type's watermark is behind the clock, in the order of [`Kind::ALL`].
+    /// How far each event type's watermark is behind the clock, in the order of [`Kind::ALL`].
     pub grace: [Duration; 6],
-    /// How long the event clock waits for events before it runs on.
+    /// How long the event clock waits for events before it advances on its own.
     pub idle: Duration,
 }
 
@@ -44,8 +44,8 @@ impl Default for ClockSettings {
 }
 
 impl ClockSettings {
-    /// The watermark of clicks at this instant. It runs on from `times`, but not so far as to settle a
-    /// minute: that takes an epoch.
+    /// Returns the click watermark at `wall_ms`. It advances from the logged `times`, but never into the next minute,
+    /// because only an epoch may settle a minute.
     pub(super) fn live_watermark_ms(&self, times: &Times, wall_ms: i64) -> i64 {
         let logged_ms = times.watermark_ms(Kind::Click);
         match self.follow {
@@ -56,7 +56,8 @@ impl ClockSettings {
     }
 }
 
-/// For each source that may lag, the time up to which it has given everything. No watermark passes that.
+/// For each source that may lag, the time up to which all its events are logged. No watermark advances past the
+/// earliest of these times.
 #[derive(Clone, Default)]
 pub(super) struct Holds(Arc<Mutex<BTreeMap<String, i64>>>);
 
@@ -69,6 +70,7 @@ impl Holds {
         self.0.lock().get_mut(source).into_iter().for_each(|held| *held = complete_ms.max(*held));
     }
 
+    /// Returns the earliest time among the sources, or `i64::MAX` if there are none.
     pub(super) fn slowest_ms(&self) -> i64 {
         self.0.lock().values().copied().min().unwrap_or(i64::MAX)
     }
@@ -78,10 +80,11 @@ impl Holds {
 pub(super) struct Clock {
     pub(super) holds: Holds,
     settings: ClockSettings,
-    /// The latest events' times, and hashes of their keys, so that an outlier's retries do not vouch for it.
+    /// The timestamps and key hashes of the most recent events. The hashes keep the retries of one outlier from
+    /// counting as several events.
     recent: Vec<(i64, u64)>,
     hasher: hashbrown::DefaultHashBuilder,
-    /// The event clock's time, and when events last came.
+    /// The event clock's time when events last arrived, and the instant at which they did.
     anchor: (i64, Instant),
 }
 
@@ -96,7 +99,7 @@ impl Clock {
         }
     }
 
-    /// The times at this instant, which are never before `logged`.
+    /// Returns the current clock and watermarks, which are never earlier than `logged`.
     pub(super) fn read(&self, logged: &Times, wall_ms: i64, now: Instant) -> Times {
         let clock_ms = match self.settings.follow {
             Follow::Wall => wall_ms,
@@ -110,6 +113,7 @@ impl Clock {
         Times { clock_ms, watermarks_ms: std::array::from_fn(watermark) }
     }
 
+    /// Advances the event clock by newly arrived events. Does nothing if the clock follows wall time.
     pub(super) fn observe(&mut self, records: &Records, now: Instant) {
         if self.settings.follow == Follow::Wall {
             return;
@@ -131,7 +135,7 @@ impl Clock {
 
     fn event_ms(&self, now: Instant) -> i64 {
         let (anchor_ms, since) = self.anchor;
-        // Before the first events there is no time to run on from.
+        // The clock stays at 0 until the first events give it a starting time.
         if anchor_ms == 0 {
             0
         } else {
@@ -140,7 +144,7 @@ impl Clock {
     }
 }
 
-/// Whether any answer could differ between two times, which then takes an epoch.
+/// Returns whether any answer could differ between the two times, in which case the change needs an epoch.
 pub(super) fn is_a_tick(before: &Times, after: &Times) -> bool {
     minute_of(before.clock_ms) != minute_of(after.clock_ms)
         || Kind::ALL.iter().any(|&kind| before.first_open(kind) != after.first_open(kind))
@@ -173,7 +177,7 @@ mod tests {
         assert_eq!(observe(&mut clock, [(1, REPLAY_MS)], now), REPLAY_MS);
         assert_eq!(observe(&mut clock, (2..=3001).map(|id| (id, REPLAY_MS + id)), now), REPLAY_MS + 2991);
         assert_eq!(observe(&mut clock, (-5..0).map(|id| (id, WALL_MS)), now), REPLAY_MS + 2996);
-        // The stream stops, and after a minute the clock runs on; but never past the wall clock.
+        // When the stream stops, the clock waits a minute and then advances, but never past the wall clock.
         let later =
             |seconds| clock.read(&Times::default(), WALL_MS, now + Duration::from_secs(seconds)).clock_ms;
         assert_eq!([later(60), later(70), later(1 << 30)], [REPLAY_MS + 2996, REPLAY_MS + 12_996, WALL_MS]);

@@ -13,6 +13,7 @@ use super::state_machine::{Job, Waiter};
 use crate::format::{Item, Mark};
 
 impl Sequencer {
+    /// Checks a correction, and then logs it, previews it, or answers that it was applied before.
     pub(super) fn correct(&mut self, request: CorrectionRequest, mut waiter: Waiter) {
         let Verdict { id, standing, same_as, shares_with } = match self.check(&request) {
             Ok(verdict) => verdict,
@@ -65,7 +66,7 @@ impl Sequencer {
             }
         }
         if items.is_empty() {
-            // The answer goes through the applier, so that it comes only once the earlier request is visible.
+            // The answer goes through the state machine, so that it comes only once the earlier request is visible.
             self.send(Job::Answer(waiter));
         } else {
             self.commit(items, vec![waiter]);
@@ -99,7 +100,7 @@ impl Sequencer {
         }
         self.check_reach(reach(correction), correction.adjustments.iter().map(|it| it.minute).min())?;
         replaces.iter().try_for_each(|id| self.check_revert(id))?;
-        // The watcher waits for each receipt, so the published state has all of its earlier files.
+        // The folder watcher waits for each receipt, so the published state includes all of its earlier files.
         if let Some(Mark::File(mark)) = mark {
             let state = self.state.read();
             if let Some((id, file)) =
@@ -117,7 +118,8 @@ impl Sequencer {
         self.check_reach(reaches, self.registry.adjusts_from(id))
     }
 
-    /// Events can change back to the horizon. Adjustments need no event, so they go back as far as the counts do.
+    /// Refuses a change to events behind the horizon, or an adjustment to a minute whose counts retention deletes.
+    /// Adjustments need no events, so they may reach behind the horizon.
     fn check_reach(&self, events_from: Option<Minute>, adjusts_from: Option<Minute>) -> Result<(), Refusal> {
         if let Some(minute) = events_from.filter(|&minute| minute < self.horizon) {
             return Err(Refusal::Expired {

@@ -1,4 +1,4 @@
-//! Compares the ingest counters with what the archive really holds.
+//! Compares the ingest counters with the rows that the archive actually holds.
 
 use std::ops::Range;
 
@@ -8,22 +8,23 @@ use super::api::Service;
 use super::audit_error::AuditError;
 use super::counters::IngestCounters;
 
-/// A [`IngestCounters`], and what the archive has of it.
+/// The [`IngestCounters`] of one source and hour, with the number of those rows found in the archive.
 pub struct CheckedCounters {
-    /// The hour's first minute.
+    /// The first minute of the hour in which the rows arrived.
     pub hour: Minute,
-    /// The source.
+    /// The name of the source that sent the rows.
     pub source: String,
-    /// What was logged.
+    /// The counters that were recorded at ingest.
     pub seam: IngestCounters,
-    /// The rows that are in the archive's files, by reading them.
+    /// The number of rows found by reading the archive's files.
     pub archived: u64,
-    /// Whether that should be all that were logged: none is still on its way, and retention has deleted none.
+    /// Whether `archived` should equal the number of logged rows: all of them are uploaded, and retention has deleted
+    /// nothing from the archive.
     pub is_due: bool,
 }
 
 impl Service {
-    /// Returns the warnings about the rows that were rejected, and the offsets that were lost, since a minute.
+    /// Returns warnings about the rows rejected and the Kafka offsets lost since the start of `minute`'s hour.
     pub fn losses_since(&self, minute: Minute) -> Warnings {
         let mut warnings = Warnings::default();
         for ((_, source), seam) in self.state().seams.0.range((minute / 60 * 60, String::new())..) {
@@ -33,7 +34,8 @@ impl Service {
         warnings
     }
 
-    /// The latest epoch, and the seams of the hours that overlap `minutes`. It blocks.
+    /// Returns the latest epoch and the checked counters of the hours that overlap `minutes`. Blocks while it reads the
+    /// archive.
     pub fn seams(&self, minutes: Range<Minute>) -> Result<(u64, Vec<CheckedCounters>), AuditError> {
         let _pin = self.raw.pin.read();
         let (archived_epoch, state) = (self.storage().archived_epoch, self.state());

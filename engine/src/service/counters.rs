@@ -1,4 +1,4 @@
-//! How many rows have passed each point on their way, by the hour that they came in and their source.
+//! Counts the rows that pass each stage of ingest, by hour of arrival and by source.
 
 use std::collections::BTreeMap;
 
@@ -6,32 +6,33 @@ use clicktally_dataflow::{Minute, minute_of};
 
 use crate::format::{Entry, Item};
 
-/// Over ten years of one source. Beyond that the oldest hours go.
+/// The most (hour, source) entries that are kept, which is over ten years of one source. The oldest are evicted first.
 const MAX_SEAMS: usize = 100_000;
 
-/// One source's hour.
+/// The row counts of one source in one hour of arrival.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct IngestCounters {
-    /// Rows that were read, and turned away for lack of room. Their sender was told to try again.
+    /// Rows that were read but refused for lack of room. Their sender was told to retry.
     pub refused: u64,
-    /// Rows that were no events.
+    /// Rows that were rejected as dead letters.
     pub rejected: u64,
-    /// Rows that were accepted.
+    /// Rows that were accepted and written to the log.
     pub logged: u64,
-    /// Those of them that brought a new id. The rest are duplicates.
+    /// Logged rows that had a new id. The other logged rows are duplicates.
     pub counted: u64,
-    /// Offsets in Kafka's gaps that were accepted.
+    /// Kafka offsets that were lost in accepted gaps.
     pub lost: u64,
     /// The first and the last epoch that logged any row.
     pub epochs: Option<(u64, u64)>,
 }
 
+/// The ingest counters, keyed by the first minute of the hour and the source's name.
 #[derive(Default)]
 pub(super) struct CountersByHour(pub(super) BTreeMap<(Minute, String), IngestCounters>);
 
 impl CountersByHour {
-    /// Enters an epoch whose batches `accepted` so many rows each, and which `counted` so many new ids. An epoch
-    /// has one source; in a log from before that was so, the earlier batches get the credit.
+    /// Records an epoch. `accepted` has the number of rows accepted from each batch, and `counted` is the number of new
+    /// ids. An epoch has one source, except in old logs, where the new ids are credited to the earliest batches.
     pub(super) fn enter(&mut self, entry: &Entry, accepted: &[u64], mut counted: u64) {
         let (hour, mut accepted) = (minute_of(entry.arrival_ms) / 60 * 60, accepted.iter().copied());
         for item in &entry.items {

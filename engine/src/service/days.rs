@@ -1,4 +1,4 @@
-//! Closes days, and reads their statements back.
+//! Closes billing days, and reads their statements back.
 
 use super::api::Service;
 use super::audit_error::AuditError;
@@ -7,7 +7,8 @@ use crate::cluster::Snapshot;
 use crate::format::Day;
 
 impl Service {
-    /// Freezes a day as it is in a snapshot. It blocks.
+    /// Closes a billing day, with a statement of its counts in the snapshot `at`. Blocks until that is logged and
+    /// visible.
     pub fn close_day(&self, day: Day, at: &Snapshot) -> Result<(), AuditError> {
         if day.minutes.start < at.counts.kept_from() {
             return Err(AuditError::Forgotten {
@@ -22,7 +23,7 @@ impl Service {
             .map(drop)?)
     }
 
-    /// Visits a closed day's statement, and then its restatements. It blocks.
+    /// Visits a closed day's statement, and then its restatements in order. Blocks on file I/O.
     pub fn read_day<E: From<BillingError>>(
         &self,
         closed: &ClosedDay,

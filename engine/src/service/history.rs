@@ -1,4 +1,5 @@
-//! The latest epoch, and the changes that lead back from it. An older epoch is the latest less those.
+//! The latest epoch and the changes of recent epochs, within a memory limit. A past epoch is read by subtracting the
+//! later changes from the latest counts.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -8,22 +9,22 @@ use clicktally_dataflow::{ALL_TIME, Counts, Minute};
 use crate::cluster::Snapshot;
 use crate::format::Times;
 
-/// About what an epoch takes in memory beside its changes.
+/// Roughly how much memory an epoch takes apart from its changes.
 const EPOCH_BYTES: usize = 1024;
 
-/// An epoch that cannot be read.
+/// Why an epoch cannot be read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum NoEpoch {
-    /// It is too old.
+    /// The epoch is older than the history that is kept.
     #[error("that epoch is no longer kept; the oldest is {oldest}")]
     Gone {
-        /// The oldest that can be read.
+        /// The oldest epoch that can be read.
         oldest: u64,
     },
-    /// It has not happened.
+    /// The epoch has not been published yet.
     #[error("that epoch has not happened; the latest is {latest}")]
     Ahead {
-        /// The latest.
+        /// The latest published epoch.
         latest: u64,
     },
 }
@@ -31,26 +32,26 @@ pub enum NoEpoch {
 /// An epoch as readers see it.
 #[derive(Clone, Default)]
 pub struct Published {
-    /// Its counts. Only the latest epoch has top lists and totals.
+    /// The epoch's counts. Only the latest epoch has top lists and totals.
     pub snapshot: Arc<Snapshot>,
-    /// Its clock and watermarks.
+    /// The epoch's clock and watermarks.
     pub times: Times,
 }
 
-/// What one epoch changed.
+/// The changes that one epoch made.
 #[derive(Clone, Default)]
 pub struct Step {
-    /// The epoch.
+    /// The epoch's number.
     pub epoch: u64,
-    /// Its current minute.
+    /// The current minute as of the epoch.
     pub now: Minute,
-    /// Its clock and watermarks.
+    /// The epoch's clock and watermarks.
     pub times: Times,
-    /// Its changes to the counts.
+    /// The epoch's changes to the counts.
     pub changes: Counts,
-    /// The minutes that those are in.
+    /// The minutes whose counts changed, in ascending order.
     pub minutes: Vec<Minute>,
-    /// What made them, such as `correction fix-1`; `None` for events.
+    /// What caused the changes, such as `correction fix-1`, or `None` for ordinary events.
     pub cause: Option<String>,
 }
 
@@ -60,11 +61,11 @@ impl Step {
     }
 }
 
-/// The epochs that can be read.
+/// The latest epoch and the recent epochs that can still be read.
 #[derive(Default)]
 pub struct History {
     latest: Published,
-    /// One for each epoch that can be read, so never none.
+    /// One step for each readable epoch, oldest first. `new` and `push` never leave it empty.
     steps: VecDeque<Arc<Step>>,
     size_bytes: usize,
     max_bytes: usize,
@@ -77,7 +78,7 @@ impl History {
         Self { latest, steps: [Arc::new(step)].into(), size_bytes: EPOCH_BYTES, max_bytes }
     }
 
-    /// Returns what was the latest.
+    /// Adds an epoch, evicts the oldest ones beyond the memory limit, and returns the previous latest epoch.
     pub(super) fn push(&mut self, latest: Published, cause: Option<String>) -> Published {
         let Snapshot { epoch, now, changes, minutes, .. } = &*latest.snapshot;
         let step = Step {
@@ -90,24 +91,25 @@ impl History {
         };
         self.size_bytes += step.size_bytes();
         self.steps.push_back(Arc::new(step));
-        // Two at least, so that a subscriber who keeps up can follow an epoch of any size.
+        // Keep at least two steps, so that a subscriber who keeps up can follow an epoch of any size.
         while self.size_bytes > self.max_bytes && self.steps.len() > 2 {
             self.size_bytes -= self.steps.pop_front().map_or(0, |step| step.size_bytes());
         }
         std::mem::replace(&mut self.latest, latest)
     }
 
-    /// The latest epoch.
+    /// Returns the latest published epoch.
     pub fn latest(&self) -> &Published {
         &self.latest
     }
 
-    /// The oldest epoch that can be read.
+    /// Returns the number of the oldest epoch that can be read.
     pub fn oldest(&self) -> u64 {
         self.steps[0].epoch
     }
 
-    /// The way from `epoch` to the latest. It is cheap, so that the work can be done without the lock.
+    /// Returns the epochs from `epoch` to the latest. The call is cheap, so the caller can release the state lock
+    /// before it does the real work on the trail.
     pub fn since(&self, epoch: u64) -> Result<Trail, NoEpoch> {
         let (oldest, latest) = (self.oldest(), self.latest.snapshot.epoch);
         if epoch > latest {
@@ -118,24 +120,24 @@ impl History {
     }
 }
 
-/// Some epoch, and all after it.
+/// A run of consecutive epochs that ends with the latest one.
 pub struct Trail {
     steps: Vec<Arc<Step>>,
     latest: Published,
 }
 
 impl Trail {
-    /// The epochs after the first.
+    /// Returns the changes of each epoch after the first, oldest first.
     pub fn steps(&self) -> &[Arc<Step>] {
         &self.steps[1..]
     }
 
-    /// The first epoch.
+    /// Reconstructs the first epoch of the trail.
     pub fn first(&self) -> Published {
         self.after(0)
     }
 
-    /// The epoch that is reached after so many of [`Self::steps`].
+    /// Reconstructs the epoch reached after the first `steps` of [`Self::steps`], or the latest if there are fewer.
     pub fn after(&self, steps: usize) -> Published {
         let [step, later @ ..] = &self.steps[steps.min(self.steps.len() - 1)..] else {
             return self.latest.clone();

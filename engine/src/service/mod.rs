@@ -1,12 +1,8 @@
-//! An engine behind a durable log and a clock, for many callers at once.
-//!
-//! ```text
-//! callers → gate → sequencer: order, log, fsync → applier: dataflow, publish, acknowledge
-//!                              └→ archiver: upload, truncate    └→ sealer, merger: checkpoints
-//! ```
-//!
-//! Each is a thread, so one epoch is synced while the one before is applied. A failed fsync or a
-//! panic in any, or in a worker, ends the process: a restart is exact, and going on would not be.
+//! An engine behind a write-ahead log and a clock, for many concurrent callers. Requests pass admission control, the
+//! sequencer orders, logs and fsyncs them, and the state machine applies, publishes and acknowledges them. These two
+//! are threads, so one epoch is synced while the previous one is applied. Other threads upload and truncate the log,
+//! and write and compact checkpoints. A failed fsync, or a panic in any of these threads or in a worker, ends the
+//! process, because a restart recovers exact results and continuing would not.
 
 mod admission;
 mod api;

@@ -21,11 +21,11 @@ use super::settings::Settings;
 use super::{rules, state_machine};
 use crate::format::Item;
 
-/// The most requests that wait for the log, however small.
+/// The most requests that may wait for the sequencer, however small they are.
 const QUEUE_REQUESTS: usize = 8192;
 
 impl Service {
-    /// Locks the folder, creating it if need be, and recovers it.
+    /// Creates the data folder if it is missing, locks it, recovers its state and starts the service's threads.
     pub fn open(folder: &Path, settings: Settings) -> Result<Self, OpenError> {
         let Recovery { lock, state_machine, registry, log, archive, .. } =
             Recovery::run(folder, &settings, false)?;
@@ -105,7 +105,8 @@ impl Service {
     }
 }
 
-/// Logs what a start changes: the clock, which the first read must not see as it was before, and the rules.
+/// Logs and applies the changes that a start brings: the current clock, so that the first read does not see a stale
+/// one, and any change of the validity rules.
 fn bring_in(
     settings: &Settings,
     sequencer: &mut Sequencer,

@@ -1,4 +1,4 @@
-//! What a service keeps in order to read its raw events.
+//! The shared resources that a service needs in order to read its raw events.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
@@ -9,13 +9,14 @@ use parking_lot::{Mutex, RwLock};
 
 use crate::archive::Archive;
 
-/// What a service keeps for reading its raw records.
+/// The archive handle, lock and cache that all readers of raw events share.
 pub(super) struct Raw {
     pub(super) archive: Archive,
     pub(super) folder: PathBuf,
+    /// The memory budget for one report.
     pub(super) max_bytes: usize,
-    /// While anybody reads under it, the archiver deletes nothing.
+    /// A lock that readers hold to keep the archiver from deleting anything.
     pub(super) pin: Arc<RwLock<()>>,
-    /// The hours that each closed segment has events of, by its first epoch.
+    /// A cache of the hours in which each closed log segment has events, keyed by the segment's first epoch.
     pub(super) hours: Mutex<HashMap<u64, Arc<BTreeSet<Minute>>>>,
 }

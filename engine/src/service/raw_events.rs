@@ -1,5 +1,5 @@
-//! The raw records and the corrections as of one epoch: in the log as far back as that goes, and before that in
-//! the archive.
+//! Reads the raw events and the corrections as of one epoch. They come from the log as far back as it goes, and from
+//! the archive before that.
 
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;
@@ -18,23 +18,30 @@ use crate::env::ArchiveError;
 use crate::format::{Arrival, Entry, Item};
 use crate::wal;
 
-/// A correction that is in force.
+/// A correction that is in force at the reader's epoch.
 pub struct InForce {
+    /// The id that the correction was applied under.
     pub id: String,
+    /// The epoch that applied the correction.
     pub epoch: u64,
+    /// The correction's rows, as they were logged.
     pub rows: Arc<Correction>,
 }
 
-/// All that an epoch's counts were made from. Its methods block. The log is not truncated while it is held.
+/// A reader of all the inputs that an epoch's counts were computed from. Its methods block on I/O. While it exists, the
+/// archiver neither truncates the log nor deletes or compacts archive files.
 pub struct RawEventReader<'a> {
-    /// The epoch.
+    /// The epoch as of which the reader reads.
     pub at: Published,
+    /// The validity rules of each minute, as of when the reader was created.
     pub schedule: Schedule,
-    /// For temporary files.
+    /// The data folder, where callers may put temporary files.
     pub folder: &'a Path,
+    /// The memory budget for a report that is built from this reader.
     pub max_bytes: usize,
+    /// The service that the reader belongs to.
     pub service: &'a Service,
-    /// Each with its first and last epoch up to `at`, and its hours.
+    /// The log segments to read, each with its epochs up to `at`, its path, and the hours that it has events in.
     segments: Vec<(Range<u64>, PathBuf, Arc<BTreeSet<Minute>>)>,
     /// The last epoch that is read from the archive.
     archived: u64,
@@ -42,12 +49,13 @@ pub struct RawEventReader<'a> {
 }
 
 impl Service {
-    /// That of the latest epoch.
+    /// Returns a reader of the raw events as of the latest epoch.
     pub fn raw_events(&self) -> Result<RawEventReader<'_>, AuditError> {
         let at = self.state().history.latest().clone();
         self.raw_events_at(at)
     }
 
+    /// Returns a reader of the raw events as of the epoch `at`.
     pub fn raw_events_at(&self, at: Published) -> Result<RawEventReader<'_>, AuditError> {
         let (raw, end) = (&self.raw, at.snapshot.epoch + 1);
         let pin = raw.pin.read();
@@ -74,13 +82,15 @@ impl Service {
         })
     }
 
-    /// Has the next start discard the sealed state, and make it anew from the archive and the log.
+    /// Makes the next start discard the checkpoints and rebuild the state from the archive and the log. Fails if
+    /// retention has deleted raw events.
     pub fn start_over(&self) -> Result<(), AuditError> {
         self.raw_events()?.check_retention(&(0..1))?;
         Ok(crate::env::write_whole(&self.raw.folder.join(super::recovery::START_OVER), &[]).map(drop)?)
     }
 }
 
+/// Returns the first minute of each hour in which these epochs of a log segment have events.
 fn hours_of(epochs: &Range<u64>, path: &Path) -> Result<Arc<BTreeSet<Minute>>, AuditError> {
     let (mut hours, mut last) = (BTreeSet::new(), None);
     wal::visit::<AuditError>(epochs, path, |entry| {
@@ -96,7 +106,7 @@ fn hours_of(epochs: &Range<u64>, path: &Path) -> Result<Arc<BTreeSet<Minute>>, A
 }
 
 impl RawEventReader<'_> {
-    /// Visits every copy whose time is in `minutes`.
+    /// Visits every logged copy of an event, duplicates included, whose timestamp is in `minutes`.
     pub fn scan(
         &self,
         minutes: &Range<Minute>,
@@ -122,7 +132,8 @@ impl RawEventReader<'_> {
         Ok(())
     }
 
-    /// Visits every copy in `minutes`, and those in the rest of `around` that may share an id with one.
+    /// Visits every copy in `minutes`, and then the copies in the rest of `around` that may share an id with one of
+    /// them. Ids are matched by a hashed bitmap, so some unrelated copies are visited too.
     pub fn copies(
         &self,
         minutes: &Range<Minute>,
@@ -148,7 +159,7 @@ impl RawEventReader<'_> {
         })
     }
 
-    /// The part of `minutes` in each day of UTC that has a record or a count.
+    /// Splits `minutes` into UTC days, and returns the parts whose day has a raw event or a count.
     pub fn days(&self, minutes: &Range<Minute>) -> Result<Vec<Range<Minute>>, AuditError> {
         self.check_retention(minutes)?;
         let mut days: BTreeSet<_> = self.hours(minutes)?.into_iter().map(|hour| hour / DAY).collect();
@@ -162,12 +173,12 @@ impl RawEventReader<'_> {
             .collect())
     }
 
-    /// Whether there may be a record before a minute.
+    /// Returns whether there may be a raw event before `minute`. The check is only precise to the hour.
     pub fn has_before(&self, minute: Minute) -> Result<bool, AuditError> {
         Ok(!self.hours(&(0..minute))?.is_empty())
     }
 
-    /// Those in force, oldest first.
+    /// Returns the corrections that are in force at the reader's epoch, oldest first.
     pub fn corrections(&self) -> Result<Vec<InForce>, AuditError> {
         let (epoch, state) = (self.at.snapshot.epoch, self.service.state());
         let listed = state
@@ -202,8 +213,9 @@ impl RawEventReader<'_> {
         }
     }
 
+    /// Fails with [`AuditError::Forgotten`] if `minutes` starts before the raw events that retention has kept.
     pub fn check_retention(&self, minutes: &Range<Minute>) -> Result<(), AuditError> {
-        // Only what is behind the horizon is ever deleted.
+        // Retention only deletes events behind the horizon, so later ranges need no request to the archive.
         let from =
             if minutes.start < self.at.snapshot.horizon { self.service.raw.archive.kept_from()? } else { 0 };
         if minutes.start < from {
@@ -216,6 +228,7 @@ impl RawEventReader<'_> {
         }
     }
 
+    /// Returns the first minute of each hour that overlaps `minutes` and has raw events.
     fn hours(&self, minutes: &Range<Minute>) -> Result<BTreeSet<Minute>, AuditError> {
         let mut hours =
             if self.archived > 0 { self.service.raw.archive.hours(minutes)? } else { BTreeSet::new() };

@@ -1,4 +1,4 @@
-//! What a service answers a request with.
+//! The replies of a service: a [`Receipt`] for a request that it carried out, and [`Unavailable`] otherwise.
 
 use clicktally_dataflow::{Records, Warnings};
 use tokio::sync::oneshot;
@@ -6,92 +6,93 @@ use tokio::sync::oneshot;
 use super::history::Published;
 use super::registry::Refusal;
 
-/// Why a request was not carried out. Unless it is `Unarchived`, none of it was logged.
+/// Why a request was not carried out. Except with `Unarchived`, nothing of the request was logged.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Unavailable {
-    /// The queue is full.
+    /// The ingest queue has no room for the request.
     #[error("the ingest queue is full; retry shortly")]
     Full,
-    /// The queue is half full, and the batch has only deliveries.
+    /// The batch has only deliveries, which may use just half of the queue, and that half is full.
     #[error("the ingest queue is keeping its room for billable events; retry shortly")]
     Shed,
     /// The log or the sealed state cannot be written.
     #[error("the data folder cannot be written ({0}); free some disk space, then retry")]
     Disk(String),
-    /// The service is closing.
+    /// The service is shutting down.
     #[error("the server is shutting down; retry when it is back")]
     Closed,
-    /// The ledger refuses the correction.
+    /// The correction registry refused the correction or the revert.
     #[error(transparent)]
     Refused(#[from] Refusal),
-    /// The events of the range are no longer kept.
+    /// The range starts before the horizon, given here, so its individual events are not kept.
     #[error(
         "single events, which unique_users, explain and attribution read, are kept only from {0}, the horizon; start the range there or later"
     )]
     Forgotten(jiff::Timestamp),
-    /// The day has minutes of one that is closed.
+    /// The day overlaps the closed day with this date.
     #[error("the day overlaps {0}, which was closed in another time zone")]
     Overlap(String),
-    /// Each takes memory.
+    /// The number of campaign budgets is at its limit, which exists because each budget takes memory.
     #[error("at most {} campaigns can have a budget; delete those that have ended", MAX_BUDGETS)]
     TooManyBudgets,
-    /// The request is in the log, and not yet in the archive.
+    /// The request is in the log but not yet in the archive, for the given reason.
     #[error(
         "it is done here, but the archive does not have it yet ({0}); repeat the request until it succeeds"
     )]
     Unarchived(String),
-    /// There is nothing to revert.
+    /// The correction to revert or replace does not exist.
     #[error("there is no correction {0:?}")]
     NoSuchCorrection(String),
 }
 
-/// What became of a request.
+/// The outcome of a request that succeeded.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
-    /// It is durable and visible.
+    /// The request is durable and visible to readers.
     #[default]
     Applied,
-    /// It was only tried.
+    /// The correction was only previewed, and nothing changed.
     DryRun,
-    /// The correction was in force before.
+    /// The correction was already in force, or the day was already closed.
     AlreadyApplied,
-    /// The correction is out of force.
+    /// The correction is reverted, by this request or by an earlier one.
     Reverted,
 }
 
-/// The answer to a request.
+/// The reply to a request that succeeded.
 #[derive(Default)]
 pub struct Receipt {
-    /// What became of it.
+    /// Whether the request was applied, previewed, a repeat or a revert.
     pub status: Status,
-    /// An epoch in which it is visible, with the changes that it made or would make.
+    /// An epoch in which the request is visible, with the changes that it made or, in a dry run, would make.
     pub published: Published,
-    /// For a scan, the events that it found, unless they were too many.
+    /// For a scan, the events that it found, or `None` if there were too many.
     pub events: Option<Vec<Records>>,
-    /// For a batch, how many of its events the horizon passed on their way, which are rejected after all.
+    /// For a batch, how many events were rejected because the horizon passed them while the batch was queued.
     pub expired: u64,
-    /// For a correction, its id.
+    /// For a correction or a revert, the correction's id.
     pub id: String,
-    /// For a correction, the others in force that have the same rows.
+    /// For a correction, the ids of the other corrections in force that have the same rows.
     pub same_as: Vec<String>,
-    /// What was doubtful in the batch or the correction, as it was read and as it was applied.
+    /// The warnings from reading and from applying the batch or the correction.
     pub warnings: Warnings,
 }
 
-/// A [`Receipt`] to come. The request is carried out whether or not anybody waits.
+/// A [`Receipt`] that is still to come. The request is carried out whether or not anybody waits for it.
 pub struct Pending(pub(super) oneshot::Receiver<Result<Receipt, Unavailable>>);
 
 impl Pending {
-    /// Waits, in async code.
+    /// Waits asynchronously for the receipt.
     pub async fn receipt(self) -> Result<Receipt, Unavailable> {
         self.0.await.unwrap_or(Err(Unavailable::Closed))
     }
 
-    /// Waits, outside async code.
+    /// Blocks until the receipt arrives. Must not be called from async code.
     pub fn wait(self) -> Result<Receipt, Unavailable> {
         self.0.blocking_recv().unwrap_or(Err(Unavailable::Closed))
     }
 }
 
+/// The most campaigns that may have a budget.
 pub(super) const MAX_BUDGETS: usize = 100_000;

@@ -1,4 +1,4 @@
-//! Brings a data folder up to date: its checkpoint, then its log, and from the archive whatever those lack.
+//! Recovers a data folder: loads its checkpoint, replays its log, and fetches from the archive any epochs they lack.
 
 use std::fs::{self, File};
 use std::ops::RangeInclusive;
@@ -19,43 +19,43 @@ use crate::format::Entry;
 use crate::lsm::Disk;
 use crate::wal::{self, Log};
 
-/// While a file of this name is in the data folder, its checkpoints are not to be trusted.
+/// The name of a marker file in the data folder. While it exists, recovery ignores the checkpoints.
 pub(super) const START_OVER: &str = "start-over";
-/// How long a start waits for each answer of an archive that it can do without.
+/// How long a start waits for each response from the archive when it only needs the archive for a check.
 const PATIENCE: Duration = Duration::from_secs(3);
 
-/// A data folder that cannot be served.
+/// Why a data folder cannot be opened.
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
-    /// Its state is a share of a cluster's, which serving it would delete.
+    /// The folder holds the shard of the follower with this process number, which serving the folder would delete.
     #[error("{}: this data folder is process {}'s; start it with --peers and --process, or give another", .0.display(), .1)]
     Member(PathBuf, usize),
-    /// The members' state would be deleted for a history that has not begun.
+    /// The leader's folder is new but the followers have checkpoints, which starting would delete.
     #[error(
         "process 0's data folder is new, and the others' are not; give it the one that it had, or make one with `clicktally rebuild`, or empty the others to start afresh"
     )]
     NewLeader,
-    /// Its state would have to be made anew, and cannot be.
+    /// The state would have to be rebuilt by replay, but retention has deleted raw events that the replay needs.
     #[error(
         "there is no checkpoint to start from, and retention has deleted raw events that a replay needs; use the same folders, processes and plan as before, restore a backup, or give up those hours with `clicktally rebuild`"
     )]
     Forgotten,
-    /// The other processes cannot be joined.
+    /// The cluster cannot be formed.
     #[error(transparent)]
     Cluster(#[from] ClusterError),
-    /// One of its files cannot be used.
+    /// A file in the data folder cannot be used.
     #[error(transparent)]
     File(#[from] FileError),
-    /// Its archive is needed and cannot be read, or is not its own.
+    /// The archive is needed and cannot be read, or it belongs to another data folder.
     #[error("the archive: {0}")]
     Archive(#[from] ArchiveError),
-    /// Serving would judge clicks by rules that a replay would not know.
+    /// A change of the validity rules could not be logged. Serving would apply rules that a replay would not know.
     #[error("the change of the validity rules could not be logged: {0}")]
     Rules(Unavailable),
-    /// Its log contradicts itself.
+    /// The log contradicts itself.
     #[error(transparent)]
     Replay(#[from] Inconsistent),
-    /// Only the tuned plan can forget.
+    /// The log sets a horizon, which only the tuned plan supports.
     #[error("the data folder has a horizon, which the reference plan cannot follow; use the tuned plan")]
     Horizon,
     /// The dataflow failed.
@@ -63,18 +63,18 @@ pub enum OpenError {
     Stopped(#[from] DataflowError),
 }
 
-/// What [`rebuild`] made.
+/// A summary of the data folder that [`rebuild`] made.
 #[derive(Debug, Clone, Copy)]
 pub struct Rebuilt {
-    /// Its last epoch.
+    /// The last epoch that was replayed.
     pub epoch: u64,
-    /// Its distinct events.
+    /// The number of distinct events.
     pub counted: u64,
-    /// How many rows retention had deleted from the archive, which it therefore lacks.
+    /// The number of rows that the folder lacks because retention had deleted them from the archive.
     pub deleted: u64,
 }
 
-/// Makes a data folder from the archive that `settings` name, or finishes one that was interrupted.
+/// Builds a data folder from the archive that `settings` names, or finishes an interrupted rebuild.
 pub fn rebuild(folder: &Path, settings: &Settings) -> Result<Rebuilt, OpenError> {
     let mut recovery = Recovery::run(folder, settings, true)?;
     recovery.state_machine.seal_now()?;
@@ -82,13 +82,14 @@ pub fn rebuild(folder: &Path, settings: &Settings) -> Result<Rebuilt, OpenError>
     Ok(Rebuilt { epoch: latest.epoch, counted: latest.totals.counted, deleted: recovery.deleted })
 }
 
-/// A data folder that is up to date.
+/// A locked data folder whose recovery is complete.
 pub(super) struct Recovery {
     pub(super) lock: File,
     pub(super) state_machine: StateMachine,
     pub(super) registry: CorrectionRegistry,
     pub(super) log: Log,
     pub(super) archive: Archive,
+    /// The number of rows that replay skipped because retention had deleted them.
     deleted: u64,
 }
 
@@ -122,7 +123,7 @@ impl Recovery {
         let is_needed = is_rebuild || log.last_epoch() < replay.epoch();
         match if is_needed { archive.last_epoch() } else { archive.briefly(PATIENCE, Archive::last_epoch) } {
             Err(error) if is_needed => return Err(error.into()),
-            // The archiver says so, and checks all this before it writes.
+            // Start without the archive. The archiver reports the failure, and makes these checks before it writes.
             Err(_) => {}
             Ok(0) if is_rebuild => {
                 return Err(
@@ -158,6 +159,7 @@ impl Replay {
         Ok(self.state_machine.apply(entry, commands)?)
     }
 
+    /// Replays `epochs` from the archive.
     fn archived(&mut self, archive: &Archive, epochs: RangeInclusive<u64>) -> Result<(), OpenError> {
         if epochs.is_empty() {
             return Ok(());
@@ -175,7 +177,8 @@ impl Replay {
         Ok(())
     }
 
-    /// The log is behind the archive or the checkpoint, as in a restored backup.
+    /// Replays the archive up to its `last` epoch and restarts the log there. This is needed when the log is behind the
+    /// archive or the checkpoint, as in a restored backup.
     fn catch_up(&mut self, archive: &Archive, last: u64, log: &mut Log) -> Result<(), OpenError> {
         let (epoch, arrival_ms) = (self.epoch(), self.state_machine.state.read().arrival_ms);
         if last < epoch {
@@ -192,7 +195,7 @@ impl Replay {
     }
 }
 
-/// The archive that is given, else the one that was given last, else the folder's own.
+/// Returns the archive's location: the given one, or else the remembered one, or else the folder's own `archive`.
 fn locate(folder: &Path, given: Option<Location>) -> Result<Location, FileError> {
     let path = folder.join("archive-location");
     match (given, fs::read_to_string(&path)) {
@@ -207,7 +210,8 @@ fn locate(folder: &Path, given: Option<Location>) -> Result<Location, FileError>
     }
 }
 
-/// The folder's own archive goes unnamed, so that a copy of the folder uses its own.
+/// Saves the given archive location for later starts. The folder's own archive is not saved by path, so that a copy of
+/// the folder uses its own copy of the archive.
 fn remember(folder: &Path, given: Option<&Location>) -> Result<(), FileError> {
     let path = folder.join("archive-location");
     let named = match given {
@@ -227,7 +231,7 @@ fn remember(folder: &Path, given: Option<&Location>) -> Result<(), FileError> {
     written.and_then(|()| sync_folder(folder)).map_err(FileError::at(&path))
 }
 
-/// Finds the checkpoint to start from, with the other processes if there are any, and starts there.
+/// Chooses the checkpoint to start from, together with any followers, and starts the state machine there.
 fn resume(
     folder: &Path,
     settings: &Settings,
@@ -241,7 +245,7 @@ fn resume(
     }
     let is_new = own.is_empty() && wal::segments(&folder.join("log"))?.is_empty();
     own.retain(|_| is_tuned && !start_over.exists());
-    // Starting over deletes the checkpoints, so first make sure that all they hold can be had again.
+    // Starting over deletes the checkpoints, so first make sure that replay can reproduce all that they hold.
     let mut may_start_over = |members_have_any| match is_new || is_rebuild {
         true if members_have_any => Err(OpenError::NewLeader),
         true => Ok(()),

@@ -1,5 +1,5 @@
-//! The ordered list of corrections, which makes applying and reverting them idempotent, and notices when the same
-//! rows come again under another name.
+//! The ordered list of corrections. It makes applying and reverting them idempotent, and detects when the same rows are
+//! sent again under another id.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -20,7 +20,7 @@ pub fn correction_id(correction: &Correction) -> String {
     Fingerprint::from(correction).id()
 }
 
-/// What identifies a correction's rows.
+/// The hash that identifies a correction's rows, with the sum of the absolute click counts of its adjustments.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Fingerprint {
     pub(crate) digest: [u8; 32],
@@ -28,13 +28,15 @@ pub(crate) struct Fingerprint {
 }
 
 impl Fingerprint {
+    /// Returns the default id of the correction: the first 32 hex digits of its digest.
     pub(crate) fn id(&self) -> String {
         blake3::Hash::from(self.digest).to_hex()[..32].to_owned()
     }
 }
 
 impl From<&Correction> for Fingerprint {
-    /// Hashes the version-1 form, whatever the live type becomes: another hash would apply a resent correction twice.
+    /// Hashes the version-1 encoding, which never changes. With a different hash, a resent correction would apply
+    /// twice.
     fn from(correction: &Correction) -> Self {
         let clicks =
             correction.adjustments.iter().map(|adjustment| u128::from(adjustment.clicks.unsigned_abs()));
@@ -43,8 +45,8 @@ impl From<&Correction> for Fingerprint {
     }
 }
 
-/// Returns the correction with `UK` for the country `GB`. Version 1 kept `UK` as it was written, so this is what a
-/// resent file may have been applied as.
+/// Returns the correction with the country `GB` written as `UK`. Format version 1 did not normalize `UK`, so a resent
+/// file may have been applied in this form.
 fn with_uk(correction: &Correction) -> Correction {
     let mut correction = correction.clone();
     for adjustment in correction.adjustments.iter_mut().filter(|it| it.dimensions[COUNTRY] == "GB") {
@@ -63,6 +65,7 @@ fn with_uk(correction: &Correction) -> Correction {
     correction
 }
 
+/// Hashes one adjustment row, treating the countries `UK` and `GB` as equal.
 fn adjustment_hash(adjustment: &Adjustment) -> u64 {
     let mut adjustment = adjustment.clone();
     if adjustment.dimensions[COUNTRY] == "UK" {
@@ -72,62 +75,62 @@ fn adjustment_hash(adjustment: &Adjustment) -> u64 {
     u64::from_le_bytes(*hash.as_bytes().first_chunk().expect("a hash has 32 bytes"))
 }
 
-/// Where a correction stands.
+/// The status of a correction id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum CorrectionStatus {
-    /// Its id is unused.
+    /// The id is unused.
     New,
-    /// It is in force.
+    /// The correction is in force.
     Applied,
-    /// It was in force. Its id stays used.
+    /// The correction was reverted. Its id cannot be used again.
     Reverted,
 }
 
-/// How a correction that is asked for relates to those that came before.
+/// How a requested correction relates to the earlier ones.
 #[derive(Debug)]
 pub(crate) struct Verdict {
-    /// The id that was given; else that of a correction with the same rows; else a hash of the rows.
+    /// The id that the caller gave, or else the id of a correction with the same rows, or else a hash of the rows.
     pub(crate) id: String,
     pub(crate) standing: CorrectionStatus,
     /// The other corrections in force that have the same rows.
     pub(crate) same_as: Vec<String>,
-    /// The other corrections in force that have one of its adjustment rows.
+    /// The other corrections in force that share an adjustment row with this one.
     pub(crate) shares_with: Vec<String>,
 }
 
 /// Why a correction cannot be applied or reverted.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
-    /// The id is taken.
+    /// The id belongs to a correction with different rows.
     #[error("correction {0:?} exists with other rows; give this one another id")]
     Conflict(String),
-    /// A count could overflow.
+    /// The adjustments in force would be large enough to overflow a count.
     #[error("the adjustments in force would move over 10^18 clicks in all; revert some first")]
     TooLarge,
-    /// It would change events that are frozen.
+    /// The request would change events behind the horizon, which are frozen.
     #[error(
         "the correction reaches {reaches}, and events before {horizon} are frozen by the horizon; correct their counts with an adjustment"
     )]
     Expired {
-        /// The earliest time that it touches.
+        /// The earliest time that the correction affects.
         reaches: jiff::Timestamp,
-        /// The horizon.
+        /// The horizon, before which events cannot change.
         horizon: jiff::Timestamp,
     },
-    /// It would adjust counts that retention has deleted.
+    /// The request would adjust counts that retention has deleted.
     #[error(
         "an adjustment is for {reaches}, and retention keeps counts by the minute only from {kept}; enter it under a later time"
     )]
     Deleted {
-        /// The earliest time that it adjusts.
+        /// The earliest time that the correction adjusts.
         reaches: jiff::Timestamp,
-        /// The first minute that is kept.
+        /// The first minute whose counts are still kept.
         kept: jiff::Timestamp,
     },
-    /// The correction to replace is out of force.
+    /// The correction to replace has already been reverted or replaced.
     #[error("correction {0:?} has been reverted or replaced; name the one in force, or leave replaces out")]
     NotInForce(String),
-    /// The replacement has been applied before, so it cannot take another's place.
+    /// The replacement has been applied before, so it cannot replace another correction.
     #[error(
         "these rows have been applied before as {id:?}; to replace {replaced:?} with them, give a new id"
     )]
@@ -143,16 +146,16 @@ pub enum Refusal {
          drop only the new rows as a file of their own, or revert that correction and touch this file"
     )]
     SharedAdjustment {
-        /// The file that is refused.
+        /// The name of the refused file.
         file: String,
-        /// The correction in force.
+        /// The id of the correction in force that has the same adjustment row.
         id: String,
-        /// The file that it came from.
+        /// The watched file that correction `id` came from.
         other_file: String,
     },
 }
 
-/// A logged correction or revert that cannot be carried out. Only a bug or a log from two histories gives one.
+/// A logged correction or revert that cannot be carried out. The cause is a bug, or a log that mixes two histories.
 #[derive(Debug, thiserror::Error)]
 #[error(
     "epoch {epoch} of the log cannot be applied: correction {id:?} {why}; restore a backup, and please report this"
@@ -163,14 +166,16 @@ pub struct Inconsistent {
     why: String,
 }
 
-/// Every correction ever applied. A correction's number is its place in the list.
+/// Every correction ever applied. A correction's number is its index in the list.
 #[derive(Debug, Default)]
 pub struct CorrectionRegistry {
     entries: Vec<Entry>,
     numbers: HashMap<String, u64>,
-    /// The digests, and the hashes of the adjustment rows, of the corrections in force, each before its number.
+    /// The digest and number of each correction in force.
     digests: BTreeSet<([u8; 32], u64)>,
+    /// The hash of each adjustment row in force, with the number of its correction.
     adjustments: BTreeSet<(u64, u64)>,
+    /// The sum of the absolute click counts of all adjustments in force.
     adjusted_clicks: u128,
 }
 
@@ -179,13 +184,14 @@ struct Entry {
     id: String,
     rows: Fingerprint,
     is_in_force: bool,
-    /// The hashes of its adjustment rows while it is in force, and the earliest minute of those.
+    /// The hashes of the correction's adjustment rows. A revert empties the list.
     adjustments: Vec<u64>,
+    /// The earliest minute that the correction adjusts.
     adjusts_from: Option<Minute>,
 }
 
 impl CorrectionRegistry {
-    /// Says what applying a correction would mean, with `replaces` reverted in the same epoch.
+    /// Checks whether a correction may be applied, with `replaces` reverted in the same epoch. Changes nothing.
     pub(crate) fn check(
         &self,
         id: Option<&str>,
@@ -223,16 +229,16 @@ impl CorrectionRegistry {
         Ok(Verdict { id, standing, same_as, shares_with })
     }
 
-    /// Enters a correction, and returns the command that applies it, unless it was entered before.
+    /// Registers a correction and returns the command that applies it, or `None` if it is already registered.
     pub fn apply(&mut self, id: &str, correction: Arc<Correction>) -> Result<Option<Command>, Refusal> {
         let rows = Fingerprint::from(&*correction);
         let is_new = self.judge(id, &[rows])? == CorrectionStatus::New;
         Ok(is_new.then(|| Command::Apply(self.enter(id, rows, &correction.adjustments), correction)))
     }
 
-    /// Enters a logged epoch's corrections and reverts, and returns all of its commands except the events.
+    /// Registers a logged epoch's corrections and reverts, and returns all of its commands except the events.
     ///
-    /// Only what could be applied was logged, so anything else is an error: passing over it would change a bill.
+    /// Only valid requests are logged, so one that cannot be applied is an error. Skipping it would change a bill.
     pub(super) fn commands(&mut self, entry: &LogEntry) -> Result<Vec<Command>, Inconsistent> {
         let mut commands = Vec::new();
         for item in &entry.items {
@@ -258,7 +264,7 @@ impl CorrectionRegistry {
         Ok(commands)
     }
 
-    /// Enters the next correction as in force, and returns its number.
+    /// Appends a correction as in force, without any checks, and returns its number.
     pub(crate) fn enter(&mut self, id: &str, rows: Fingerprint, adjustments: &[Adjustment]) -> u64 {
         let (number, adjusts_from) = (self.next_number(), adjustments.iter().map(|it| it.minute).min());
         let adjustments: Vec<_> = adjustments.iter().map(adjustment_hash).collect();
@@ -270,7 +276,7 @@ impl CorrectionRegistry {
         number
     }
 
-    /// Returns the command that reverts a correction, if it is in force.
+    /// Marks a correction as reverted and returns the command that reverts it, or `None` if it is not in force.
     pub fn revert(&mut self, id: &str) -> Option<Command> {
         let number = self.number(id)?;
         let entry = Some(&mut self.entries[number as usize]).filter(|entry| entry.is_in_force)?;
@@ -283,7 +289,7 @@ impl CorrectionRegistry {
         Some(Command::Revert(number))
     }
 
-    /// Returns where the correction with this id stands.
+    /// Returns the status of the correction with this id.
     pub(crate) fn standing_of(&self, id: &str) -> CorrectionStatus {
         self.entry(id).map_or(CorrectionStatus::New, |entry| {
             if entry.is_in_force { CorrectionStatus::Applied } else { CorrectionStatus::Reverted }
@@ -303,6 +309,8 @@ impl CorrectionRegistry {
         self.entries.len() as u64
     }
 
+    /// Returns the status of `id`. Fails if the id belongs to rows that match none of `spellings`, or if it is new and
+    /// its adjustments would exceed the limit.
     fn judge(&self, id: &str, spellings: &[Fingerprint]) -> Result<CorrectionStatus, Refusal> {
         match self.entry(id) {
             Some(entry) if spellings.iter().all(|it| it.digest != entry.rows.digest) => {
@@ -362,7 +370,7 @@ mod tests {
         registry.check(Some(id), correction, None).map(|verdict| verdict.standing)
     }
 
-    /// The first release gave this id to the same row.
+    /// The expected id is the one that the first release gave to this row.
     #[test]
     fn the_id_of_an_unnamed_correction_is_pinned() {
         let dimensions = ["shoes", "", "acme", "", "", ""].map(String::from);

@@ -1,4 +1,4 @@
-//! What callers ask of the sequencer.
+//! The requests that callers send to the sequencer.
 
 use clicktally_dataflow::{Correction, Warnings};
 
@@ -6,30 +6,33 @@ use super::scanner::Scan;
 use super::state_machine::Waiter;
 use crate::format::{Batch, CampaignBudget, Day, Lines, Mark};
 
-/// A correction to apply, or only to try.
+/// A request to apply or preview a correction.
 #[derive(Debug, Default)]
 pub struct CorrectionRequest {
-    /// Its name. Without one, the same rows as those of any correction in force are not applied again.
+    /// The id to apply the correction under. Without an id, rows that equal those of a correction in force are not
+    /// applied again.
     pub id: Option<String>,
-    /// Its rows.
+    /// The rows to apply.
     pub correction: Correction,
-    /// A correction to revert in the same epoch.
+    /// The id of a correction to revert in the same epoch.
     pub replaces: Option<String>,
-    /// Whether only to say what would move.
+    /// Whether to only report the changes that the correction would make.
     pub dry_run: bool,
-    /// Where it came from, such as `http`.
+    /// The name of the source that sent the correction, such as `http`.
     pub source: String,
-    /// What was doubtful as it was read.
+    /// The warnings from parsing the correction.
     pub warnings: Warnings,
-    /// How far it takes its source.
+    /// The source's read position after this correction, if it has one.
     pub mark: Option<Mark>,
 }
 
+/// A request that is answered with a receipt.
 pub(super) enum Work {
     Ingest(Batch, Option<Mark>),
     Correct(CorrectionRequest),
     Revert { id: String },
     Scan(Scan),
+    /// Closes a billing day with this statement.
     Close(Day, Lines),
     Budget(String, Option<CampaignBudget>),
 }
@@ -39,5 +42,6 @@ pub(super) enum Request {
     Work(Work, Waiter),
     /// Closes the log's segment now, so that the archiver takes it.
     Roll,
+    /// Shuts the sequencer down.
     Close,
 }

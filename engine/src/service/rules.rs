@@ -1,14 +1,16 @@
-//! A change of the validity rules, which a service makes when it starts with other rules than it logged.
+//! Plans and reports a change of the validity rules. A service makes such a change when it starts with rules that
+//! differ from those in its log.
 
 use clicktally_dataflow::{ALL_TIME, Buckets, DataflowError, Metrics, Minute, Query, Rules, Schedule};
 
 use crate::cluster::Snapshot;
 use crate::env::MemoryBudget;
 
-/// About what a click takes in memory while it is judged again.
+/// Roughly how much memory a click takes while its validity is evaluated again.
 const CLICK_BYTES: usize = 600;
 
-/// The minute from which `rules` have to be put in force, unless they are.
+/// Returns the minute from which `rules` must be put in force, or `None` if they already are. Without `from`, the
+/// change leaves the counts up to the current minute as they are.
 pub(super) fn change(
     schedule: &Schedule,
     rules: Rules,
@@ -16,7 +18,8 @@ pub(super) fn change(
     latest: &Snapshot,
 ) -> Option<Minute> {
     let Some(from) = from else {
-        // Not after the newest event: one that is stamped ahead of the clock would hold the rules off.
+        // Start in the next minute at the latest. Starting after the newest event would let a timestamp that is ahead
+        // of the clock delay the rules.
         let from = latest.counts.last_minute().map_or(0, |last| latest.now + u32::from(last >= latest.now));
         return (schedule.at(Minute::MAX) != rules).then_some(from.max(unfrozen(latest)));
     };
@@ -25,13 +28,14 @@ pub(super) fn change(
     (wanted != *schedule).then_some(from)
 }
 
-/// The first minute whose rules may change: `repeat` reads the one before it.
+/// Returns the first minute whose rules may change. It is the one after the horizon, because the `repeat` rule also
+/// reads the preceding minute.
 fn unfrozen(latest: &Snapshot) -> Minute {
     latest.horizon + u32::from(latest.horizon > 0)
 }
 
-/// The minutes to put the rules in force from, an epoch for each, going back to `from`. Each epoch then
-/// judges about as many clicks as the budget has room for, however long the history.
+/// Splits a rule change into epochs, and returns the minute from which each epoch applies the rules, going back in time
+/// to `from`. Each epoch then evaluates about as many clicks as fit in the budget, however long the history is.
 pub(super) fn steps(
     from: Minute,
     latest: &Snapshot,
@@ -54,13 +58,13 @@ pub(super) fn steps(
     Ok(steps)
 }
 
-/// What an epoch changed, in all.
+/// Returns the sum of an epoch's changes to the counts.
 pub(super) fn moved(epoch: &Snapshot) -> Metrics {
     let table = epoch.changes.table(&Query::default(), 1).ok();
     table.and_then(|table| table.rows().next()).map(|row| row.metrics).unwrap_or_default()
 }
 
-/// Says what a change did. `moved` is `None` if it changed no count.
+/// Logs a message about the effect of a rule change. `moved` is `None` if no count changed.
 pub(super) fn report(from: Minute, rules: Rules, moved: Option<Metrics>) {
     let from =
         if from > 0 { clicktally_dataflow::minute_start(from).to_string() } else { "the start".into() };

@@ -1,6 +1,7 @@
-//! Decides the order of things: gathers requests into epochs, and makes each durable before it is applied.
+//! The sequencer thread, which orders requests, groups them into epochs, and makes each epoch durable in the
+//! write-ahead log before it is applied.
 //!
-//! Whatever queues up during one fsync shares the next, so a busy server syncs no more often than an idle one.
+//! Batches that queue up during one fsync share the next one (group commit), so load does not multiply the fsyncs.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -23,37 +24,39 @@ use crate::format::{Batch, Day, Entry, Item, Lines, Mark, Times};
 use crate::lsm::Health;
 use crate::wal::{AppendError, Log};
 
-/// An epoch takes no further batch once it has so many events.
+/// An epoch takes no further batch once it has this many events.
 const EPOCH_EVENTS: u64 = 25_000;
-/// How often the clock is looked at when nothing comes.
+/// How often the sequencer reads the clock while no request arrives.
 const TICK: Duration = Duration::from_millis(200);
-/// A segment of nothing but ticks is closed after so many times the usual interval.
+/// A log segment that holds only clock ticks is closed after this many archive intervals, instead of after one.
 const IDLE_INTERVALS: u32 = 60;
 
 pub(super) struct Sequencer {
     pub(super) log: Log,
     pub(super) registry: CorrectionRegistry,
     pub(super) clock: Clock,
-    /// The last that were logged.
+    /// The last epoch that was logged.
     pub(super) epoch: u64,
+    /// The clock and watermarks of the last logged epoch.
     pub(super) times: Times,
     pub(super) jobs: Sender<Job>,
     pub(super) meters: Meters,
     pub(super) state: SharedState,
     pub(super) health: Arc<Mutex<Health>>,
     pub(super) retention: Retention,
-    /// The last that was logged.
+    /// The last horizon that was logged.
     pub(super) horizon: Minute,
-    /// How soon after it is logged an epoch's segment is closed, and when that is next due.
+    /// The longest time between logging an epoch and closing its segment.
     pub(super) interval: Duration,
+    /// When the open segment is due to be closed, or `None` if nothing was logged since the last roll.
     pub(super) roll_at: Option<Instant>,
-    /// Tells the archiver of a closed segment.
+    /// The channel that wakes the archiver when a segment is closed.
     pub(super) rolled: Sender<()>,
-    /// This start's random number, until it is logged.
+    /// The random number that identifies this start. It is `None` once it has been logged.
     pub(super) incarnation: Option<u64>,
-    /// The rows that each source has had turned away, and that are yet to be logged as such.
+    /// The number of refused rows per source that the log does not record yet.
     pub(super) refused: Arc<Mutex<BTreeMap<String, u64>>>,
-    /// The days that are logged as closed.
+    /// The billing days that the log records as closed.
     pub(super) closed: Vec<Day>,
 }
 
@@ -84,10 +87,12 @@ impl Sequencer {
                 self.roll();
             }
         }
-        // Also so that damage to the last entry cannot pass for a torn write.
+        // Close the segment so that it is archived, and so that recovery cannot mistake damage to the last entry for a
+        // torn write.
         self.roll();
     }
 
+    /// Closes the log's open segment and wakes the archiver. If the log refuses, the roll stays due.
     fn roll(&mut self) {
         match self.log.roll() {
             Ok(()) => (self.roll_at, _) = (None, self.rolled.try_send(())),
@@ -96,7 +101,7 @@ impl Sequencer {
         }
     }
 
-    /// Logs an epoch of its own if the clock has changed an answer.
+    /// Logs an epoch without events if the clock has moved far enough to change an answer or the horizon.
     pub(super) fn tick(&mut self) {
         let times = self.read_clock();
         if is_a_tick(&self.times, &times) || self.due_horizon(&times) > self.horizon {
@@ -104,14 +109,16 @@ impl Sequencer {
         }
     }
 
-    /// Logs this batch and those of its source that wait behind it, and returns any other request that it took.
-    /// An epoch has one source, so that its new ids are known to be that source's.
+    /// Logs `first`, and the batches of the same source queued directly behind it, as one epoch. Returns any other
+    /// request that it took from the queue.
+    ///
+    /// An epoch has only one source, so that its new ids can be attributed to that source.
     fn ingest(
         &mut self,
         first: (Batch, Option<Mark>, Waiter),
         requests: &Receiver<Request>,
     ) -> Option<Request> {
-        // Events are late by the watermark that they found, not by the one that they leave.
+        // Lateness is decided by the watermark from before these events, since they may advance it themselves.
         let (found, clock) = (self.read_clock(), self.clock.clone());
         let (mut items, mut waiters, mut events, mut other) = (Vec::new(), Vec::new(), 0, None);
         let (source, mut next, mut warnings) = (first.0.source.clone(), Some(first), Warnings::default());
@@ -140,6 +147,7 @@ impl Sequencer {
         other
     }
 
+    /// Logs a day as closed, unless it is closed already or overlaps a closed day.
     fn close_day(&mut self, day: Day, statement: Lines, waiter: Waiter) {
         let overlaps = |it: &&Day| it.minutes.start < day.minutes.end && day.minutes.start < it.minutes.end;
         if self.closed.iter().any(|closed| closed.date == day.date) {
@@ -151,10 +159,12 @@ impl Sequencer {
         }
     }
 
-    /// Logs the items as the next epoch, and passes it on. Nothing here changes unless the log took it.
+    /// Logs the items as the next epoch and sends it to the state machine. Returns `false` if the log refuses the
+    /// write, in which case the waiters fail and the sequencer's state does not advance.
     pub(super) fn commit(&mut self, mut items: Vec<Item>, waiters: Vec<Waiter>) -> bool {
         let (times, is_tick, open_from) = (self.read_clock(), items.is_empty(), self.log.open_from());
-        // It moves only in an epoch of its own, since what an epoch has was checked against the one before.
+        // The horizon moves only in an epoch of its own, because an epoch's items were checked against the previous
+        // horizon.
         let horizon = if is_tick { self.horizon.max(self.due_horizon(&times)) } else { self.horizon };
         items.extend((horizon > self.horizon).then_some(Item::Horizon(horizon)));
         items.extend(self.incarnation.map(Item::Incarnation));
@@ -191,7 +201,8 @@ impl Sequencer {
         true
     }
 
-    /// It waits for a source that lags, whose events would otherwise expire on their way.
+    /// Returns where the horizon should be at `times`. A lagging source holds the horizon back, because its events
+    /// would otherwise expire before they arrive.
     fn due_horizon(&self, times: &Times) -> Minute {
         self.retention.horizon_at(minute_of(times.clock_ms.min(self.clock.holds.slowest_ms())))
     }

@@ -1,4 +1,4 @@
-//! What a service is opened with.
+//! The settings that a service is opened with.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,32 +10,34 @@ use super::retention::Retention;
 use crate::cluster::Cluster;
 use crate::env::{Location, MemoryBudget};
 
-/// How a service runs. None of it is needed to read the log back.
+/// The settings of a service. None of them is needed to read the log back.
 #[derive(Debug, Clone)]
 pub struct Settings {
-    /// The dataflow.
+    /// The options of the dataflow, such as its plan and its number of workers.
     pub options: Options,
-    /// The clock.
+    /// The settings of the clock and the watermarks.
     pub clock: ClockSettings,
-    /// The validity rules. If they are not the last that were logged, the change is logged.
+    /// The validity rules. If they differ from the last ones in the log, the change is logged at the start.
     pub rules: Rules,
-    /// The minute that they apply from. By default it is the first that restates no minute up to now.
+    /// The minute from which the rules apply. The default is the earliest minute, from the current one on, that leaves
+    /// the counts up to the current minute unchanged.
     pub rules_from: Option<Minute>,
-    /// How many bytes of events may be accepted and not yet visible.
+    /// The most bytes of events that may be accepted but not yet visible.
     pub queue_bytes: usize,
-    /// How many bytes of changes are kept, to read past epochs by.
+    /// The most bytes of changes that are kept for reading past epochs.
     pub history_bytes: usize,
-    /// The memory. The reference plan does not keep to it.
+    /// The memory budget. The reference plan does not keep to it.
     pub budget: MemoryBudget,
-    /// The archive. By default it is the one that was given last, else the folder `archive` in the data folder.
+    /// Where the archive is. The default is the location that was given last, or else the folder `archive` in the data
+    /// folder.
     pub archive: Option<Location>,
-    /// How long an epoch waits in the log, at most, before its upload starts.
+    /// The longest that an epoch waits in the log before its upload starts.
     pub archive_interval: Duration,
-    /// What is given up, and when.
+    /// How long ids, raw events and counts are kept.
     pub retention: Retention,
     /// The sources that hold the watermark back until they [release](super::Service::release_watermark) it.
     pub sources: Vec<String>,
-    /// The cluster that it is a process of.
+    /// The cluster that this process leads, or `None` for a single process.
     pub cluster: Option<Arc<Cluster>>,
 }
 

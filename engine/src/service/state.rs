@@ -1,4 +1,4 @@
-//! What readers can see. It all changes under one lock, so it is all of one epoch.
+//! The state that a service publishes to readers. One lock covers all of it, so a reader sees exactly one epoch.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
@@ -19,16 +19,16 @@ const MAX_INCARNATIONS: usize = 1000;
 
 pub(super) type SharedState = Arc<RwLock<ServiceState>>;
 
-/// Everything that the log adds up to. A checkpoint holds it.
+/// The state that results from applying the whole log. Each checkpoint stores it.
 #[derive(Default)]
 pub struct ServiceState {
-    /// The counts, now and of late.
+    /// The counts of the latest epoch and of recent ones.
     pub history: History,
     /// How many rows were rejected, for each reason.
     pub rejected: BTreeMap<Rejection, u64>,
-    /// What each source has sent.
+    /// The row totals of each source, by its name.
     pub sources: BTreeMap<String, SourceTotals>,
-    /// What has been doubtful in the rows of each source.
+    /// The warnings about the rows of each source, by its name.
     pub warnings: BTreeMap<String, SourceWarnings>,
     /// The latest dead letters, oldest first.
     pub dead_letters: VecDeque<ListedReject>,
@@ -36,84 +36,87 @@ pub struct ServiceState {
     pub corrections: Vec<ListedCorrection>,
     /// The file of each correction that came from the watched folder, by the correction's id.
     pub(super) watched: BTreeMap<String, String>,
-    /// The watched files that have been taken, by their hash.
+    /// The watched files that have been read, by their hash.
     pub files: HashMap<[u8; 32], FileMark>,
     /// The validity rules of each minute.
     pub schedule: Schedule,
-    /// How far each topic has been read, by its name as a source.
+    /// How far each Kafka topic has been read, by its source name.
     pub offsets: BTreeMap<String, Offsets>,
-    /// When each minute last changed.
+    /// The last epoch that changed each minute's counts.
     pub changed_minutes: ChangedMinutes,
-    /// The days that are closed, by their date.
+    /// The closed billing days, by date.
     pub days: BTreeMap<String, ClosedDay>,
-    /// The budgets, by their campaign.
+    /// The campaign budgets, by campaign id.
     pub budgets: BTreeMap<String, CampaignBudget>,
+    /// The ingest counters of each hour and source.
     pub(super) seams: CountersByHour,
-    /// The first start's random number, which every backup and rebuild of the folder has too; 0 before that.
+    /// The incarnation of the folder's first start, or 0 until that is logged. Backups and rebuilds of the folder keep
+    /// this number, so it identifies their common history.
     pub origin: u64,
-    /// The latest starts: each one's first epoch, and its random number.
+    /// The first epoch and the incarnation (a random number) of each recent start, oldest first.
     pub(super) incarnations: VecDeque<(u64, u64)>,
-    /// Those of the latest epoch.
+    /// When the latest epoch was logged, in Unix milliseconds.
     pub(super) arrival_ms: i64,
+    /// The clock and watermarks of the latest epoch.
     pub(super) times: Times,
 }
 
-/// What one source has sent.
+/// The totals of the rows that one source has sent.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct SourceTotals {
-    /// Rows, rejected ones included.
+    /// The number of rows received, including rejected ones.
     pub received: u64,
-    /// Rejected rows.
+    /// The number of rows that were rejected as dead letters.
     pub rejected: u64,
-    /// When the last came, in Unix milliseconds.
+    /// When the latest row arrived, in Unix milliseconds.
     pub arrival_ms: i64,
 }
 
-/// What has been doubtful in the rows of one source.
+/// The warnings about the rows of one source.
 #[derive(Debug, Clone, Default)]
 pub struct SourceWarnings {
     /// One warning for each kind and column.
     pub warnings: Warnings,
-    /// When the last case came, in Unix milliseconds.
+    /// When the latest warning occurred, in Unix milliseconds.
     pub arrival_ms: i64,
 }
 
-/// A dead letter, and how it came.
+/// A dead letter, with where and when it arrived.
 #[derive(Debug, Clone)]
 pub struct ListedReject {
-    /// The row.
+    /// The rejected row and the reason for rejecting it.
     pub letter: DeadLetter,
-    /// Its source.
+    /// The name of the source that sent the row.
     pub source: String,
-    /// Its file, if it had one.
+    /// The name of the file that held the row, if it came from a watched file.
     pub file: Option<String>,
-    /// Its partition, if it came from Kafka.
+    /// The row's partition, if it came from Kafka.
     pub partition: Option<i32>,
-    /// Its epoch.
+    /// The epoch that logged the row.
     pub epoch: u64,
-    /// When it came, in Unix milliseconds.
+    /// When the row arrived, in Unix milliseconds.
     pub arrival_ms: i64,
 }
 
-/// A correction that was applied.
+/// A correction that was applied, and that may have been reverted since.
 #[derive(Debug, Clone)]
 pub struct ListedCorrection {
-    /// Its id.
+    /// The id that the caller gave, or else a hash of the correction's rows.
     pub id: String,
-    /// Its epoch.
+    /// The epoch that applied the correction.
     pub epoch: u64,
-    /// When it came, in Unix milliseconds.
+    /// When the correction was logged, in Unix milliseconds.
     pub arrival_ms: i64,
-    /// The epoch that reverted it.
+    /// The epoch that reverted the correction, or `None` while it is in force.
     pub reverted_epoch: Option<u64>,
-    /// What it holds.
+    /// How many rows of each kind the correction has.
     pub contents: Contents,
     pub(super) rows: Fingerprint,
-    /// The earliest minute whose events reverting it would change, as far as was known when it applied.
+    /// The earliest minute whose events a revert would change, as far as was known when the correction was applied.
     pub(super) reaches: Option<Minute>,
 }
 
-/// How many rows of each sort a correction has. A replacement is one assert.
+/// How many rows of each kind a correction has. Replacing an event counts as one assert.
 #[derive(Debug, Clone, Copy, Default, Serialize)]
 pub struct Contents {
     pub(super) voids: usize,
@@ -129,10 +132,12 @@ impl Contents {
         self.voids + self.asserts + self.scores + self.adjustments + self.blocks
     }
 
+    /// Returns whether any row refers to an event by its id.
     pub(super) fn names_ids(&self) -> bool {
         self.voids + self.asserts + self.scores > 0
     }
 
+    /// Returns whether the correction has at least one block row.
     pub fn has_blocks(&self) -> bool {
         self.blocks > 0
     }
@@ -157,7 +162,8 @@ impl From<&Correction> for Contents {
 }
 
 impl ServiceState {
-    /// Tells an epoch from one of the same number that another copy of the folder went on to; 0 if that is not known.
+    /// Returns the incarnation that logged `epoch`, or 0 if it is unknown. Two copies of a data folder that diverge use
+    /// the same epoch numbers, and the incarnation tells their epochs apart.
     pub fn life_of(&self, epoch: u64) -> u64 {
         self.incarnations
             .iter()
@@ -165,7 +171,7 @@ impl ServiceState {
             .map_or(0, |(_, incarnation)| *incarnation)
     }
 
-    /// The ledger that has had these corrections.
+    /// Rebuilds the correction registry from the list of corrections.
     pub(super) fn registry(&self, engine: &Engine) -> std::io::Result<CorrectionRegistry> {
         let mut registry = CorrectionRegistry::default();
         for listed in &self.corrections {
@@ -179,7 +185,8 @@ impl ServiceState {
         Ok(registry)
     }
 
-    /// Counts an epoch's warnings under its source. Each is logged only the first time that the source has it.
+    /// Adds an epoch's warnings to those of its source. Only a source's first warning of each kind and column is
+    /// written to the server's diagnostic log.
     fn enter_warnings(&mut self, entry: &Entry, snapshot: &Snapshot) {
         let conflicts = snapshot.totals.conflicts - self.history.latest().snapshot.totals.conflicts;
         let mut warnings = conflict_warning(conflicts, &snapshot.conflicting_ids);
@@ -200,8 +207,8 @@ impl ServiceState {
         known.arrival_ms = entry.arrival_ms;
     }
 
-    /// Enters an epoch whose batches `accepted` so many events each, and which closed or restated `days`.
-    /// Returns what was the latest.
+    /// Records an epoch, and returns the epoch that it replaces as the latest. `accepted` has the number of events
+    /// accepted from each batch, and `days` has the days that the epoch closed or restated.
     pub(super) fn enter(
         &mut self,
         entry: Entry,
@@ -263,7 +270,8 @@ impl ServiceState {
                         reverted_epoch: None,
                         contents: (&*correction).into(),
                         rows: (&*correction).into(),
-                        // A block may be lifted at any time. What it did behind the horizon then stays.
+                        // Blocks do not restrict a revert: a block may be lifted at any time, and its effects behind
+                        // the horizon then stay.
                         reaches: [reach(&correction), changed]
                             .into_iter()
                             .flatten()
@@ -296,7 +304,7 @@ impl ServiceState {
     }
 }
 
-/// The earliest minute that a correction asserts an event in, or that one of its blocks ends in.
+/// Returns the earliest minute in which a correction asserts an event or one of its blocks ends.
 pub(super) fn reach(correction: &Correction) -> Option<Minute> {
     let asserts = correction.actions.iter().filter_map(|(_, action)| match action {
         Action::Assert(version) => Some(version.record().minute()),

@@ -1,4 +1,5 @@
-//! Runs logged epochs through the engine, publishes them, and only then acknowledges them.
+//! The state machine, which runs logged epochs through the engine, publishes them, and only then acknowledges them. It
+//! also decides when to write a checkpoint.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -22,32 +23,35 @@ use crate::env::fatal;
 use crate::format::Entry;
 use crate::lsm::{Disk, Health};
 
-/// A checkpoint is also due once a restart would have to replay this much, counting so much for an epoch,
+/// A checkpoint is due once a restart would have to replay this many bytes, even if memory is not full.
 const MAX_REPLAY_BYTES: usize = 128 << 20;
+/// The fixed cost of one epoch, which counts toward `MAX_REPLAY_BYTES` on top of its events.
 const EPOCH_BYTES: usize = 8 << 10;
-/// or epochs that have been in the log for this long.
+/// A checkpoint is also due once this much time has passed since the previous one, or since the start.
 const MAX_REPLAY_AGE: Duration = Duration::from_secs(3600);
 
+/// A unit of work that the sequencer sends to the state machine.
 pub(super) enum Job {
-    /// With how long it took to log.
+    /// A logged epoch to apply, with its commands, the callers to acknowledge, and how long it took to log.
     Epoch(Entry, Vec<Command>, Vec<Waiter>, Duration),
-    /// A dry run, under the number that the correction would get, with the number of any that it replaces.
+    /// A dry run of a correction. `number` is the number that it would get, and `replaced` is the number of the
+    /// correction that it would replace.
     Preview {
         number: u64,
         correction: Arc<Correction>,
         replaced: Option<u64>,
         waiter: Waiter,
     },
-    /// Nothing to do but answer.
+    /// A request that changes nothing. It is answered once all earlier epochs are visible.
     Answer(Waiter),
     Scan(Scan, Waiter),
 }
 
-/// Somebody who waits for a receipt, and their room in the queue.
+/// A caller that waits for a receipt, with the queue space that its request holds.
 pub(super) struct Waiter {
     pub(super) reply: oneshot::Sender<Result<Receipt, Unavailable>>,
     pub(super) permit: Permit,
-    /// What is known of the answer so far.
+    /// The receipt, as far as it has been filled in.
     pub(super) receipt: Receipt,
 }
 
@@ -68,9 +72,9 @@ impl Waiter {
     }
 
     fn send(self, outcome: Result<Receipt, Unavailable>) {
-        // First, so that a caller who sends more at once finds the room free.
+        // Release the permit first, so that a caller who sends more at once finds the room free.
         drop(self.permit);
-        // A caller who has gone will retry, and that is a copy.
+        // A caller that has gone away will retry, and the retry is deduplicated.
         let _ = self.reply.send(outcome);
     }
 }
@@ -80,17 +84,18 @@ pub(super) struct StateMachine {
     pub(super) state: SharedState,
     pub(super) epochs: watch::Sender<u64>,
     pub(super) meters: Meters,
-    /// The engine's, as of the last epoch or second.
+    /// The engine's health, refreshed after each epoch and once a second while idle.
     pub(super) health: Arc<Mutex<Health>>,
     billing: Billing,
     retention: Retention,
-    /// Since the last seal: about how many bytes were logged, and when it was.
+    /// Roughly how many bytes have been logged since the last checkpoint began.
     logged_bytes: usize,
+    /// When the last checkpoint began, or when the state machine started if none has.
     sealed: Instant,
 }
 
 impl StateMachine {
-    /// Starts at the disk's checkpoint; or with no disk, at nothing.
+    /// Starts from the disk's checkpoint, or from the empty state if there is no disk.
     pub(super) fn start(
         folder: &std::path::Path,
         settings: &Settings,
@@ -120,7 +125,7 @@ impl StateMachine {
         loop {
             let outcome = match jobs.recv_timeout(Duration::from_secs(1)) {
                 Ok(job) => self.work(job),
-                // A seal that has finished frees its memory, and one that is due starts, though nothing comes.
+                // Even while idle, free the memory of a finished checkpoint and start one that is due.
                 Err(RecvTimeoutError::Timeout) => {
                     self.engine.make_room_everywhere().and_then(|()| self.seal_if_due())
                 }
@@ -187,7 +192,7 @@ impl StateMachine {
         Published { snapshot, times: self.state.read().times }
     }
 
-    /// The same for a new epoch and for one that is replayed.
+    /// Applies and publishes one epoch, then starts a checkpoint if one is due. Replay uses this same path.
     pub(super) fn apply(
         &mut self,
         mut entry: Entry,
@@ -211,13 +216,14 @@ impl StateMachine {
         self.seal_if_due()
     }
 
-    /// Returns once the latest epoch is a checkpoint.
+    /// Writes the latest epoch as a checkpoint, and blocks until it is durable.
     pub(super) fn seal_now(&mut self) -> Result<(), DataflowError> {
         self.engine.finish_sealing()?;
         self.seal()?;
         self.engine.finish_sealing()
     }
 
+    /// Starts a checkpoint if memory is full, retention has counts to delete, or replay would take too long.
     fn seal_if_due(&mut self) -> Result<(), DataflowError> {
         let Some(Health { is_full, rollups, .. }) = self.engine.health() else { return Ok(()) };
         let gives_up_more =

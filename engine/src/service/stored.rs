@@ -20,6 +20,7 @@ same_fields!(ChangedMinutes, v1::Touched { minutes, hours });
 same_fields!(IngestCounters, v1::Seam { refused, rejected, logged, counted, lost, epochs });
 
 impl ServiceState {
+    /// Encodes the state for a checkpoint. The history is left out, since the engine stores the counts.
     pub(crate) fn encode(&self) -> Vec<u8> {
         let state = v1::Books {
             rejected: store_rejected(&self.rejected),
@@ -92,8 +93,8 @@ impl ServiceState {
         Ok(state)
     }
 
-    /// Version 1 did not record which corrections came from watched files. Such a correction is named by its hash,
-    /// and a file with its number of rows was applied.
+    /// Infers which corrections came from watched files, which format version 1 did not record. A correction qualifies
+    /// if its id is its hash and a finished file has the same number of rows.
     fn infer_watched(&self) -> Vec<(String, String)> {
         let unnamed = self.corrections.iter().filter(|it| it.id == it.rows.id());
         let with_file = unnamed.filter_map(|it| {
@@ -151,7 +152,7 @@ impl From<v1::Listed> for ListedCorrection {
         v1::Listed { id, epoch, arrival_ms, reverted_epoch, contents, rows, reaches }: v1::Listed,
     ) -> Self {
         let contents = Contents::from(contents);
-        // Version 1 let adjustments count toward `reaches`, though they may now be reverted behind the horizon.
+        // Version 1 counted adjustments toward `reaches`, but an adjustment may be reverted behind the horizon.
         let reaches = reaches.filter(|_| contents.names_ids());
         Self { id, epoch, arrival_ms, reverted_epoch, contents, rows: rows.into(), reaches }
     }
@@ -165,7 +166,8 @@ impl From<&ClosedDay> for v1::Closed {
 
 impl From<v1::Closed> for ClosedDay {
     fn from(v1::Closed { day, arrival_ms, restatements, length }: v1::Closed) -> Self {
-        // Version 1 has only the statement's epoch, which is before the one that closed the day.
+        // Version 1 stores only the epoch of the statement's counts. The day was closed in the next epoch at the
+        // earliest.
         Self { epoch: day.epoch + 1, day: day.into(), arrival_ms, restatements, length }
     }
 }
