@@ -77,6 +77,10 @@ pub(crate) struct FeedArgs {
 impl FeedArgs {
     /// Returns the topics to read, from the flags or, without `--kafka`, from the config file. Event topics are parsed
     /// with `reading`, and correction topics with `plain`.
+    #[cfg_attr(
+        not(feature = "kafka"),
+        expect(unreachable_code, unused, clippy::clone_on_copy, reason = "`Brokers::new` always fails")
+    )]
     pub(crate) fn topics(
         &self,
         config: &Config,

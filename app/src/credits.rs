@@ -8,7 +8,7 @@ use clicktally_batch::Truth;
 use clicktally_dataflow::{
     Correction, Dimension, Event, Filter, Key, Kind, Minute, Record, Records, Selection,
 };
-use clicktally_engine::service::{AuditError, Published, Scanner, Service, Unscanned};
+use clicktally_engine::service::{AuditError, Published, ScanError, Scanner, Service};
 
 /// A conversion, and the click that it is credited to.
 pub(crate) struct Credit<'a> {
@@ -91,7 +91,7 @@ fn gather(
     scanner: &mut Scanner<'_>,
     minutes: Range<Minute>,
     window: Minute,
-) -> Result<Vec<Records>, Unscanned> {
+) -> Result<Vec<Records>, ScanError> {
     let mut found = scanner.select(Selection::Events(Kind::Conversion, minutes, Filter::default()))?;
     let users: BTreeSet<_> =
         records(&found).map(|it| it.event().user_id).filter(|it| !it.is_empty()).map(str::to_owned).collect();

@@ -45,7 +45,9 @@ pub(crate) fn judge<'a>(
             ),
             (
                 Reason::Repeat,
-                gap_ms.zip(rules.repeat_ms).is_some_and(|(gap_ms, most)| gap_ms <= i64::from(most)),
+                gap_ms
+                    .zip(rules.repeat_ms)
+                    .is_some_and(|(gap_ms, most)| gap_ms <= i64::from(most).min(60_000)),
             ),
         ];
         fits.into_iter().find(|(_, fits)| *fits).map(|(reason, _)| reason)

@@ -18,8 +18,7 @@ fn roaming_users(events: Collection<'_, OwnedRecord>, least_ads: i64) -> Collect
         .filter(|(user, _ad)| !user.is_empty())
         .threshold(|_, _| 1i64)
         .map(|(user, _ad)| user)
-        .count()
-        .flat_map(move |(user, ads)| (ads >= least_ads).then_some(user))
+        .threshold(move |_, ads| i64::from(*ads >= least_ads))
 }
 
 fn main() {
@@ -29,7 +28,7 @@ fn main() {
 }
 
 /// Returns every change to the set of roaming users: the user, the time, and +1 or −1.
-fn changes() -> Vec<(String, Time, isize)> {
+fn changes() -> Vec<(String, Time, i64)> {
     let (sender, changes) = mpsc::channel();
     timely::execute_directly(move |worker| {
         let (mut copies, mut rulings) = (InputSession::new(), InputSession::new());
@@ -40,7 +39,8 @@ fn changes() -> Vec<(String, Time, isize)> {
         });
 
         let click = |id, user_id, ad| {
-            OwnedRecord::new(&Event { user_id, ..Event::click(Id::Text(id), ad, 1000) }).expect("the click is valid")
+            OwnedRecord::new(&Event { user_id, ..Event::click(Id::Text(id), ad, 1000) })
+                .expect("the click is valid")
         };
         // At time 0, u1 has clicked one ad twice, and u2 has clicked once.
         for (id, user, ad) in [("c1", "u1", "shoes"), ("c2", "u1", "shoes"), ("c3", "u2", "tents")] {

@@ -113,7 +113,7 @@ impl Billing {
             // The statement was computed from an earlier snapshot, so restate whatever has changed since.
             if day.minutes.start >= kept_from {
                 let cause = "what came while it was closed, or was mended since".to_owned();
-                self.append(&mut closed, &page(Some(cause), lines(&after.counts, day)?.less(statement)))?;
+                self.append(&mut closed, &page(Some(cause), lines(&after.counts, day)?.minus(statement)))?;
             }
             changed.push(closed);
         }
@@ -133,7 +133,7 @@ impl Billing {
             cause: page.cause.clone(),
             lines: &page.lines.0,
         }));
-        frame::seal(&mut bytes)?;
+        frame::write_header(&mut bytes)?;
         if closed.length == 0 {
             create_folder(&folder)?;
             bytes.splice(..0, FORMAT.preamble());

@@ -125,7 +125,7 @@ impl Log {
     /// Writes and syncs the frame in `buffer`. If the write fails, truncates the segment to its previous length.
     fn write_frame(&mut self) -> Result<(), AppendError> {
         let Some((file, length)) = &mut self.segment else { return Ok(()) };
-        frame::seal(&mut self.buffer).map_err(AppendError::Refused)?;
+        frame::write_header(&mut self.buffer).map_err(AppendError::Refused)?;
         if let Err(error) = file.write_all_at(&self.buffer, *length) {
             file.set_len(*length).and_then(|()| file.sync_all()).map_err(AppendError::Fatal)?;
             return Err(AppendError::Refused(error));

@@ -150,10 +150,11 @@ impl Workload {
     }
 
     /// Returns the id, ad, country and time of each row that does not repeat an earlier one.
+    #[cfg(feature = "bench")]
     pub(crate) fn originals(&self) -> impl Iterator<Item = (Id<'static>, u32, &'static str, i64)> {
         let is_first =
             |&row: &u64| row == 0 || self.random(row, 0).random::<f64>() >= self.copies + self.conflicts;
-        let clicks = (0..self.clicks).filter(is_first).map(|row| self.dressed(row));
+        let clicks = (0..self.clicks).filter(is_first).map(|row| self.click_with_options(row));
         clicks.map(|click| (Id::Uuid(click.id), click.ad, COUNTRIES[click.country], click.ts_ms))
     }
 
@@ -207,7 +208,7 @@ impl Workload {
             }
             original -= random.random_range(1..=original.min(COPY_REACH));
         }
-        let click = self.dressed(original);
+        let click = self.click_with_options(original);
         conflict.map_or(click, |(shift_ms, country)| Click {
             ts_ms: click.ts_ms + shift_ms,
             country,
@@ -216,7 +217,7 @@ impl Workload {
     }
 
     /// Returns the plain click for `row` with the options for event types, prices and invalid traffic applied.
-    fn dressed(&self, row: u64) -> Click {
+    fn click_with_options(&self, row: u64) -> Click {
         let (mut click, random) = (self.click(row), &mut self.random(row, 2));
         click.price_cents = self.prices.then(|| random.random_range(1..500));
         click.agent = self.agents.then(|| Agent::Browser {

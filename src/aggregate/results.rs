@@ -2,7 +2,7 @@
 
 use std::io;
 
-use clicktally_connectors::{Cell, Column, Format, Sheet, leader_cells, query_cells, query_columns};
+use clicktally_connectors::{Cell, Column, Format, Sheet, query_cells, query_columns, top_list_cells};
 use clicktally_dataflow::{
     Buckets, Metric, Query, QueryError, QueryRequest, Ranking, Records, Selection, TopK, WarningKind,
 };
@@ -86,7 +86,7 @@ impl Results {
                 self.sheet.row(
                     epoch
                         .into_iter()
-                        .chain(leader_cells(&self.question, &leader))
+                        .chain(top_list_cells(&self.question, &leader))
                         .chain([Cell::Number(diff.into())]),
                 )?;
             }
@@ -179,6 +179,6 @@ impl Results {
                 return Ok(rows.finish()?);
             }
         };
-        Ok(leaders.iter().try_for_each(|leader| self.sheet.row(leader_cells(&self.question, leader)))?)
+        Ok(leaders.iter().try_for_each(|leader| self.sheet.row(top_list_cells(&self.question, leader)))?)
     }
 }

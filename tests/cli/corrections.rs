@@ -70,3 +70,12 @@ fn reading_flags_serve_a_diff_file_that_has_their_columns_and_one_that_has_not()
         .run("aggregate in --columns user,app,ts --map ad_id=app --id-from user,app --diff void --diff adjust --top 9")
         .prints(0, &["ad_id,clicks", "8,4", "7,1"]);
 }
+
+#[test]
+fn the_diff_column_of_a_file_without_a_header_may_be_named_in_any_case() {
+    let scratch = Scratch::new();
+    scratch.write("in", "c1,a,1780000000,\nc2,a,1780000000,\n").write("void", "c1,,,-1\n");
+    scratch
+        .run("aggregate in --columns click_id,ad_id,ts,Diff --diff void --top 9")
+        .prints(0, &["ad_id,clicks", "a,1"]);
+}

@@ -15,7 +15,7 @@ pub(crate) const PASSWORD: &str = "the-password-of-the-test";
 const NOBODY: u32 = 65_534;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Sort {
+pub(crate) enum DatabaseKind {
     Postgres,
     /// MySQL, or MariaDB if that is on the PATH.
     MySql,
@@ -24,35 +24,35 @@ pub(crate) enum Sort {
 
 pub(crate) struct Database {
     daemon: Option<Daemon>,
-    pub(crate) sort: Sort,
+    pub(crate) sort: DatabaseKind,
     port: Port,
     scratch: Scratch,
 }
 
 impl Database {
-    pub(crate) fn new(sort: Sort) -> Self {
+    pub(crate) fn new(sort: DatabaseKind) -> Self {
         let mut database = Self { daemon: None, sort, port: Port::free(), scratch: Scratch::new() };
         database.scratch.write("password", PASSWORD);
-        if sort == Sort::Postgres && is_root() {
+        if sort == DatabaseKind::Postgres && is_root() {
             std::os::unix::fs::chown(database.scratch.path(""), Some(NOBODY), None).unwrap();
         }
         let setup = match sort {
-            Sort::Postgres => Some((
+            DatabaseKind::Postgres => Some((
                 "initdb",
                 "-D data -U tester --pwfile password -A scram-sha-256 -E UTF8 --no-locale --no-sync",
             )),
-            Sort::MySql if find("mariadbd").is_some() => Some((
+            DatabaseKind::MySql if find("mariadbd").is_some() => Some((
                 "mariadb-install-db",
                 "--no-defaults --datadir=DATA --auth-root-authentication-method=normal",
             )),
-            Sort::MySql => Some(("mysqld", "--no-defaults --initialize-insecure --datadir=DATA")),
-            Sort::Redis => None,
+            DatabaseKind::MySql => Some(("mysqld", "--no-defaults --initialize-insecure --datadir=DATA")),
+            DatabaseKind::Redis => None,
         };
         if let Some(output) = setup.map(|(name, flags)| database.command(name, flags).output().unwrap()) {
             assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         }
         database.start();
-        if sort == Sort::MySql {
+        if sort == DatabaseKind::MySql {
             let user = format!("CREATE USER tester@localhost IDENTIFIED BY '{PASSWORD}'");
             let mut root = mysql::Conn::new(&*format!("mysql://root@{}", database.port)).unwrap();
             ["CREATE DATABASE ads", &user, "GRANT ALL ON ads.* TO tester@localhost"]
@@ -64,17 +64,17 @@ impl Database {
 
     fn command(&self, name: &str, flags: &str) -> Command {
         let mut command = Command::new(match self.sort {
-            Sort::Postgres => debians(name).unwrap_or_else(|| program("postgresql", name)),
-            Sort::MySql => program("mysql-server", name),
-            Sort::Redis => program("redis-server", name),
+            DatabaseKind::Postgres => debians(name).unwrap_or_else(|| program("postgresql", name)),
+            DatabaseKind::MySql => program("mysql-server", name),
+            DatabaseKind::Redis => program("redis-server", name),
         });
         let data = self.scratch.path("data");
         command
             .args(flags.split(' ').map(|flag| flag.replace("DATA", data.to_str().unwrap())))
             .current_dir(self.scratch.path(""));
         match self.sort {
-            Sort::Postgres if is_root() => _ = command.uid(NOBODY).gid(NOBODY),
-            Sort::MySql if is_root() => _ = command.arg("--user=root"),
+            DatabaseKind::Postgres if is_root() => _ = command.uid(NOBODY).gid(NOBODY),
+            DatabaseKind::MySql if is_root() => _ = command.arg("--user=root"),
             _ => {}
         }
         command
@@ -82,9 +82,9 @@ impl Database {
 
     pub(crate) fn url(&self, password: &str) -> String {
         match self.sort {
-            Sort::Postgres => format!("postgres://tester:{password}@{}/postgres", self.port),
-            Sort::MySql => format!("mysql://tester:{password}@{}/ads", self.port),
-            Sort::Redis => format!("redis://:{password}@{}", self.port),
+            DatabaseKind::Postgres => format!("postgres://tester:{password}@{}/postgres", self.port),
+            DatabaseKind::MySql => format!("mysql://tester:{password}@{}/ads", self.port),
+            DatabaseKind::Redis => format!("redis://:{password}@{}", self.port),
         }
     }
 
@@ -96,13 +96,13 @@ impl Database {
         );
         let mut command = match self.sort {
             _ if self.daemon.is_some() => return,
-            Sort::Postgres => self
+            DatabaseKind::Postgres => self
                 .command("postgres", &format!("-D data -h 127.0.0.1 -p {port} -c unix_socket_directories=")),
-            Sort::MySql => {
+            DatabaseKind::MySql => {
                 self.command(if find("mariadbd").is_some() { "mariadbd" } else { "mysqld" }, &mysql)
             }
             // Redis runs without persistence, so a crash empties it.
-            Sort::Redis => self.command(
+            DatabaseKind::Redis => self.command(
                 "redis-server",
                 &format!("--bind 127.0.0.1 --port {port} --requirepass {PASSWORD} --save "),
             ),
@@ -111,9 +111,11 @@ impl Database {
         self.daemon = Some(Daemon(command.stdout(Stdio::null()).stderr(log).spawn().unwrap()));
         let start = Instant::now();
         while match self.sort {
-            Sort::Postgres => postgres::Client::connect(&self.url(PASSWORD), postgres::NoTls).is_err(),
-            Sort::MySql => mysql::Conn::new(&*format!("mysql://root@{}", self.port)).is_err(),
-            Sort::Redis => redis::Client::open(self.url(PASSWORD)).unwrap().get_connection().is_err(),
+            DatabaseKind::Postgres => {
+                postgres::Client::connect(&self.url(PASSWORD), postgres::NoTls).is_err()
+            }
+            DatabaseKind::MySql => mysql::Conn::new(&*format!("mysql://root@{}", self.port)).is_err(),
+            DatabaseKind::Redis => redis::Client::open(self.url(PASSWORD)).unwrap().get_connection().is_err(),
         } {
             assert!(start.elapsed() < Duration::from_secs(90), "{}", self.scratch.read("log"));
             std::thread::sleep(Duration::from_millis(50));
@@ -123,7 +125,7 @@ impl Database {
     /// Stops the server without a clean shutdown, so that the next start is a crash recovery.
     pub(crate) fn crash(&mut self) {
         // SIGQUIT aborts all of PostgreSQL's processes. The other servers are killed when the daemon is dropped.
-        if let Some(mut daemon) = self.daemon.take().filter(|_| self.sort == Sort::Postgres) {
+        if let Some(mut daemon) = self.daemon.take().filter(|_| self.sort == DatabaseKind::Postgres) {
             signal(&daemon.0, "QUIT");
             daemon.0.wait().unwrap();
         }
@@ -131,7 +133,7 @@ impl Database {
 
     /// Runs a SQL query, and returns its rows as text.
     pub(crate) fn query(&self, sql: &str) -> Vec<Vec<String>> {
-        if self.sort == Sort::MySql {
+        if self.sort == DatabaseKind::MySql {
             let rows: Vec<mysql::Row> = mysql::Conn::new(&*self.url(PASSWORD)).unwrap().query(sql).unwrap();
             return rows
                 .into_iter()

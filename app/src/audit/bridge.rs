@@ -17,7 +17,7 @@ use clicktally_engine::service::{AuditError, RawEventReader};
 use serde::{Deserialize, Serialize};
 
 use super::margin::MARGIN;
-use super::recount::Dealt;
+use super::recount::BucketedCorrections;
 use super::spool::{Spool, bucket};
 
 /// One stage of the funnel from won auctions to billable beacons.
@@ -114,7 +114,7 @@ impl<'a> Bridge<'a> {
         mut unmatched: impl FnMut(Unmatched<'_>) -> io::Result<()>,
     ) -> io::Result<Funnel> {
         let Self { beacons, mut auctions, corrections, schedule, kind, has_notices, nameless } = self;
-        let dealt = Dealt::new(corrections);
+        let dealt = BucketedCorrections::new(corrections);
         beacons.drain(|lot| {
             let mut copies: Vec<_> = lot.iter().map(|(record, ())| record).collect();
             copies.sort_unstable();

@@ -77,14 +77,14 @@ pub struct Reconciled {
 type Ruled = (Key, Action);
 
 /// The corrections in force, with their per-id actions partitioned by spool bucket.
-pub(super) struct Dealt<'a> {
+pub(super) struct BucketedCorrections<'a> {
     /// The actions in each bucket, each with the index of its correction.
     actions: BTreeMap<u32, Vec<(usize, &'a Ruled)>>,
     /// The rows of all the corrections that name no id: the adjustments and the blocks.
     pub(super) rest: Correction,
 }
 
-impl<'a> Dealt<'a> {
+impl<'a> BucketedCorrections<'a> {
     pub(super) fn new(corrections: impl IntoIterator<Item = &'a Correction>) -> Self {
         let mut dealt = Self { actions: BTreeMap::new(), rest: Correction::default() };
         for (index, correction) in corrections.into_iter().enumerate() {
@@ -112,7 +112,7 @@ impl<'a> Dealt<'a> {
 pub(crate) fn recount(raw: &RawEventReader<'_>, minutes: Range<Minute>) -> Result<Reconciled, AuditError> {
     check_horizon(raw, &minutes)?;
     let (corrections, mut all) = (raw.corrections()?, Reconciled::default());
-    let dealt = Dealt::new(corrections.iter().map(|it| &*it.rows));
+    let dealt = BucketedCorrections::new(corrections.iter().map(|it| &*it.rows));
     let mut adjusted = HashMap::new();
     for correction in corrections.iter() {
         adjusted.extend(
@@ -150,7 +150,7 @@ pub fn counted_events(
 ) -> Result<(), AuditError> {
     check_horizon(raw, &minutes)?;
     let corrections = raw.corrections()?;
-    let dealt = Dealt::new(corrections.iter().map(|it| &*it.rows));
+    let dealt = BucketedCorrections::new(corrections.iter().map(|it| &*it.rows));
     raw.days(&minutes)?.iter().try_for_each(|day| decide(raw, day, 2 * DAY, &dealt, |event, _| visit(event)))
 }
 
@@ -160,7 +160,7 @@ fn reconcile_day(
     raw: &RawEventReader<'_>,
     day: &Range<Minute>,
     margin: Minute,
-    dealt: &Dealt<'_>,
+    dealt: &BucketedCorrections<'_>,
     adjusted: &HashMap<(Minute, &str), u64>,
 ) -> Result<Reconciled, AuditError> {
     let (mut found, mut by_minute) = (Reconciled::default(), Spool::new(raw.folder, raw.max_bytes / 2)?);
@@ -198,7 +198,7 @@ fn decide(
     raw: &RawEventReader<'_>,
     minutes: &Range<Minute>,
     margin: Minute,
-    dealt: &Dealt<'_>,
+    dealt: &BucketedCorrections<'_>,
     mut visit: impl FnMut(&Event<'_>, &dyn Fn() -> u64) -> io::Result<()>,
 ) -> Result<(), AuditError> {
     let mut by_id = Spool::new(raw.folder, raw.max_bytes / 2)?;

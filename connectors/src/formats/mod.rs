@@ -17,5 +17,5 @@ pub use self::read::{
 pub(crate) use self::read::{Messages, files_in, read_messages};
 pub use self::write::{
     Cell, Column, Format, Sheet, format_correction, format_event, format_id, format_instant, format_minute,
-    leader_cells, query_cells, query_columns,
+    query_cells, query_columns, top_list_cells,
 };

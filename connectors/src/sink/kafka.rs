@@ -118,12 +118,12 @@ impl Target for Topics {
             {
                 let labels =
                     Labels::new(Dimension::ALL.iter().map(|it| row[it.word()].as_str().unwrap_or("")));
-                let spell = |value: &Value| {
+                let format_time = |value: &Value| {
                     value.as_str().map_or(value.as_i64().unwrap_or(0).to_string(), str::to_owned)
                 };
                 rows.insert(
                     labels,
-                    read_metrics(METRICS.map(|it| spell(&row[it.word()])).iter().map(String::as_str)),
+                    read_metrics(METRICS.map(|it| format_time(&row[it.word()])).iter().map(String::as_str)),
                 );
             }
         }

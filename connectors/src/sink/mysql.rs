@@ -3,7 +3,7 @@
 use mysql::prelude::Queryable;
 use mysql::{Conn, Opts, OptsBuilder, Row, SslOpts, Value};
 
-use super::sql::{COUNTS, Database, Sort, Table};
+use super::sql::{COUNTS, ColumnType, Database, Table};
 use super::target::{ANSWERING, CONNECTING, SinkError};
 
 /// The most rows in one statement. Even with the longest rows, a statement fits in a packet of the default size.
@@ -71,11 +71,11 @@ impl Database for Conn {
     fn create(&mut self, table: &Table) -> Result<(), SinkError> {
         let name = table.name;
         let columns = table.list(usize::MAX, |name, sort| match sort {
-            Sort::Time => format!("{name} datetime NOT NULL"),
-            Sort::Hash => format!("{name} char(32) CHARACTER SET ascii NOT NULL"),
-            Sort::Text => format!("{name} text NOT NULL"),
-            Sort::Number => format!("{name} bigint NOT NULL"),
-            Sort::Money => format!("{name} decimal(38, 9) NOT NULL"),
+            ColumnType::Time => format!("{name} datetime NOT NULL"),
+            ColumnType::Hash => format!("{name} char(32) CHARACTER SET ascii NOT NULL"),
+            ColumnType::Text => format!("{name} text NOT NULL"),
+            ColumnType::Number => format!("{name} bigint NOT NULL"),
+            ColumnType::Money => format!("{name} decimal(38, 9) NOT NULL"),
         });
         let (key, index) =
             (table.names(table.key), if name == COUNTS.name { ", INDEX (ad_id(100), time)" } else { "" });

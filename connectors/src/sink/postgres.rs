@@ -5,7 +5,7 @@ use postgres::types::ToSql;
 use postgres::{Client, Config, NoTls, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::sql::{COUNTS, Database, Sort, Table};
+use super::sql::{COUNTS, ColumnType, Database, Table};
 use super::target::{ANSWERING, CONNECTING, SinkError, refused};
 
 pub(super) fn connect(config: &Config) -> Result<Client, SinkError> {
@@ -24,12 +24,12 @@ pub(super) fn connect(config: &Config) -> Result<Client, SinkError> {
     client.run("SET TIME ZONE 'UTC'; SET DateStyle = ISO; SET client_min_messages = warning").map(|_| client)
 }
 
-fn type_of(sort: Sort) -> &'static str {
+fn type_of(sort: ColumnType) -> &'static str {
     match sort {
-        Sort::Time => "timestamptz",
-        Sort::Hash | Sort::Text => "text",
-        Sort::Number => "bigint",
-        Sort::Money => "numeric(38, 9)",
+        ColumnType::Time => "timestamptz",
+        ColumnType::Hash | ColumnType::Text => "text",
+        ColumnType::Number => "bigint",
+        ColumnType::Money => "numeric(38, 9)",
     }
 }
 

@@ -124,7 +124,8 @@ struct Plan {
 impl Plan {
     fn new(service: &Service, settings: &SinkSettings, recorded: Option<Cursor>) -> Self {
         let state = service.state();
-        let (at, life) = (state.history.latest().clone(), |epoch| format!("{:016x}", state.life_of(epoch)));
+        let (at, life) =
+            (state.history.latest().clone(), |epoch| format!("{:016x}", state.incarnation_of(epoch)));
         let open = [Kind::Click, Kind::Impression, Kind::Delivery, Kind::Conversion]
             .map(|kind| at.times.first_open(kind));
         let end =

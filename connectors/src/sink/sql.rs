@@ -8,7 +8,7 @@ use super::target::{Cursor, Ending, METRICS, RESTATED, SinkError, Target, Update
 
 /// The type of a column, which each database maps to one of its own SQL types.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Sort {
+pub(super) enum ColumnType {
     Time,
     /// A hash written as 32 hex digits.
     Hash,
@@ -20,7 +20,7 @@ pub(super) enum Sort {
 /// The schema of one table.
 pub(super) struct Table {
     pub(super) name: &'static str,
-    pub(super) columns: &'static [(&'static str, Sort)],
+    pub(super) columns: &'static [(&'static str, ColumnType)],
     /// The number of leading columns that form the primary key.
     pub(super) key: usize,
 }
@@ -29,41 +29,41 @@ pub(super) struct Table {
 pub(super) const COUNTS: Table = Table {
     name: "ad_click_agg",
     columns: &[
-        ("time", Sort::Time),
-        ("row_key", Sort::Hash),
-        ("ad_id", Sort::Text),
-        ("campaign_id", Sort::Text),
-        ("advertiser_id", Sort::Text),
-        ("publisher_id", Sort::Text),
-        ("country", Sort::Text),
-        ("device", Sort::Text),
-        ("clicks", Sort::Number),
-        ("invalid_clicks", Sort::Number),
-        ("billable_clicks", Sort::Number),
-        ("impressions", Sort::Number),
-        ("deliveries", Sort::Number),
-        ("conversions", Sort::Number),
-        ("cost", Sort::Money),
-        ("status", Sort::Text),
-        ("epoch", Sort::Number),
+        ("time", ColumnType::Time),
+        ("row_key", ColumnType::Hash),
+        ("ad_id", ColumnType::Text),
+        ("campaign_id", ColumnType::Text),
+        ("advertiser_id", ColumnType::Text),
+        ("publisher_id", ColumnType::Text),
+        ("country", ColumnType::Text),
+        ("device", ColumnType::Text),
+        ("clicks", ColumnType::Number),
+        ("invalid_clicks", ColumnType::Number),
+        ("billable_clicks", ColumnType::Number),
+        ("impressions", ColumnType::Number),
+        ("deliveries", ColumnType::Number),
+        ("conversions", ColumnType::Number),
+        ("cost", ColumnType::Money),
+        ("status", ColumnType::Text),
+        ("epoch", ColumnType::Number),
     ],
     key: 2,
 };
 const TOPS: Table = Table {
     name: "top_n_ads",
     columns: &[
-        ("window_minutes", Sort::Number),
-        ("place", Sort::Number),
-        ("ad_id", Sort::Text),
-        ("clicks", Sort::Number),
-        ("time", Sort::Time),
-        ("epoch", Sort::Number),
+        ("window_minutes", ColumnType::Number),
+        ("place", ColumnType::Number),
+        ("ad_id", ColumnType::Text),
+        ("clicks", ColumnType::Number),
+        ("time", ColumnType::Time),
+        ("epoch", ColumnType::Number),
     ],
     key: 2,
 };
 const CURSOR: Table = Table {
     name: "clicktally_epoch",
-    columns: &[("id", Sort::Number), ("epoch", Sort::Number), ("resume_from", Sort::Text)],
+    columns: &[("id", ColumnType::Number), ("epoch", ColumnType::Number), ("resume_from", ColumnType::Text)],
     key: 1,
 };
 
@@ -81,9 +81,14 @@ pub(super) trait Database {
 }
 
 impl Table {
-    /// Formats each of the first `count` columns with `spell`, and joins the results with commas.
-    pub(super) fn list(&self, count: usize, spell: impl Fn(&str, Sort) -> String) -> String {
-        self.columns.iter().take(count).map(|(name, sort)| spell(name, *sort)).collect::<Vec<_>>().join(", ")
+    /// Formats each of the first `count` columns with `format_time`, and joins the results with commas.
+    pub(super) fn list(&self, count: usize, format_time: impl Fn(&str, ColumnType) -> String) -> String {
+        self.columns
+            .iter()
+            .take(count)
+            .map(|(name, sort)| format_time(name, *sort))
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 
     pub(super) fn names(&self, count: usize) -> String {
@@ -132,8 +137,9 @@ impl<D: Database> Target for Tables<D> {
 
     fn minutes(&mut self, wanted: Option<&BTreeSet<Minute>>) -> Result<BTreeSet<Minute>, SinkError> {
         let ends = wanted.and_then(|wanted| wanted.first().zip(wanted.last()));
-        let within = ends
-            .map(|(first, last)| format!("WHERE time BETWEEN '{}' AND '{}'", spell(*first), spell(*last)));
+        let within = ends.map(|(first, last)| {
+            format!("WHERE time BETWEEN '{}' AND '{}'", format_time(*first), format_time(*last))
+        });
         let rows = self.database.run(&format!(
             "SELECT DISTINCT time FROM {} {}",
             COUNTS.name,
@@ -146,8 +152,12 @@ impl<D: Database> Target for Tables<D> {
     }
 
     fn rows(&mut self, minute: Minute) -> Result<HashMap<Labels, Metrics>, SinkError> {
-        let sql =
-            format!("SELECT {} FROM {} WHERE time = '{}'", COUNTS.names(15), COUNTS.name, spell(minute));
+        let sql = format!(
+            "SELECT {} FROM {} WHERE time = '{}'",
+            COUNTS.names(15),
+            COUNTS.name,
+            format_time(minute)
+        );
         let read = |row: Vec<String>| {
             let texts =
                 |range| row.get::<std::ops::Range<usize>>(range).into_iter().flatten().map(String::as_str);
@@ -166,11 +176,11 @@ impl<D: Database> Target for Tables<D> {
             self.database.run(&format!(
                 "DELETE FROM {} WHERE time = '{}' AND row_key IN ({keys})",
                 COUNTS.name,
-                spell(gone[0].time)
+                format_time(gone[0].time)
             ))?;
         }
         let row = |Update { time, labels, metrics, status }: &Update| {
-            let mut row = vec![spell(*time), row_key(labels)];
+            let mut row = vec![format_time(*time), row_key(labels)];
             row.extend(labels.texts().take(6).map(str::to_owned));
             row.extend(METRICS.map(|metric| metric.spell(metrics.get(metric))));
             row.extend([status.to_string(), ending.cursor.epoch.to_string()]);
@@ -196,7 +206,7 @@ impl<D: Database> Target for Tables<D> {
                         place.to_string(),
                         ad.first().into(),
                         clicks.to_string(),
-                        spell(*now),
+                        format_time(*now),
                         epoch.clone(),
                     ]
                 }));
@@ -211,7 +221,7 @@ impl<D: Database> Target for Tables<D> {
 }
 
 /// Formats a minute as a SQL timestamp in UTC, without a zone suffix.
-fn spell(minute: Minute) -> String {
+fn format_time(minute: Minute) -> String {
     crate::formats::format_minute(minute).replace('T', " ").replace('Z', "")
 }
 

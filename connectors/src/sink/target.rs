@@ -120,7 +120,7 @@ pub(super) trait Target {
     fn commit(&mut self, ending: &Ending<'_>) -> Result<(), SinkError>;
 }
 
-/// Parses the values of [`METRICS`], as [`Metric::spell`] wrote them. An unreadable value becomes a huge negative
+/// Parses the values of [`METRICS`], as [`Metric::format_time`] wrote them. An unreadable value becomes a huge negative
 /// number, so that its row compares as wrong and is written again.
 pub(super) fn read_metrics<'a>(values: impl IntoIterator<Item = &'a str>) -> Metrics {
     let mut values = values.into_iter();

@@ -10,7 +10,7 @@ use super::v1;
 use crate::model::{IdState, Record, Versions};
 
 /// Encodes an id's state as a `v1::Known`, followed by the hashes of its versions if it has conflicts.
-pub(crate) fn encode_known(IdState { winner, rulings, versions }: &IdState) -> Vec<u8> {
+pub(crate) fn encode_id_state(IdState { winner, rulings, versions }: &IdState) -> Vec<u8> {
     let mut bytes = encode(&v1::Known {
         winner: winner.as_ref().map(|winner| ByteBuf::from(winner.record().0)),
         rulings: rulings.as_ref().map(|all| all.iter().map(|(number, it)| (*number, it.into())).collect()),
@@ -22,7 +22,7 @@ pub(crate) fn encode_known(IdState { winner, rulings, versions }: &IdState) -> V
 }
 
 /// Decodes an id's state that was written in version 1 or 2.
-pub(crate) fn decode_known(bytes: &[u8]) -> io::Result<IdState> {
+pub(crate) fn decode_id_state(bytes: &[u8]) -> io::Result<IdState> {
     let (v1::Known { winner, rulings }, hashes): (_, Option<Vec<u64>>) = decode(bytes)?;
     Ok(IdState {
         winner: winner.map(|winner| Record(&winner).to_owned()),

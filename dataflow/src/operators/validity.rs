@@ -13,12 +13,12 @@ use crate::model::{Kind, Minute, OwnedRecord, Policy, RateKey, Reason, Rules};
 
 /// The key of a set of events that a rule evaluates together.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-enum Company {
+enum RuleGroup {
     /// A single event, with its verdict under the rules that do not depend on other events.
     Alone(OwnedRecord, Option<Reason>),
     /// The clicks on one ad in one minute from one address or subnet, with the rate limit and the reason for reaching
     /// it.
-    Crowd(Vec<u8>, Minute, String, u32, Reason),
+    RateGroup(Vec<u8>, Minute, String, u32, Reason),
     /// The clicks on one ad by one user, for the `repeat` rule.
     User(Vec<u8>, Vec<u8>),
 }
@@ -54,15 +54,15 @@ pub fn validity<'scope, T: Timestamp + Lattice>(
         .map(|event| ((), event))
         .join_map(policy.map(|policy| ((), policy)), |(), event, policy| companies(event, policy))
         .flat_map(|memberships| memberships)
-        .reduce(|company, members, output: &mut Vec<(_, i64)>| {
+        .reduce(|group, members, output: &mut Vec<(_, i64)>| {
             let mut accuse = |event: &OwnedRecord, reason| output.push(((event.clone(), reason), 1));
-            match company {
-                Company::Alone(event, reason) => accuse(event, *reason),
-                Company::Crowd(.., limit, reason) if members.len() >= *limit as usize => {
+            match group {
+                RuleGroup::Alone(event, reason) => accuse(event, *reason),
+                RuleGroup::RateGroup(.., limit, reason) if members.len() >= *limit as usize => {
                     members.iter().for_each(|((click, _), _)| accuse(click, Some(*reason)));
                 }
-                Company::Crowd(..) => {}
-                Company::User(..) => {
+                RuleGroup::RateGroup(..) => {}
+                RuleGroup::User(..) => {
                     let mut clicks: Vec<&(OwnedRecord, Rules)> =
                         members.iter().map(|(member, _)| *member).collect();
                     clicks.sort_by_cached_key(|(click, _)| {
@@ -84,16 +84,16 @@ pub fn validity<'scope, T: Timestamp + Lattice>(
 }
 
 /// Returns one entry for each set that `event` belongs to: the set's key, the event, and the rules of its minute.
-fn companies(event: &OwnedRecord, policy: &Policy) -> Vec<(Company, (OwnedRecord, Rules))> {
+fn companies(event: &OwnedRecord, policy: &Policy) -> Vec<(RuleGroup, (OwnedRecord, Rules))> {
     let record = event.record();
     let rules =
         if record.kind() == Kind::Click { policy.schedule.at(record.minute()) } else { Rules::default() };
     let visitor = record.visitor();
     let mut companies =
-        vec![Company::Alone(event.clone(), policy.own_reason(&rules, &visitor, record.ts_ms()))];
+        vec![RuleGroup::Alone(event.clone(), policy.own_reason(&rules, &visitor, record.ts_ms()))];
     for rate_key in RateKey::BOTH {
         if let Some((key, limit)) = rate_key.of(visitor.ip).zip(rate_key.limit(&rules)) {
-            companies.push(Company::Crowd(
+            companies.push(RuleGroup::RateGroup(
                 record.ad().to_vec(),
                 record.minute(),
                 format!("{key:?}"),
@@ -103,7 +103,7 @@ fn companies(event: &OwnedRecord, policy: &Policy) -> Vec<(Company, (OwnedRecord
         }
     }
     if policy.reads(record) && !visitor.user.is_empty() {
-        companies.push(Company::User(record.ad().to_vec(), visitor.user.to_vec()));
+        companies.push(RuleGroup::User(record.ad().to_vec(), visitor.user.to_vec()));
     }
-    companies.into_iter().map(|company| (company, (event.clone(), rules))).collect()
+    companies.into_iter().map(|group| (group, (event.clone(), rules))).collect()
 }

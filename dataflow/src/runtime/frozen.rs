@@ -6,7 +6,7 @@ use std::io;
 use std::sync::Arc;
 
 use crate::counts::Counts;
-use crate::format::v2::encode_known;
+use crate::format::v2::encode_id_state;
 use crate::model::{
     ALL_TIME, DAY, IdState, LOOKAHEAD, Labels, Minute, PolicyState, Reader, Record, Records, hash,
 };
@@ -121,7 +121,7 @@ impl Frozen {
             place.inspect(|(hash, place)| place.id_key(*hash, &mut key));
             while let Some((key, id, memtable)) = ruled.next_if(|it| place.is_none() || it.0 < key) {
                 let known: IdState = memtable.get(id).unwrap_or_default();
-                put(Partition::Ids, &key, &encode_known(&known))?;
+                put(Partition::Ids, &key, &encode_id_state(&known))?;
             }
             if place.is_some() {
                 put(Partition::Ids, &key, &[])?;

@@ -29,13 +29,13 @@ const PATIENCE: Duration = Duration::from_millis(100);
 #[derive(Debug, thiserror::Error)]
 pub enum DataflowError {
     /// The workers could not start, for example because their threads could not be created.
-    #[error("the workers could not start: {0}; try fewer")]
+    #[error("the workers could not start: {0}")]
     Start(String),
     /// A call to the [`Store`] failed.
     #[error("the store of operator state failed: {0}")]
     Store(#[from] io::Error),
     /// A worker panicked, which is a bug. Calls that follow any other failure of a worker also return this error.
-    #[error("a dataflow worker panicked; please report this, with the message above")]
+    #[error("a dataflow worker has failed; if the message above is of a panic, please report it")]
     Panic,
 }
 
@@ -98,7 +98,8 @@ impl Dataflow {
             Some(mesh) => mesh.allocators(workers).map(|builders| (builders, Box::new(()) as _)),
             None => communication.try_build(),
         };
-        let (builders, others) = allocators.map_err(DataflowError::Start)?;
+        let too_many = |cause| DataflowError::Start(format!("{cause}; try fewer"));
+        let (builders, others) = allocators.map_err(too_many)?;
         let guards =
             timely::execute::execute_from(builders, others, WorkerConfig::default(), move |worker| {
                 let Some(jobs) = kits[worker.index() % workers].lock().ok().and_then(|mut kit| kit.take())
@@ -121,7 +122,7 @@ impl Dataflow {
             sealed: None,
             frozen: None,
             findings: Findings::default(),
-            _guards: guards.map_err(DataflowError::Start)?,
+            _guards: guards.map_err(too_many)?,
         })
     }
 
@@ -316,7 +317,7 @@ mod tests {
         let mut records = Records::default();
         records.push(&Event::click(Id::Text("c"), "a", 1)).unwrap();
         let input = Input { events: vec![records], ..Input::default() };
-        for (panics, message) in [(false, "the disk is gone"), (true, "worker panicked")] {
+        for (panics, message) in [(false, "the disk is gone"), (true, "worker has failed")] {
             let options = Options { workers: 3, ..Options::default() };
             let mut dataflow =
                 Dataflow::resume(options, Arc::new(Broken { panics }), PolicyState::default()).unwrap();

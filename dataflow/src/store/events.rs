@@ -9,7 +9,7 @@ use std::ops::Range;
 use super::cursor::{Store, get_all, walk};
 use super::keys::{HEAD_BYTES, Keyspace, Place, RULED};
 use super::values::{pack_reason, unpack_reason};
-use crate::format::v2::decode_known;
+use crate::format::v2::decode_id_state;
 use crate::model::{DAY, Filter, IdState, Labels, Minute, Reader, Reason, Record, hash, overlap};
 
 /// Returns the key under which the whole `IdState` of an id with corrections or conflicts is stored.
@@ -28,7 +28,7 @@ pub(crate) fn recall(store: &dyn Store, ids: &[&[u8]], horizon: Minute) -> io::R
             place.event_key(ids[index], &mut key);
             places.push((key, index));
         }
-        None if key[9..] == *ids[index] => _ = ruled.entry(index).or_insert_with(|| decode_known(value)),
+        None if key[9..] == *ids[index] => _ = ruled.entry(index).or_insert_with(|| decode_id_state(value)),
         _ => {}
     })?;
     places.retain(|(_, index)| !ruled.contains_key(index));

@@ -30,11 +30,11 @@ impl Archive {
         Ok(Self { objects: Objects::open(&location)?, location })
     }
 
-    /// Runs `ask` with `patience` as the timeout of each request, and then restores the usual timeout.
-    pub(crate) fn briefly<T>(&mut self, patience: Duration, ask: impl FnOnce(&Self) -> T) -> T {
-        let usual = std::mem::replace(&mut self.objects.patience, patience);
+    /// Runs `ask` with `timeout` as the timeout of each request, and then restores the usual timeout.
+    pub(crate) fn with_timeout<T>(&mut self, timeout: Duration, ask: impl FnOnce(&Self) -> T) -> T {
+        let usual = std::mem::replace(&mut self.objects.timeout, timeout);
         let answer = ask(self);
-        self.objects.patience = usual;
+        self.objects.timeout = usual;
         answer
     }
 

@@ -104,8 +104,9 @@ impl Engine {
         let applied: Vec<u64> = input.applied.iter().map(|(number, _)| *number).collect();
         let mut totals = self.latest.totals;
         totals.duplicates += input.events.iter().map(|records| records.len() as u64).sum::<u64>();
-        let (own, others) =
-            self.followers.order(&LeaderRequest::Step(input.for_others(), now), || self.shard.step(input))?;
+        let (own, others) = self
+            .followers
+            .broadcast(&LeaderRequest::Step(input.for_others(), now), || self.shard.step(input))?;
         let minutes = own.changes.minutes().union(&others.minutes).copied().collect();
         let output = self.shard.dataflow.join(own, others.outputs);
         let mut findings = others.findings;
@@ -191,7 +192,7 @@ impl Engine {
     ) -> Result<Option<Vec<Records>>, DataflowError> {
         let order = LeaderRequest::Select(selection.clone(), max_events);
         let (own, others) =
-            self.followers.order(&order, || self.shard.dataflow.select(selection, max_events))?;
+            self.followers.broadcast(&order, || self.shard.dataflow.select(selection, max_events))?;
         let all = own
             .zip(others.events)
             .map(|(own, others)| [own, others].into_iter().flatten().collect::<Vec<_>>());
@@ -212,7 +213,7 @@ impl Engine {
     /// Frees sealed state in every process. Followers also do so at each step, so they need this call only when idle.
     pub(crate) fn make_room_everywhere(&mut self) -> Result<(), DataflowError> {
         let now = self.latest.now;
-        self.followers.order(&LeaderRequest::MakeRoom(now), || self.shard.make_room(now)).map(drop)
+        self.followers.broadcast(&LeaderRequest::MakeRoom(now), || self.shard.make_room(now)).map(drop)
     }
 
     /// Starts writing the latest epoch as a checkpoint, which includes the caller's `notes`. The checkpoint drops each
@@ -236,7 +237,7 @@ impl Engine {
             RetentionBounds { horizon, rollups },
         );
         self.followers
-            .order(&LeaderRequest::Seal(stamp, kept), || self.shard.seal(stamp, kept, notes))
+            .broadcast(&LeaderRequest::Seal(stamp, kept), || self.shard.seal(stamp, kept, notes))
             .map(|_| true)
     }
 

@@ -52,10 +52,10 @@ pub(crate) struct Replies {
 
 /// Each follower, with its request connection and its last reported health. The list is empty outside a cluster.
 #[derive(Default)]
-pub(crate) struct Followers(Vec<(Arc<Member>, Wire, Option<Health>)>);
+pub(crate) struct Followers(Vec<(Arc<Follower>, Wire, Option<Health>)>);
 
 /// The state of one follower that the leader shares with the threads that read its counts.
-struct Member {
+struct Follower {
     cluster: Arc<Cluster>,
     process: usize,
     /// The numbers of the counts that the follower may drop. They are sent with the next request.
@@ -66,13 +66,13 @@ struct Member {
 
 impl Followers {
     pub(super) fn new(cluster: &Arc<Cluster>, wires: Vec<Wire>) -> Self {
-        let member = |process| Member {
+        let follower = |process| Follower {
             cluster: Arc::clone(cluster),
             process,
             released: Mutex::default(),
             idle: Mutex::default(),
         };
-        Self((1..).zip(wires).map(|(process, wire)| (Arc::new(member(process)), wire, None)).collect())
+        Self((1..).zip(wires).map(|(process, wire)| (Arc::new(follower(process)), wire, None)).collect())
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -80,21 +80,21 @@ impl Followers {
     }
 
     /// Sends a request to all followers, runs the leader's `own` part meanwhile, and waits for every reply.
-    pub(crate) fn order<T, E>(
+    pub(crate) fn broadcast<T, E>(
         &mut self,
         order: &LeaderRequest,
         own: impl FnOnce() -> Result<T, E>,
     ) -> Result<(T, Replies), E> {
-        for (member, wire, _) in &mut self.0 {
-            let released = std::mem::take(&mut *member.released.lock());
-            wire.send(&(released, order)).unwrap_or_else(|error| member.lose(&error));
+        for (follower, wire, _) in &mut self.0 {
+            let released = std::mem::take(&mut *follower.released.lock());
+            wire.send(&(released, order)).unwrap_or_else(|error| follower.lose(&error));
         }
         let (own, mut outputs, mut events) = (own()?, Vec::new(), Some(Vec::new()));
         let (mut minutes, mut findings) = (BTreeSet::new(), Findings::default());
-        for (member, wire, health) in &mut self.0 {
-            let report: FollowerReply = wire.receive().unwrap_or_else(|error| member.lose(&error));
+        for (follower, wire, health) in &mut self.0 {
+            let report: FollowerReply = wire.receive().unwrap_or_else(|error| follower.lose(&error));
             let lease = |(number, summary)| {
-                Counts::remote(Arc::new(RemoteCounts(Arc::clone(member), number)), summary)
+                Counts::remote(Arc::new(RemoteCounts(Arc::clone(follower), number)), summary)
             };
             let [counts, changes] = report.counts.map(|counts| counts.map(lease).unwrap_or_default());
             outputs.push(Output {
@@ -114,19 +114,20 @@ impl Followers {
 
     /// Combines the leader's `own` health with what each follower reported in its last reply.
     pub(crate) fn health(&self, own: Health) -> Health {
-        let all = self.0.iter().filter_map(|(member, _, health)| Some((member.process, health.as_ref()?)));
+        let all =
+            self.0.iter().filter_map(|(follower, _, health)| Some((follower.process, health.as_ref()?)));
         all.fold(own, |all, (process, health)| all.and(process, health))
     }
 }
 
-impl Member {
+impl Follower {
     fn lose(&self, cause: &std::io::Error) -> ! {
         self.cluster.lose(self.process, cause)
     }
 }
 
 /// A handle to counts that a follower holds under a number. The follower keeps them until the handle is dropped.
-struct RemoteCounts(Arc<Member>, u64);
+struct RemoteCounts(Arc<Follower>, u64);
 
 impl Remote for RemoteCounts {
     fn name(&self) -> (usize, u64) {
@@ -134,7 +135,7 @@ impl Remote for RemoteCounts {
     }
 
     fn ask(&self, request: &[u8], take: &mut dyn FnMut(&[u8]) -> bool) {
-        let Member { cluster, process, idle, .. } = &*self.0;
+        let Follower { cluster, process, idle, .. } = &*self.0;
         let mut read = || {
             let (wire, session) = (idle.lock().pop(), cluster.session.load(Ordering::Relaxed));
             let mut wire = wire.map_or_else(|| cluster.dial(*process, Purpose::Read(session)), Ok)?;

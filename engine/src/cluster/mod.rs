@@ -5,17 +5,17 @@
 //! of a peer, so any failure breaks the cluster for good, and every process restarts as after a crash.
 
 mod engine;
+mod follow;
 mod followers;
 mod handshake;
-mod member;
 mod node;
 mod rendezvous;
 mod snapshot;
 mod wire;
 
 pub use self::engine::{Command, Engine};
+pub use self::follow::follow;
 pub(crate) use self::followers::Followers;
-pub use self::member::follow;
 pub use self::node::{Cluster, ClusterError, ClusterStatus, Peers};
 pub(crate) use self::rendezvous::{Joined, common, lead};
 pub use self::snapshot::{Snapshot, Totals, WORST_IDS, conflict_warning, sort_worst_first};

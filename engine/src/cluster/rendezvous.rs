@@ -56,26 +56,26 @@ pub(crate) fn lead<E: From<ClusterError>>(
     own: &[Stamp],
     may_start_over: impl FnOnce(bool) -> Result<(), E>,
 ) -> Result<Joined<Followers>, E> {
-    let mut members: Vec<Option<(Wire, Vec<Stamp>)>> =
+    let mut followers: Vec<Option<(Wire, Vec<Stamp>)>> =
         cluster.peers.addresses[1..].iter().map(|_| None).collect();
     let (start, mut refusal) = (Instant::now(), String::new());
-    while members.iter().any(Option::is_none) {
+    while followers.iter().any(Option::is_none) {
         let missing =
-            (1..).zip(&members).filter(|(_, it)| it.is_none()).map(|(process, _)| cluster.name(process));
+            (1..).zip(&followers).filter(|(_, it)| it.is_none()).map(|(process, _)| cluster.name(process));
         let waiting = format!("waiting for {}{refusal}", missing.collect::<Vec<_>>().join(" and "));
         wait(cluster, start, &waiting)?;
         let word = Invitation::Waiting(waiting);
-        for member in &mut members {
-            member.take_if(|(wire, _)| wire.send(&word).and_then(|()| wire.receive::<()>()).is_err());
+        for follower in &mut followers {
+            follower.take_if(|(wire, _)| wire.send(&word).and_then(|()| wire.receive::<()>()).is_err());
         }
         let Ok((process, Purpose::Join(fingerprint, stamps), mut wire)) = cluster.calls.recv_timeout(PULSE)
         else {
             continue;
         };
         let differs = cluster.fingerprint.iter().find(|setting| !fingerprint.contains(setting));
-        match (differs, process.checked_sub(1).and_then(|index| members.get_mut(index))) {
-            (None, Some(member)) => {
-                *member = wire.wait_at_most(Some(SILENCE / 2)).ok().map(|()| (wire, stamps))
+        match (differs, process.checked_sub(1).and_then(|index| followers.get_mut(index))) {
+            (None, Some(follower)) => {
+                *follower = wire.wait_at_most(Some(SILENCE / 2)).ok().map(|()| (wire, stamps))
             }
             (differs, _) => {
                 let why = format!("the two differ in {}", differs.map_or("--peers", |(name, _)| name));
@@ -84,7 +84,7 @@ pub(crate) fn lead<E: From<ClusterError>>(
             }
         }
     }
-    let (mut wires, stamps): (Vec<_>, Vec<_>) = members.into_iter().flatten().unzip();
+    let (mut wires, stamps): (Vec<_>, Vec<_>) = followers.into_iter().flatten().unzip();
     let stamp = common(&[own].into_iter().chain(stamps.iter().map(Vec::as_slice)).collect::<Vec<_>>());
     if stamp.is_none() {
         may_start_over(stamps.iter().any(|stamps| !stamps.is_empty()))?;
@@ -242,8 +242,8 @@ mod tests {
         assert_eq!(common(&[&leader, &[stamp(2, 1), stamp(1, 1)]]), Some(stamp(2, 0)));
         assert_eq!(common(&[&leader, &[stamp(1, 1)]]), Some(stamp(1, 0)));
         let other_history = Stamp { id: 9, ..stamp(2, 1) };
-        for member in [&[][..], &leader, &[other_history]] {
-            assert_eq!(common(&[&leader, member]), None);
+        for follower in [&[][..], &leader, &[other_history]] {
+            assert_eq!(common(&[&leader, follower]), None);
         }
         assert_eq!(common(&[&leader]), None);
     }

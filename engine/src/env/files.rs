@@ -78,8 +78,10 @@ impl Format {
         io::copy(&mut reader.take(PREAMBLE_BYTES), &mut preamble).map_err(FileError::at(path))?;
         match preamble.strip_prefix(self.magic).and_then(|it| it.try_into().ok()).map(u32::from_le_bytes) {
             Some(version) if (1..=self.version).contains(&version) => Ok(version),
-            Some(version) => Err(FileError::Version { path: path.to_owned(), name: self.name, version }),
-            None => Err(self.corrupt(path, 0, format!("it does not start as a {} file does", self.name))),
+            Some(version @ 1..) => {
+                Err(FileError::Version { path: path.to_owned(), name: self.name, version })
+            }
+            _ => Err(self.corrupt(path, 0, format!("it does not start as a {} file does", self.name))),
         }
     }
 

@@ -25,7 +25,7 @@ const CREDENTIALS: [&str; 5] = [
     "AWS_METADATA_ENDPOINT",
 ];
 /// The timeout of one request. It allows for a file of 64 MiB at a few hundred KiB a second.
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 
 /// The location of an archive. It parses from a path, `file:///path` or `s3://bucket/prefix`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -70,7 +70,7 @@ pub(crate) struct Objects {
     store: Box<dyn ObjectStore>,
     runtime: Runtime,
     /// The timeout of each request.
-    pub(crate) patience: Duration,
+    pub(crate) timeout: Duration,
 }
 
 impl Objects {
@@ -86,7 +86,7 @@ impl Objects {
             Location::S3(bucket, prefix) => open_s3(bucket, prefix)?,
         };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        Ok(Self { store, runtime, patience: PATIENCE })
+        Ok(Self { store, runtime, timeout: TIMEOUT })
     }
 
     /// Writes an object atomically, and returns once it is durable.
@@ -114,8 +114,8 @@ impl Objects {
     }
 
     fn run<T>(&self, request: impl Future<Output = object_store::Result<T>>) -> Result<T, ArchiveError> {
-        let outcome = self.runtime.block_on(async { tokio::time::timeout(self.patience, request).await });
-        Ok(outcome.map_err(|_| ArchiveError::Silent(self.patience.as_secs()))??)
+        let outcome = self.runtime.block_on(async { tokio::time::timeout(self.timeout, request).await });
+        Ok(outcome.map_err(|_| ArchiveError::Silent(self.timeout.as_secs()))??)
     }
 }
 
@@ -134,7 +134,7 @@ fn open_s3(bucket: &str, prefix: &str) -> Result<Box<dyn ObjectStore>, ArchiveEr
     let retry = RetryConfig { max_retries: 2, ..RetryConfig::default() };
     let timeout = object_store::aws::AmazonS3ConfigKey::Client(object_store::ClientConfigKey::Timeout);
     let builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
-    let store = builder.with_config(timeout, format!("{}s", PATIENCE.as_secs())).build()?;
+    let store = builder.with_config(timeout, format!("{}s", TIMEOUT.as_secs())).build()?;
     Ok(Box::new(PrefixStore::new(store, Path::parse(prefix).map_err(io::Error::other)?)))
 }
 

@@ -7,7 +7,7 @@ use std::io::{self, Read};
 pub(crate) const HEADER_BYTES: usize = 12;
 
 /// Fills in the header, which is the first `HEADER_BYTES` of `frame`, for the payload that follows it.
-pub(crate) fn seal(frame: &mut [u8]) -> io::Result<()> {
+pub(crate) fn write_header(frame: &mut [u8]) -> io::Result<()> {
     let (header, payload) = frame.split_at_mut(HEADER_BYTES);
     let length = u32::try_from(payload.len()).map_err(|_| io::Error::other("an epoch is over 4 GiB"))?;
     header[..4].copy_from_slice(&length.to_le_bytes());

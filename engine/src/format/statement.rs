@@ -72,7 +72,7 @@ impl Lines {
     }
 
     /// Returns these lines minus `before`, without the rows that come to zero.
-    pub(crate) fn less(&self, before: &Self) -> Self {
+    pub(crate) fn minus(&self, before: &Self) -> Self {
         let (mut ours, mut theirs, mut rest) =
             (self.iter().peekable(), before.iter().peekable(), Self::default());
         while let Some(labels) = ours.peek().into_iter().chain(theirs.peek()).map(|line| line.labels).min() {

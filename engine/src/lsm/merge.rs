@@ -51,8 +51,10 @@ pub(super) fn merge_some(shared: &Shared, busy: &[u64], max_bytes: u64) -> io::R
     cursor.seek(&[0])?;
     while let Some((key, value)) = cursor.entry() {
         // In a day's partition, an empty value is a tombstone.
-        let is_void = value.is_empty() && *has_oldest && matches!(partition, Partition::Day(_));
-        if !is_void && partition.date(key).is_none_or(|(shelf, minute)| minute >= kept.first(shelf)) {
+        let is_tombstone = value.is_empty() && *has_oldest && matches!(partition, Partition::Day(_));
+        if !is_tombstone
+            && partition.date(key).is_none_or(|(keyspace, minute)| minute >= kept.first(keyspace))
+        {
             writer.put(key, value)?;
         }
         cursor.step()?;
@@ -81,15 +83,18 @@ fn due(tables: &TableSet, partition: Partition, busy: &[u64]) -> Option<Merge> {
     let all = tables.sstables(partition);
     let start = all.iter().rposition(|sstable| busy.contains(&sstable.number)).map_or(0, |last| last + 1);
     let is_stale = |sstable: &Arc<SsTable>| {
-        Keyspace::ALL.iter().any(|&shelf| (1..=tables.kept.first(shelf)).contains(&sstable.span(shelf).end))
+        Keyspace::ALL
+            .iter()
+            .any(|&keyspace| (1..=tables.kept.first(keyspace)).contains(&sstable.span(keyspace).end))
     };
     let sizes: Vec<_> = all[start..].iter().map(|sstable| sstable.size_bytes).collect();
-    let chosen = alike(&sizes).or_else(|| all[start..].iter().position(is_stale).map(|at| at..at + 1))?;
+    let chosen =
+        similar_run(&sizes).or_else(|| all[start..].iter().position(is_stale).map(|at| at..at + 1))?;
     Some(Merge { partition, has_oldest: start + chosen.start == 0, sstables: all[start..][chosen].to_vec() })
 }
 
 /// Returns the longest run of adjacent SSTables whose sizes are similar enough to merge.
-fn alike(sizes: &[u64]) -> Option<Range<usize>> {
+fn similar_run(sizes: &[u64]) -> Option<Range<usize>> {
     let lengths = (LEAST_SSTABLES..=sizes.len()).rev();
     let mut windows = lengths.flat_map(|length| (0..=sizes.len() - length).map(move |at| at..at + length));
     windows.find(|window| {
@@ -106,7 +111,7 @@ mod tests {
         for _ in 0..10_000 {
             sizes.push(1 << 20);
             most = most.max(sizes.len());
-            while let Some(window) = super::alike(&sizes) {
+            while let Some(window) = super::similar_run(&sizes) {
                 let sum: u64 = sizes[window.clone()].iter().sum();
                 sizes.splice(window, [sum]);
                 rewritten += sum >> 20;

@@ -42,7 +42,7 @@ impl Seal {
         }
         tracing::debug!(epoch = self.stamp.epoch, "sealing");
         let mut written = Vec::new();
-        let outcome = self.write_layers(shared, &mut written);
+        let outcome = self.write_sstables(shared, &mut written);
         let (partitions, sstables): (Vec<_>, Vec<_>) = written.into_iter().unzip();
         outcome.inspect_err(|_| shared.delete(sstables.iter().map(|sstable| sstable.number)))?;
         tracing::debug!(epoch = self.stamp.epoch, sstables = sstables.len(), "writing a checkpoint");
@@ -59,7 +59,11 @@ impl Seal {
 
     /// Writes one SSTable for each partition. Each finished one is added to `written`, so that the caller can delete it
     /// after an error.
-    fn write_layers(&self, shared: &Shared, written: &mut Vec<(Partition, Arc<SsTable>)>) -> io::Result<()> {
+    fn write_sstables(
+        &self,
+        shared: &Shared,
+        written: &mut Vec<(Partition, Arc<SsTable>)>,
+    ) -> io::Result<()> {
         let mut finish = |writer: Option<SsTableWriter>| {
             let Some(writer) = writer else { return io::Result::Ok(()) };
             let partition = writer.partition;

@@ -104,8 +104,8 @@ impl SsTable {
         Ok(sstable)
     }
 
-    pub(super) fn span(&self, shelf: Keyspace) -> &Range<Minute> {
-        &self.footer.spans[shelf as usize]
+    pub(super) fn span(&self, keyspace: Keyspace) -> &Range<Minute> {
+        &self.footer.spans[keyspace as usize]
     }
 
     /// Reads the bytes of an extent and verifies their checksum.

@@ -91,10 +91,11 @@ impl Store for TableSet {
         days.filter_map(|(it, _)| if let Partition::Day(day) = it { Some(*day) } else { None }).collect()
     }
 
-    fn cursor(&self, shelf: Keyspace, minutes: &Range<Minute>) -> Box<dyn Cursor + '_> {
+    fn cursor(&self, keyspace: Keyspace, minutes: &Range<Minute>) -> Box<dyn Cursor + '_> {
         let partition = Partition::Day(minutes.start / DAY * DAY);
-        let overlaps =
-            |it: &&Arc<SsTable>| it.span(shelf).start < minutes.end && minutes.start < it.span(shelf).end;
+        let overlaps = |it: &&Arc<SsTable>| {
+            it.span(keyspace).start < minutes.end && minutes.start < it.span(keyspace).end
+        };
         Box::new(Merged::new(partition, self.sstables(partition).iter().filter(overlaps)))
     }
 

@@ -57,8 +57,8 @@ impl SsTableWriter {
     #[inline]
     pub(super) fn put(&mut self, key: &[u8], value: &[u8]) -> Result<(), FileError> {
         self.footer.entries += 1;
-        if let Some((shelf, minute)) = self.partition.date(key) {
-            let span = &mut self.footer.spans[shelf as usize];
+        if let Some((keyspace, minute)) = self.partition.date(key) {
+            let span = &mut self.footer.spans[keyspace as usize];
             let start = if span.end == 0 { minute } else { span.start.min(minute) };
             *span = start..span.end.max(minute + 1);
         }

@@ -18,7 +18,7 @@ use super::meters::{Meters, StorageStatus};
 use super::raw::Raw;
 use super::receipt::{MAX_BUDGETS, Pending, Receipt, Unavailable};
 use super::request::{CorrectionRequest, Request, Work};
-use super::scanner::{self, Scanner, Unscanned};
+use super::scanner::{self, ScanError, Scanner};
 use super::state::{Contents, ServiceState, SharedState};
 use super::state_machine::Waiter;
 use crate::env::Location;
@@ -61,7 +61,7 @@ impl Service {
     pub fn ingest(&self, batch: Batch, mark: Option<Mark>) -> Result<Pending, Unavailable> {
         let (source, rows) = (batch.source.clone(), batch.rows());
         let submitted = self
-            .check_room()
+            .check_unsealed_memory()
             .and_then(|()| self.submit(batch.size_bytes(), is_billable(&batch), Work::Ingest(batch, mark)));
         submitted.inspect_err(|_| *self.refused.lock().entry(source).or_default() += rows)
     }
@@ -75,7 +75,7 @@ impl Service {
     ) -> Result<Pending, Unavailable> {
         let (size_bytes, is_billable) = (batch.size_bytes(), is_billable(&batch));
         loop {
-            self.check_room()?;
+            self.check_unsealed_memory()?;
             if let Ok((waiter, pending)) = waiter(&self.admission, size_bytes, is_billable) {
                 let sent = self.requests.send(Request::Work(Work::Ingest(batch, Some(mark)), waiter));
                 return sent.map(|()| pending).map_err(|_| Unavailable::Closed);
@@ -112,7 +112,7 @@ impl Service {
     pub fn select(
         &self,
         max_events: usize,
-        select: impl FnOnce(&mut Scanner<'_>) -> Result<Vec<Records>, Unscanned> + Send + 'static,
+        select: impl FnOnce(&mut Scanner<'_>) -> Result<Vec<Records>, ScanError> + Send + 'static,
     ) -> Result<Pending, Unavailable> {
         self.submit(0, true, Work::Scan(scanner::Scan(max_events, Box::new(select))))
     }
@@ -174,7 +174,7 @@ impl Service {
 
     /// Finishes the queued work, closes the log, and waits briefly for the last upload. Reads still work afterwards.
     pub fn close(&self) {
-        let _ = self.requests.send(Request::Close);
+        let _ = self.requests.send(Request::Shutdown);
         // The results of the joins can be ignored, because a panic in one of these threads ends the process.
         let threads = std::mem::take(&mut *self.threads.lock());
         if threads.into_iter().map(JoinHandle::join).count() > 0 {
@@ -191,7 +191,7 @@ impl Service {
     }
 
     /// Fails if the memory for unsealed state is used up and no checkpoint can be written to free it.
-    fn check_room(&self) -> Result<(), Unavailable> {
+    fn check_unsealed_memory(&self) -> Result<(), Unavailable> {
         match &*self.health.lock() {
             Health { is_full: true, failure: Some(failure), .. } => Err(Unavailable::Disk(failure.clone())),
             _ => Ok(()),

@@ -7,7 +7,7 @@ use clicktally_dataflow::{Minute, minute_of};
 use crate::format::{Entry, Item};
 
 /// The most (hour, source) entries that are kept, which is over ten years of one source. The oldest are evicted first.
-const MAX_SEAMS: usize = 100_000;
+const MAX_HOURLY_COUNTERS: usize = 100_000;
 
 /// The row counts of one source in one hour of arrival.
 #[derive(Debug, Clone, Copy, Default)]
@@ -59,7 +59,7 @@ impl CountersByHour {
                 _ => {}
             }
         }
-        while self.0.len() > MAX_SEAMS {
+        while self.0.len() > MAX_HOURLY_COUNTERS {
             self.0.pop_first();
         }
     }

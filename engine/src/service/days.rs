@@ -18,7 +18,7 @@ impl Service {
         }
         let statement = lines_of(&at.counts, &day.minutes, self.raw.max_bytes, &self.raw.folder)?;
         Ok(self
-            .submit(0, true, super::request::Work::Close(Day { epoch: at.epoch, ..day }, statement))?
+            .submit(0, true, super::request::Work::CloseDay(Day { epoch: at.epoch, ..day }, statement))?
             .wait()
             .map(drop)?)
     }

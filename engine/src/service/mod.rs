@@ -46,6 +46,6 @@ pub use self::recovery::{OpenError, Rebuilt, rebuild};
 pub use self::registry::{CorrectionRegistry, Inconsistent, Refusal, correction_id};
 pub use self::request::CorrectionRequest;
 pub use self::retention::Retention;
-pub use self::scanner::{Scanner, Unscanned};
+pub use self::scanner::{ScanError, Scanner};
 pub use self::settings::Settings;
 pub use self::state::{Contents, ListedCorrection, ListedReject, ServiceState, SourceTotals, SourceWarnings};

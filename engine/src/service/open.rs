@@ -56,9 +56,9 @@ impl Service {
         let holds = Holds::new(&settings.sources);
         sequencer.clock.holds = holds.clone();
         drop(snapshot);
-        let state_machine = spawn("applier", move || state_machine.run(job_receiver))?;
+        let state_machine = spawn("state-machine", move || state_machine.run(job_receiver))?;
         let admission = AdmissionControl::new(settings.queue_bytes);
-        bring_in(&settings, &mut sequencer, &admission)?;
+        log_startup_changes(&settings, &mut sequencer, &admission)?;
 
         let (progress, (ends, archived)) = (Arc::<Progress>::default(), bounded(0));
         let raw = Raw {
@@ -107,7 +107,7 @@ impl Service {
 
 /// Logs and applies the changes that a start brings: the current clock, so that the first read does not see a stale
 /// one, and any change of the validity rules.
-fn bring_in(
+fn log_startup_changes(
     settings: &Settings,
     sequencer: &mut Sequencer,
     admission: &AdmissionControl,

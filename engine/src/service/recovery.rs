@@ -22,14 +22,14 @@ use crate::wal::{self, Log};
 /// The name of a marker file in the data folder. While it exists, recovery ignores the checkpoints.
 pub(super) const START_OVER: &str = "start-over";
 /// How long a start waits for each response from the archive when it only needs the archive for a check.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Why a data folder cannot be opened.
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
     /// The folder holds the shard of the follower with this process number, which serving the folder would delete.
     #[error("{}: this data folder is process {}'s; start it with --peers and --process, or give another", .0.display(), .1)]
-    Member(PathBuf, usize),
+    Follower(PathBuf, usize),
     /// The leader's folder is new but the followers have checkpoints, which starting would delete.
     #[error(
         "process 0's data folder is new, and the others' are not; give it the one that it had, or make one with `clicktally rebuild`, or empty the others to start afresh"
@@ -121,7 +121,11 @@ impl Recovery {
         let mut log = Log::open(&log_folder, replay.epoch(), max_bytes as u64, |entry| replay.apply(entry))?;
 
         let is_needed = is_rebuild || log.last_epoch() < replay.epoch();
-        match if is_needed { archive.last_epoch() } else { archive.briefly(PATIENCE, Archive::last_epoch) } {
+        match if is_needed {
+            archive.last_epoch()
+        } else {
+            archive.with_timeout(TIMEOUT, Archive::last_epoch)
+        } {
             Err(error) if is_needed => return Err(error.into()),
             // Start without the archive. The archiver reports the failure, and makes these checks before it writes.
             Err(_) => {}
@@ -134,7 +138,7 @@ impl Recovery {
                 replay.catch_up(&archive, last, &mut log)?;
             }
             Ok(last) => {
-                match archive.briefly(PATIENCE, |archive| check_lineage(archive, last, &log_folder)) {
+                match archive.with_timeout(TIMEOUT, |archive| check_lineage(archive, last, &log_folder)) {
                     Err(ArchiveError::Store(_) | ArchiveError::Silent(_)) => {}
                     outcome => outcome?,
                 }
@@ -241,13 +245,13 @@ fn resume(
     let (state_folder, is_tuned) = (folder.join("state"), settings.options.plan == Plan::Tuned);
     let (mut own, start_over) = (Disk::stamps(&state_folder)?, folder.join(START_OVER));
     if let Some(stamp) = own.iter().find(|stamp| stamp.process > 0) {
-        return Err(OpenError::Member(folder.to_owned(), stamp.process));
+        return Err(OpenError::Follower(folder.to_owned(), stamp.process));
     }
     let is_new = own.is_empty() && wal::segments(&folder.join("log"))?.is_empty();
     own.retain(|_| is_tuned && !start_over.exists());
     // Starting over deletes the checkpoints, so first make sure that replay can reproduce all that they hold.
-    let mut may_start_over = |members_have_any| match is_new || is_rebuild {
-        true if members_have_any => Err(OpenError::NewLeader),
+    let mut may_start_over = |followers_have_any| match is_new || is_rebuild {
+        true if followers_have_any => Err(OpenError::NewLeader),
         true => Ok(()),
         false => has_everything(&folder.join("log"), archive, !own.is_empty()),
     };
@@ -276,7 +280,7 @@ fn has_everything(log: &Path, archive: &mut Archive, has_checkpoint: bool) -> Re
     if wal::segments(log)?.first().is_some_and(|(first, _)| *first == 1) {
         return Ok(());
     }
-    archive.briefly(PATIENCE, |archive| {
+    archive.with_timeout(TIMEOUT, |archive| {
         // A restored backup's log may be behind the archive.
         match check_lineage(archive, archive.last_epoch()?, log) {
             Err(ArchiveError::Foreign(_)) if !has_checkpoint => {}

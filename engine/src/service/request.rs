@@ -30,10 +30,12 @@ pub struct CorrectionRequest {
 pub(super) enum Work {
     Ingest(Batch, Option<Mark>),
     Correct(CorrectionRequest),
-    Revert { id: String },
+    Revert {
+        id: String,
+    },
     Scan(Scan),
     /// Closes a billing day with this statement.
-    Close(Day, Lines),
+    CloseDay(Day, Lines),
     Budget(String, Option<CampaignBudget>),
 }
 
@@ -43,5 +45,5 @@ pub(super) enum Request {
     /// Closes the log's segment now, so that the archiver takes it.
     Roll,
     /// Shuts the sequencer down.
-    Close,
+    Shutdown,
 }

@@ -12,7 +12,7 @@ pub struct Scanner<'a> {
 }
 
 /// Why a selection returned no result.
-pub enum Unscanned {
+pub enum ScanError {
     /// The selection matches more events than the scan's limit.
     TooMany,
     /// The range starts before the horizon, where individual events are not kept.
@@ -23,7 +23,7 @@ pub enum Unscanned {
 
 /// A scan request: the limit on events per selection, and the function that makes the selections.
 pub(super) struct Scan(pub(super) usize, pub(super) Box<Select>);
-type Select = dyn FnOnce(&mut Scanner<'_>) -> Result<Vec<Records>, Unscanned> + Send;
+type Select = dyn FnOnce(&mut Scanner<'_>) -> Result<Vec<Records>, ScanError> + Send;
 
 impl Scanner<'_> {
     pub(crate) fn now(&self) -> Minute {
@@ -36,12 +36,12 @@ impl Scanner<'_> {
     }
 
     /// Returns the events that match `selection`, after deduplication and corrections.
-    pub fn select(&mut self, selection: Selection) -> Result<Vec<Records>, Unscanned> {
+    pub fn select(&mut self, selection: Selection) -> Result<Vec<Records>, ScanError> {
         if let Selection::Events(_, minutes, _) | Selection::Users(Query { minutes, .. }) = &selection
             && minutes.start < self.horizon()
         {
-            return Err(Unscanned::Forgotten);
+            return Err(ScanError::Forgotten);
         }
-        self.engine.select(&selection, self.max_events).map_err(Unscanned::Stopped)?.ok_or(Unscanned::TooMany)
+        self.engine.select(&selection, self.max_events).map_err(ScanError::Stopped)?.ok_or(ScanError::TooMany)
     }
 }

@@ -72,13 +72,13 @@ impl Sequencer {
                 Ok(Request::Roll) => self.roll_at = Some(Instant::now()),
                 Ok(Request::Work(Work::Revert { id }, waiter)) => self.revert(id, waiter),
                 Ok(Request::Work(Work::Scan(scan), waiter)) => self.send(Job::Scan(scan, waiter)),
-                Ok(Request::Work(Work::Close(day, statement), waiter)) => {
+                Ok(Request::Work(Work::CloseDay(day, statement), waiter)) => {
                     self.close_day(day, statement, waiter)
                 }
                 Ok(Request::Work(Work::Budget(campaign_id, limits), waiter)) => {
                     _ = self.commit(vec![Item::Budget { campaign_id, limits }], vec![waiter])
                 }
-                Ok(Request::Close) | Err(RecvTimeoutError::Disconnected) => break,
+                Ok(Request::Shutdown) | Err(RecvTimeoutError::Disconnected) => break,
                 Err(RecvTimeoutError::Timeout) if self.refused.lock().is_empty() => {}
                 Err(RecvTimeoutError::Timeout) => _ = self.commit(Vec::new(), Vec::new()),
             }

@@ -164,7 +164,7 @@ impl From<&Correction> for Contents {
 impl ServiceState {
     /// Returns the incarnation that logged `epoch`, or 0 if it is unknown. Two copies of a data folder that diverge use
     /// the same epoch numbers, and the incarnation tells their epochs apart.
-    pub fn life_of(&self, epoch: u64) -> u64 {
+    pub fn incarnation_of(&self, epoch: u64) -> u64 {
         self.incarnations
             .iter()
             .rfind(|(first, _)| *first <= epoch)

@@ -14,7 +14,7 @@ use super::history::{History, Published};
 use super::meters::Meters;
 use super::receipt::{Receipt, Status, Unavailable};
 use super::retention::Retention;
-use super::scanner::{Scan, Scanner, Unscanned};
+use super::scanner::{Scan, ScanError, Scanner};
 use super::settings::Settings;
 use super::state::{ServiceState, SharedState};
 use crate::billing::Billing;
@@ -167,11 +167,11 @@ impl StateMachine {
                 let published = self.published(Arc::clone(self.engine.latest()));
                 let events = match select(&mut Scanner { engine: &mut self.engine, max_events }) {
                     Ok(events) => Ok(Some(events)),
-                    Err(Unscanned::TooMany) => Ok(None),
-                    Err(Unscanned::Forgotten) => Err(Unavailable::Forgotten(
+                    Err(ScanError::TooMany) => Ok(None),
+                    Err(ScanError::Forgotten) => Err(Unavailable::Forgotten(
                         clicktally_dataflow::minute_start(published.snapshot.horizon),
                     )),
-                    Err(Unscanned::Stopped(error)) => return Err(error),
+                    Err(ScanError::Stopped(error)) => return Err(error),
                 };
                 waiter.send(events.map(|events| Receipt { published, events, ..Receipt::default() }));
             }

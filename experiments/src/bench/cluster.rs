@@ -85,7 +85,7 @@ pub(super) fn run(
         "| the log, writing and syncing, is busy at | {:.0} clicks/s |",
         rows / leader.metric("log_write_seconds_sum")?
     )?;
-    for thread in ["sequencer", "applier", "timely:send", "archiver"] {
+    for thread in ["sequencer", "state-machine", "timely:send", "archiver"] {
         writeln!(
             out,
             "| process 0's {thread} thread fills a core at | {:.0} clicks/s |",

@@ -4,7 +4,7 @@ use clicktally_connectors::format_minute;
 use clicktally_dataflow::{Labels, Metrics, Row};
 
 /// Compares two lists, and returns an error that shows the first pair of items that differ.
-pub(super) fn same<T: PartialEq + Spell>(what: &str, got: &[T], expected: &[T]) -> Result<(), String> {
+pub(super) fn same<T: PartialEq + FormatRow>(what: &str, got: &[T], expected: &[T]) -> Result<(), String> {
     let Some(at) = (0..got.len().max(expected.len())).find(|&at| got.get(at) != expected.get(at)) else {
         return Ok(());
     };
@@ -13,17 +13,17 @@ pub(super) fn same<T: PartialEq + Spell>(what: &str, got: &[T], expected: &[T]) 
 }
 
 /// Formats a value for a failure message.
-pub(super) trait Spell {
+pub(super) trait FormatRow {
     fn spell(&self) -> String;
 }
 
-impl Spell for Row {
+impl FormatRow for Row {
     fn spell(&self) -> String {
         format!("{:?} at {}: {}", self.labels, format_minute(self.time), Some(self.metrics).spell())
     }
 }
 
-impl Spell for Option<Metrics> {
+impl FormatRow for Option<Metrics> {
     fn spell(&self) -> String {
         let Some(Metrics {
             clicks,
@@ -51,19 +51,19 @@ impl Spell for Option<Metrics> {
     }
 }
 
-impl Spell for (Labels, i128) {
+impl FormatRow for (Labels, i128) {
     fn spell(&self) -> String {
         format!("{:?} with {}", self.0, self.1)
     }
 }
 
-impl Spell for i64 {
+impl FormatRow for i64 {
     fn spell(&self) -> String {
         self.to_string()
     }
 }
 
-impl Spell for usize {
+impl FormatRow for usize {
     fn spell(&self) -> String {
         self.to_string()
     }

@@ -8,7 +8,7 @@ use clicktally_dataflow::{
 use clicktally_engine::Snapshot;
 
 /// How many minutes behind the clock a wrong plan drops a row or forgets an id.
-const PATIENCE: Minute = 4;
+const ALLOWED_LATENESS: Minute = 4;
 
 /// A plan that is wrong on purpose.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -34,9 +34,9 @@ impl Wrong {
             let (first, came) = seen.entry(copy.to_key()).or_insert((copy.to_owned(), now));
             match self {
                 Self::FirstCopyWins => taken.push_record(first.record()),
-                Self::LateRowsDropped if copy.minute() + PATIENCE < now => {}
-                Self::IdsForgotten if *came + PATIENCE < now => {
-                    let id = format!("{} again at {}", copy.event().id, now / PATIENCE);
+                Self::LateRowsDropped if copy.minute() + ALLOWED_LATENESS < now => {}
+                Self::IdsForgotten if *came + ALLOWED_LATENESS < now => {
+                    let id = format!("{} again at {}", copy.event().id, now / ALLOWED_LATENESS);
                     taken.push(&Event { id: Id::Text(&id), ..copy.event() }).expect("the id is short");
                 }
                 _ => taken.push_record(copy),

@@ -59,7 +59,7 @@ impl Code {
 
 /// The failure of a request: an HTTP status, a machine-readable code and a message.
 #[derive(Debug)]
-pub struct ApiError {
+pub(crate) struct ApiError {
     pub(crate) code: Code,
     pub(crate) message: String,
 }

@@ -14,7 +14,7 @@ mod state;
 
 pub(crate) use self::access::Need;
 pub use self::access::{Access, BadAccess, Scope, Token};
-pub use self::error::ApiError;
+pub(crate) use self::error::ApiError;
 pub(crate) use self::error::{Code, ErrorAnswer, ErrorDetail};
 pub(crate) use self::leader::{Leader, lost, relay};
 pub(crate) use self::metrics::RequestMetrics;
@@ -24,5 +24,5 @@ pub(crate) use self::reply::{
 };
 pub(crate) use self::schemas::{DiffRow, DimensionValues, EventRow, MetricValues, ResultRow};
 pub use self::settings::{Limits, Settings, standing_rankings};
-pub use self::state::ServerState;
+pub(crate) use self::state::ServerState;
 pub(crate) use self::state::in_turn;

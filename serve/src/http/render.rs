@@ -1,6 +1,6 @@
 //! Renders the rows of queries as JSON lines or CSV.
 
-use clicktally_connectors::{Cell, Column, Format, Sheet, leader_cells, query_cells, query_columns};
+use clicktally_connectors::{Cell, Column, Format, Sheet, query_cells, query_columns, top_list_cells};
 use clicktally_dataflow::{Kind, Labels, Metric, Minute, QueryRequest, Row};
 use clicktally_engine::Times;
 
@@ -26,7 +26,7 @@ pub(crate) fn leaders(
     leaders: &[(Labels, i128)],
 ) -> Result<Vec<u8>, ApiError> {
     sheet(format, query_columns(question), |sheet| {
-        Ok(leaders.iter().try_for_each(|leader| sheet.row(leader_cells(question, leader)))?)
+        Ok(leaders.iter().try_for_each(|leader| sheet.row(top_list_cells(question, leader)))?)
     })
 }
 

@@ -18,7 +18,7 @@ use super::settings::Settings;
 const WAITING_READS: usize = 256;
 
 /// The shared state of one server process: its settings, the recovered application, and its concurrency limits.
-pub struct ServerState {
+pub(crate) struct ServerState {
     pub(crate) settings: Settings,
     /// The client for the leader. It is set only on a follower, which has no service of its own.
     pub(crate) leader: Option<Leader>,
@@ -33,7 +33,7 @@ pub struct ServerState {
     pub(crate) parsers: Arc<Semaphore>,
     /// Limits the blocking tasks that advance a stream of changes, read budgets or accept a Kafka gap. Despite its
     /// name, it has nothing to do with the cluster's followers.
-    pub(crate) followers: Arc<Semaphore>,
+    pub(crate) stream_turns: Arc<Semaphore>,
     /// Allows one `unique_users` scan at a time, so that new epochs can be applied between scans.
     pub(crate) scanners: Semaphore,
     /// Limits the large reads that run at once.
@@ -70,7 +70,7 @@ impl ServerState {
             ),
             subscribers: semaphore(settings.limits.subscribers),
             parsers: semaphore(workers * 2),
-            followers: semaphore(workers),
+            stream_turns: semaphore(workers),
             scanners: Semaphore::new(1),
             readers: semaphore(workers * processes),
             waiting_reads: Semaphore::new(WAITING_READS),

@@ -110,7 +110,7 @@ async fn set(
 pub(crate) async fn get(Call { server, params, .. }: Call, _: NoParams) -> Answer<Budgets> {
     let (filter, app) = (params.question(&params.words())?.filter, Arc::clone(server.app()?));
     // Ad servers poll this route, so it must not queue behind the large reads.
-    let (epoch, today, paces) = in_turn(&server.followers, move || Ok(app.paces()?)).await?;
+    let (epoch, today, paces) = in_turn(&server.stream_turns, move || Ok(app.paces()?)).await?;
     let BillingSettings { tz: (tz, _), currency } = server.settings.billing.clone();
     let rows = paces.into_iter().filter(|pace| pace.passes(&filter)).map(BudgetRow::from).collect();
     Ok(Reply::json(&Budgets { heading: Heading::new(epoch, &today), tz, currency, rows }))

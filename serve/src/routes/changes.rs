@@ -7,7 +7,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use clicktally_connectors::{Cell, Column, Format, leader_cells, query_columns};
+use clicktally_connectors::{Cell, Column, Format, query_columns, top_list_cells};
 use clicktally_dataflow::{Counts, Minute, QueryRequest, Row, TopK};
 use clicktally_engine::service::{Published, Service, Trail};
 use clicktally_engine::{Change, Times, View, changes_between};
@@ -92,7 +92,7 @@ pub(crate) async fn subscribe(
     let (follower, first) = server
         .read(move || {
             let start = resumed.as_ref().map_or(latest, Trail::first);
-            let (follower, snapshot) = Follower::start(question, step, depth, max_rows, &start)?;
+            let (follower, snapshot) = Subscription::start(question, step, depth, max_rows, &start)?;
             Ok((follower, if resumed.is_some() { b": resumed\n\n".to_vec() } else { snapshot }))
         })
         .await?;
@@ -128,7 +128,7 @@ pub(crate) async fn subscribe(
 async fn follow(
     server: &ServerState,
     service: &Service,
-    mut follower: Follower,
+    mut follower: Subscription,
     mut write: Vec<u8>,
     writes: &mpsc::Sender<Vec<u8>>,
     sent: &mut u64,
@@ -162,7 +162,7 @@ async fn follow(
             Err(_) => continue,
         }
         let Ok(trail) = service.state().history.since(follower.epoch) else { return too_slow() };
-        match in_turn(&server.followers, move || follower.advance(&trail).map(|write| (follower, write)))
+        match in_turn(&server.stream_turns, move || follower.advance(&trail).map(|write| (follower, write)))
             .await
         {
             Ok(advanced) => (follower, write) = advanced,
@@ -172,7 +172,7 @@ async fn follow(
 }
 
 /// The state of one subscription: its query, and the rows that the client holds as of `epoch`.
-struct Follower {
+struct Subscription {
     question: QueryRequest,
     step: String,
     /// The depth and the current entries of the top list, if the subscription is for one.
@@ -182,7 +182,7 @@ struct Follower {
     epoch: u64,
 }
 
-impl Follower {
+impl Subscription {
     /// Starts a subscription at the epoch `at`, and returns it with its encoded `snapshot` event.
     fn start(
         question: QueryRequest,
@@ -248,7 +248,7 @@ impl Follower {
             query_columns(&self.question).chain([Column::Number("diff")]),
             |sheet| {
                 Ok(changes.iter().try_for_each(|(it, diff)| {
-                    sheet.row(leader_cells(&self.question, it).chain([Cell::Number((*diff).into())]))
+                    sheet.row(top_list_cells(&self.question, it).chain([Cell::Number((*diff).into())]))
                 })?)
             },
         )

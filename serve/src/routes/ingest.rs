@@ -21,7 +21,7 @@ use crate::http::{
 };
 
 /// The path at which a follower posts a parsed batch to the leader. It is served only on the cluster's own connections.
-pub(crate) const FROM_MEMBER: &str = "/batch";
+pub(crate) const FROM_FOLLOWER: &str = "/batch";
 
 /// The outcome of logging a batch, which the leader also sends back to a follower.
 #[derive(serde::Serialize, serde::Deserialize)]
@@ -73,7 +73,7 @@ pub(crate) async fn post(mut call: Call, _: NoParams) -> Answer<Ingested> {
         Some(leader) => {
             let bytes = bincode::serialize(&batch).map_err(|error| Code::Internal.because(error))?;
             drop(batch);
-            let answer = leader.call(Method::POST, FROM_MEMBER, HeaderMap::new(), bytes.into()).await?;
+            let answer = leader.call(Method::POST, FROM_FOLLOWER, HeaderMap::new(), bytes.into()).await?;
             if !answer.status().is_success() {
                 return Ok(relay(answer).into());
             }
@@ -101,7 +101,7 @@ pub(crate) async fn post(mut call: Call, _: NoParams) -> Answer<Ingested> {
 }
 
 /// Ingests a batch that a follower has parsed. The follower has already enforced the limits and checked the token.
-pub(crate) async fn from_member(server: &ServerState, body: &mut Body) -> Result<Response, ApiError> {
+pub(crate) async fn from_follower(server: &ServerState, body: &mut Body) -> Result<Response, ApiError> {
     let pieces: Vec<_> = body.try_collect().await.map_err(|error| Code::BadBody.because(error))?;
     let batch = bincode::deserialize(&pieces.concat()).map_err(|error| Code::BadBody.because(error))?;
     drop(pieces);

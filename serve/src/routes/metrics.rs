@@ -94,13 +94,17 @@ fn register_service(registry: &mut Registry, service: &Service) {
         ("state_failing", "1 while sealed state cannot be written", storage.state.problem.is_some().into()),
         ("log_bytes", "The size of the log", storage.log_bytes),
         ("state_bytes", "The size of the sealed state", storage.state.usage.disk_bytes),
-        ("state_layers", "Its files", storage.state.usage.sstables),
+        ("state_layers", "The number of SSTables of sealed state", storage.state.usage.sstables),
         (
             "filter_bytes",
             "The size of the filters in front of the sealed ids",
             storage.state.usage.filter_bytes,
         ),
-        ("loaded_filter_bytes", "How much of those is in memory", storage.state.usage.loaded_filter_bytes),
+        (
+            "loaded_filter_bytes",
+            "The size of the filters that are in memory",
+            storage.state.usage.loaded_filter_bytes,
+        ),
     ] {
         registry.register(name, help, ConstGauge::new(value as i64));
     }
@@ -176,7 +180,7 @@ fn register_checks(registry: &mut Registry, last: &LastChecks) {
         );
         registry.register(
             "drift_clicks",
-            "By how many clicks, up or down",
+            "By how many clicks the last reconciliation differed, up or down",
             ConstGauge::new(drift_clicks as i64),
         );
     }

@@ -48,13 +48,13 @@ pub(crate) async fn accept(server: &Arc<ServerState>, listener: &TcpListener, se
 
 /// Accepts and serves the followers' connections forever. These do not count against the connection limit, because each
 /// follower applies the limit to its own clients.
-pub(crate) async fn accept_members(server: &Arc<ServerState>) {
+pub(crate) async fn accept_followers(server: &Arc<ServerState>) {
     while let Some(cluster) = server.cluster()
         && let Some(stream) = cluster.next_call().await
     {
         match stream.set_nonblocking(true).and_then(|()| TcpStream::from_std(stream)) {
             Ok(stream) => serve(server, stream, None),
-            Err(error) => tracing::warn!(%error, "cannot take a member's connection"),
+            Err(error) => tracing::warn!(%error, "cannot take a follower's connection"),
         }
     }
     std::future::pending().await
@@ -70,7 +70,7 @@ fn serve(server: &Arc<ServerState>, stream: TcpStream, seat: Option<OwnedSemapho
         .timer(TokioTimer::new())
         .header_read_timeout(limit)
         .max_buf_size(1 << 17)
-        .serve_connection(TokioIo::new(Impatient { stream, limit, stalled: None }), service);
+        .serve_connection(TokioIo::new(WriteTimeout { stream, limit, stalled: None }), service);
     let mut stopping = server.stopping.subscribe();
     tokio::spawn(async move {
         let mut connection = pin!(connection);
@@ -94,14 +94,14 @@ async fn turn_away(mut stream: TcpStream) -> io::Result<()> {
 }
 
 /// A TCP stream whose writes time out once the client has read nothing for `limit`.
-struct Impatient {
+struct WriteTimeout {
     stream: TcpStream,
     limit: Duration,
     /// The timer that runs while a write is blocked.
     stalled: Option<Pin<Box<Sleep>>>,
 }
 
-impl AsyncRead for Impatient {
+impl AsyncRead for WriteTimeout {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -111,7 +111,7 @@ impl AsyncRead for Impatient {
     }
 }
 
-impl AsyncWrite for Impatient {
+impl AsyncWrite for WriteTimeout {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,

@@ -25,13 +25,13 @@ pub(crate) struct Request {
     query: String,
     pub(crate) headers: HeaderMap,
     /// Whether the request came from a follower, over the cluster's port.
-    is_member: bool,
+    is_follower: bool,
 }
 
 /// Returns the one warp filter that takes all requests, so that every route treats access, parameters and errors alike.
 pub(crate) fn filter(
     server: Arc<ServerState>,
-    is_member: bool,
+    is_follower: bool,
 ) -> impl Filter<Extract = (Response,), Error = warp::Rejection> + Clone {
     fn boxed(body: impl Stream<Item = Result<impl Buf, warp::Error>> + Send + 'static) -> Body {
         body.map_ok(|mut piece| piece.copy_to_bytes(piece.remaining())).fuse().boxed()
@@ -39,7 +39,7 @@ pub(crate) fn filter(
     let query = warp::query::raw().or(warp::any().map(String::new)).unify();
     let request = warp::method().and(warp::path::full()).and(query).and(warp::header::headers_cloned());
     request.and(warp::body::stream()).then(move |method, path, query, headers, body| {
-        answer(Arc::clone(&server), Request { method, path, query, headers, is_member }, boxed(body))
+        answer(Arc::clone(&server), Request { method, path, query, headers, is_follower }, boxed(body))
     })
 }
 
@@ -54,8 +54,8 @@ async fn answer(server: Arc<ServerState>, request: Request, mut body: Body) -> R
     let (origin, outcome) = match (server.settings.access.check_origin(&request.headers), route) {
         (Err(error), _) => (None, Err(error)),
         (Ok(origin), Some(route)) => (origin, dispatch(&server, route, &request, &mut body).await),
-        (Ok(_), None) if request.is_member && request.path.as_str() == ingest::FROM_MEMBER => {
-            (None, while_whole(&server, ingest::from_member(&server, &mut body)).await)
+        (Ok(_), None) if request.is_follower && request.path.as_str() == ingest::FROM_FOLLOWER => {
+            (None, while_whole(&server, ingest::from_follower(&server, &mut body)).await)
         }
         (Ok(_), None)
             if method == "GET"

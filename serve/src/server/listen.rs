@@ -14,7 +14,7 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::connections::{accept, accept_members};
+use super::connections::{accept, accept_followers};
 use super::rejoin::{self, Signals};
 use crate::http::{ServerState, Settings};
 
@@ -93,7 +93,7 @@ async fn run(server: &Arc<ServerState>, mut signals: Signals) -> Result<(), Serv
         server.settings.on_listen.inspect(|tell| tell(address));
         let recovered = async { if early.is_some() { Ok(()) } else { recovery.await } };
         tokio::try_join!(recovered, async {
-            Ok(tokio::join!(accept(server, &listener, &seats), accept_members(server)))
+            Ok(tokio::join!(accept(server, &listener, &seats), accept_followers(server)))
         })
     };
     let drain = async |time| {

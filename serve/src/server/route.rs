@@ -62,7 +62,7 @@ where
 {
     let (method, path) = line.split_once(' ').expect("a route has a method and a path");
     let parameters: Arc<[Value]> =
-        P::into_params(|| Some(ParameterIn::Query)).iter().map(|it| json!(it)).collect();
+        P::into_params(|| Some(ParameterIn::Query)).iter().map(|it| without_null(json!(it))).collect();
     let known = parameters.iter().filter_map(|it| it["name"].as_str()).map(String::from).collect();
     let described = Arc::clone(&parameters);
     let handler: Box<Handler> = Box::new(move |call| {
@@ -129,4 +129,15 @@ pub(super) fn describe<T: ToSchema>(schemas: &mut Vec<(String, RefOr<Schema>)>) 
     T::schemas(schemas);
     schemas.push((T::name().into(), T::schema()));
     json!({"$ref": format!("#/components/schemas/{}", T::name())})
+}
+
+/// Removes `null` from the schema of an optional parameter. A query string can omit a parameter, but has no null.
+fn without_null(mut parameter: Value) -> Value {
+    let schema = &mut parameter["schema"];
+    if let Some(name) = schema["type"].get(0).cloned() {
+        schema["type"] = name;
+    } else if let Some(choices) = schema["oneOf"].as_array() {
+        *schema = choices.iter().find(|it| it["type"] != "null").cloned().unwrap_or_default();
+    }
+    parameter
 }

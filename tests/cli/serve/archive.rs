@@ -69,17 +69,17 @@ fn a_folder_is_rebuilt_and_a_backup_restored_from_the_archive() {
     traffic.post(&server);
     server.call("DELETE", "/v1/corrections/0", &[], b"").is(200);
     traffic.corrections.remove(0);
-    let books = |server: &Server| {
+    let state = |server: &Server| {
         let mut status = server.get("/v1/status");
         ["storage", "oldest_epoch"].into_iter().for_each(|name| status[name] = ().into());
         [status, server.get("/v1/corrections"), server.get("/v1/rejects")]
     };
-    let before = books(&server);
+    let before = state(&server);
     server.stop();
     let check = |flags: &str| {
         let server = Server::start(&scratch, &format!("--fraud --clock event {flags}"));
         traffic.check(&server, Rules::ALL);
-        assert_eq!(books(&server), before);
+        assert_eq!(state(&server), before);
     };
 
     // The log no longer starts at the first epoch, so these two read the archive.

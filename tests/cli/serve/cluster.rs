@@ -257,11 +257,11 @@ fn the_handshake_names_what_is_wrong_and_strays_do_no_harm() {
     fails(command, "has a log");
     std::fs::remove_dir_all(machines.scratch.path("data1")).unwrap();
 
-    let member = machines.start(1, 2, "--workers 1");
-    member.wait_until_ready();
+    let follower = machines.start(1, 2, "--workers 1");
+    follower.wait_until_ready();
     let _more = [0, 1].map(|process| stray(process, &[b"clicktally-peer1", &[0xff; 200][..]].concat()));
-    eventually(|| member.call("GET", "/metrics", &[], b"").text.contains("cluster_strays_total 1"));
-    member.clicks(&[("1", "a", 0)]);
+    eventually(|| follower.call("GET", "/metrics", &[], b"").text.contains("cluster_strays_total 1"));
+    follower.clicks(&[("1", "a", 0)]);
     assert_eq!(leader.total(), 1);
     assert!(!leader.log().contains("broken"));
 }
@@ -296,10 +296,10 @@ fn a_mistaken_folder_is_refused_and_a_members_state_is_kept() {
     machines.scratch.run("serve --data-dir data1 --listen 127.0.0.1:0").fails(1, "is process 1's");
 
     std::fs::rename(machines.scratch.path("data0"), machines.scratch.path("unmounted")).unwrap();
-    let member = machines.start(1, 2, "");
+    let follower = machines.start(1, 2, "");
     let refused = machines.command(0, 2, "").output().unwrap();
     assert!(String::from_utf8_lossy(&refused.stderr).contains("process 0's data folder is new"));
-    drop(member);
+    drop(follower);
     assert!(before > 0 && state() == before);
     std::fs::remove_dir_all(machines.scratch.path("data0")).unwrap();
     std::fs::rename(machines.scratch.path("unmounted"), machines.scratch.path("data0")).unwrap();

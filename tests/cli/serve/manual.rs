@@ -17,8 +17,7 @@ curl() { command curl --silent --show-error --fail --noproxy '*' "$@"; }
 "#;
 
 /// Takes the place of the `&` after a server's command. A reader would see that the server is ready before going on.
-const IN_BACKGROUND: &str =
-    " 2> server.log &\ncurl --retry 60 --retry-delay 1 --retry-all-errors localhost:8080/readyz &> /dev/null\n";
+const IN_BACKGROUND: &str = " 2> server.log &\ncurl --retry 60 --retry-delay 1 --retry-all-errors localhost:8080/readyz &> /dev/null\n";
 
 /// Runs a page's blocks in order, and returns how many it has.
 fn run_page(root: &Path, page: &Path) -> usize {
@@ -26,7 +25,10 @@ fn run_page(root: &Path, page: &Path) -> usize {
     scratch.copy(root.join("examples"), "examples");
     let blocks = Vec::from_iter(text.split("```sh\n").skip(1).map(|it| it.split_once("```\n").unwrap()));
     let script = String::from_iter(
-        blocks.iter().enumerate().map(|(index, (commands, _))| format!("{{\n{commands}}} &> printed-{index}\n")),
+        blocks
+            .iter()
+            .enumerate()
+            .map(|(index, (commands, _))| format!("{{\n{commands}}} &> printed-{index}\n")),
     );
     // A reference page may take a server with the example clicks for granted.
     let _server = (script.contains(":8080") && !script.contains("clicktally serve")).then(|| {
@@ -46,7 +48,8 @@ fn run_page(root: &Path, page: &Path) -> usize {
         .env("CLICKTALLY_LISTEN", port.to_string())
         .status()
         .unwrap();
-    let printed = |index| std::fs::read_to_string(scratch.path(&format!("printed-{index}"))).unwrap_or_default();
+    let printed =
+        |index| std::fs::read_to_string(scratch.path(&format!("printed-{index}"))).unwrap_or_default();
     assert!(status.success(), "{}: {}", page.display(), String::from_iter((0..blocks.len()).map(printed)));
     for (index, (_, after)) in blocks.iter().enumerate() {
         if let Some((expected, _)) = after.strip_prefix("\n```text\n").and_then(|it| it.split_once("```")) {

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::kafka::click;
 use super::oracle::{FRAUD, Traffic};
 use super::{Server, T0, TINY, eventually};
-use crate::databases::{Database, PASSWORD, Sort};
+use crate::databases::{Database, DatabaseKind, PASSWORD};
 use crate::harness::Scratch;
 use crate::topics::Mock;
 
@@ -39,7 +39,7 @@ const COLUMNS: [&str; 14] = [
 type Rows = Vec<Vec<String>>;
 
 /// Drops the rows whose metrics are all zero, and sorts the rest.
-fn tidy(mut rows: Rows) -> Rows {
+fn normalize(mut rows: Rows) -> Rows {
     rows.retain(|row| row[7..].iter().any(|value| value != "0"));
     rows.sort();
     rows
@@ -62,12 +62,12 @@ fn expected(traffic: &Traffic, by: &[Dimension]) -> Rows {
         };
         [format_minute(row.time)].into_iter().chain(Dimension::ALL.iter().map(label)).chain(metrics).collect()
     };
-    tidy(traffic.with_truth(Rules::ALL, |truth| truth.rows(&query)).into_iter().map(spell).collect())
+    normalize(traffic.with_truth(Rules::ALL, |truth| truth.rows(&query)).into_iter().map(spell).collect())
 }
 
 fn in_topic(rows: Vec<Value>) -> Rows {
     let spell = |value: &Value| value.as_str().map_or(value.to_string(), str::to_owned);
-    tidy(rows.iter().map(|row| COLUMNS.iter().map(|name| spell(&row[name])).collect()).collect())
+    normalize(rows.iter().map(|row| COLUMNS.iter().map(|name| spell(&row[name])).collect()).collect())
 }
 
 fn in_table(database: &Database) -> Rows {
@@ -76,7 +76,7 @@ fn in_table(database: &Database) -> Rows {
         row[0] = row[0][..19].replace(' ', "T") + "Z";
         row[13] = row[13].trim_end_matches('0').trim_end_matches('.').to_owned();
     }
-    tidy(rows)
+    normalize(rows)
 }
 
 fn in_redis(redis: &Database) -> Rows {
@@ -92,7 +92,7 @@ fn in_redis(redis: &Database) -> Rows {
             row[COLUMNS.iter().position(|name| *name == metric).unwrap()] = value;
         }
     }
-    tidy(rows.into_values().collect())
+    normalize(rows.into_values().collect())
 }
 
 impl Server {
@@ -127,7 +127,7 @@ fn the_api_the_topics_the_tables_and_the_counters_equal_batch_whatever_crashes()
         ("settled.epochs", 1),
     ]);
     let us = Mock::new(&[("clicks", 2)]);
-    let mut databases = [Sort::Postgres, Sort::MySql, Sort::Redis].map(Database::new);
+    let mut databases = [DatabaseKind::Postgres, DatabaseKind::MySql, DatabaseKind::Redis].map(Database::new);
     let [postgres, mysql, redis] = databases.each_ref().map(|database| database.url(PASSWORD));
     let config = format!(
         r#"limits = {{ history = "300KiB", queue = "20KiB" }}
@@ -227,7 +227,7 @@ fn the_api_the_topics_the_tables_and_the_counters_equal_batch_whatever_crashes()
 #[test]
 fn a_settled_sink_gets_each_minute_once_and_then_only_its_restatements() {
     let (scratch, Mock(_cluster, topics)) = (Scratch::new(), Mock::new(&[("out", 1), ("out.epochs", 1)]));
-    let postgres = Database::new(Sort::Postgres);
+    let postgres = Database::new(DatabaseKind::Postgres);
     let sinks = format!("--settled-sink kafka://{}/out --settled-sink {}", topics.0, postgres.url(PASSWORD));
     let start =
         |sinks: &str| Server::start(&scratch, &format!("--clock event --grace 1m --memory 1KiB {sinks}"));

@@ -28,12 +28,12 @@ impl Agents {
             !text.is_empty()
                 && agent.as_bytes().windows(text.len()).any(|it| it.eq_ignore_ascii_case(text.as_bytes()))
         };
-        (is_listed(agent) || self.bots.iter().any(has)) && !self.humans.iter().any(has)
+        (cached_verdict(agent) || self.bots.iter().any(has)) && !self.humans.iter().any(has)
     }
 }
 
 /// Returns the verdict of [`is_declared_bot`] through a per-thread cache, which is cleared when it is full.
-fn is_listed(agent: &str) -> bool {
+fn cached_verdict(agent: &str) -> bool {
     thread_local!(static VERDICTS: RefCell<HashMap<String, bool, foldhash::fast::RandomState>> = RefCell::default());
     VERDICTS.with_borrow_mut(|verdicts| {
         if let Some(&verdict) = verdicts.get(agent) {

@@ -9,6 +9,7 @@ use std::ops::Range;
 use clicktally_dataflow::Rejection;
 
 use super::error::{Fault, Problem};
+use super::field::normalize_name;
 use super::layout::{Layout, Slots, clean};
 use super::numbers::Mark;
 use super::row::{Cut, Header, MAX_ROW_BYTES, count_lines, cut_line};
@@ -73,7 +74,8 @@ impl Dialect {
             DELIMITERS.map(|delimiter| Self { delimiter, line_end, is_open_ended: true, ..Self::default() });
         let candidates = dialects.map(|dialect| dialect.candidates(head, ended));
         let names = &layout.reading.columns;
-        let has_header = names.is_empty() || (layout.is_diff && !names.iter().any(|name| name == "diff"));
+        let has_header =
+            names.is_empty() || (layout.is_diff && !names.iter().any(|name| normalize_name(name) == "diff"));
         let best = if has_header {
             // Pick the first row that has all required columns, or else the row that looks most like a header.
             candidates.into_iter().flatten().min_by_key(|row| {

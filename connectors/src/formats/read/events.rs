@@ -177,8 +177,11 @@ fn parse(chunk: &Chunk, context: &Context<'_>, epochs: Epochs) -> Parsed {
         });
         parsed.ends_in_reject = outcome.is_err();
         if let Err(fault) = outcome {
-            let spelled =
-                row.cells.ok().filter(|_| row.text.is_empty()).map(|cells| spell(cells, &context.layout));
+            let spelled = row
+                .cells
+                .ok()
+                .filter(|_| row.text.is_empty())
+                .map(|cells| row_as_text(cells, &context.layout));
             parsed.rejects.push(fault.reject(row.line, spelled.as_deref().unwrap_or(row.text)));
         }
     });
@@ -189,7 +192,7 @@ fn parse(chunk: &Chunk, context: &Context<'_>, epochs: Epochs) -> Parsed {
 }
 
 /// Formats a row's cells as JSON, for the dead letter of a row that has no original text, as in Parquet.
-fn spell(cells: &[&str], layout: &Layout<'_>) -> String {
+fn row_as_text(cells: &[&str], layout: &Layout<'_>) -> String {
     let given = cells.iter().enumerate().filter(|(_, cell)| !cell.is_empty());
     given.map(|(slot, cell)| (layout.name(slot), *cell)).collect::<serde_json::Value>().to_string()
 }

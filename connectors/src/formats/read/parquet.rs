@@ -55,7 +55,7 @@ enum Meaning {
 
 /// A closure that owns one batch of a column's values and formats them as text, so that the formatting
 /// can run on a parsing thread.
-type Speller = Box<dyn Fn() -> Texts + Send>;
+type CellFormatter = Box<dyn Fn() -> Texts + Send>;
 
 /// A column's values as text, concatenated. A null is the empty string.
 #[derive(Default)]
@@ -99,7 +99,7 @@ impl Texts {
 /// Up to [`BATCH_ROWS`] decoded rows, held as a slot and a formatter for each wanted column.
 pub(super) struct Batch {
     pub(super) rows: usize,
-    columns: Vec<(usize, Speller)>,
+    columns: Vec<(usize, CellFormatter)>,
 }
 
 impl Reader {
@@ -243,7 +243,7 @@ impl Batch {
 }
 
 impl Column {
-    fn read(self, reader: &mut ColumnReader, rows: usize) -> Result<Speller, ParquetError> {
+    fn read(self, reader: &mut ColumnReader, rows: usize) -> Result<CellFormatter, ParquetError> {
         let meaning = self.meaning;
         let is_unsigned = matches!(meaning, Meaning::Unsigned);
         match reader {
@@ -279,8 +279,8 @@ impl Column {
         self,
         reader: &mut ColumnReaderImpl<T>,
         rows: usize,
-        spell: impl Fn(&T::T, &mut Texts) + Send + 'static,
-    ) -> Result<Speller, ParquetError> {
+        format_into: impl Fn(&T::T, &mut Texts) + Send + 'static,
+    ) -> Result<CellFormatter, ParquetError> {
         let (mut levels, mut values) = (Vec::new(), Vec::new());
         if reader.read_records(rows, Some(&mut levels), None, &mut values)?.0 < rows {
             return Err(ParquetError::EOF("a column has fewer values than its row group has rows".into()));
@@ -295,7 +295,7 @@ impl Column {
                     .then(|| values.next())
                     .flatten()
                 {
-                    Some(value) => spell(value, out),
+                    Some(value) => format_into(value, out),
                     None => out.put(format_args!("")),
                 }
             }

@@ -87,7 +87,7 @@ pub fn query_cells<'a>(question: &'a QueryRequest, row: &'a Row) -> impl Iterato
 
 /// Returns the cells of one entry of a top list: its labels, then the value of the query's first metric. They are in
 /// the order of [`query_columns`].
-pub fn leader_cells<'a>(
+pub fn top_list_cells<'a>(
     question: &QueryRequest,
     (labels, value): &'a (Labels, i128),
 ) -> impl Iterator<Item = Cell<'a>> {

@@ -6,7 +6,7 @@ mod parquet;
 mod sheet;
 mod text;
 
-pub use self::cell::{Cell, Column, Format, leader_cells, query_cells, query_columns};
+pub use self::cell::{Cell, Column, Format, query_cells, query_columns, top_list_cells};
 pub use self::event::{format_correction, format_event, format_id};
 pub use self::sheet::Sheet;
 pub use self::text::{format_instant, format_minute};

@@ -124,5 +124,5 @@ fn an_id_without_conflicts_keeps_the_bytes_of_version_1() {
     let rulings = Some(vec![(4, live::Action::Void)]);
     let known = crate::model::IdState { winner: Some(click()), rulings, versions: None };
     let expected = format!("01 1d00000000000000 {CLICK} 01 0100000000000000 0400000000000000 00000000");
-    assert_bytes(&crate::format::v2::encode_known(&known), &expected);
+    assert_bytes(&crate::format::v2::encode_id_state(&known), &expected);
 }

@@ -45,7 +45,7 @@ pub(super) struct Click {
 #[derive(Default)]
 struct Index {
     /// The clicks grouped by address and by subnet, indexed by [`RateKey`].
-    crowds: [HashTable<Members>; 2],
+    rate_groups: [HashTable<Members>; 2],
     /// Linked lists through those groups: for each click and [`RateKey`], the previous click of its group, or [`NONE`].
     links: Vec<[u32; 2]>,
     /// Each user's hash and live clicks.
@@ -160,7 +160,7 @@ impl Cell {
             let key = rate_key.of(visitor.ip);
             let is_ours = |members: &Members| rate_key.of(self.record(members.last).visitor().ip) == key;
             if let Some(members) =
-                index.crowds[rate_key as usize].find_mut(spread(hasher.hash_one(key) as u32), is_ours)
+                index.rate_groups[rate_key as usize].find_mut(spread(hasher.hash_one(key) as u32), is_ours)
             {
                 members.live -= 1;
             }
@@ -261,7 +261,7 @@ impl Cell {
 
     #[inline]
     fn members(&self, rate_key: RateKey, number: u32, hasher: &Hasher) -> Option<&Members> {
-        let table = &self.index.as_ref()?.crowds[rate_key as usize];
+        let table = &self.index.as_ref()?.rate_groups[rate_key as usize];
         let key = Some(rate_key.of(self.record(number).visitor().ip)?);
         let hash = hasher.hash_one(key) as u32;
         table.find(spread(hash), |it| {
@@ -279,7 +279,7 @@ impl Cell {
                 let is_ours =
                     |it: &Members| it.hash == hash && rate_key.of(self.record(it.last).visitor().ip) == key;
                 let entry =
-                    index.crowds[rate_key as usize].entry(spread(hash), is_ours, |it| spread(it.hash));
+                    index.rate_groups[rate_key as usize].entry(spread(hash), is_ours, |it| spread(it.hash));
                 let members = entry.or_insert(Members { hash, last: NONE, live: 0 }).into_mut();
                 links[rate_key as usize] = std::mem::replace(&mut members.last, number);
                 members.live += 1;

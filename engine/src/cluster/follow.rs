@@ -31,7 +31,7 @@ pub fn follow(
     let (mut shard, _) = Shard::open(Options { mesh: Some(mesh), ..options.clone() }, disk)?;
     cluster.held.lock().max_bytes = budget.rows() / options.workers;
     let cluster = Arc::clone(cluster);
-    let follower = spawn("member", move || {
+    let follower = spawn("follower", move || {
         let _held = folder_lock;
         loop {
             let (released, order): (Vec<u64>, _) =
