@@ -9,7 +9,7 @@ use clicktally_dataflow::{
     Action, By, Correction, Dataflow, Dimension, Event, Id, Input, Key, Kind, Options, Query, Records,
 };
 
-/// The row limit of a query. A larger result is an error; it is never truncated.
+/// A larger answer is an error, and is never cut short.
 const MAX_ROWS: usize = 100;
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -17,7 +17,6 @@ fn main() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-/// Runs four steps, and returns a line for each change to an ad's clicks.
 fn steps() -> Result<Vec<String>, Box<dyn Error>> {
     let clicks = |clicks: &[(&str, &str, i64)]| {
         let mut records = Records::default();
@@ -32,10 +31,9 @@ fn steps() -> Result<Vec<String>, Box<dyn Error>> {
     });
     let inputs = [
         clicks(&[("c1", "shoes", 1000), ("c2", "shoes", 2000)])?,
-        // The retry of c1 changes nothing. This copy of c2 has an earlier time, so it wins and the click moves to
-        // tents.
+        // A retry changes nothing. An earlier copy wins, and moves its click.
         clicks(&[("c1", "shoes", 1000), ("c2", "tents", 1500)])?,
-        // A correction is applied and reverted by its number. Where two disagree, the higher number wins.
+        // A correction has a number, by which it is reverted; the higher number prevails.
         Input { applied: vec![(1, Arc::clone(&void))], ..Input::default() },
         Input { reverted: vec![(1, void)], ..Input::default() },
     ];
@@ -44,7 +42,7 @@ fn steps() -> Result<Vec<String>, Box<dyn Error>> {
         (Dataflow::start(Options { workers: 2, ..Options::default() })?, Vec::new());
     let by_ad = Query { by: vec![By::Dimension(Dimension::AdId)], ..Query::default() };
     for (step, input) in (1..).zip(inputs) {
-        // Besides `changes`, a step returns `counts`, the totals so far. Both can be kept and read on any thread.
+        // `counts`, beside `changes`, has the sums so far. Both can be kept, and read on any thread.
         let table = dataflow.step(input)?.changes.table(&by_ad, MAX_ROWS)?;
         changes.extend(
             table.rows().map(|row| format!("step {step}: {} {:+}", row.labels.first(), row.metrics.clicks)),
