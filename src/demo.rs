@@ -33,8 +33,8 @@ impl Demo {
             .map_err(Error::at(&std::env::temp_dir()))?;
         let config = folder.path().join("config.toml");
         std::fs::write(&config, CONFIG).map_err(Error::at(&config))?;
-        let port = if TcpListener::bind("127.0.0.1:8080").is_ok() { 8080 } else { 0 };
-        let listen = self.listen.unwrap_or(format!("127.0.0.1:{port}"));
+        let free_port = || if TcpListener::bind("127.0.0.1:8080").is_ok() { 8080 } else { 0 };
+        let listen = self.listen.unwrap_or_else(|| format!("127.0.0.1:{}", free_port()));
         Serve::of(folder.path().join("data"), config, listen).run(Some(|address| {
             std::thread::spawn(move || {
                 feed(address).map_err(|error| say(format_args!("the traffic has stopped: {error}")))
@@ -49,7 +49,9 @@ fn feed(address: SocketAddr) -> Result<(), ClientError> {
     let client = Client::new(&format!("http://{address}"), None, Duration::from_secs(30))?;
     let (mut market, start, mut body) = (Market::new(1), now(), String::new());
     let post = |path: &str, body: &str| client.post(path, &[], body.as_bytes(), |_| {}).map(drop);
-    say("Making a day of history…");
+    say(format_args!(
+        "Making a day of history, which takes up to a minute; watch it arrive at http://{address}"
+    ));
     let mut old_voids = None;
     for second in start - 86_400..start {
         market.second(second, start - second < BIDDER_SECONDS, &mut body);

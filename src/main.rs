@@ -49,6 +49,8 @@ enum Command {
     Bridge(audit::Bridge),
     /// Rebuild a data folder from a raw archive alone
     Rebuild(storage::Rebuild),
+    /// Verify every checksum of a data folder and its archive, and say how to mend any damage
+    Check(storage::Check),
     /// Write a seeded click log as JSON lines
     Generate(experiments::Generate),
     /// Check both plans against a from-scratch computation, at every epoch of seeded scenarios
@@ -79,6 +81,7 @@ fn main() -> ExitCode {
         Command::Explain(explain) => explain.run(),
         Command::Bridge(bridge) => bridge.run(),
         Command::Rebuild(rebuild) => rebuild.run(),
+        Command::Check(check) => check.run(),
         Command::Generate(generate) => generate.run(),
         Command::Verify(verify) => verify.run(),
         Command::Score(score) => score.run(),

@@ -205,7 +205,7 @@ pub(crate) struct Correct {
 
 impl Correct {
     pub(crate) fn run(self) -> Outcome {
-        let client = self.server.client()?;
+        let client = self.server.client()?.unhurried();
         let answer = match (self.file, self.revert) {
             (Some(path), _) => {
                 let [source]: [Source; 1] = Source::expand(&path)?
@@ -232,7 +232,8 @@ impl Correct {
                 let mut query: Vec<_> =
                     given.iter().filter_map(|(name, it)| Some((*name, it.as_deref()?))).collect();
                 query.push(("dry_run", if self.dry_run { "true" } else { "false" }));
-                let mut answer = client.post("/v1/corrections", &query, &diff.respelled, warn)?;
+                let post = || client.post("/v1/corrections", &query, &diff.respelled, warn);
+                let mut answer = with_progress(&client, post)?;
                 // The server sees only the normalized rows, which hide some faults, so add the local warnings.
                 if let Some(said) = answer["warnings"].as_array_mut() {
                     let own = diff.warnings.messages().into_iter().map(serde_json::Value::from);
@@ -246,7 +247,7 @@ impl Correct {
                 }
                 answer
             }
-            (None, Some(id)) => client.delete("/v1/corrections", &id, warn)?,
+            (None, Some(id)) => with_progress(&client, || client.delete("/v1/corrections", &id, warn))?,
             (None, None) => return list(&client),
         };
         writeln!(io::stdout(), "{answer:#}")?;
@@ -258,6 +259,28 @@ impl Correct {
             .for_each(warn);
         Ok(Finished::Clean)
     }
+}
+
+/// Makes a request, and every few seconds meanwhile says how far the server has come with it.
+fn with_progress<T>(client: &Client, request: impl FnOnce() -> T) -> T {
+    let (ends, ended) = std::sync::mpsc::channel::<()>();
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            while ended.recv_timeout(Duration::from_secs(3))
+                == Err(std::sync::mpsc::RecvTimeoutError::Timeout)
+            {
+                let Ok(status) = client.get("/v1/status", &[], |_| {}) else { return };
+                let applying = &status["applying"];
+                if let Some(cause) = applying["cause"].as_str() {
+                    let (percent, seconds) = (&applying["percent"], &applying["seconds_left"]);
+                    crate::outcome::say(format_args!(
+                        "applying {cause}: {percent}% done; writes wait about {seconds} s more"
+                    ));
+                }
+            }
+        });
+        (request(), drop(ends)).0
+    })
 }
 
 /// Prints all of the server's corrections, one JSON line each.

@@ -109,6 +109,8 @@ impl Serve {
         let has_flags = flags != ReadingFlags { max_future: flags.max_future, ..ReadingFlags::default() };
         let flagged = ReadingFlags { max_future, agents: agents.clone(), ..flags }.parse()?;
         let reading = ReadingFlags { max_future, agents, ..ReadingFlags::default() }.parse()?;
+        let [flagged, reading] =
+            [flagged, reading].map(|it| it.with_max_diff_rows(service.budget.correction_rows()));
         let (topics, sinks) = (self.feeds.topics(&config, &flagged, &reading)?, self.feeds.sinks(&config)?);
         service.sources =
             topics.iter().filter(|topic| !topic.is_corrections).map(|topic| topic.source()).collect();
@@ -123,7 +125,8 @@ impl Serve {
         let listen = address(self.listen.or(config.listen).as_deref().unwrap_or("127.0.0.1:8080"))?;
         let tokens: Vec<_> = config.tokens.into_iter().map(token).collect::<Result<_, _>>()?;
         let origins = if self.allow_origin.is_empty() { config.allow_origin } else { self.allow_origin };
-        let callers = format!("{tokens:?} {origins:?} {}", self.insecure || config.insecure);
+        let fingerprints = std::collections::BTreeSet::from_iter(tokens.iter().map(Token::fingerprint));
+        let callers = format!("{fingerprints:?} {origins:?} {}", self.insecure || config.insecure);
         let access = Access::new(listen, tokens, &origins, self.insecure || config.insecure)?;
 
         let data_dir = self

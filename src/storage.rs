@@ -1,11 +1,12 @@
-//! The storage flags of `serve` (memory, archive, horizon and retention), and the `rebuild` command.
+//! The storage flags of `serve` (memory, archive, horizon and retention), and the `rebuild` and `check` commands.
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clicktally_connectors::parse_duration;
 use clicktally_dataflow::Options;
-use clicktally_engine::service::{Retention, Settings, rebuild};
+use clicktally_engine::service::{Checked, OpenError, Retention, Settings, check, rebuild};
 use clicktally_engine::{Location, MemoryBudget};
 
 use crate::config::Config;
@@ -155,7 +156,7 @@ impl Rebuild {
         let rebuilt = rebuild(&self.data_dir, &settings)?;
         let (folder, events) = (self.data_dir.display(), count(rebuilt.counted, "distinct event"));
         say(format_args!(
-            "rebuilt {folder} to epoch {}, with {events}; it goes on writing to {archive}",
+            "rebuilt the folder {folder} to epoch {}, with {events}; it goes on writing to {archive}",
             rebuilt.epoch
         ));
         if rebuilt.deleted == 0 {
@@ -166,5 +167,36 @@ impl Rebuild {
             "warning: retention had deleted {rows} from the archive, so their hours are not counted"
         ));
         Ok(Finished::WithFindings)
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Check {
+    /// The data folder. Stop its server first, or check a backup
+    #[arg(value_name = "DIR")]
+    data_dir: PathBuf,
+    /// The archive to check with it [default: the one that the folder last used]
+    #[arg(long, value_name = "URL")]
+    archive: Option<String>,
+}
+
+impl Check {
+    pub(crate) fn run(self) -> Outcome {
+        let archive = self.archive.as_deref().map(location).transpose()?;
+        let Checked { intact, without_checksums, damage } =
+            check(&self.data_dir, archive).map_err(OpenError::from)?;
+        damage.iter().try_for_each(|it| writeln!(std::io::stdout(), "{it}"))?;
+        if without_checksums > 0 {
+            let files = count(without_checksums as u64, "file");
+            say(format_args!(
+                "warning: in the archive, {files} of an earlier release could be read, but have no checksums"
+            ));
+        }
+        say(format_args!(
+            "checked {}: {intact} intact, {} damaged",
+            count((intact + damage.len()) as u64, "file"),
+            damage.len()
+        ));
+        Ok(if damage.is_empty() { Finished::Clean } else { Finished::WithFindings })
     }
 }

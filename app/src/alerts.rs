@@ -12,8 +12,8 @@ use crate::credits::named_ads;
 use crate::seams::{SeamRow, check_seams};
 use crate::state::App;
 
-const KINDS: [&str; 7] =
-    ["no_conversions", "budget_exhausted", "traffic", "dead_letters", "drift", "seam", "lag"];
+const KINDS: [&str; 8] =
+    ["no_conversions", "budget_exhausted", "traffic", "dead_letters", "drift", "seam", "lag", "clock"];
 /// The traffic alert compares the clicks in this many of the latest settled minutes with the usual number.
 const TRAFFIC_MINUTES: Minute = 10;
 /// The traffic alert fires only if the current or the usual number of clicks is at least this.
@@ -136,6 +136,7 @@ fn pipeline(app: &App) -> Vec<Alert> {
         let message = format!("{rows} rows are served otherwise than the raw records give");
         alerts.push(alert("drift", "reconciliation", message));
     }
+    alerts.extend(app.service.clock_warning().map(|message| alert("clock", "wall clock", message)));
     let kept = thresholds.kafka_retention.as_secs();
     for topic in &app.feeds.topics {
         if let Some(seconds) = topic.status().lag_seconds().filter(|seconds| seconds * 2 >= kept) {

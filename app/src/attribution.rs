@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 use crate::credits::{Credit, attribute};
 use crate::state::App;
 
-/// A report may scan at most this many times `scanned_clicks` events, because new epochs wait while it scans.
+/// A report may scan at most this many times `scanned_clicks` events, which bounds its time.
 const PASSED_OVER: usize = 10;
 
 /// The parameters of an attribution report.

@@ -8,7 +8,7 @@ use clicktally_batch::Truth;
 use clicktally_dataflow::{
     Correction, Dimension, Event, Filter, Key, Kind, Minute, Record, Records, Selection,
 };
-use clicktally_engine::service::{AuditError, Published, ScanError, Scanner, Service};
+use clicktally_engine::service::{AuditError, Published, Scanner, Service};
 
 /// A conversion, and the click that it is credited to.
 pub(crate) struct Credit<'a> {
@@ -26,7 +26,7 @@ impl Credit<'_> {
 
 /// Visits the credit of each conversion in `minutes`, in time order, and returns the epoch that was read.
 ///
-/// `window` is the attribution window in minutes. The call blocks, and new epochs wait while the window is scanned.
+/// `window` is the attribution window in minutes. The call blocks.
 pub(crate) fn attribute(
     service: &Service,
     minutes: Range<Minute>,
@@ -34,8 +34,9 @@ pub(crate) fn attribute(
     max_events: usize,
     mut visit: impl FnMut(Credit<'_>),
 ) -> Result<Published, AuditError> {
-    let receipt = service.select(max_events, move |scanner| gather(scanner, minutes, window))?.wait()?;
-    let (at, found) = (receipt.published, receipt.events.ok_or(AuditError::TooMany(max_events))?);
+    let scanner = service.scanner()?;
+    let (found, at) = (gather(&scanner, minutes, window, max_events)?, scanner.at.clone());
+    drop(scanner);
     let (schedule, has_blocks) = {
         let state = service.state();
         (state.schedule.clone(), state.corrections.iter().any(|listed| listed.contents.has_blocks()))
@@ -73,35 +74,30 @@ pub(crate) fn named_ads(
 ) -> Result<BTreeSet<String>, AuditError> {
     let mut filter = Filter::default();
     filter.require(Dimension::AdId, [String::new()]);
-    let select = move |scanner: &mut Scanner<'_>| {
-        let conversions = scanner.select(Selection::Events(
-            Kind::Conversion,
-            minutes.start.max(scanner.horizon())..minutes.end,
-            filter,
-        ))?;
-        scanner.select(named(&conversions))
-    };
-    let clicks = service.select(max_events, select)?.wait()?.events.ok_or(AuditError::TooMany(max_events))?;
+    let scanner = service.scanner()?;
+    let minutes = minutes.start.max(scanner.at.snapshot.horizon)..minutes.end;
+    let conversions = scanner.select(&Selection::Events(Kind::Conversion, minutes, filter), max_events)?;
+    let clicks = scanner.select(&named(&conversions), max_events)?;
     Ok(records(&clicks).map(|click| click.event().dimensions[0].to_owned()).collect())
 }
 
 /// Selects the conversions in `minutes`, the clicks that they could be credited to, and the clicks needed to decide the
 /// validity of those: all clicks of the same ad in the same minute and the minute before.
 fn gather(
-    scanner: &mut Scanner<'_>,
+    scanner: &Scanner,
     minutes: Range<Minute>,
     window: Minute,
-) -> Result<Vec<Records>, ScanError> {
-    let mut found = scanner.select(Selection::Events(Kind::Conversion, minutes, Filter::default()))?;
+    max_events: usize,
+) -> Result<Vec<Records>, AuditError> {
+    let (select, horizon) = (|selection| scanner.select(&selection, max_events), scanner.at.snapshot.horizon);
+    let mut found = select(Selection::Events(Kind::Conversion, minutes, Filter::default()))?;
     let users: BTreeSet<_> =
         records(&found).map(|it| it.event().user_id).filter(|it| !it.is_empty()).map(str::to_owned).collect();
     let times = || records(&found).map(Record::minute);
-    let mut clicks = scanner.select(named(&found))?;
+    let mut clicks = select(named(&found))?;
     if let Some((first, last)) = times().min().zip(times().max()).filter(|_| !users.is_empty()) {
-        clicks.extend(scanner.select(Selection::ClicksBy(
-            users,
-            first.saturating_sub(window).max(scanner.horizon())..last + 1,
-        ))?);
+        clicks
+            .extend(select(Selection::ClicksBy(users, first.saturating_sub(window).max(horizon)..last + 1))?);
     }
     // Clicks are returned only through their cells (one ad in one minute). A voided click is in no cell, so it drops
     // out even if a conversion names it.
@@ -109,10 +105,7 @@ fn gather(
         [click.minute().saturating_sub(1), click.minute()]
             .map(|minute| (click.event().dimensions[0].to_owned(), minute))
     });
-    found.extend(
-        scanner
-            .select(Selection::Cells(cells.filter(|(_, minute)| *minute >= scanner.horizon()).collect()))?,
-    );
+    found.extend(select(Selection::Cells(cells.filter(|(_, minute)| *minute >= horizon).collect()))?);
     Ok(found)
 }
 

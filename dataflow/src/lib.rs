@@ -49,7 +49,7 @@ pub use self::model::{
     Window, leaders, minute_of, minute_start,
 };
 pub use self::runtime::{
-    ClusterNetwork, Dataflow, DataflowError, Frozen, Input, Link, Options, Output, Plan,
+    ClusterNetwork, Dataflow, DataflowError, EventSnapshot, Frozen, Input, Link, Options, Output, Plan,
 };
 pub use self::store::{Cursor, Found, Keyspace, Partition, RetentionBounds, Store};
 

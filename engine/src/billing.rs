@@ -2,20 +2,20 @@
 //! counts is recorded as a restatement.
 //!
 //! Both are appended to one file per day, which a replay rewrites byte for byte. The service's state holds the file's
-//! valid length.
+//! valid length. While the disk refuses a page, the page stays in memory, where readers find it too.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{BufReader, Read};
+use std::io::{self, BufReader, Read};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use clicktally_dataflow::format::{decode_prefix, encode};
 use clicktally_dataflow::{By, Counts, Dimension, Metrics, Minute, Query, QueryError, Row};
 
 use crate::cluster::Snapshot;
-use crate::env::{FileError, Format, PREAMBLE_BYTES, create_folder, sync_folder};
+use crate::env::fs::{self, File, Mode};
+use crate::env::{FileError, Format, PREAMBLE_BYTES, create_folder};
 use crate::format::frame::{self, Frame, HEADER_BYTES};
 use crate::format::{Day, Entry, Item, Lines, v1};
 use crate::query::Rows;
@@ -54,6 +54,8 @@ pub struct ClosedDay {
     pub epoch: u64,
     /// The valid length of the day's file in bytes, which is where the next page goes.
     pub(super) length: u64,
+    /// The last bytes of that length, which are not durable yet.
+    pub(super) unwritten: Arc<Vec<u8>>,
 }
 
 /// One record of a day's file: the statement, or one epoch's restatement of it.
@@ -76,7 +78,7 @@ pub(crate) struct Billing {
 }
 
 impl Billing {
-    /// Writes the statements and restatements that an epoch causes, and returns the affected days in their new state.
+    /// Returns the days that an epoch closes or restates, with their new pages still to be [written](Self::write).
     /// `kept_from` is the first minute whose counts are still kept by the minute.
     pub(super) fn enter(
         &self,
@@ -85,8 +87,25 @@ impl Billing {
         after: &Snapshot,
         kept_from: Minute,
     ) -> Result<Vec<ClosedDay>, BillingError> {
-        let lines = |counts, day: &Day| lines_of(counts, &day.minutes, self.max_bytes, &self.data_folder);
-        let page = |cause, lines| Page { epoch: entry.epoch, arrival_ms: entry.arrival_ms, cause, lines };
+        // The epoch is logged and must be applied, so rows stay in memory if the disk has no room for them.
+        let within =
+            |counts, day: &Day, max_bytes| lines_of(counts, &day.minutes, max_bytes, &self.data_folder);
+        let lines = |counts, day: &Day| {
+            within(counts, day, self.max_bytes).or_else(|_| within(counts, day, usize::MAX))
+        };
+        let append = |closed: &mut ClosedDay, cause: Option<String>, lines: &Lines| {
+            if cause.is_some() && lines.0.is_empty() {
+                return Ok(());
+            }
+            closed.restatements += u64::from(cause.is_some());
+            closed.append(&v1::Page {
+                epoch: entry.epoch,
+                arrival_ms: entry.arrival_ms,
+                cause,
+                lines: &lines.0,
+            })
+        };
+
         let is_moved = |minutes: &Range<Minute>| {
             after
                 .minutes
@@ -95,9 +114,8 @@ impl Billing {
         };
         let mut changed = Vec::new();
         for mut closed in days.values().filter(|closed| is_moved(&closed.day.minutes)).cloned() {
-            let restatement =
-                page(entry.cause().or(Some("late events".into())), lines(&after.changes, &closed.day)?);
-            self.append(&mut closed, &restatement)?;
+            let restatement = lines(&after.changes, &closed.day)?;
+            append(&mut closed, entry.cause().or(Some("late events".into())), &restatement)?;
             changed.push(closed);
         }
         for item in &entry.items {
@@ -108,45 +126,47 @@ impl Billing {
                 restatements: 0,
                 epoch: entry.epoch,
                 length: 0,
+                unwritten: Arc::default(),
             };
-            self.append(&mut closed, &page(None, statement.clone()))?;
+            append(&mut closed, None, statement)?;
             // The statement was computed from an earlier snapshot, so restate whatever has changed since.
             if day.minutes.start >= kept_from {
                 let cause = "what came while it was closed, or was mended since".to_owned();
-                self.append(&mut closed, &page(Some(cause), lines(&after.counts, day)?.minus(statement)))?;
+                append(&mut closed, Some(cause), &lines(&after.counts, day)?.minus(statement))?;
             }
             changed.push(closed);
         }
         Ok(changed)
     }
 
-    /// Writes and syncs a page at the end of a day's file, unless it is an empty restatement.
-    fn append(&self, closed: &mut ClosedDay, page: &Page) -> Result<(), BillingError> {
-        if page.cause.is_some() && page.lines.0.is_empty() {
-            return Ok(());
-        }
-        let (folder, mut bytes) = (self.data_folder.join("billing"), vec![0; HEADER_BYTES]);
-        let Page { epoch, arrival_ms, .. } = *page;
-        bytes.extend(encode(&v1::Page {
-            epoch,
-            arrival_ms,
-            cause: page.cause.clone(),
-            lines: &page.lines.0,
-        }));
-        frame::write_header(&mut bytes)?;
-        if closed.length == 0 {
+    /// Makes a day's unwritten pages durable. This may be called again after an error.
+    pub(super) fn write(&self, closed: &mut ClosedDay) -> Result<(), FileError> {
+        let (folder, offset) =
+            (self.data_folder.join("billing"), closed.length - closed.unwritten.len() as u64);
+        let path = folder.join(&closed.day.date);
+        if offset == 0 {
             create_folder(&folder)?;
-            bytes.splice(..0, FORMAT.preamble());
         }
-        let file =
-            File::options().create(true).write(true).truncate(false).open(folder.join(&closed.day.date))?;
-        file.write_all_at(&bytes, closed.length).and_then(|()| file.sync_data())?;
-        if closed.length == 0 {
-            sync_folder(&folder)?;
+        let file = File::open(&path, Mode::Update).map_err(FileError::at(&path))?;
+        file.write_at(&closed.unwritten, offset).and_then(|()| file.sync()).map_err(FileError::at(&path))?;
+        if offset == 0 {
+            fs::sync_folder(&folder).map_err(FileError::at(&folder))?;
         }
-        closed.length += bytes.len() as u64;
-        closed.restatements += u64::from(page.cause.is_some());
+        closed.unwritten = Arc::default();
         Ok(())
+    }
+}
+
+impl ClosedDay {
+    fn append(&mut self, page: &v1::Page<'_>) -> io::Result<()> {
+        let (bytes, preamble) = (Arc::make_mut(&mut self.unwritten), FORMAT.preamble());
+        let before = bytes.len();
+        bytes.extend(preamble.iter().filter(|_| self.length == 0));
+        let start = bytes.len();
+        bytes.extend([0; HEADER_BYTES]);
+        bytes.append(&mut encode(page));
+        self.length += (bytes.len() - before) as u64;
+        frame::write_header(&mut bytes[start..])
     }
 }
 
@@ -181,7 +201,17 @@ pub(crate) fn read_pages<E: From<BillingError>>(
     mut visit: impl FnMut(Page) -> Result<(), E>,
 ) -> Result<(), E> {
     let path = data_folder.join("billing").join(&closed.day.date);
-    let mut file = BufReader::new(File::open(&path).map_err(BillingError::from)?.take(closed.length));
+    let written_bytes = closed.length - closed.unwritten.len() as u64;
+    let opened = (written_bytes > 0).then(|| File::open(&path, Mode::Read)).transpose();
+    let opened = opened.map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound => BillingError::from(FORMAT.corrupt(&path, 0, "it is missing")),
+        _ => FileError::at(&path)(error).into(),
+    })?;
+    let written: Box<dyn Read> = match &opened {
+        Some(file) => Box::new(file.reader(0).take(written_bytes)),
+        None => Box::new(io::empty()),
+    };
+    let mut file = BufReader::new(written.chain(&closed.unwritten[..]));
     FORMAT.check(&mut file, &path).map_err(BillingError::from)?;
     let (mut offset, mut payload) = (PREAMBLE_BYTES, Vec::new());
     while offset < closed.length {

@@ -14,13 +14,15 @@ pub mod service;
 mod shard;
 mod wal;
 
-pub use self::archive::{ArchivedCorrection, has_horizon, read_corrections};
+pub use self::archive::{ArchivedCorrection, has_horizon, read_corrections, verify_file};
 pub use self::billing::{BillingError, ClosedDay, Page};
 pub use self::cluster::{
     Cluster, ClusterError, ClusterStatus, Command, Engine, Peers, Snapshot, Totals, WORST_IDS,
     conflict_warning, follow, sort_worst_first,
 };
-pub use self::env::{ArchiveError, FileError, Location, MemoryBudget, spawn};
+pub use self::env::{
+    ArchiveError, Cancellation, FileError, Location, MemoryBudget, Thread, simulated, spawn,
+};
 pub use self::format::{Arrival, Batch, CampaignBudget, Day, FileMark, Line, Lines, Mark, Offsets, Times};
-pub use self::lsm::{Disk, Health, Usage};
+pub use self::lsm::{CallerRecords, Disk, Health, Usage};
 pub use self::query::{Change, Rows, View, changes_between};

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use clicktally_dataflow::format::{decode_prefix, encode};
 use clicktally_dataflow::{
@@ -14,8 +14,9 @@ use clicktally_dataflow::{
     RetentionBounds, Store,
 };
 
+use crate::env::{self, MemoryBudget};
 use crate::format::v1;
-use crate::lsm::{Disk, Health, Seal, Stamp, TableSet, Usage};
+use crate::lsm::{CallerRecords, Disk, Health, Seal, Stamp, TableSet, Usage};
 
 /// Limits on how long one epoch is delayed for a seal in progress. Each pair is a size of the unsealed state, in
 /// thousandths of its budget, and the longest delay up to that size. Above the last size, the delay has no limit.
@@ -57,7 +58,9 @@ impl Shard {
         let dataflow = match &sealing {
             Some(Sealing { disk, tables, .. }) => {
                 let options = Options { recalled_bytes: disk.shared.budget.unsealed() / 2, ..options };
-                Dataflow::resume(options, tables.clone(), policy_state)?
+                let mut dataflow = Dataflow::resume(options, tables.clone(), policy_state)?;
+                dataflow.limit_resent_clicks(disk.shared.budget.step_rows());
+                dataflow
             }
             None => Dataflow::start(options)?,
         };
@@ -72,11 +75,22 @@ impl Shard {
         Ok(output)
     }
 
+    /// Returns the memory budget, which only a shard with a disk has.
+    pub(crate) fn budget(&self) -> Option<MemoryBudget> {
+        self.sealing.as_ref().map(|sealing| sealing.disk.shared.budget)
+    }
+
+    /// Visits the records that earlier seals were given.
+    pub(crate) fn records(&self, visit: impl FnMut(&[u8], &[u8]) -> io::Result<()>) -> io::Result<()> {
+        self.sealing.as_ref().map_or(Ok(()), |sealing| sealing.tables.records(visit))
+    }
+
     /// Returns the state of this shard's memory and disk, or `None` if it has no disk.
     pub(crate) fn health(&self) -> Option<Health> {
         let Sealing { disk: Disk { shared, .. }, tables, usage, pending } = self.sealing.as_ref()?;
         Some(Health {
             is_full: self.unsealed_bytes >= shared.budget.unsealed(),
+            unsealed_bytes: self.unsealed_bytes,
             is_sealing: pending.is_some(),
             checkpoint_epoch: tables.stamp.epoch,
             rollups: tables.kept().rollups,
@@ -95,13 +109,16 @@ impl Shard {
             return Ok(());
         };
         let (start, full) =
-            (Instant::now(), self.unsealed_bytes.saturating_mul(1000) / shared.budget.unsealed().max(1));
+            (env::now(), self.unsealed_bytes.saturating_mul(1000) / shared.budget.unsealed().max(1));
         while let Some(seal) = pending.as_ref().filter(|seal| seal.stamp != shared.tables().stamp)
             && shared.failure().is_none()
             && full > 100 + seal.progress.load(Ordering::Relaxed) * 8 / 10
-            && HOLDS.iter().find(|(most, _)| full <= *most).is_none_or(|(_, hold)| start.elapsed() < *hold)
+            && HOLDS
+                .iter()
+                .find(|(most, _)| full <= *most)
+                .is_none_or(|(_, hold)| env::elapsed(start) < *hold)
         {
-            std::thread::sleep(Duration::from_millis(1));
+            env::sleep(Duration::from_millis(1));
         }
         let old = std::mem::replace(tables, shared.tables());
         if Arc::ptr_eq(&old, tables) {
@@ -117,7 +134,7 @@ impl Shard {
             None => self.dataflow.rebase(tables.clone())?,
         }
         // Drop these on another thread: freeing a memtable or closing a deleted file would delay the epoch too long.
-        Ok(crate::env::spawn("sweeper", move || drop((sealed, old))).map(drop)?)
+        Ok(env::spawn("sweeper", move || drop((sealed, old))).map(drop)?)
     }
 
     /// Freezes the unsealed state and starts to write it as a checkpoint, with the caller's opaque `notes`. The
@@ -126,12 +143,12 @@ impl Shard {
         &mut self,
         stamp: Stamp,
         kept: RetentionBounds,
-        notes: Vec<u8>,
+        (notes, records): (Vec<u8>, CallerRecords),
     ) -> Result<(), DataflowError> {
         let Some(sealing) = &mut self.sealing else { return Ok(()) };
         let (frozen, corrections) = (self.dataflow.freeze()?, std::mem::take(&mut self.corrections));
         let rest = encode(&v1::Rest { policy_state: frozen.policy_state().into(), notes: &notes });
-        let seal = Arc::new(Seal { stamp, frozen, corrections, kept, rest, progress: 0.into() });
+        let seal = Arc::new(Seal { stamp, frozen, corrections, records, kept, rest, progress: 0.into() });
         (self.unsealed_bytes, sealing.pending) = (0, Some(Arc::clone(&seal)));
         Ok(sealing.disk.seal(seal)?)
     }

@@ -3,13 +3,12 @@
 //! Each frame is synced before the next is written, so a crash can tear only the last frame of the last segment.
 //! Opening the log truncates such a frame, and fails on damage anywhere else.
 
-use std::fs::{self, File};
-use std::io::{self, BufReader, Seek, SeekFrom};
+use std::io::{self, BufReader, Read};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use crate::env::{FileError, Format, PREAMBLE_BYTES, create_folder, numbered, sync_folder, write_whole};
+use crate::env::fs::{self, File, Mode};
+use crate::env::{FileError, Format, PREAMBLE_BYTES, create_folder, numbered, write_whole};
 use crate::format::Entry;
 use crate::format::frame::{self, Frame, HEADER_BYTES};
 
@@ -35,7 +34,8 @@ pub(crate) struct Log {
     segment_bytes: u64,
     /// The epochs in the last segment. The end of the range is the next epoch to be appended.
     epochs: Range<u64>,
-    buffer: Vec<u8>,
+    /// The size of the last frame that the disk refused.
+    refused_bytes: usize,
 }
 
 impl Log {
@@ -58,23 +58,23 @@ impl Log {
                     .into());
             }
             epochs.start = *first;
-            let file = File::options().read(true).write(true).open(path).map_err(FileError::at(path))?;
-            let (length, is_torn) = read_segment(&file, path, *first..u64::MAX, |entry| {
+            let file = File::open(path, Mode::Update).map_err(FileError::at(path))?;
+            let Contents { last_frame, is_torn } = read_segment(&file, path, *first..u64::MAX, |entry| {
                 epochs.end += 1;
                 if entry.epoch > after { replay(entry) } else { Ok(()) }
             })?;
-            if is_torn && Some(path) != needed.last().map(|(_, last)| last) {
-                return Err(FORMAT.corrupt(path, length, MISMATCH).into());
+            if Some(path) == needed.last().map(|(_, last)| last) {
+                settle(&file, path, &last_frame, is_torn).map_err(FileError::at(path))?;
+            } else if is_torn {
+                return Err(FORMAT.corrupt(path, last_frame.end, MISMATCH).into());
             }
-            // Sync even an intact segment: its last entry may never have been synced, and is about to be served.
-            (if is_torn { cut_off(&file, path, length) } else { Ok(()) })
-                .and_then(|()| file.sync_all())
-                .map_err(FileError::at(path))?;
             // Never append to a segment of an older version, because its preamble would misdescribe the new entries.
-            let version = FORMAT.check(File::open(path).map_err(FileError::at(path))?, path)?;
-            segment = (version == FORMAT.version).then_some((file, length));
+            let version = FORMAT.check(file.reader(0), path)?;
+            segment = (version == FORMAT.version).then_some((file, last_frame.end));
         }
-        Ok(Self { folder: folder.to_owned(), segment, segment_bytes, epochs, buffer: Vec::new() })
+        // The process before may have been killed after it created the last segment, and before it synced the name.
+        fs::sync_folder(folder).map_err(FileError::at(folder))?;
+        Ok(Self { folder: folder.to_owned(), segment, segment_bytes, epochs, refused_bytes: 0 })
     }
 
     /// Returns the last epoch that was logged, or 0 if there is none.
@@ -89,13 +89,21 @@ impl Log {
 
     /// Appends an entry, and returns once it is durable.
     pub(crate) fn append(&mut self, entry: &Entry) -> Result<(), AppendError> {
-        if self.segment.as_ref().is_none_or(|(_, length)| *length >= self.segment_bytes) {
-            self.roll()?;
-        }
-        self.buffer.clear();
-        self.buffer.resize(HEADER_BYTES, 0);
-        entry.encode(&mut self.buffer);
-        self.write_frame().map(|()| self.epochs.end += 1)
+        let mut frame = vec![0; HEADER_BYTES];
+        entry.encode(&mut frame);
+        frame::write_header(&mut frame).map_err(AppendError::Refused)?;
+        let (file, length) = self.write(&frame)?;
+        file.sync().map_err(AppendError::Fatal)?;
+        *length += frame.len() as u64;
+        self.epochs.end += 1;
+        Ok(())
+    }
+
+    /// Checks that the disk has room again for the last entry that it refused, and leaves the log as it was.
+    pub(crate) fn probe(&mut self) -> Result<(), AppendError> {
+        // After a crash, zeros are cut off like any torn write.
+        let (file, length) = self.write(&vec![0; self.refused_bytes])?;
+        truncate(file, *length).map_err(AppendError::Fatal)
     }
 
     /// Starts a new segment, which closes the last one. Does nothing if the open segment is still empty.
@@ -103,7 +111,7 @@ impl Log {
         if self.segment.is_none() || !self.epochs.is_empty() {
             let path = self.folder.join(format!("{:020}.log", self.epochs.end));
             let file = write_whole(&path, &FORMAT.preamble()).map_err(AppendError::Refused)?;
-            sync_folder(&self.folder).map_err(AppendError::Fatal)?;
+            fs::sync_folder(&self.folder).map_err(AppendError::Fatal)?;
             (self.segment, self.epochs.start) = (Some((file, PREAMBLE_BYTES)), self.epochs.end);
         }
         Ok(())
@@ -112,28 +120,39 @@ impl Log {
     /// Deletes every segment and restarts the log with `entry`. The archive must already hold that entry and all
     /// earlier ones.
     pub(crate) fn restart_at(&mut self, entry: &Entry) -> Result<(), FileError> {
-        // Delete the oldest segments first, so that a crash leaves no gap in the epochs.
-        segments(&self.folder)?
-            .iter()
-            .try_for_each(|(_, it)| fs::remove_file(it).map_err(FileError::at(it)))?;
+        segments(&self.folder)?.iter().try_for_each(|(_, it)| delete(it).map_err(FileError::at(it)))?;
         (self.segment, self.epochs) = (None, entry.epoch..entry.epoch);
         let appended = self.append(entry).and_then(|()| self.roll());
         appended
             .map_err(|(AppendError::Refused(it) | AppendError::Fatal(it))| FileError::at(&self.folder)(it))
     }
 
-    /// Writes and syncs the frame in `buffer`. If the write fails, truncates the segment to its previous length.
-    fn write_frame(&mut self) -> Result<(), AppendError> {
-        let Some((file, length)) = &mut self.segment else { return Ok(()) };
-        frame::write_header(&mut self.buffer).map_err(AppendError::Refused)?;
-        if let Err(error) = file.write_all_at(&self.buffer, *length) {
-            file.set_len(*length).and_then(|()| file.sync_all()).map_err(AppendError::Fatal)?;
+    /// Writes `bytes` after the last entry, and returns the segment with its length before them. If the write fails,
+    /// truncates the segment to that length.
+    fn write(&mut self, bytes: &[u8]) -> Result<&mut (File, u64), AppendError> {
+        if self.segment.as_ref().is_none_or(|(_, length)| *length >= self.segment_bytes) {
+            self.roll()?;
+        }
+        let segment = self.segment.as_mut().expect("a roll opens a segment");
+        if let Err(error) = segment.0.write_at(bytes, segment.1) {
+            self.refused_bytes = bytes.len();
+            truncate(&segment.0, segment.1).map_err(AppendError::Fatal)?;
             return Err(AppendError::Refused(error));
         }
-        file.sync_data().map_err(AppendError::Fatal)?;
-        *length += self.buffer.len() as u64;
-        Ok(())
+        Ok(segment)
     }
+}
+
+/// Truncates a segment durably. Otherwise the bytes could come back once the segment is closed, as damage.
+fn truncate(file: &File, length: u64) -> io::Result<()> {
+    file.set_size(length)?;
+    file.sync()
+}
+
+/// Deletes the oldest segment. Each deletion is made durable before the next, so that a crash leaves no gap in the log.
+pub(crate) fn delete(path: &Path) -> io::Result<()> {
+    fs::remove(path)?;
+    fs::sync_folder(path.parent().unwrap_or(path))
 }
 
 const MISMATCH: &str = "a checksum does not match";
@@ -145,14 +164,14 @@ pub(crate) fn segments(folder: &Path) -> Result<Vec<(u64, PathBuf)>, FileError> 
 
 /// Reads all entries of a segment that is not being written. `first` is the segment's first epoch.
 pub(crate) fn entries(first: u64, path: &Path) -> Result<Vec<Entry>, FileError> {
-    let (file, mut entries) = (File::open(path).map_err(FileError::at(path))?, Vec::new());
+    let (file, mut entries) = (File::open(path, Mode::Read).map_err(FileError::at(path))?, Vec::new());
     let keep = |entry| {
         entries.push(entry);
         Ok::<(), FileError>(())
     };
     match read_segment(&file, path, first..u64::MAX, keep)? {
-        (length, true) => Err(FORMAT.corrupt(path, length, MISMATCH)),
-        (_, false) => Ok(entries),
+        Contents { last_frame, is_torn: true } => Err(FORMAT.corrupt(path, last_frame.end, MISMATCH)),
+        _ => Ok(entries),
     }
 }
 
@@ -166,26 +185,58 @@ pub(crate) fn visit<E: From<FileError>>(
     if epochs.is_empty() {
         return Ok(());
     }
-    let (file, mut next) = (File::open(path).map_err(FileError::at(path))?, epochs.start);
-    let (length, _) = read_segment(&file, path, epochs.clone(), |entry| {
+    let (file, mut next) = (File::open(path, Mode::Read).map_err(FileError::at(path))?, epochs.start);
+    let Contents { last_frame, .. } = read_segment(&file, path, epochs.clone(), |entry| {
         next += 1;
         visit(entry)
     })?;
-    if next == epochs.end { Ok(()) } else { Err(FORMAT.corrupt(path, length, MISMATCH).into()) }
+    if next == epochs.end { Ok(()) } else { Err(FORMAT.corrupt(path, last_frame.end, MISMATCH).into()) }
 }
 
-/// Visits a segment's entries for a range of epochs that starts with the segment's first. Returns the offset after the
-/// last intact frame that was read, and whether a torn frame follows it.
+/// Verifies every entry of a segment, and returns the epoch after its last. `expected` is the epoch that the segment
+/// should start with, if that is known. Only the last segment may end in a torn write.
+pub(crate) fn verify(
+    first: u64,
+    path: &Path,
+    expected: Option<u64>,
+    is_last: bool,
+) -> Result<u64, FileError> {
+    if let Some(expected) = expected.filter(|expected| *expected != first) {
+        return Err(FORMAT.corrupt(path, 0, format!("epoch {first} stands where {expected} should")));
+    }
+    let (file, mut next) = (File::open(path, Mode::Read).map_err(FileError::at(path))?, first);
+    let count = |_| {
+        next += 1;
+        Ok::<(), FileError>(())
+    };
+    match read_segment(&file, path, first..u64::MAX, count)? {
+        Contents { last_frame, is_torn: true } if !is_last => {
+            Err(FORMAT.corrupt(path, last_frame.end, MISMATCH))
+        }
+        _ => Ok(next),
+    }
+}
+
+/// Where the intact part of a segment ends.
+struct Contents {
+    /// The bytes of the last intact frame that was read. The range is empty if there was none.
+    last_frame: Range<u64>,
+    /// Whether a torn frame follows that one.
+    is_torn: bool,
+}
+
+/// Visits a segment's entries for a range of epochs that starts with the segment's first.
 fn read_segment<E: From<FileError>>(
     file: &File,
     path: &Path,
     Range { start: mut epoch, end }: Range<u64>,
     mut visit: impl FnMut(Entry) -> Result<(), E>,
-) -> Result<(u64, bool), E> {
-    let (mut reader, mut offset, mut payload) =
-        (BufReader::with_capacity(1 << 16, file), PREAMBLE_BYTES, Vec::new());
+) -> Result<Contents, E> {
+    let (mut reader, mut payload) = (BufReader::with_capacity(1 << 16, file.reader(0)), Vec::new());
+    let mut last_frame = PREAMBLE_BYTES..PREAMBLE_BYTES;
     FORMAT.check(&mut reader, path)?;
     while epoch < end {
+        let offset = last_frame.end;
         let corrupt = |what: String| FORMAT.corrupt(path, offset, what);
         match frame::read(&mut reader, &mut payload).map_err(FileError::at(path))? {
             Frame::Whole if payload.is_empty() => {}
@@ -198,27 +249,40 @@ fn read_segment<E: From<FileError>>(
                 epoch += 1;
                 visit(entry)?;
             }
-            Frame::End => return Ok((offset, false)),
-            Frame::Torn => return Ok((offset, true)),
+            Frame::End => break,
+            Frame::Torn => return Ok(Contents { last_frame, is_torn: true }),
             Frame::Damaged => return Err(corrupt(MISMATCH.into()).into()),
         }
-        offset += (HEADER_BYTES + payload.len()) as u64;
+        last_frame = offset..offset + (HEADER_BYTES + payload.len()) as u64;
     }
-    Ok((offset, false))
+    Ok(Contents { last_frame, is_torn: false })
 }
 
-/// Truncates a segment at `offset`. The torn bytes are first copied to a `.torn` file, if the disk has room.
-fn cut_off(mut file: &File, path: &Path, offset: u64) -> io::Result<()> {
-    let kept = path.with_extension(format!("{offset}.torn"));
-    let bytes = file.seek(SeekFrom::End(0))? - offset;
-    file.seek(SeekFrom::Start(offset))?;
-    let is_kept = File::create(&kept).and_then(|mut copy| io::copy(&mut file, &mut copy)).is_ok();
-    tracing::warn!(file = %path.display(), offset, bytes, is_kept, "cut off a torn write at the end of the log");
-    file.set_len(offset)
+/// Makes the last segment durable as it was read. Any torn bytes are cut off, and kept in a `.torn` file if the disk has
+/// room.
+fn settle(file: &File, path: &Path, last_frame: &Range<u64>, is_torn: bool) -> io::Result<()> {
+    let mut bytes = Vec::new();
+    file.reader(last_frame.start).read_to_end(&mut bytes)?;
+    let ((frame, torn), offset) =
+        (bytes.split_at((last_frame.end - last_frame.start) as usize), last_frame.end);
+    if is_torn {
+        let copy = File::open(&path.with_extension(format!("{offset}.torn")), Mode::Replace);
+        let (bytes, is_kept) = (torn.len(), copy.and_then(|copy| copy.write_at(torn, 0)).is_ok());
+        tracing::warn!(file = %path.display(), offset, bytes, is_kept, "cut off a torn write at the end of the log");
+        file.set_size(offset)?;
+    }
+    // If the last frame's sync failed, the frame is still readable from the cache, but no later sync would save it. A
+    // copy-on-write file system that is full cannot write it again, and the server must start all the same.
+    match file.write_at(frame, last_frame.start) {
+        Err(error) if error.kind() != io::ErrorKind::StorageFull => Err(error),
+        _ => file.sync(),
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
     use crate::format::{Item, Times};
 
@@ -247,8 +311,9 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let mut log = Log { segment_bytes, ..open(folder.path()).unwrap().0 };
         assert!((1..=3).all(|epoch| log.append(&entry(epoch)).is_ok()));
-        let frame_bytes = log.buffer.len();
-        (folder, log, frame_bytes)
+        let mut frame = vec![0; HEADER_BYTES];
+        entry(1).encode(&mut frame);
+        (folder, log, frame.len())
     }
 
     #[test]

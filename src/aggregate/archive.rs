@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use clicktally_connectors::Source;
-use clicktally_engine::{ArchivedCorrection, has_horizon, read_corrections};
+use clicktally_engine::{ArchivedCorrection, has_horizon, read_corrections, verify_file};
 
 use crate::flags::sources;
 use crate::outcome::Error;
@@ -38,6 +38,12 @@ impl Inputs {
                 events.push(path.clone());
             }
             archives.extend(path.ancestors().take(2).find(|folder| is_archive(folder)));
+        }
+        for folder in std::collections::BTreeSet::from_iter(&archives) {
+            let tables = ["events", "corrections", "commands"].map(|table| folder.join(table));
+            let files = sources(&Vec::from_iter(tables.into_iter().filter(|table| table.is_dir())))?;
+            let is_parquet = |path: &&Path| path.extension().is_some_and(|it| it == "parquet");
+            files.iter().filter_map(Source::path).filter(is_parquet).try_for_each(verify_file)?;
         }
         let (mut archived, mut plain) = (BTreeMap::new(), Vec::new());
         for source in sources(&[&corrections, diffs].concat())? {

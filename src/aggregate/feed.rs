@@ -152,7 +152,7 @@ impl Feed {
         self.results.epoch(snapshot)?;
         if self.engine.health().is_some_and(|health| health.is_full) {
             self.engine.finish_sealing()?;
-            self.engine.seal([0; 3], Vec::new)?;
+            self.engine.seal([0; 3], Default::default)?;
         }
         Ok(())
     }

@@ -82,8 +82,8 @@ pub(crate) fn explain(
     max_events: usize,
 ) -> Result<Explanation, AuditError> {
     let scan = |selection| {
-        let receipt = service.select(max_events, |scanner| scanner.select(selection))?.wait()?;
-        Ok::<_, AuditError>((receipt.published, receipt.events.ok_or(AuditError::TooMany(max_events))?))
+        let scanner = service.scanner()?;
+        Ok::<_, AuditError>((scanner.at.clone(), scanner.select(&selection, max_events)?))
     };
 
     if let Some(key) = &subject.key {

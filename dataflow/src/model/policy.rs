@@ -136,6 +136,24 @@ impl Policy {
             rules.score.filter(|&least| visitor.fraud_score >= Some(least)).map(|_| Reason::Score)
         }
     }
+
+    /// Returns the first reason that makes a click invalid. `rate_counts` has the number of clicks in its ad and minute
+    /// that share its address and its subnet.
+    #[inline]
+    pub(crate) fn reason(
+        &self,
+        rules: &Rules,
+        visitor: &Visitor<'_>,
+        ts_ms: i64,
+        rate_counts: [u32; 2],
+        is_repeat: bool,
+    ) -> Option<Reason> {
+        let is_over =
+            |key: &RateKey| key.limit(rules).is_some_and(|limit| rate_counts[*key as usize] >= limit.max(1));
+        (self.own_reason(rules, visitor, ts_ms))
+            .or_else(|| RateKey::BOTH.into_iter().find(is_over).map(RateKey::reason))
+            .or(is_repeat.then_some(Reason::Repeat))
+    }
 }
 
 /// A new policy, with a description of the clicks whose validity it could change.
@@ -146,6 +164,16 @@ pub struct Revision {
     pub(crate) minutes: Range<Minute>,
     /// The blocks that were added or removed, if nothing else changed.
     pub(crate) blocks: Option<Arc<BlockList>>,
+    /// About how many clicks one worker may evaluate again in one step. Later steps continue with the rest.
+    pub(crate) max_clicks: usize,
+    /// Whether this revision was sent before, and now only asks for the next clicks.
+    pub(crate) is_continued: bool,
+}
+
+impl Revision {
+    fn new(policy: Arc<Policy>, minutes: Range<Minute>, blocks: Option<Arc<BlockList>>) -> Self {
+        Self { policy, minutes, blocks, max_clicks: usize::MAX, is_continued: false }
+    }
 }
 
 /// Builds a policy with these rules for all time, and no blocks.
@@ -160,7 +188,7 @@ impl From<Rules> for Policy {
 /// Builds a revision that evaluates every click again under this policy.
 impl From<Policy> for Revision {
     fn from(policy: Policy) -> Self {
-        Self { policy: Arc::new(policy), minutes: ALL_TIME, blocks: None }
+        Self::new(Arc::new(policy), ALL_TIME, None)
     }
 }
 
@@ -185,14 +213,14 @@ impl Policy {
         rules.iter().for_each(|(from, rules)| policy.schedule.set(*from, *rules));
         let (policy, changed) = (Arc::new(policy), BlockList::new([added, removed].concat()));
         if rules.is_empty() {
-            return Some(Revision { policy, minutes: changed.minutes(), blocks: Some(changed.into()) });
+            return Some(Revision::new(policy, changed.minutes(), Some(changed.into())));
         }
         let spans = [self.schedule.differences(&policy.schedule), changed.minutes()];
         let minutes = spans
             .into_iter()
             .filter(|it| !it.is_empty())
             .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
-        Some(Revision { policy, minutes: minutes.unwrap_or_default(), blocks: None })
+        Some(Revision::new(policy, minutes.unwrap_or_default(), None))
     }
 }
 

@@ -1,19 +1,14 @@
 //! The interface between a plan and the runtime: the plan's inputs, its outputs, and access to its state between steps.
 
-use std::collections::BTreeSet;
 use std::io;
-use std::ops::Range;
 use std::sync::Arc;
 
-use hashbrown::HashSet;
 use timely::dataflow::StreamVec;
 
+use super::select::Events;
 use crate::counts::Counts;
 use crate::model::findings::Finding;
-use crate::model::{
-    ALL_TIME, Dimension, Filter, Key, Kind, Minute, Record, Records, Revision, Ruling, Scan, Selection, Time,
-    TopK,
-};
+use crate::model::{Key, Minute, Records, Revision, Ruling, Time, TopK};
 use crate::operators::tuned::{Cells, Memtable};
 use crate::operators::{ArrangedCounts, Collection, Packed, Tallies};
 use crate::store::Store;
@@ -58,18 +53,17 @@ pub(crate) trait State {
     /// step's messages.
     fn set_horizon(&mut self, _: Minute) {}
 
-    /// Visits this worker's events that remain after dedup and corrections and match `scan`, until `visit` returns
-    /// false.
-    fn scan(&mut self, scan: &Scan<'_>, visit: &mut dyn FnMut(Record<'_>) -> bool) -> io::Result<()>;
+    /// Passes this worker's events to `read`, without copying them if the plan can avoid it.
+    fn with_events(&mut self, read: &mut dyn FnMut(&dyn Events)) {
+        read(&*self.snapshot());
+    }
 
-    /// Returns this worker's events that have one of `keys`.
-    fn find(&mut self, keys: &BTreeSet<Key>) -> io::Result<Records> {
-        let (mut found, test) = (Records::default(), |event: Record<'_>| keys.contains(event.key()));
-        self.scan(&Scan { minutes: ALL_TIME, filter: &Filter::default(), test: &test }, &mut |event| {
-            found.push_record(event);
-            found.len() < keys.len()
-        })?;
-        Ok(found)
+    /// Returns an immutable copy of this worker's events, which another thread can read while steps continue.
+    fn snapshot(&mut self) -> Box<dyn Events>;
+
+    /// Returns how far an unfinished revision has come on this worker, as a minute with a fraction.
+    fn resent_until(&self) -> Option<f64> {
+        None
     }
 
     /// Estimates the memory of the state that [`Self::freeze`] would hand over.
@@ -89,36 +83,4 @@ pub(crate) trait State {
     /// Ends a step, once `time` is complete. Fails if a read of the store failed during the step, in which case the
     /// counts are wrong.
     fn complete(&mut self, time: Time) -> io::Result<()>;
-}
-
-/// Returns one worker's events that match `selection`. A scan stops as soon as it has more than `max_events`, so that
-/// the caller can tell that the limit was exceeded.
-pub(crate) fn select(state: &mut dyn State, selection: &Selection, max_events: usize) -> io::Result<Records> {
-    let (mut events, mut narrowed) = (Records::default(), Filter::default());
-    let mut scan = |kind, minutes: &Range<Minute>, filter: &Filter, test: &dyn Fn(Record<'_>) -> bool| {
-        let test = |event: Record<'_>| event.kind() == kind && test(event);
-        state.scan(&Scan { minutes: minutes.clone(), filter, test: &test }, &mut |event| {
-            events.push_record(event);
-            events.len() <= max_events
-        })
-    };
-    match selection {
-        Selection::Keys(keys) => return state.find(keys),
-        Selection::Events(kind, minutes, filter) => scan(*kind, minutes, filter, &|_| true),
-        Selection::Users(query) => {
-            scan(Kind::Click, &query.minutes, &query.filter, &|click| !click.visitor().user.is_empty())
-        }
-        Selection::ClicksBy(users, minutes) => {
-            let users: HashSet<_> = users.iter().map(String::as_bytes).collect();
-            scan(Kind::Click, minutes, &narrowed, &|click| users.contains(click.visitor().user))
-        }
-        Selection::Cells(cells) => {
-            narrowed.require(Dimension::AdId, cells.iter().map(|(ad, _)| ad.clone()));
-            let cells: HashSet<_> = cells.iter().map(|(ad, minute)| (ad.as_bytes(), *minute)).collect();
-            let minutes = || cells.iter().map(|(_, minute)| *minute);
-            let minutes = minutes().min().unwrap_or(0)..minutes().max().map_or(0, |last| last + 1);
-            scan(Kind::Click, &minutes, &narrowed, &|click| cells.contains(&(click.ad(), click.minute())))
-        }
-    }?;
-    Ok(events)
 }

@@ -4,6 +4,8 @@
 
 mod interface;
 pub(crate) mod reference;
+mod select;
 pub(crate) mod tuned;
 
-pub(crate) use self::interface::{Base, Products, Sources, State, select};
+pub(crate) use self::interface::{Base, Products, Sources, State};
+pub(crate) use self::select::{Events, select};

@@ -15,7 +15,8 @@ use timely::dataflow::operators::Operator;
 use timely::progress::frontier::AntichainRef;
 
 use super::interface::{Products, Sources, State};
-use crate::model::{Dimension, OwnedRecord, Policy, Ranking, Record, Revision, Scan, Time};
+use super::select::Events;
+use crate::model::{Dimension, OwnedRecord, Policy, Ranking, Records, Revision, Time};
 use crate::operators::{Collection, arrange, count, dedup, top_k, unpack, validity};
 
 pub(crate) fn build<'scope>(
@@ -60,18 +61,19 @@ fn policy(revisions: StreamVec<'_, Time, Revision>) -> Collection<'_, Arc<Policy
 }
 
 impl State for TraceAgent<KeySpine<OwnedRecord, Time, i64>> {
-    fn scan(&mut self, scan: &Scan<'_>, visit: &mut dyn FnMut(Record<'_>) -> bool) -> io::Result<()> {
+    fn snapshot(&mut self) -> Box<dyn Events> {
+        let mut events = Records::default();
         let (mut cursor, storage) =
             cursor_list(self.batches_through(AntichainRef::new(&[])).unwrap_or_default());
         while let Some(event) = cursor.get_key(&storage) {
             let mut weight = 0;
             cursor.map_times(&storage, |_, diff| weight += diff);
-            if weight > 0 && scan.wants(event.record()) && !visit(event.record()) {
-                break;
+            if weight > 0 {
+                events.push_record(event.record());
             }
             cursor.step_key(&storage);
         }
-        Ok(())
+        Box::new(events)
     }
 
     fn complete(&mut self, time: Time) -> io::Result<()> {

@@ -1,12 +1,12 @@
 //! The tuned plan: the computation of the reference plan, built on the tuned operators, whose state can be frozen and
 //! written to disk.
 
-use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
 use super::interface::{Base, Products, Sources, State};
-use crate::model::{Dimension, Key, Minute, PolicyState, Ranking, Record, Records, Scan, Time};
+use super::select::Events;
+use crate::model::{Dimension, Minute, PolicyState, Ranking, Time};
 use crate::operators::arrange;
 use crate::operators::tuned::{
     Cells, DedupState, Memtable, Shared, TopKState, ValidityState, count, dedup, top_k, validity,
@@ -51,12 +51,16 @@ impl State for States {
         self.top_k.iter().try_for_each(Shared::take_error)
     }
 
-    fn scan(&mut self, scan: &Scan<'_>, visit: &mut dyn FnMut(Record<'_>) -> bool) -> io::Result<()> {
-        self.dedup.get().scan(scan, visit)
+    fn with_events(&mut self, read: &mut dyn FnMut(&dyn Events)) {
+        read(&*self.dedup.get());
     }
 
-    fn find(&mut self, keys: &BTreeSet<Key>) -> io::Result<Records> {
-        self.dedup.get().find(keys)
+    fn snapshot(&mut self) -> Box<dyn Events> {
+        Box::new(self.dedup.get().snapshot())
+    }
+
+    fn resent_until(&self) -> Option<f64> {
+        self.dedup.get().resent_until()
     }
 
     fn size_bytes(&self) -> usize {

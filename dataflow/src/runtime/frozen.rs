@@ -58,7 +58,7 @@ impl Frozen {
 
     /// Estimates the number of entries in all partitions.
     pub fn entries(&self) -> usize {
-        let cells = self.workers.iter().map(|(_, cells)| cells.len());
+        let cells = self.workers.iter().map(|(_, cells)| cells.len() + cells.entries.len());
         self.ids() * 2 + cells.sum::<usize>() + self.counts.entries() * 2
     }
 
@@ -80,10 +80,9 @@ impl Frozen {
         slots.sort_unstable();
         slots.dedup_by_key(|slot| (slot.place, slot.id_start, slot.id));
 
-        let cells = self
-            .workers
-            .iter()
-            .flat_map(|(_, cells)| cells.whole.keys().chain(cells.patches.keys().map(|key| &key.0)).copied());
+        let cells = self.workers.iter().flat_map(|(_, cells)| {
+            cells.whole.keys().chain(cells.patches.keys().chain(&cells.large).map(|key| &key.0)).copied()
+        });
         let minutes = cells.chain(self.counts.runs(ALL_TIME).map(|run| run.minute));
         let day_of = |slot: &Slot<'_>| slot.place.minute() / DAY;
         let mut events = slots.chunk_by(|a, b| day_of(a) == day_of(b)).peekable();
@@ -131,7 +130,7 @@ impl Frozen {
     }
 
     /// Writes a day's cells (the clicks of one ad in one minute) in key order. A patch is applied to the stored cell,
-    /// and the result is written in full.
+    /// and the result is written in full. The entries of large cells go between them.
     fn write_cells(&self, day: Minute, put: &mut Put<'_>) -> io::Result<()> {
         let minutes = self.workers.iter().flat_map(|(_, cells)| cells.whole.range(day..day + DAY));
         let mut whole: Vec<_> = minutes
@@ -143,10 +142,20 @@ impl Frozen {
             self.workers.iter().flat_map(|(_, cells)| cells.patches.range(of_day.clone())).collect();
         patches.sort_unstable_by_key(|(key, _)| *key);
 
-        let (mut whole, mut value) = (whole.into_iter().peekable(), Vec::new());
+        let keys = cell_key(day, &Labels::default())..cell_key(day + DAY, &Labels::default());
+        let mut entries: Vec<_> =
+            self.workers.iter().flat_map(|(_, it)| it.entries.range(keys.clone())).collect();
+        entries.sort();
+
+        let (mut whole, mut entries, mut value) =
+            (whole.into_iter().peekable(), entries.into_iter().peekable(), Vec::new());
         let mut write = |(minute, ad), clicks: &mut dyn Iterator<Item = Judged<'_>>| {
+            let key = cell_key(minute, ad);
+            while let Some((key, value)) = entries.next_if(|(earlier, _)| **earlier < key) {
+                put(key, value)?;
+            }
             pack_cell(clicks, &mut value);
-            put(&cell_key(minute, ad), &value)
+            put(&key, &value)
         };
         if let Some(store) = &self.store {
             let keys: Vec<_> = patches.iter().map(|(key, _)| (*key).clone()).collect();
@@ -158,7 +167,8 @@ impl Frozen {
                 write((*minute, ad), &mut patch.apply(older))
             })?;
         }
-        whole.try_for_each(|(key, cell)| write(key, &mut cell.judged()))
+        whole.try_for_each(|(key, cell)| write(key, &mut cell.judged()))?;
+        entries.try_for_each(|(key, value)| put(key, value))
     }
 }
 

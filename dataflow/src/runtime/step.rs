@@ -72,6 +72,12 @@ pub struct Input {
 }
 
 impl Input {
+    /// Returns whether there are events, or corrections of single events.
+    pub(super) fn has_rows(&self) -> bool {
+        !self.events.is_empty()
+            || self.applied.iter().chain(&self.reverted).any(|(_, it)| !it.actions.is_empty())
+    }
+
     /// Returns the input for the other processes of a [`ClusterNetwork`] when one process is given all of `self`. It
     /// holds only what every worker must know: blocks, rules and the horizon.
     pub fn for_others(&self) -> Self {

@@ -4,6 +4,7 @@
 //! also lets operators process input as soon as it arrives, because all input in flight has the same timestamp.
 
 use std::io;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
@@ -13,12 +14,13 @@ use timely::communication::WorkerGuards;
 use timely::worker::Worker;
 use timely::{CommunicationConfig, WorkerConfig};
 
+use super::events::EventSnapshot;
 use super::frozen::Frozen;
 use super::graph::Graph;
 use super::step::{Input, Options, Output};
 use crate::counts::{Counts, Sealed};
 use crate::model::findings::Findings;
-use crate::model::{ALL_TIME, Minute, PolicyState, Records, Selection, TopK, leaders};
+use crate::model::{ALL_TIME, Minute, PolicyState, Records, Revision, Selection, TopK, leaders};
 use crate::plan::{Base, select};
 use crate::store::Store;
 
@@ -54,6 +56,10 @@ pub struct Dataflow {
     /// The frozen counts that are being written to the store.
     frozen: Option<Counts>,
     findings: Findings,
+    /// About how many clicks a change of the policy may evaluate again in one step.
+    max_resent_clicks: usize,
+    /// The change of the policy that further steps must continue, and the minute that it has reached.
+    unfinished: Option<(Revision, f64)>,
     _guards: WorkerGuards<()>,
 }
 
@@ -122,6 +128,8 @@ impl Dataflow {
             sealed: None,
             frozen: None,
             findings: Findings::default(),
+            max_resent_clicks: usize::MAX,
+            unfinished: None,
             _guards: guards.map_err(too_many)?,
         })
     }
@@ -135,6 +143,15 @@ impl Dataflow {
             };
             self.policy_state.policy.revised(blocks(&input.applied), blocks(&input.reverted), &input.rules)
         };
+        let (max_clicks, has_rows) = (self.max_resent_clicks / self.queues.len(), input.has_rows());
+        let revision = match (self.unfinished.take(), revision) {
+            (None, revision) if has_rows => revision,
+            (None, revision) => revision.map(|revision| Revision { max_clicks, ..revision }),
+            (Some((unfinished, _)), revision) => {
+                assert!(revision.is_none() && !has_rows, "a change of the policy must be finished first");
+                Some(Revision { is_continued: true, ..unfinished })
+            }
+        };
         self.policy_state = PolicyState {
             policy: Arc::clone(
                 revision.as_ref().map_or(&self.policy_state.policy, |revision| &revision.policy),
@@ -147,17 +164,42 @@ impl Dataflow {
         for (index, records) in events.into_iter().enumerate() {
             shares[index % self.queues.len()].events.push(records);
         }
-        let (failed, policy_state) = (Arc::clone(&self.failed), self.policy_state.clone());
+        let (failed, policy_state, sent) =
+            (Arc::clone(&self.failed), self.policy_state.clone(), revision.clone());
         let outputs = self.run(shares, move |share, worker, graph| {
             graph.feed(share, &policy_state, revision.clone());
             worker
                 .step_or_park_while(Some(PATIENCE), || graph.is_behind() && !failed.load(Ordering::Relaxed));
-            if graph.is_behind() { Err(DataflowError::Panic) } else { Ok(graph.finish()?) }
+            if graph.is_behind() {
+                Err(DataflowError::Panic)
+            } else {
+                Ok((graph.finish()?, graph.state.resent_until()))
+            }
         })?;
-        let (outputs, findings): (_, Vec<_>) = outputs.into_iter().unzip();
+        self.unfinished = sent.zip(outputs.iter().filter_map(|(_, minute)| *minute).reduce(f64::min));
+        let (outputs, findings): (_, Vec<_>) = outputs.into_iter().map(|(output, _)| output).unzip();
         self.findings = Findings::default();
         findings.into_iter().for_each(|share| self.findings.merge(share));
         Ok(self.join(Output { counts: self.base().counts, ..Output::default() }, outputs))
+    }
+
+    /// Limits the clicks that a change of the rules or of the blocks evaluates again in one step, and so its memory. The
+    /// limit holds for the tuned plan, and for a step without events, voids, asserts or scores.
+    ///
+    /// While [`Self::unfinished`] returns a range, the counts are not final, and each further step must have an empty
+    /// input. The state may be frozen and sealed between those steps.
+    pub fn limit_resent_clicks(&mut self, max_clicks: usize) {
+        self.max_resent_clicks = max_clicks;
+    }
+
+    /// Returns the event time, in minutes, whose clicks a change of the policy has yet to evaluate again.
+    pub fn unfinished(&self) -> Option<Range<f64>> {
+        self.unfinished.as_ref().map(|(revision, minute)| *minute..revision.minutes.end.into())
+    }
+
+    /// Returns the events as of the latest step, to scan on another thread. This copies the state that is not frozen.
+    pub fn events(&mut self) -> Result<EventSnapshot, DataflowError> {
+        self.run(std::iter::repeat(()), |(), _, graph| Ok(graph.state.snapshot())).map(EventSnapshot)
     }
 
     /// Returns the findings of the latest step in this process, such as ids whose copies conflict.
@@ -189,7 +231,11 @@ impl Dataflow {
         max_events: usize,
     ) -> Result<Option<Vec<Records>>, DataflowError> {
         let shares = self.run(std::iter::repeat(selection.clone()), move |selection, _, graph| {
-            Ok(select(&mut *graph.state, &selection, max_events)?)
+            let mut found = Ok(Records::default());
+            graph
+                .state
+                .with_events(&mut |events| found = select(events, &selection, max_events, &false.into()));
+            Ok(found?)
         })?;
         Ok(Some(shares).filter(|shares| shares.iter().map(Records::len).sum::<usize>() <= max_events))
     }
@@ -278,8 +324,6 @@ impl Dataflow {
 
 #[cfg(test)]
 mod tests {
-    use std::ops::Range;
-
     use super::*;
     use crate::model::{Event, Id};
     use crate::store::{Cursor, Keyspace, RetentionBounds};

@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use super::cursor::{Store, get_all, walk};
 use super::keys::{HEAD_BYTES, Keyspace, Place, RULED};
+use super::large_cells::MARKER;
 use super::values::{pack_reason, unpack_reason};
 use crate::format::v2::decode_id_state;
 use crate::model::{DAY, Filter, IdState, Labels, Minute, Reader, Reason, Record, hash, overlap};
@@ -101,12 +102,18 @@ pub(crate) fn unpack_cell(value: &[u8]) -> impl Iterator<Item = Judged<'_>> {
     })
 }
 
-/// Visits the index and the clicks of each cell in `wanted` that the store has. `wanted` must be sorted.
+/// Visits the index and the clicks of each cell in `wanted` that the store has, except for the large cells, whose
+/// indexes it returns. `wanted` must be sorted.
 pub(crate) fn cells(
     store: &dyn Store,
     wanted: &[(Minute, Labels)],
     mut visit: impl FnMut(usize, &mut dyn Iterator<Item = Judged<'_>>) -> io::Result<()>,
-) -> io::Result<()> {
-    let keys: Vec<_> = wanted.iter().map(|(minute, ad)| cell_key(*minute, ad)).collect();
-    get_all(store, Keyspace::Cells, &keys, |index, value| visit(index, &mut unpack_cell(value)))
+) -> io::Result<Vec<usize>> {
+    let (keys, mut large) =
+        (Vec::from_iter(wanted.iter().map(|(minute, ad)| cell_key(*minute, ad))), Vec::new());
+    get_all(store, Keyspace::Cells, &keys, |index, value| {
+        large.extend((value == MARKER).then_some(index));
+        if value == MARKER { Ok(()) } else { visit(index, &mut unpack_cell(value)) }
+    })?;
+    Ok(large)
 }

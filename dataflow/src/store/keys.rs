@@ -96,7 +96,7 @@ impl Partition {
 }
 
 #[inline]
-pub(super) fn minute_of_key(key: &[u8]) -> Minute {
+pub(crate) fn minute_of_key(key: &[u8]) -> Minute {
     Minute::from_be_bytes(Reader(&key[1..]).array())
 }
 
@@ -154,6 +154,11 @@ impl Place {
     #[inline]
     pub(crate) fn minute(self) -> Minute {
         (self.0 >> 32) as Minute
+    }
+
+    /// Returns the minute, with the ad's hash as its fraction. Places are thus spread evenly over their minute.
+    pub(crate) fn as_minutes(self) -> f64 {
+        self.0 as f64 / (1u64 << 32) as f64
     }
 
     /// Overwrites `key` with the key of [`Partition::Ids`] that points from an id's `hash` to this place.

@@ -6,10 +6,11 @@
 mod cursor;
 pub(crate) mod events;
 mod keys;
+pub(crate) mod large_cells;
 mod values;
 
 pub use self::cursor::{Cursor, Found, Store};
 pub(crate) use self::cursor::{Put, walk};
-pub(crate) use self::keys::Place;
 pub use self::keys::{Keyspace, Partition, RetentionBounds};
+pub(crate) use self::keys::{Place, minute_of_key};
 pub(crate) use self::values::{pack, pack_group, unpack, unpack_group};

@@ -17,8 +17,10 @@ use parquet::file::reader::RowGroupReader;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 
+use super::checksums;
+
 /// The versions of the archive format that this release reads. It writes the last one.
-pub(super) const VERSIONS: [&str; 2] = ["1", "2"];
+pub(super) const VERSIONS: [&str; 3] = ["1", "2", "3"];
 /// The number of rows in a row group. It is small, so that reading a few epochs does not fetch many others.
 const GROUP_ROWS: usize = 1 << 15;
 
@@ -63,6 +65,8 @@ impl TableWriter {
         let mut properties = WriterProperties::builder()
             .set_compression(Compression::ZSTD(ZstdLevel::try_new(1)?))
             .set_statistics_enabled(EnabledStatistics::None)
+            // Without the offset index, the checksums of the row groups and the footer cover the whole file.
+            .set_offset_index_disabled(true)
             .set_key_value_metadata(Some(vec![KeyValue::new(
                 ARCHIVE_FORMAT_KEY.into(),
                 VERSIONS[VERSIONS.len() - 1].to_owned(),
@@ -153,7 +157,9 @@ impl TableWriter {
         if !self.columns[0].levels.is_empty() {
             self.end_group()?;
         }
-        self.file.into_inner()
+        self.file.append_key_value_metadata(checksums::placeholder(self.file.flushed_row_groups().len()));
+        let mut bytes = self.file.into_inner()?;
+        checksums::fill_in(&mut bytes).map(|()| bytes)
     }
 
     fn end_group(&mut self) -> Result<()> {

@@ -12,7 +12,7 @@ use super::columns::TableWriter;
 use super::file::File;
 use super::tables;
 use super::upload::{Archive, COMMANDS, CORRECTIONS, EVENTS, RETENTION, folder_of};
-use crate::env::{ArchiveError, Location, delete_drafts};
+use crate::env::{ArchiveError, Objects, elapsed, now};
 
 /// The size at which a file is too large to be compacted further.
 const LARGE_BYTES: u64 = 2 << 20;
@@ -31,9 +31,7 @@ impl Compactor {
     /// Lists the archive, and deletes what a crash or a failure left in it: partial uploads, files that a compacted
     /// file covers, and uncommitted files with epochs after `last_epoch`.
     pub(crate) fn new(archive: &Archive, last_epoch: u64) -> Result<Self, ArchiveError> {
-        if let Location::Folder(folder) = &archive.location {
-            delete_drafts(folder)?;
-        }
+        Objects::delete_drafts(&archive.location)?;
         let mut compactor = Self { folders: BTreeMap::new(), kept_from: 0 };
         for table in [EVENTS, CORRECTIONS, COMMANDS] {
             let (files, covered) = File::list(&archive.objects, table)?;
@@ -47,16 +45,16 @@ impl Compactor {
 
     /// Records a file that is in the archive, and restarts its folder's quiet period.
     pub(crate) fn add(&mut self, file: File) {
-        let (files, added) = self.folders.entry(file.folder.clone()).or_insert((Vec::new(), Instant::now()));
+        let (files, added) = self.folders.entry(file.folder.clone()).or_insert((Vec::new(), now()));
         files.push(file);
-        *added = Instant::now();
+        *added = now();
     }
 
     /// Runs at most one compaction. Returns `true` if any folder was due, in which case the caller should call again. A
     /// folder is quiet once no file has been added to it for the duration `quiet`.
     pub(crate) fn compact(&mut self, archive: &Archive, quiet: Duration) -> Result<bool, ArchiveError> {
         let is_due = |(files, added): &(Vec<File>, Instant)| {
-            added.elapsed() >= quiet || small_run(files, MANY_FILES).is_some()
+            elapsed(*added) >= quiet || small_run(files, MANY_FILES).is_some()
         };
         let Some((folder, (_, added))) = self.folders.iter().find(|(_, it)| is_due(it)) else {
             return Ok(false);
@@ -65,7 +63,7 @@ impl Compactor {
         // List the folder again, because the cache forgets the files of a folder that went quiet. The new file's range
         // of epochs must not cover any file other than its inputs.
         let files = File::list(&archive.objects, &folder)?.0;
-        let is_quiet = added.elapsed() >= quiet;
+        let is_quiet = elapsed(added) >= quiet;
         let Some(parts) = small_run(&files, if is_quiet { 2 } else { MANY_FILES }) else {
             if is_quiet {
                 self.folders.remove(&folder)

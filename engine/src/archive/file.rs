@@ -1,17 +1,18 @@
 //! Lists and reads the archive's Parquet files. Each file is named for the first and the last epoch that it covers.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use clicktally_dataflow::ARCHIVE_FORMAT_KEY;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{FileMetaData, ParquetMetaDataReader, RowGroupMetaData};
+use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
 use parquet::file::properties::ReaderProperties;
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedRowGroupReader;
 use parquet::file::statistics::Statistics;
 
+use super::checksums::{Checksums, MAGIC, footer_range, group_range};
 use super::columns::{Group, Schema, VERSIONS};
 use crate::env::{ArchiveError, Objects};
 
@@ -72,26 +73,18 @@ impl File {
         let (path, size) = (self.path(), self.size_bytes);
         let start = size.saturating_sub(TAIL_BYTES);
         let tail = Window(start, objects.get(&path, start..size)?);
-        let fetch = |start: u64, end: u64| match tail.get_bytes(start, end.saturating_sub(start) as usize) {
+        let fetch = |Range { start, end }: Range<u64>| match tail
+            .get_bytes(start, end.saturating_sub(start) as usize)
+        {
             Ok(bytes) => Ok(bytes),
             Err(_) => objects.get(&path, start..end),
         };
-        let length = tail.1.last_chunk::<8>().map_or(0, |end| end.as_slice().get_u32_le());
-        let footer = fetch(size.saturating_sub(8 + u64::from(length)), size.saturating_sub(8))?;
-        let metadata =
-            ParquetMetaDataReader::decode_metadata(&footer).map_err(|error| self.damaged(error))?;
-        if !is_readable(metadata.file_metadata()) {
-            return Err(self
-                .damaged("it is not in a format that this release reads; is it from a later one?")
-                .into());
-        }
-        for (index, group) in metadata.row_groups().iter().enumerate().filter(|(_, it)| may_have(it, epochs))
+        let footer = Footer::read(&path, size, &fetch)?;
+        for (index, group) in
+            footer.metadata.row_groups().iter().enumerate().filter(|(_, it)| may_have(it, epochs))
         {
-            let ranges = || group.columns().iter().map(|column| column.byte_range());
-            let start = ranges().map(|(start, _)| start).min().unwrap_or(0);
-            let end = ranges().map(|(start, length)| start + length).max().unwrap_or(0);
             let (window, properties) =
-                (Window(start, fetch(start, end)?), ReaderProperties::builder().build());
+                (footer.fetch_group(index, &fetch)?, ReaderProperties::builder().build());
             let pages = parquet::file::metadata::page_index::RowGroupPageIndex::new(index, None);
             let reader = SerializedRowGroupReader::new(Arc::new(window), group, pages, Arc::new(properties));
             visit(
@@ -108,12 +101,70 @@ impl File {
     }
 }
 
+/// Gets a range of a file's bytes.
+pub(super) type Fetch<'a> = dyn Fn(Range<u64>) -> Result<Bytes, ArchiveError> + 'a;
+
+/// A file's footer, which has been verified if the file's version has checksums.
+pub(super) struct Footer<'a> {
+    path: &'a str,
+    metadata: ParquetMetaData,
+    checksums: Option<Checksums>,
+}
+
+impl<'a> Footer<'a> {
+    pub(super) fn read(path: &'a str, size: u64, fetch: &Fetch<'_>) -> Result<Self, ArchiveError> {
+        let damaged =
+            |what: &dyn ToString| ArchiveError::Damaged { path: path.into(), what: what.to_string() };
+        let tail = fetch(size.saturating_sub(8)..size)?;
+        let range = footer_range(size, &tail);
+        if !tail.ends_with(MAGIC) || range.is_empty() {
+            return Err(damaged(&"it does not end as a Parquet file does"));
+        }
+        let bytes = fetch(range)?;
+        let metadata = ParquetMetaDataReader::decode_metadata(&bytes).map_err(|error| damaged(&error))?;
+        let checksums = Checksums::read(&bytes, &metadata).map_err(|what| damaged(&what))?;
+        match version(metadata.file_metadata()) {
+            Some("1" | "2") => {}
+            Some("3") if checksums.is_some() => {}
+            Some("3") => return Err(damaged(&"its checksums are missing")),
+            _ => {
+                return Err(damaged(
+                    &"it is not in a format that this release reads; is it from a later one?",
+                ));
+            }
+        }
+        Ok(Self { path, metadata, checksums })
+    }
+
+    /// Verifies the rest of the file, and returns whether the file has checksums.
+    pub(super) fn verify(&self, fetch: &Fetch<'_>) -> Result<bool, ArchiveError> {
+        if fetch(0..MAGIC.len() as u64)? != MAGIC {
+            return Err(self.damaged("it does not start as a Parquet file does"));
+        }
+        (0..self.metadata.num_row_groups()).try_for_each(|index| self.fetch_group(index, fetch).map(drop))?;
+        Ok(self.checksums.is_some())
+    }
+
+    fn fetch_group(&self, index: usize, fetch: &Fetch<'_>) -> Result<Window, ArchiveError> {
+        let range = group_range(self.metadata.row_group(index));
+        let window = Window(range.start, fetch(range)?);
+        let matches = self.checksums.as_ref().is_none_or(|checksums| checksums.matches(index, &window.1));
+        if matches { Ok(window) } else { Err(self.damaged("the checksum of a row group does not match")) }
+    }
+
+    fn damaged(&self, what: &str) -> ArchiveError {
+        ArchiveError::Damaged { path: self.path.into(), what: what.into() }
+    }
+}
+
+/// Returns the version of the archive's format that a Parquet file is marked with.
+fn version(metadata: &FileMetaData) -> Option<&str> {
+    metadata.key_value_metadata()?.iter().find(|mark| mark.key == ARCHIVE_FORMAT_KEY)?.value.as_deref()
+}
+
 /// Returns whether a Parquet file is marked as the archive's, in a version that this release reads.
 pub(super) fn is_readable(metadata: &FileMetaData) -> bool {
-    let mut marks = metadata.key_value_metadata().into_iter().flatten();
-    marks.any(|mark| {
-        mark.key == ARCHIVE_FORMAT_KEY && VERSIONS.contains(&mark.value.as_deref().unwrap_or_default())
-    })
+    version(metadata).is_some_and(|version| VERSIONS.contains(&version))
 }
 
 /// Returns whether a row group may have rows of `epochs`, by the statistics of its first column, which is the epoch.
@@ -126,7 +177,7 @@ fn may_have(group: &RowGroupMetaData, epochs: &RangeInclusive<u64>) -> bool {
 }
 
 /// A fetched part of a file: its offset within the file, and its bytes.
-struct Window(u64, Bytes);
+pub(super) struct Window(u64, Bytes);
 
 impl Length for Window {
     fn len(&self) -> u64 {

@@ -77,3 +77,13 @@ fn visit_rows(
     }
     Ok(true)
 }
+
+/// Verifies the checksums of a file in an archive's folder, if its version has any.
+pub fn verify_file(path: &Path) -> Result<(), ArchiveError> {
+    let (bytes, name) = (bytes::Bytes::from(std::fs::read(path)?), path.display().to_string());
+    let cut = || ArchiveError::Damaged { path: name.clone(), what: "it is cut short".into() };
+    let fetch = |range: std::ops::Range<u64>| {
+        bytes.get(range.start as usize..range.end as usize).map(|part| bytes.slice_ref(part)).ok_or_else(cut)
+    };
+    file::Footer::read(&name, bytes.len() as u64, &fetch)?.verify(&fetch).map(drop)
+}

@@ -3,6 +3,7 @@
 //! Each log segment becomes files that are named for its range of epochs, so uploading it again only replaces them. The
 //! segment's file in the `commands` table is written last, and commits the upload.
 
+mod checksums;
 mod columns;
 mod compaction;
 mod file;
@@ -11,7 +12,8 @@ mod replay;
 mod search;
 mod tables;
 mod upload;
+mod verify;
 
 pub(crate) use self::compaction::Compactor;
-pub use self::local::{ArchivedCorrection, has_horizon, read_corrections};
+pub use self::local::{ArchivedCorrection, has_horizon, read_corrections, verify_file};
 pub(crate) use self::upload::Archive;

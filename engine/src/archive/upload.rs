@@ -30,12 +30,9 @@ impl Archive {
         Ok(Self { objects: Objects::open(&location)?, location })
     }
 
-    /// Runs `ask` with `timeout` as the timeout of each request, and then restores the usual timeout.
-    pub(crate) fn with_timeout<T>(&mut self, timeout: Duration, ask: impl FnOnce(&Self) -> T) -> T {
-        let usual = std::mem::replace(&mut self.objects.timeout, timeout);
-        let answer = ask(self);
-        self.objects.timeout = usual;
-        answer
+    /// Returns whether the store answers at all within `timeout`.
+    pub(crate) fn answers_within(&self, timeout: Duration) -> bool {
+        self.objects.answers_within(timeout)
     }
 
     /// Returns the last epoch that is committed to the archive, or 0 if the archive is empty.

@@ -2,17 +2,22 @@
 //! produces one immutable snapshot per epoch.
 
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
-use clicktally_dataflow::format::{decode, encode};
+use clicktally_dataflow::format::{decode, decode_prefix, encode};
 use clicktally_dataflow::{
     Correction, DataflowError, Diagnostic, Input, Minute, Options, Records, RetentionBounds, Rules, Selection,
 };
 
+use super::events::ClusterEvents;
 use super::followers::{Followers, LeaderRequest};
 use super::snapshot::{Snapshot, Totals, WORST_IDS, sort_worst_first};
+use super::steps::{Sum, split};
+use crate::env;
 use crate::format::{v1, v2};
-use crate::lsm::{Disk, Health, Stamp};
+use crate::lsm::{CallerRecords, Disk, Health, Stamp};
 use crate::shard::Shard;
 
 /// An input to the engine that can change an answer.
@@ -38,6 +43,10 @@ pub struct Engine {
     shard: Shard,
     followers: Followers,
     latest: Arc<Snapshot>,
+    /// A callback that is told, between the steps of a large epoch, what share of the epoch is done.
+    pub(crate) on_progress: Box<dyn FnMut(f64) + Send>,
+    /// Whether state has been sealed in the middle of an epoch since the last checkpoint.
+    pub(crate) has_spilled: bool,
 }
 
 impl Engine {
@@ -59,7 +68,13 @@ impl Engine {
         let (shard, notes) = Shard::open(options, disk)?;
         let (sealed, callers) = if notes.is_empty() { Default::default() } else { decode_notes(&notes)? };
         let Snapshot { epoch, now, horizon, .. } = sealed;
-        let mut engine = Self { shard, followers, latest: Arc::new(sealed) };
+        let mut engine = Self {
+            shard,
+            followers,
+            latest: Arc::new(sealed),
+            on_progress: Box::new(drop),
+            has_spilled: false,
+        };
         engine.advance(epoch, vec![Command::Clock(now), Command::Horizon(horizon)])?;
         Ok((engine, callers))
     }
@@ -104,13 +119,8 @@ impl Engine {
         let applied: Vec<u64> = input.applied.iter().map(|(number, _)| *number).collect();
         let mut totals = self.latest.totals;
         totals.duplicates += input.events.iter().map(|records| records.len() as u64).sum::<u64>();
-        let (own, others) = self
-            .followers
-            .broadcast(&LeaderRequest::Step(input.for_others(), now), || self.shard.step(input))?;
-        let minutes = own.changes.minutes().union(&others.minutes).copied().collect();
-        let output = self.shard.dataflow.join(own, others.outputs);
-        let mut findings = others.findings;
-        findings.merge(self.shard.dataflow.findings().clone());
+        let mut sum = self.run_steps(input, now)?;
+        let (changes, findings) = (sum.take_changes(&self.latest.counts), sum.findings);
         totals.conflicts += findings.conflicts;
         let mut conflicting_ids = findings.conflicting_ids;
         sort_worst_first(&mut conflicting_ids);
@@ -126,7 +136,7 @@ impl Engine {
         let mut revived: Vec<_> = revived.map(|(_, key)| key).collect();
         revived.sort_unstable();
         let mut unknown_voids = Vec::new();
-        for (note, diff) in output.notes {
+        for (note, diff) in sum.diagnostics.into_iter().filter(|(_, diff)| *diff != 0) {
             match note {
                 Diagnostic::Counted => {
                     totals.counted = totals.counted.strict_add_signed(diff);
@@ -140,15 +150,16 @@ impl Engine {
                 Diagnostic::UnknownVoid { .. } => {}
             }
         }
-        let (counts, changes, leaders) = (output.counts, output.changes, output.leaders);
+
         self.latest = Arc::new(Snapshot {
             epoch,
             now,
             horizon,
-            counts,
+            counts: sum.latest.counts,
             changes,
-            minutes,
-            leaders,
+            changes_are_sealed: sum.has_overflowed,
+            minutes: sum.minutes.into_iter().collect(),
+            leaders: sum.latest.leaders,
             totals,
             unknown_voids,
             revived,
@@ -156,6 +167,62 @@ impl Engine {
             worst_ids,
         });
         Ok(&self.latest)
+    }
+
+    /// Runs an epoch's input through the dataflow. With a disk, a large epoch takes several steps, and the state is sealed
+    /// between them whenever it fills its memory.
+    fn run_steps(&mut self, input: Input, now: Minute) -> Result<Sum, DataflowError> {
+        let mut sum = Sum::default();
+        let Some(budget) = self.shard.budget() else {
+            return self.step(input, now, &mut sum).map(|_| sum);
+        };
+        let inputs = split(input, budget.step_rows());
+        let count = inputs.len() as f64;
+        for (index, input) in inputs.enumerate() {
+            if index > 0 {
+                self.between_steps(index as f64 / count)?;
+            }
+            let mut unfinished = self.step(input, now, &mut sum)?;
+            let Some(Range { start, end }) = unfinished else { continue };
+            let end = end.min(f64::from(sum.latest.counts.last_minute().unwrap_or(0)) + 1.0);
+            while let Some(rest) = unfinished {
+                let done = ((rest.start - start.floor()) / (end - start.floor())).clamp(0.0, 1.0);
+                self.between_steps((index as f64 + done) / count)?;
+                unfinished = self.step(Input::default(), now, &mut sum)?;
+            }
+        }
+        Ok(sum)
+    }
+
+    /// Runs one step in every process, and returns the minutes that a change of the policy has yet to evaluate again.
+    fn step(
+        &mut self,
+        input: Input,
+        now: Minute,
+        sum: &mut Sum,
+    ) -> Result<Option<Range<f64>>, DataflowError> {
+        let (own, mut others) = self
+            .followers
+            .broadcast(&LeaderRequest::Step(input.for_others(), now), || self.shard.step(input))?;
+        others.minutes.extend(own.changes.minutes());
+        others.findings.merge(self.shard.dataflow.findings().clone());
+        let max_bytes = self.shard.budget().map_or(usize::MAX, |budget| budget.rows());
+        sum.add(self.shard.dataflow.join(own, others.outputs), others.minutes, others.findings, max_bytes);
+        let unfinished = others.unfinished.into_iter().chain(self.shard.dataflow.unfinished());
+        Ok(unfinished.min_by(|a, b| a.start.total_cmp(&b.start)))
+    }
+
+    /// Reports progress, and seals the state if it is full. That writes no checkpoint, because the state is that of no
+    /// epoch. While the disk refuses the seal, the state stays in memory: the epoch is logged, and must be finished.
+    fn between_steps(&mut self, done: f64) -> Result<(), DataflowError> {
+        (self.on_progress)(done);
+        self.make_room_everywhere()?;
+        if self.health().is_some_and(|health| health.is_full) && self.await_seal()?.is_none() {
+            let (epoch, horizon) = (self.health().map_or(0, |it| it.checkpoint_epoch), self.latest.horizon);
+            self.start_seal(epoch, RetentionBounds { horizon, rollups: [0; 3] }, Default::default())?;
+            self.has_spilled = true;
+        }
+        Ok(())
     }
 
     /// Returns the snapshot that a correction would produce, and leaves the state unchanged. The correction runs
@@ -190,13 +257,20 @@ impl Engine {
         selection: &Selection,
         max_events: usize,
     ) -> Result<Option<Vec<Records>>, DataflowError> {
-        let order = LeaderRequest::Select(selection.clone(), max_events);
+        assert_eq!(self.followers.len(), 0, "a cluster's events are read through `Engine::events`");
+        self.shard.dataflow.select(selection, max_events)
+    }
+
+    /// Returns the latest epoch's events, to scan on another thread. This copies the ids that are not yet frozen.
+    pub(crate) fn events(&mut self) -> Result<ClusterEvents, DataflowError> {
         let (own, others) =
-            self.followers.broadcast(&order, || self.shard.dataflow.select(selection, max_events))?;
-        let all = own
-            .zip(others.events)
-            .map(|(own, others)| [own, others].into_iter().flatten().collect::<Vec<_>>());
-        Ok(all.filter(|all| all.iter().map(Records::len).sum::<usize>() <= max_events))
+            self.followers.broadcast(&LeaderRequest::HoldEvents, || self.shard.dataflow.events())?;
+        Ok(ClusterEvents(own, others.events))
+    }
+
+    /// Visits the records that were given to [`Self::seal`], up to the checkpoint that the engine started from.
+    pub(crate) fn records(&self, visit: impl FnMut(&[u8], &[u8]) -> io::Result<()>) -> io::Result<()> {
+        self.shard.records(visit)
     }
 
     /// Returns the memory and disk status of all processes together, or `None` if the engine has no disk.
@@ -216,39 +290,54 @@ impl Engine {
         self.followers.broadcast(&LeaderRequest::MakeRoom(now), || self.shard.make_room(now)).map(drop)
     }
 
-    /// Starts writing the latest epoch as a checkpoint, which includes the caller's `notes`. The checkpoint drops each
-    /// rollup's counts before its minute in `rollups`.
+    /// Starts to write the latest epoch as a checkpoint, and returns whether it did. It does not if there is no disk, if
+    /// that epoch is a checkpoint already, or if the previous seal is not done.
     ///
-    /// Returns `false` and does nothing if there is no disk, the epoch is already a checkpoint, or the previous
-    /// checkpoint is still being written.
+    /// Each rollup is dropped before its minute in `rollups`. `own` gives the caller's bytes for the checkpoint, and the
+    /// caller's records that have changed since the last one.
     pub fn seal(
         &mut self,
         rollups: [Minute; 3],
-        notes: impl FnOnce() -> Vec<u8>,
+        own: impl FnOnce() -> (Vec<u8>, CallerRecords),
     ) -> Result<bool, DataflowError> {
         let Snapshot { epoch, horizon, .. } = *self.latest;
         if self.health().is_none_or(|health| health.is_sealing || health.checkpoint_epoch == epoch) {
             return Ok(false);
         }
-        let notes = encode_notes(&self.latest, &notes());
-        let id = getrandom::u64().map_err(io::Error::other)?;
-        let (stamp, kept) = (
-            Stamp { epoch, id, process: 0, processes: 1 + self.followers.len() },
+        let (notes, records) = own();
+        self.has_spilled = false;
+        self.start_seal(
+            epoch,
             RetentionBounds { horizon, rollups },
-        );
-        self.followers
-            .broadcast(&LeaderRequest::Seal(stamp, kept), || self.shard.seal(stamp, kept, notes))
-            .map(|_| true)
+            (encode_notes(&self.latest, &notes), records),
+        )?;
+        Ok(true)
     }
 
-    /// Blocks until the checkpoint in progress is durable, or fails with the error that keeps it from being written.
+    fn start_seal(
+        &mut self,
+        epoch: u64,
+        kept: RetentionBounds,
+        own: (Vec<u8>, CallerRecords),
+    ) -> Result<(), DataflowError> {
+        let stamp = Stamp { epoch, id: env::random()?, process: 0, processes: 1 + self.followers.len() };
+        self.followers
+            .broadcast(&LeaderRequest::Seal(stamp, kept), || self.shard.seal(stamp, kept, own))
+            .map(drop)
+    }
+
+    /// Waits until the checkpoint that is being written is durable, or fails with what keeps it from being written.
     pub fn finish_sealing(&mut self) -> Result<(), DataflowError> {
+        self.await_seal()?.map_or(Ok(()), |failure| Err(io::Error::other(failure).into()))
+    }
+
+    /// Waits until no seal is in progress, or until it fails. Returns the failure in that case.
+    fn await_seal(&mut self) -> Result<Option<String>, DataflowError> {
         loop {
             self.make_room_everywhere()?;
             match self.health().filter(|health| health.is_sealing).map(|health| health.failure) {
-                None => return Ok(()),
-                Some(Some(failure)) => return Err(io::Error::other(failure).into()),
-                Some(None) => std::thread::sleep(std::time::Duration::from_millis(1)),
+                Some(None) => env::sleep(Duration::from_millis(2)),
+                failure => return Ok(failure.flatten()),
             }
         }
     }
@@ -276,6 +365,14 @@ fn decode_notes(bytes: &[u8]) -> io::Result<(Snapshot, Vec<u8>)> {
     let totals = Totals { counted, duplicates, late, unpriced, conflicts };
     let worst_ids = worst_ids.into_iter().map(|(key, count)| (key.into(), count)).collect();
     Ok((Snapshot { epoch, now, horizon, totals, worst_ids, ..Snapshot::default() }, callers.to_vec()))
+}
+
+/// Returns the bytes that the caller gave to [`Engine::seal`], out of what a leader's checkpoint holds besides SSTables.
+pub(crate) fn sealed_notes(rest: &[u8]) -> io::Result<Vec<u8>> {
+    if rest.is_empty() {
+        return Ok(Vec::new());
+    }
+    Ok(decode_notes(decode_prefix::<v1::Rest>(rest)?.0.notes)?.1)
 }
 
 #[cfg(test)]
@@ -306,7 +403,7 @@ mod tests {
         // The click at 25 s makes the user's click at 30 s a repeat. The click at 20 s does the same to the one at 25
         // s. The click at 35 s is itself a repeat.
         for (epoch, second, invalid) in [(2, 25, 20), (3, 20, 40), (4, 35, 60)] {
-            assert!(engine.seal([0; 3], Vec::new).unwrap());
+            assert!(engine.seal([0; 3], Default::default).unwrap());
             if epoch != 3 {
                 engine.finish_sealing().unwrap();
             }

@@ -9,7 +9,7 @@ use clicktally_dataflow::{DataflowError, Options, Plan};
 use super::followers::{FollowerReply, LeaderRequest};
 use super::node::{Cluster, ClusterError};
 use super::rendezvous::{Joined, join};
-use crate::env::{MemoryBudget, fatal, lock_folder, spawn};
+use crate::env::{FolderLock, MemoryBudget, create_folder, fatal, spawn};
 use crate::lsm::{Disk, Stamp};
 use crate::shard::Shard;
 
@@ -20,7 +20,8 @@ pub fn follow(
     budget: MemoryBudget,
     cluster: &Arc<Cluster>,
 ) -> Result<(), ClusterError> {
-    let (folder_lock, state) = (lock_folder(folder)?, folder.join("state"));
+    create_folder(folder)?;
+    let (folder_lock, state) = (FolderLock::take(folder)?, folder.join("state"));
     if folder.join("log").read_dir().is_ok_and(|mut files| files.next().is_some()) {
         return Err(ClusterError::HasLog(folder.to_owned()));
     }
@@ -39,7 +40,10 @@ pub fn follow(
             let report = obey(&cluster, &mut shard, order).unwrap_or_else(|error| fatal(&error));
             leader.send(&report).unwrap_or_else(|error| cluster.lose(0, &error));
             // The released counts are freed outside the lock, because reads need the lock.
-            let take = |number| cluster.held.lock().counts.remove(number);
+            let take = |number| {
+                let mut held = cluster.held.lock();
+                (held.counts.remove(number), held.events.remove(number))
+            };
             released.iter().map(take).for_each(drop);
         }
     });
@@ -62,14 +66,18 @@ fn obey(cluster: &Cluster, shard: &mut Shard, order: LeaderRequest) -> Result<Fo
                 Some((held.next, summary))
             });
             (report.leaders, report.notes) = (output.leaders, output.notes);
-            report.findings = shard.dataflow.findings().clone();
+            (report.findings, report.unfinished) =
+                (shard.dataflow.findings().clone(), shard.dataflow.unfinished());
         }
         LeaderRequest::MakeRoom(now) => shard.make_room(now)?,
         LeaderRequest::Seal(stamp, kept) => {
-            shard.seal(Stamp { process: cluster.peers.process, ..stamp }, kept, Vec::new())?
+            shard.seal(Stamp { process: cluster.peers.process, ..stamp }, kept, Default::default())?
         }
-        LeaderRequest::Select(selection, max_events) => {
-            report.events = shard.dataflow.select(&selection, max_events)?
+        LeaderRequest::HoldEvents => {
+            let (events, held) = (shard.dataflow.events()?, &mut *cluster.held.lock());
+            held.next += 1;
+            held.events.insert(held.next, Arc::new(events));
+            report.events = Some(held.next);
         }
     }
     Ok(FollowerReply { health: shard.health(), ..report })

@@ -1,6 +1,8 @@
 //! The leader's connections to its followers, over which it broadcasts requests and reads their counts.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -24,8 +26,8 @@ pub(crate) enum LeaderRequest {
     MakeRoom(Minute),
     /// Starts writing a checkpoint.
     Seal(Stamp, RetentionBounds),
-    /// Returns the selected events, unless there are more than the given limit.
-    Select(Selection, usize),
+    /// Takes a snapshot of the events, and holds it for the leader to scan.
+    HoldEvents,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -38,7 +40,10 @@ pub(super) struct FollowerReply {
     pub(super) leaders: Vec<TopK>,
     pub(super) notes: BTreeMap<Diagnostic, i64>,
     pub(super) findings: Findings,
-    pub(super) events: Option<Vec<Records>>,
+    /// The minutes that a change of the policy has yet to evaluate again.
+    pub(super) unfinished: Option<Range<f64>>,
+    /// The number that the follower holds a snapshot of the events under.
+    pub(super) events: Option<u64>,
 }
 
 /// The combined replies of all followers to one request.
@@ -46,8 +51,8 @@ pub(crate) struct Replies {
     pub(crate) outputs: Vec<Output>,
     pub(crate) findings: Findings,
     pub(crate) minutes: BTreeSet<Minute>,
-    /// The selected events, or `None` if any follower had too many.
-    pub(crate) events: Option<Vec<Records>>,
+    pub(crate) unfinished: Vec<Range<f64>>,
+    pub(crate) events: Vec<RemoteEvents>,
 }
 
 /// Each follower, with its request connection and its last reported health. The list is empty outside a cluster.
@@ -89,14 +94,14 @@ impl Followers {
             let released = std::mem::take(&mut *follower.released.lock());
             wire.send(&(released, order)).unwrap_or_else(|error| follower.lose(&error));
         }
-        let (own, mut outputs, mut events) = (own()?, Vec::new(), Some(Vec::new()));
-        let (mut minutes, mut findings) = (BTreeSet::new(), Findings::default());
+        let (own, mut outputs, mut events) = (own()?, Vec::new(), Vec::new());
+        let (mut minutes, mut findings, mut unfinished) = (BTreeSet::new(), Findings::default(), Vec::new());
         for (follower, wire, health) in &mut self.0 {
             let report: FollowerReply = wire.receive().unwrap_or_else(|error| follower.lose(&error));
-            let lease = |(number, summary)| {
-                Counts::remote(Arc::new(RemoteCounts(Arc::clone(follower), number)), summary)
+            let remote = |(number, summary)| {
+                Counts::remote(Arc::new(RemoteCounts(Handle(Arc::clone(follower), number))), summary)
             };
-            let [counts, changes] = report.counts.map(|counts| counts.map(lease).unwrap_or_default());
+            let [counts, changes] = report.counts.map(|counts| counts.map(remote).unwrap_or_default());
             outputs.push(Output {
                 counts,
                 changes,
@@ -104,12 +109,13 @@ impl Followers {
                 notes: report.notes,
                 unsealed_bytes: 0,
             });
-            events = events.zip(report.events).map(|(all, more)| [all, more].into_iter().flatten().collect());
+            events.extend(report.events.map(|number| RemoteEvents(Handle(Arc::clone(follower), number))));
+            unfinished.extend(report.unfinished);
             *health = report.health;
             minutes.extend(report.minutes);
             findings.merge(report.findings);
         }
-        Ok((own, Replies { outputs, findings, minutes, events }))
+        Ok((own, Replies { outputs, findings, minutes, unfinished, events }))
     }
 
     /// Combines the leader's `own` health with what each follower reported in its last reply.
@@ -126,16 +132,40 @@ impl Follower {
     }
 }
 
-/// A handle to counts that a follower holds under a number. The follower keeps them until the handle is dropped.
-struct RemoteCounts(Arc<Follower>, u64);
+/// The number under which a follower holds something for the leader. The follower keeps it until the handle is dropped.
+struct Handle(Arc<Follower>, u64);
+
+/// A snapshot of the events that a follower holds.
+pub(crate) struct RemoteEvents(Handle);
+
+impl RemoteEvents {
+    /// Starts a scan on the follower, and returns a function that waits for its result.
+    pub(super) fn ask(
+        &self,
+        selection: &Selection,
+        max_events: usize,
+    ) -> impl FnOnce() -> io::Result<Option<Vec<Records>>> + use<'_> {
+        let Handle(follower, number) = &self.0;
+        let purpose = Purpose::Select(follower.cluster.session.load(Ordering::Relaxed));
+        let wire = follower.cluster.dial(follower.process, purpose);
+        let wire = wire.and_then(|mut wire| wire.send(&(number, selection, max_events)).map(|()| wire));
+        move || {
+            let answer = wire.and_then(|mut wire| wire.receive::<Result<_, String>>());
+            answer.unwrap_or_else(|error| follower.lose(&error)).map_err(io::Error::other)
+        }
+    }
+}
+
+/// Counts that a follower holds.
+struct RemoteCounts(Handle);
 
 impl Remote for RemoteCounts {
     fn name(&self) -> (usize, u64) {
-        (self.0.process, self.1)
+        (self.0.0.process, self.0.1)
     }
 
     fn ask(&self, request: &[u8], take: &mut dyn FnMut(&[u8]) -> bool) {
-        let Follower { cluster, process, idle, .. } = &*self.0;
+        let follower @ Follower { cluster, process, idle, .. } = &*self.0.0;
         let mut read = || {
             let (wire, session) = (idle.lock().pop(), cluster.session.load(Ordering::Relaxed));
             let mut wire = wire.map_or_else(|| cluster.dial(*process, Purpose::Read(session)), Ok)?;
@@ -150,11 +180,11 @@ impl Remote for RemoteCounts {
             }
             Ok(())
         };
-        read().unwrap_or_else(|error| self.0.lose(&error));
+        read().unwrap_or_else(|error| follower.lose(&error));
     }
 }
 
-impl Drop for RemoteCounts {
+impl Drop for Handle {
     fn drop(&mut self) {
         self.0.released.lock().push(self.1);
     }

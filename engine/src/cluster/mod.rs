@@ -5,15 +5,19 @@
 //! of a peer, so any failure breaks the cluster for good, and every process restarts as after a crash.
 
 mod engine;
+mod events;
 mod follow;
 mod followers;
 mod handshake;
 mod node;
 mod rendezvous;
 mod snapshot;
+mod steps;
 mod wire;
 
+pub(crate) use self::engine::sealed_notes;
 pub use self::engine::{Command, Engine};
+pub(crate) use self::events::ClusterEvents;
 pub use self::follow::follow;
 pub(crate) use self::followers::Followers;
 pub use self::node::{Cluster, ClusterError, ClusterStatus, Peers};

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 
-use clicktally_dataflow::{Counts, DataflowError, Minute};
+use clicktally_dataflow::{Counts, DataflowError, EventSnapshot, Minute};
 use crossbeam_channel::{Receiver, Sender, bounded};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, watch};
@@ -187,6 +187,7 @@ impl Cluster {
                 crate::env::spawn("peer", move || match (cluster.greet(stream), drop(seat)).0 {
                     Ok((_, Purpose::Http, wire)) => drop(requests.try_send(wire.into_stream())),
                     Ok((_, Purpose::Read(session), wire)) => answer_reads(&cluster, session, wire),
+                    Ok((_, Purpose::Select(session), wire)) => drop(answer_select(&cluster, session, wire)),
                     Ok(call) => drop(calls.try_send(call)),
                     Err(_) => _ = cluster.strays.fetch_add(1, Ordering::Relaxed),
                 })
@@ -222,10 +223,11 @@ impl Cluster {
     }
 }
 
-/// The counts that a follower holds for the leader to read, by their number.
+/// The counts and the events that a follower holds for the leader to read, by their number.
 #[derive(Default)]
 pub(super) struct Held {
     pub(super) counts: HashMap<u64, Counts>,
+    pub(super) events: HashMap<u64, Arc<EventSnapshot>>,
     /// The number that was given out last.
     pub(super) next: u64,
     /// The memory limit for the rows of one read.
@@ -246,4 +248,13 @@ pub(super) fn answer_reads(cluster: &Cluster, session: u64, mut wire: Wire) {
             return;
         }
     }
+}
+
+/// Answers one scan of the events that this follower holds.
+fn answer_select(cluster: &Cluster, session: u64, mut wire: Wire) -> io::Result<()> {
+    let (number, selection, max_events): (u64, _, _) = wire.receive()?;
+    let held = cluster.held.lock().events.get(&number).cloned();
+    let events =
+        held.filter(|_| session == cluster.session.load(Ordering::Relaxed)).ok_or(io::ErrorKind::NotFound)?;
+    wire.send(&events.select(&selection, max_events, &false.into()).map_err(|error| error.to_string()))
 }

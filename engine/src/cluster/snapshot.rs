@@ -33,6 +33,9 @@ pub struct Snapshot {
     pub counts: Counts,
     /// This epoch's changes to the counts.
     pub changes: Counts,
+    /// Whether `changes` was too large for memory, and is the difference between two snapshots of the sealed state. It
+    /// then keeps the older snapshot's files and caches alive.
+    pub changes_are_sealed: bool,
     /// The minutes whose counts this epoch changed, in ascending order.
     pub minutes: Vec<Minute>,
     /// The top list of each of the engine's rankings.

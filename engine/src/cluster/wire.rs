@@ -23,6 +23,8 @@ pub(super) enum Purpose {
     Pulse(u64),
     /// The leader reads a follower's counts.
     Read(u64),
+    /// The leader scans a follower's events, once.
+    Select(u64),
     /// A follower forwards HTTP requests to the leader.
     Http,
 }

@@ -1,8 +1,10 @@
 //! Helpers for the files of a data folder: versioned preambles, atomic and durable creation, and the folder's lock.
 
-use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+
+use super::current::current;
+use super::fs::{self, File, Mode};
 
 /// The length of a [`Format`]'s preamble: 12 magic bytes and a 32-bit version.
 pub(crate) const PREAMBLE_BYTES: u64 = 16;
@@ -54,7 +56,8 @@ impl FileError {
 
 impl From<FileError> for io::Error {
     fn from(error: FileError) -> Self {
-        Self::other(error)
+        let kind = if let FileError::Io { cause, .. } = &error { cause.kind() } else { io::ErrorKind::Other };
+        Self::new(kind, error)
     }
 }
 
@@ -93,8 +96,7 @@ impl Format {
 /// Returns the number and the path of each file in a folder that is named `<number>.<extension>`, sorted by number.
 pub(crate) fn numbered(folder: &Path, extension: &str) -> Result<Vec<(u64, PathBuf)>, FileError> {
     let mut files = Vec::new();
-    for entry in fs::read_dir(folder).map_err(FileError::at(folder))? {
-        let path = entry.map_err(FileError::at(folder))?.path();
+    for path in fs::list(folder).map_err(FileError::at(folder))? {
         let number = path.file_stem().and_then(|stem| stem.to_str()?.parse().ok());
         files.extend(number.filter(|_| path.extension() == Some(extension.as_ref())).map(|it| (it, path)));
     }
@@ -106,30 +108,59 @@ pub(crate) fn numbered(folder: &Path, extension: &str) -> Result<Vec<(u64, PathB
 /// name durable.
 pub(crate) fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<File> {
     let draft = path.with_file_name("next.tmp");
-    let mut file = File::create(&draft)?;
-    file.write_all(bytes)?;
-    file.sync_all()?;
-    fs::rename(&draft, path).map(|()| file)
+    let file = File::open(&draft, Mode::Replace)?;
+    file.write_at(bytes, 0)?;
+    file.sync()?;
+    current().files.rename(&draft, path).map(|()| file)
 }
 
-/// Creates a folder if it is missing, and syncs its parent so that its name is durable.
+/// Creates a folder and its missing parents, and makes their names durable.
 pub(crate) fn create_folder(folder: &Path) -> Result<(), FileError> {
-    fs::create_dir_all(folder).and_then(|()| sync_folder(&folder.join(".."))).map_err(FileError::at(folder))
+    if let Some(parent) = folder.parent().filter(|it| !it.as_os_str().is_empty() && !fs::exists(it)) {
+        create_folder(parent)?;
+    }
+    current().files.create_folder(folder).map_err(FileError::at(folder))?;
+    fs::sync_folder(&folder.join("..")).map_err(FileError::at(folder))
 }
 
-pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
-    File::open(folder)?.sync_all()
-}
+/// The lock on a data folder, which is released when it is dropped or the process ends, even by a crash.
+///
+/// The lock's file holds its own identity, such as its inode number. A copy of the folder therefore holds a wrong one,
+/// which shows that it may be a restored backup.
+pub(crate) struct FolderLock(File, PathBuf);
 
-/// Creates a data folder if it is missing, and locks it for as long as the returned file is open. The operating system
-/// releases the lock when the process ends, even after a crash.
-pub(crate) fn lock_folder(folder: &Path) -> Result<File, FileError> {
-    create_folder(folder)?;
-    let path = folder.join("lock");
-    let file = File::create(&path).map_err(FileError::at(&path))?;
-    match file.try_lock() {
-        Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => Err(FileError::Locked(folder.to_owned())),
-        Err(TryLockError::Error(error)) => Err(FileError::at(&path)(error)),
+impl FolderLock {
+    /// Locks a folder that exists.
+    pub(crate) fn take(folder: &Path) -> Result<Self, FileError> {
+        let path = folder.join("lock");
+        let file = File::open(&path, Mode::Update).map_err(FileError::at(&path))?;
+        let is_ours = file.try_lock().map_err(FileError::at(&path))?;
+        if is_ours { Ok(Self(file, path)) } else { Err(FileError::Locked(folder.to_owned())) }
+    }
+
+    /// Returns whether the folder has been copied or restored since [`Self::adopt`] was last called.
+    pub(crate) fn is_copy(&self) -> Result<bool, FileError> {
+        let (recorded, actual) = self.identities().map_err(FileError::at(&self.1))?;
+        Ok(!recorded.is_empty() && recorded != actual)
+    }
+
+    /// Records that this folder is the original from now on.
+    pub(crate) fn adopt(&self) -> Result<(), FileError> {
+        let written = self.identities().and_then(|(_, actual)| {
+            self.0.write_at(&actual, 0)?;
+            self.0.sync()
+        });
+        match written {
+            // A server must be able to start on a full disk. The next start tries again.
+            Err(error) if error.kind() == io::ErrorKind::StorageFull => Ok(()),
+            written => written.map_err(FileError::at(&self.1)),
+        }
+    }
+
+    /// Returns the identity that the file holds, and the one that it has, which is padded to a fixed length.
+    fn identities(&self) -> io::Result<(Vec<u8>, Vec<u8>)> {
+        let mut recorded = Vec::new();
+        self.0.reader(0).read_to_end(&mut recorded)?;
+        Ok((recorded, format!("{:48}\n", self.0.identity()?).into_bytes()))
     }
 }

@@ -29,6 +29,21 @@ impl MemoryBudget {
         self.0 / 16
     }
 
+    /// Returns the most rows of a correction, or clicks that are judged again, that one step of the dataflow takes.
+    pub(crate) fn step_rows(self) -> usize {
+        (self.unsealed() / 2048).max(8)
+    }
+
+    /// Returns the most rows that a correction may have. Its rows are held whole while it is checked and logged.
+    pub fn correction_rows(self) -> usize {
+        self.0.max(Self::LEAST.0) / 1024
+    }
+
+    /// Returns the most bytes that a day's statement may have. It is held whole while it is logged.
+    pub(crate) fn statement(self) -> usize {
+        self.0.max(Self::LEAST.0) / 32
+    }
+
     /// Returns the bytes for one reconciliation or report.
     pub(crate) fn audit(self) -> usize {
         self.0 / 8

@@ -1,13 +1,12 @@
 //! The checkpoint file, which lists the SSTables as of an epoch. Renaming it into place commits them atomically.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use clicktally_dataflow::format::{decode_prefix, encode};
 use clicktally_dataflow::{Partition, RetentionBounds};
 use serde::{Deserialize, Serialize};
 
-use crate::env::{FileError, Format, PREAMBLE_BYTES, sync_folder, write_whole};
+use crate::env::{FileError, Format, PREAMBLE_BYTES, fatal, fs, write_whole};
 use crate::format::{same_fields, v1};
 
 const FORMAT: Format = Format { name: "checkpoint", magic: b"clicktally-C", version: 2, cure: CURE };
@@ -58,6 +57,7 @@ impl Checkpoint {
         }
     }
 
+    /// Writes the checkpoint durably. After an error, the folder has the same checkpoints as before.
     pub(super) fn write(&self, folder: &Path) -> Result<(), FileError> {
         let payload = encode(&v1::Checkpoint {
             stamp: (&self.stamp).into(),
@@ -68,9 +68,12 @@ impl Checkpoint {
         let bytes = [&FORMAT.preamble()[..], &payload, &crc32fast::hash(&payload).to_le_bytes()].concat();
         let path = Self::path(folder, self.stamp.epoch);
         // The names of new SSTables must be durable before the checkpoint that refers to them is.
-        (sync_folder(folder).and_then(|()| write_whole(&path, &bytes)))
-            .and_then(|_| sync_folder(folder))
-            .map_err(FileError::at(&path))
+        fs::sync_folder(folder).map_err(FileError::at(folder))?;
+        write_whole(&path, &bytes).map_err(FileError::at(&path))?;
+        // After a failure here, either checkpoint may be the one that survives, so no SSTable could ever be deleted.
+        fs::sync_folder(folder)
+            .unwrap_or_else(|error| fatal(&format_args!("a checkpoint could not be synced: {error}")));
+        Ok(())
     }
 }
 

@@ -1,12 +1,11 @@
 //! Opens a folder of sealed state, and runs the background threads that write seals and compact SSTables.
 
 use std::collections::HashSet;
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::thread::JoinHandle;
 use std::time::Duration;
-use std::{fs, io};
 
 use crossbeam_channel::bounded;
 use parking_lot::Mutex;
@@ -14,10 +13,10 @@ use parking_lot::Mutex;
 use super::checkpoint::{Checkpoint, Stamp};
 use super::merge;
 use super::seal::Seal;
-use super::shared::Shared;
+use super::shared::{Committed, Shared, Task};
 use super::sstable::SsTable;
 use super::table_set::TableSet;
-use crate::env::{FileError, MemoryBudget, create_folder, numbered, sync_folder};
+use crate::env::{self, FileError, MemoryBudget, Thread, create_folder, fs, numbered};
 
 /// The delay before a failed seal is retried. A failed compaction waits up to 30 times as long.
 const RETRY: Duration = Duration::from_secs(1);
@@ -25,8 +24,8 @@ const RETRY: Duration = Duration::from_secs(1);
 /// An open folder of sealed state: SSTables and their checkpoints. Dropping it stops and joins its threads.
 pub struct Disk {
     pub(crate) shared: Arc<Shared>,
-    merger: Option<JoinHandle<()>>,
-    sealer: Option<JoinHandle<()>>,
+    merger: Option<Thread>,
+    sealer: Option<Thread>,
 }
 
 impl Disk {
@@ -58,11 +57,29 @@ impl Disk {
         let disk = Self::start(folder, budget, true, checkpoint)?;
         let others =
             numbered(folder, Checkpoint::EXTENSION)?.into_iter().filter(|(other, _)| *other != epoch);
-        others.into_iter().try_for_each(|(_, path)| fs::remove_file(&path).map_err(FileError::at(&path)))?;
-        sync_folder(folder).map_err(FileError::at(folder))?;
-        disk.shared
-            .delete(numbered(folder, "layer")?.into_iter().map(|it| it.0).filter(|it| !named.contains(it)));
+        others.into_iter().try_for_each(|(_, path)| fs::remove(&path).map_err(FileError::at(&path)))?;
+        // The choice of checkpoint must be durable before the other checkpoints' SSTables are deleted.
+        fs::sync_folder(folder).map_err(FileError::at(folder))?;
+        let unnamed = numbered(folder, "layer")?.into_iter().filter(|(number, _)| !named.contains(number));
+        // If a deletion fails, the next start tries again.
+        unnamed.for_each(|(_, path)| drop(fs::remove(&path)));
         disk.with_merger()
+    }
+
+    /// Verifies every checkpoint in a folder, and the SSTables of the latest. Passes each file's outcome to `report`, and
+    /// returns the latest checkpoint's stamp and its [`Self::rest`].
+    pub(crate) fn verify(
+        folder: &Path,
+        report: &mut impl FnMut(Result<(), FileError>),
+    ) -> Result<Option<(Stamp, Vec<u8>)>, FileError> {
+        let mut latest = None;
+        for (_, path) in numbered(folder, Checkpoint::EXTENSION)? {
+            report(Checkpoint::read(&path).map(|checkpoint| latest = Some(checkpoint)));
+        }
+        for (_, number) in latest.iter().flat_map(|checkpoint| &checkpoint.sstables) {
+            report(SsTable::open(folder, *number).and_then(|sstable| sstable.verify()));
+        }
+        Ok(latest.map(|checkpoint| (checkpoint.stamp, checkpoint.rest)))
     }
 
     /// Uses an empty folder for state that need not outlive the process. Nothing is synced, and no checkpoint file is
@@ -77,9 +94,6 @@ impl Disk {
         is_durable: bool,
         checkpoint: Checkpoint,
     ) -> Result<Self, FileError> {
-        // Every SSTable is held open, so raise the limit on open files. A failure is ignored here: if the limit is too
-        // low, a later open fails and reports it.
-        let _ = rlimit::increase_nofile_limit(u64::MAX);
         let mut tables = TableSet::default();
         (tables.kept, tables.stamp) = (checkpoint.kept, checkpoint.stamp);
         for &(partition, number) in &checkpoint.sstables {
@@ -91,8 +105,17 @@ impl Disk {
             budget,
             is_durable,
 
-            next_number: checkpoint.sstables.iter().map(|(_, number)| number + 1).max().unwrap_or(1).into(),
-            checkpoints: Mutex::new((checkpoint, Checkpoint::default())),
+            next_number: numbered(folder, "layer")?.last().map_or(1, |(number, _)| number + 1).into(),
+            committed: Mutex::new(Committed {
+                current: checkpoint,
+                previous: Checkpoint::default(),
+                sstables: tables
+                    .partitions
+                    .values()
+                    .flatten()
+                    .map(|it| (it.number, Arc::clone(it)))
+                    .collect(),
+            }),
             tables: Mutex::new(Arc::new(tables)),
             failures: Mutex::default(),
             is_closing: false.into(),
@@ -106,12 +129,12 @@ impl Disk {
         let (wake, woken) = bounded(1);
         Arc::get_mut(&mut self.shared).expect("no thread has started").wake_merger = wake;
         let shared = Arc::clone(&self.shared);
-        let merger = crate::env::spawn("merger", move || {
+        let merger = env::spawn("merger", move || {
             while !shared.is_closing.load(Ordering::Relaxed) {
-                match shared.report(1, merge::merge_some(&shared, &[], u64::MAX)) {
+                match shared.report(Task::Compaction, merge::merge_some(&shared, &[], u64::MAX)) {
                     Some(true) => {}
-                    Some(false) => _ = woken.recv(),
-                    None => _ = woken.recv_timeout(RETRY * 30),
+                    Some(false) => _ = env::receive(&woken, Duration::MAX),
+                    None => _ = env::receive(&woken, RETRY * 30),
                 }
             }
         });
@@ -121,19 +144,19 @@ impl Disk {
 
     /// Returns the state that the latest checkpoint holds besides its SSTables, or no bytes if there is no checkpoint.
     pub(crate) fn rest(&self) -> Vec<u8> {
-        self.shared.checkpoints.lock().0.rest.clone()
+        env::lock(&self.shared.committed).current.rest.clone()
     }
 
     /// Waits for the previous seal to commit, then writes `seal` on a background thread. The thread retries until it
     /// succeeds or the `Disk` is dropped.
     pub(crate) fn seal(&mut self, seal: Arc<Seal>) -> io::Result<()> {
-        self.sealer.take().map(JoinHandle::join);
+        self.sealer.take().into_iter().for_each(Thread::join);
         let shared = Arc::clone(&self.shared);
-        let sealer = crate::env::spawn("sealer", move || {
-            while shared.report(0, seal.write(&shared)).is_none()
+        let sealer = env::spawn("sealer", move || {
+            while shared.report(Task::Seal, seal.write(&shared)).is_none()
                 && !shared.is_closing.load(Ordering::Relaxed)
             {
-                std::thread::sleep(RETRY);
+                env::sleep(RETRY);
             }
         });
         self.sealer = Some(sealer?);
@@ -145,6 +168,6 @@ impl Drop for Disk {
     fn drop(&mut self) {
         self.shared.is_closing.store(true, Ordering::Relaxed);
         let _ = self.shared.wake_merger.try_send(());
-        [self.sealer.take(), self.merger.take()].into_iter().flatten().for_each(|thread| drop(thread.join()));
+        [self.sealer.take(), self.merger.take()].into_iter().flatten().for_each(Thread::join);
     }
 }

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 pub struct Health {
     /// Whether the budget for unsealed state is used up.
     pub is_full: bool,
+    /// The size of the unsealed state. In a cluster, it is that of the process with the most.
+    pub unsealed_bytes: usize,
     /// Whether a checkpoint is being written.
     pub is_sealing: bool,
     /// The epoch of the latest checkpoint, after which a restart would replay the log.
@@ -42,6 +44,7 @@ impl Health {
         let named = |problem: &Option<String>| problem.as_ref().map(|it| format!("process {process}: {it}"));
         Self {
             is_full: self.is_full || other.is_full,
+            unsealed_bytes: self.unsealed_bytes.max(other.unsealed_bytes),
             is_sealing: self.is_sealing || other.is_sealing,
             checkpoint_epoch: self.checkpoint_epoch.min(other.checkpoint_epoch),
             rollups: self.rollups,

@@ -19,5 +19,6 @@ mod writer;
 pub(crate) use self::checkpoint::Stamp;
 pub use self::disk::Disk;
 pub use self::health::{Health, Usage};
+pub use self::seal::CallerRecords;
 pub(crate) use self::seal::Seal;
 pub(crate) use self::table_set::TableSet;

@@ -18,12 +18,17 @@ use crate::format::v1;
 /// With more SSTables of ids than this, a seal waits for compaction to catch up, which in turn stalls ingest.
 const MAX_ID_SSTABLES: usize = 32;
 
+/// Keys and values that the engine's caller keeps in the SSTables, because there are too many to put in every checkpoint.
+pub type CallerRecords = BTreeMap<Vec<u8>, Vec<u8>>;
+
 /// Everything that one seal writes to get from the previous checkpoint to the next.
 pub(crate) struct Seal {
     pub(crate) stamp: Stamp,
     pub(crate) frozen: Frozen,
     /// The rows of the corrections applied since the previous seal, by correction number.
     pub(crate) corrections: BTreeMap<u64, Arc<Correction>>,
+    /// Further entries of [`Partition::Corrections`], whose keys do not start with a zero.
+    pub(crate) records: CallerRecords,
     pub(crate) kept: RetentionBounds,
     /// The state that goes into the checkpoint file itself: an encoded `v1::Rest`.
     pub(crate) rest: Vec<u8>,
@@ -38,13 +43,13 @@ impl Seal {
             && shared.problem().is_none()
             && !shared.is_closing.load(Ordering::Relaxed)
         {
-            std::thread::sleep(Duration::from_millis(5));
+            crate::env::sleep(Duration::from_millis(5));
         }
         tracing::debug!(epoch = self.stamp.epoch, "sealing");
         let mut written = Vec::new();
         let outcome = self.write_sstables(shared, &mut written);
         let (partitions, sstables): (Vec<_>, Vec<_>) = written.into_iter().unzip();
-        outcome.inspect_err(|_| shared.delete(sstables.iter().map(|sstable| sstable.number)))?;
+        outcome.inspect_err(|_| sstables.iter().for_each(|sstable| sstable.file.mark_obsolete()))?;
         tracing::debug!(epoch = self.stamp.epoch, sstables = sstables.len(), "writing a checkpoint");
         shared.commit(Some(&self.rest), &sstables, |tables| {
             for (partition, sstable) in partitions.into_iter().zip(&sstables) {
@@ -87,6 +92,7 @@ impl Seal {
         for (number, rows) in &self.corrections {
             put(Partition::Corrections, &number.to_be_bytes(), &encode(&v1::Correction::from(&**rows)))?;
         }
+        self.records.iter().try_for_each(|(key, value)| put(Partition::Corrections, key, value))?;
         finish(writer)
     }
 }

@@ -1,11 +1,11 @@
 //! The state that the readers, the sealing thread and the compaction thread of a folder of SSTables share, and the
 //! commit through which both threads change it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::{fs, io};
 
 use clicktally_dataflow::Partition;
 use crossbeam_channel::Sender;
@@ -15,20 +15,36 @@ use super::checkpoint::Checkpoint;
 use super::sstable::SsTable;
 use super::table_set::TableSet;
 use super::writer::SsTableWriter;
-use crate::env::{FileError, MemoryBudget};
+use crate::env::{self, FileError, MemoryBudget, fs};
+
+/// What is on the disk.
+#[derive(Default)]
+pub(super) struct Committed {
+    pub(super) current: Checkpoint,
+    /// In a cluster, the checkpoint before, which is kept because another process may not have finished the latest.
+    pub(super) previous: Checkpoint,
+    /// The SSTables that either checkpoint or the table set has, by their numbers.
+    pub(super) sstables: BTreeMap<u64, Arc<SsTable>>,
+}
+
+/// A job of a background thread.
+#[derive(Clone, Copy)]
+pub(super) enum Task {
+    Seal,
+    Compaction,
+}
 
 pub(crate) struct Shared {
     pub(super) folder: PathBuf,
     pub(crate) budget: MemoryBudget,
     pub(super) is_durable: bool,
-    /// The latest checkpoint and, in a cluster, the previous one, which is kept because another process may not have
-    /// finished the latest. The lock is held throughout a commit, which serializes commits.
-    pub(super) checkpoints: Mutex<(Checkpoint, Checkpoint)>,
+    /// This lock is held throughout a commit, which serializes commits.
+    pub(super) committed: Mutex<Committed>,
     pub(super) tables: Mutex<Arc<TableSet>>,
 
     /// The file number for the next SSTable.
     pub(super) next_number: AtomicU64,
-    /// The errors from the last seal (index 0) and the last compaction (index 1), if they failed.
+    /// The error from the last attempt at each [`Task`], if it failed.
     pub(super) failures: Mutex<[Option<String>; 2]>,
     pub(super) is_closing: AtomicBool,
     pub(super) wake_merger: Sender<()>,
@@ -41,7 +57,7 @@ impl Shared {
 
     /// Returns the error from the last attempt to seal, if it failed.
     pub(crate) fn failure(&self) -> Option<String> {
-        self.failures.lock()[0].clone()
+        self.failures.lock()[Task::Seal as usize].clone()
     }
 
     /// Returns the error from the last attempt to seal, or else the one from the last compaction, if either failed.
@@ -49,12 +65,12 @@ impl Shared {
         self.failures.lock().iter().flatten().next().cloned()
     }
 
-    /// Records the outcome of a seal (`thread` 0) or a compaction (`thread` 1), and returns its value if it succeeded.
+    /// Records the outcome of a task, and returns its value if it succeeded.
     /// Only the first of consecutive failures is logged.
-    pub(super) fn report<T>(&self, thread: usize, outcome: io::Result<T>) -> Option<T> {
+    pub(super) fn report<T>(&self, task: Task, outcome: io::Result<T>) -> Option<T> {
         let failure = outcome.as_ref().err().map(ToString::to_string);
         if let (None, Some(error)) =
-            (std::mem::replace(&mut self.failures.lock()[thread], failure.clone()), failure)
+            (std::mem::replace(&mut self.failures.lock()[task as usize], failure.clone()), failure)
         {
             tracing::error!(error, "the sealed state cannot be written; this is tried again");
         }
@@ -70,47 +86,47 @@ impl Shared {
     /// files that no checkpoint needs.
     ///
     /// A seal passes the new checkpoint's `rest`, and a compaction passes `None` to keep the current one. `added` has
-    /// the new SSTables, which are deleted if the checkpoint was not written.
+    /// the new SSTables, which are deleted if the commit fails.
+    ///
+    /// State that is sealed in the middle of an epoch gets a new stamp for the epoch of the current checkpoint. Until
+    /// the next epoch is sealed, no checkpoint is then written, and a restart goes back to the current one.
     pub(super) fn commit(
         &self,
         rest: Option<&[u8]>,
         added: &[Arc<SsTable>],
         change: impl FnOnce(&mut TableSet),
     ) -> io::Result<()> {
-        let (current, previous) = &mut *self.checkpoints.lock();
+        let Committed { current, previous, sstables } = &mut *env::lock(&self.committed);
         let mut tables = TableSet::clone(&self.tables());
         change(&mut tables);
-        let (stamp, rest) = (tables.stamp, rest.unwrap_or(&current.rest));
-        let sstables =
-            tables.partitions.iter().flat_map(|(at, sstables)| sstables.iter().map(|it| (*at, it.number)));
-        let next = Checkpoint { stamp, sstables: sstables.collect(), kept: tables.kept, rest: rest.to_vec() };
-        let written = tables.load_filters(self.budget.filters());
-        if let Err(error) =
-            written.and_then(|()| if self.is_durable { next.write(&self.folder) } else { Ok(()) })
-        {
-            // The checkpoint may have been renamed into place despite the error, and then its SSTables must stay.
-            let found = Checkpoint::read(&Checkpoint::path(&self.folder, stamp.epoch));
-            if !found.is_ok_and(|found| found.sstables == next.sstables) {
-                self.delete(added.iter().map(|sstable| sstable.number));
-            }
-            return Err(error.into());
-        }
-        let mut old = std::mem::replace(current, next);
+        let (stamp, rest) = (tables.stamp, rest.unwrap_or(&current.rest).to_vec());
+        let live: Vec<_> =
+            tables.partitions.iter().flat_map(|(at, all)| all.iter().map(|it| (*at, it.number))).collect();
+        let is_checkpoint = stamp == current.stamp || stamp.epoch != current.stamp.epoch;
+        let next =
+            is_checkpoint.then(|| Checkpoint { stamp, sstables: live.clone(), kept: tables.kept, rest });
+        let write =
+            |()| next.iter().filter(|_| self.is_durable).try_for_each(|next| next.write(&self.folder));
+        let written = tables.load_filters(self.budget.filters()).and_then(write);
+        written.inspect_err(|_| added.iter().for_each(|sstable| sstable.file.mark_obsolete()))?;
+
         *self.tables.lock() = Arc::new(tables);
         let _ = self.wake_merger.try_send(());
-        if old.stamp != stamp {
+        if let Some(mut old) =
+            next.map(|next| std::mem::replace(current, next)).filter(|old| old.stamp != stamp)
+        {
             if stamp.processes > 1 {
                 std::mem::swap(&mut old, previous);
             }
-            let _ = fs::remove_file(Checkpoint::path(&self.folder, old.stamp.epoch));
+            // If this fails, the next start deletes the file.
+            let _ = fs::remove(&Checkpoint::path(&self.folder, old.stamp.epoch));
         }
-        let named: HashSet<_> = current.sstables.iter().chain(&previous.sstables).collect();
-        self.delete(old.sstables.iter().filter(|it| !named.contains(it)).map(|(_, number)| *number));
+        sstables.extend(added.iter().map(|sstable| (sstable.number, Arc::clone(sstable))));
+        let needed = current.sstables.iter().chain(&previous.sstables).chain(&live).map(|(_, number)| number);
+        let needed: HashSet<_> = needed.collect();
+        sstables
+            .extract_if(.., |number, _| !needed.contains(number))
+            .for_each(|(_, it)| it.file.mark_obsolete());
         Ok(())
-    }
-
-    /// Deletes the SSTables with these numbers. Errors are ignored, because the next start deletes any that remain.
-    pub(super) fn delete(&self, sstables: impl Iterator<Item = u64>) {
-        sstables.for_each(|number| drop(fs::remove_file(SsTable::path(&self.folder, number))));
     }
 }

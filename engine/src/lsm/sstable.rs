@@ -3,16 +3,16 @@
 //! The index has two levels. Index blocks list the data blocks, and only the root, which lists the index blocks, is
 //! kept in memory. Every block's checksum is verified when it is read.
 
-use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use clicktally_dataflow::format::{decode_prefix, encode};
 use clicktally_dataflow::{Keyspace, Minute};
 
 use super::block::BlockReader;
+use crate::env::fs::{CachedFile, File};
 use crate::env::{FileError, Format};
 use crate::format::{same_fields, v1};
 
@@ -78,9 +78,7 @@ pub(super) struct SsTable {
     pub(super) number: u64,
     pub(super) size_bytes: u64,
     pub(super) footer: Footer,
-    path: PathBuf,
-    /// The open file, which lets a read in progress continue after the file is deleted.
-    file: File,
+    pub(super) file: CachedFile,
 }
 
 impl SsTable {
@@ -89,19 +87,33 @@ impl SsTable {
     }
 
     pub(super) fn open(folder: &Path, number: u64) -> Result<Self, FileError> {
-        let path = Self::path(folder, number);
-        let file = File::open(&path).map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound => FORMAT.corrupt(&path, 0, "it is missing"),
-            _ => FileError::at(&path)(error),
-        })?;
-        FORMAT.check(&file, &path)?;
-        let size_bytes = file.metadata().map_err(FileError::at(&path))?.len();
-        let mut sstable = Self { number, size_bytes, footer: Footer::default(), path, file };
-        let footer =
-            Extent::from_bytes(&sstable.read(Extent { offset: size_bytes.saturating_sub(20), length: 16 })?);
+        let file = CachedFile::new(Self::path(folder, number));
+        let mut sstable = Self { number, size_bytes: 0, footer: Footer::default(), file };
+        let (file, path) = (sstable.open_file()?, sstable.file.path.clone());
+        FORMAT.check(file.reader(0), &path)?;
+        sstable.size_bytes = file.size().map_err(FileError::at(&path))?;
+        let last = Extent { offset: sstable.size_bytes.saturating_sub(20), length: 16 };
+        let footer = Extent::from_bytes(&sstable.read(last)?);
         sstable.footer = Footer::decode(&sstable.read(footer)?)
-            .map_err(|error| FORMAT.corrupt(&sstable.path, footer.offset, error))?;
+            .map_err(|error| FORMAT.corrupt(&path, footer.offset, error))?;
         Ok(sstable)
+    }
+
+    /// Reads every block and filter chunk, which verifies their checksums.
+    pub(super) fn verify(&self) -> Result<(), FileError> {
+        let mut cursor = self.cursor();
+        cursor.seek(&[0])?;
+        while cursor.entry().is_some() {
+            cursor.step()?;
+        }
+        self.footer.filter_chunks.iter().try_for_each(|chunk| self.read(*chunk).map(drop))
+    }
+
+    fn open_file(&self) -> Result<Arc<File>, FileError> {
+        self.file.get().map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => FORMAT.corrupt(&self.file.path, 0, "it is missing"),
+            _ => FileError::at(&self.file.path)(error),
+        })
     }
 
     pub(super) fn span(&self, keyspace: Keyspace) -> &Range<Minute> {
@@ -116,13 +128,13 @@ impl SsTable {
 
     fn read_into(&self, Extent { offset, length }: Extent, bytes: &mut Vec<u8>) -> Result<(), FileError> {
         if offset.saturating_add(length).saturating_add(4) > self.size_bytes {
-            return Err(FORMAT.corrupt(&self.path, offset, "it is cut short"));
+            return Err(FORMAT.corrupt(&self.file.path, offset, "it is cut short"));
         }
         bytes.resize(length as usize + 4, 0);
-        self.file.read_exact_at(bytes, offset).map_err(FileError::at(&self.path))?;
+        self.open_file()?.reader(offset).read_exact(bytes).map_err(FileError::at(&self.file.path))?;
         let (payload, checksum) = bytes.split_at(length as usize);
         if crc32fast::hash(payload).to_le_bytes() != checksum {
-            return Err(FORMAT.corrupt(&self.path, offset, "a checksum does not match"));
+            return Err(FORMAT.corrupt(&self.file.path, offset, "a checksum does not match"));
         }
         bytes.truncate(length as usize);
         Ok(())

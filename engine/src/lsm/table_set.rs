@@ -52,6 +52,17 @@ impl TableSet {
         Ok(cursor.entry().filter(|(found, _)| *found == key).map(|(_, value)| value.to_vec()))
     }
 
+    /// Visits the [`CallerRecords`](super::CallerRecords) of all seals, in the order of their keys.
+    pub(crate) fn records(&self, mut visit: impl FnMut(&[u8], &[u8]) -> io::Result<()>) -> io::Result<()> {
+        let mut cursor = Merged::new(Partition::Corrections, self.sstables(Partition::Corrections).iter());
+        cursor.seek(&[1])?;
+        while let Some((key, value)) = cursor.entry() {
+            visit(key, value)?;
+            cursor.step()?;
+        }
+        Ok(())
+    }
+
     pub(crate) fn usage(&self) -> super::health::Usage {
         let sstables = || self.partitions.values().flatten();
         let filters = self.sstables(Partition::Ids).iter().flat_map(|sstable| &sstable.footer.filter_chunks);

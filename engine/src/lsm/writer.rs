@@ -1,6 +1,5 @@
 //! Writes an [SSTable](super::sstable) in one pass and in little memory.
 
-use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
@@ -9,6 +8,7 @@ use clicktally_dataflow::Partition;
 use super::block::BlockWriter;
 use super::filter::FilterWriter;
 use super::sstable::{Extent, FORMAT, Footer, SsTable};
+use crate::env::fs::{self, File, Mode};
 use crate::env::{FileError, PREAMBLE_BYTES};
 
 const BLOCK_BYTES: usize = 4000;
@@ -45,7 +45,10 @@ impl SsTableWriter {
         is_durable: bool,
     ) -> Result<Self, FileError> {
         let path = SsTable::path(folder, number);
-        let mut file = BufWriter::with_capacity(1 << 18, File::create(&path).map_err(FileError::at(&path))?);
+        let mut file = BufWriter::with_capacity(
+            1 << 18,
+            File::open(&path, Mode::Replace).map_err(FileError::at(&path))?,
+        );
         file.write_all(&FORMAT.preamble()).map_err(FileError::at(&path))?;
         let out = Output { path, file, length: PREAMBLE_BYTES, is_durable, is_finished: false };
         let filter = (partition == Partition::Ids).then(|| FilterWriter::new(entries));
@@ -123,7 +126,7 @@ impl Output {
 
     fn sync(&mut self) -> io::Result<()> {
         self.file.flush()?;
-        if self.is_durable { self.file.get_ref().sync_data() } else { Ok(()) }
+        if self.is_durable { self.file.get_ref().sync() } else { Ok(()) }
     }
 }
 
@@ -131,13 +134,15 @@ impl Drop for Output {
     fn drop(&mut self) {
         if !self.is_finished {
             // If this fails, the next start deletes the file.
-            let _ = fs::remove_file(&self.path);
+            let _ = fs::remove(&self.path);
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use rand::rngs::Xoshiro256PlusPlus;
     use rand::{RngExt, SeedableRng};
 

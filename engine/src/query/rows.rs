@@ -3,12 +3,12 @@
 use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
-use std::os::unix::fs::FileExt;
+use std::io::{self, BufReader, BufWriter, Write};
 use std::path::Path;
 
 use clicktally_dataflow::{Counts, Query, QueryError, Records, Row, Table};
+
+use crate::env::fs::File;
 
 /// The rows of a query result. After reading them, call [`Self::finish`] to learn of any read error.
 pub struct Rows {
@@ -39,9 +39,9 @@ impl Rows {
         let table = counts.tables(query, max_bytes, |table| {
             let file = match &mut file {
                 Some(file) => file,
-                none => none.insert(tempfile::tempfile_in(folder)?),
+                none => none.insert(File::temporary(folder)?),
             };
-            let (start, mut rows, mut out) = (file.stream_position()?, 0, BufWriter::new(file));
+            let (start, mut rows, mut out) = (file.size()?, 0, BufWriter::new(file));
             for row in table.rows() {
                 bincode::serialize_into(&mut out, &row).map_err(io::Error::other)?;
                 rows += 1;
@@ -62,7 +62,7 @@ impl Rows {
         let Some(file) = &self.file else { return Box::new(self.table.rows()) };
         let mut sources: Vec<Box<dyn Iterator<Item = Row>>> = vec![Box::new(self.table.rows())];
         for &(offset, rows) in &self.runs {
-            let mut reader = BufReader::new(At(file, offset));
+            let mut reader = BufReader::new(file.reader(offset));
             let fail = |error| _ = self.failure.replace(Some(io::Error::other(error)));
             sources.push(Box::new(
                 (0..rows).map_while(move |_| bincode::deserialize_from(&mut reader).map_err(fail).ok()),
@@ -92,14 +92,5 @@ impl Rows {
     /// Returns an error if a failed read of the temporary file cut the rows short.
     pub fn finish(self) -> Result<(), QueryError> {
         self.failure.take().map_or(Ok(()), |error| Err(error.into()))
-    }
-}
-
-/// A reader with its own offset, so that several runs can be read from one file at once.
-struct At<'a>(&'a File, u64);
-
-impl Read for At<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read_at(buffer, self.1).inspect(|&count| self.1 += count as u64)
     }
 }

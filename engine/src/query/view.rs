@@ -63,6 +63,11 @@ impl View {
         self.minutes != self.question.window.at(now)
     }
 
+    /// Returns the memory that the view's table of rows takes.
+    pub fn size_bytes(&self) -> usize {
+        self.rows.allocation_size()
+    }
+
     /// Returns the current rows, in no particular order.
     pub fn rows(&self) -> impl Iterator<Item = Row> {
         self.rows.iter().map(|((labels, time), metrics)| Row {

@@ -1,29 +1,29 @@
 //! The [`Service`], through which callers submit work and read what has been published.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::thread::JoinHandle;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
-use clicktally_dataflow::{Key, Kind, QueryRequest, Records, Selection};
+use clicktally_dataflow::Kind;
 use crossbeam_channel::{Receiver, Sender, TrySendError};
 use parking_lot::{Mutex, RwLockReadGuard};
 use tokio::sync::{oneshot, watch};
 
 use super::admission::AdmissionControl;
 use super::archiver::Progress;
-use super::clock::{ClockSettings, Holds};
+use super::clock::Holds;
+use super::job::Waiter;
+use super::machine_status::{Applying, MachineStatus};
 use super::meters::{Meters, StorageStatus};
 use super::raw::Raw;
 use super::receipt::{MAX_BUDGETS, Pending, Receipt, Unavailable};
 use super::request::{CorrectionRequest, Request, Work};
-use super::scanner::{self, ScanError, Scanner};
+use super::scanner::Scanner;
 use super::state::{Contents, ServiceState, SharedState};
-use super::state_machine::Waiter;
-use crate::env::Location;
-use crate::format::{Batch, CampaignBudget, Mark, Times};
-use crate::lsm::Health;
+use super::wall::{jump_warning, today};
+use crate::env::{self, FolderLock, Location, MemoryBudget, Thread};
+use crate::format::{Batch, CampaignBudget, Mark};
 
 /// How long `close` waits for the last upload. Epochs that the archive still lacks after that stay in the log.
 const LAST_UPLOAD: Duration = Duration::from_secs(5);
@@ -41,18 +41,20 @@ pub struct Service {
     pub(super) admission: AdmissionControl,
     pub(super) state: SharedState,
     pub(super) epochs: watch::Receiver<u64>,
-    pub(super) clock: ClockSettings,
+    pub(super) budget: MemoryBudget,
+    /// How far the clock is held behind a wall clock that has jumped, in milliseconds.
+    pub(super) behind_ms: Arc<AtomicI64>,
     pub(super) holds: Holds,
     pub(super) meters: Meters,
-    pub(super) threads: Mutex<Vec<JoinHandle<()>>>,
-    pub(super) health: Arc<Mutex<Health>>,
+    pub(super) threads: Mutex<Vec<Thread>>,
+    pub(super) status: Arc<Mutex<MachineStatus>>,
     pub(super) archiving: Arc<Progress>,
     /// A channel that carries no messages and disconnects when the archiver thread ends.
     pub(super) archived: Receiver<()>,
     pub(super) raw: Raw,
     /// The number of refused rows per source, shared with the sequencer, which logs them with its next epoch.
     pub(super) refused: Arc<Mutex<BTreeMap<String, u64>>>,
-    pub(super) _lock: File,
+    pub(super) _lock: FolderLock,
 }
 
 impl Service {
@@ -60,9 +62,7 @@ impl Service {
     /// position after the batch, if known, and is logged in the same epoch.
     pub fn ingest(&self, batch: Batch, mark: Option<Mark>) -> Result<Pending, Unavailable> {
         let (source, rows) = (batch.source.clone(), batch.rows());
-        let submitted = self
-            .check_unsealed_memory()
-            .and_then(|()| self.submit(batch.size_bytes(), is_billable(&batch), Work::Ingest(batch, mark)));
+        let submitted = self.write(batch.size_bytes(), is_billable(&batch), Work::Ingest(batch, mark));
         submitted.inspect_err(|_| *self.refused.lock().entry(source).or_default() += rows)
     }
 
@@ -70,18 +70,18 @@ impl Service {
     pub fn ingest_patiently(
         &self,
         batch: Batch,
-        mark: Mark,
+        mark: Option<Mark>,
         waiting: impl Fn(),
     ) -> Result<Pending, Unavailable> {
         let (size_bytes, is_billable) = (batch.size_bytes(), is_billable(&batch));
         loop {
-            self.check_unsealed_memory()?;
+            self.check_room()?;
             if let Ok((waiter, pending)) = waiter(&self.admission, size_bytes, is_billable) {
-                let sent = self.requests.send(Request::Work(Work::Ingest(batch, Some(mark)), waiter));
+                let sent = env::send(&self.requests, Request::Work(Work::Ingest(batch, mark), waiter));
                 return sent.map(|()| pending).map_err(|_| Unavailable::Closed);
             }
             waiting();
-            std::thread::sleep(Duration::from_millis(2));
+            env::sleep(Duration::from_millis(2));
         }
     }
 
@@ -93,28 +93,56 @@ impl Service {
 
     /// Queues a correction to be applied in an epoch of its own, or only previewed if the request is a dry run.
     pub fn correct(&self, request: CorrectionRequest) -> Result<Pending, Unavailable> {
-        self.submit(Contents::from(&request.correction).rows() * 128, true, Work::Correct(request))
+        let rows = Contents::from(&request.correction).rows();
+        if rows > self.budget.correction_rows() {
+            return Err(Unavailable::TooManyRows(self.budget.correction_rows()));
+        }
+        self.write(rows * 128, true, Work::Correct(request))
     }
 
     /// Queues the revert of a correction, which takes an epoch of its own.
     pub fn revert(&self, id: String) -> Result<Pending, Unavailable> {
-        self.submit(id.len(), true, Work::Revert { id })
+        self.write(id.len(), true, Work::Revert { id })
     }
 
-    /// Queues a scan for the clicks that match a query and have a user. The scan runs between two epochs, and its
-    /// receipt has no events if there are more than `max_clicks`.
-    pub fn scan(&self, question: QueryRequest, max_clicks: usize) -> Result<Pending, Unavailable> {
-        self.select(max_clicks, move |scanner| scanner.select(Selection::Users(question.at(scanner.now()))))
+    /// Returns a reader of the latest epoch's individual events. This blocks until the earlier requests are visible, and
+    /// may wait for a seal; later epochs do not wait for the reader.
+    pub fn scanner(&self) -> Result<Scanner, Unavailable> {
+        let Receipt { published, events, .. } = self.submit(0, true, Work::Scan)?.wait()?;
+        Ok(Scanner { at: published, events: events.expect("a scan is answered with events") })
     }
 
-    /// Queues `select` to run between two epochs, and puts the events that it returns in the receipt. Each selection
-    /// that it makes is limited to `max_events`. Later epochs wait while it runs.
-    pub fn select(
-        &self,
-        max_events: usize,
-        select: impl FnOnce(&mut Scanner<'_>) -> Result<Vec<Records>, ScanError> + Send + 'static,
-    ) -> Result<Pending, Unavailable> {
-        self.submit(0, true, Work::Scan(scanner::Scan(max_events, Box::new(select))))
+    /// Writes the latest epoch as a checkpoint, and blocks until that is durable. Later epochs wait meanwhile.
+    pub fn checkpoint(&self) -> Result<(), Unavailable> {
+        self.submit(0, true, Work::Checkpoint)?.wait().map(drop)
+    }
+
+    /// Returns a warning while the clock is held behind a wall clock that has jumped ahead.
+    pub fn clock_warning(&self) -> Option<String> {
+        Some(self.behind_ms.load(Ordering::Relaxed)).filter(|ms| *ms > 0).map(jump_warning)
+    }
+
+    /// Makes the clock follow the wall clock past a jump. `date` must be the wall clock's date in UTC, so that a script
+    /// cannot confirm a later jump by accident.
+    pub fn confirm_clock(&self, date: &str) -> Result<Pending, Unavailable> {
+        if date == today() {
+            self.write(0, true, Work::ConfirmClock)
+        } else {
+            Err(Unavailable::WrongDate(today()))
+        }
+    }
+
+    /// Returns the progress of the long correction that writes are waiting for, if there is one.
+    pub fn applying(&self) -> Option<Applying> {
+        self.status.lock().applying()
+    }
+
+    /// Fails while writes are being refused because the data folder cannot be written.
+    pub fn check_writable(&self) -> Result<(), Unavailable> {
+        match self.meters.log_failing.get() {
+            0 => self.check_room(),
+            _ => Err(Unavailable::Disk("the last write to the log failed".into())),
+        }
     }
 
     /// Returns the published state under a read lock. The lock blocks new epochs, so hold it only briefly.
@@ -127,11 +155,6 @@ impl Service {
         self.epochs.clone()
     }
 
-    /// Returns the current click watermark in Unix milliseconds, given the latest epoch's `times`.
-    pub fn watermark_ms(&self, times: &Times) -> i64 {
-        self.clock.live_watermark_ms(times, crate::env::wall_ms().min(self.holds.slowest_ms()))
-    }
-
     /// Returns how many bytes have been accepted but are not yet visible to readers.
     pub fn queued_bytes(&self) -> usize {
         self.admission.used_bytes()
@@ -139,24 +162,28 @@ impl Service {
 
     /// Returns the status of the log, the checkpoints and the archive.
     pub fn storage(&self) -> StorageStatus {
-        self.archiving.status(self.health.lock().clone())
+        let status = self.status.lock();
+        let mut health = status.health.clone();
+        health.problem = health.problem.or(status.billing_problem.clone());
+        self.archiving.status(health)
     }
 
     /// Blocks until the archive has `epoch`, and fails if it does not get there in time.
     pub fn wait_until_archived(&self, epoch: u64) -> Result<(), Unavailable> {
-        let start = std::time::Instant::now();
+        let start = env::now();
         if self.storage().archived_epoch < epoch {
-            self.requests.send(Request::Roll).map_err(|_| Unavailable::Closed)?;
+            env::send(&self.requests, Request::Roll).map_err(|_| Unavailable::Closed)?;
         }
         loop {
             let StorageStatus { archived_epoch, archive_problem, .. } = self.storage();
             if archived_epoch >= epoch {
                 return Ok(());
-            } else if start.elapsed() > if archive_problem.is_some() { FAILING_ARCHIVE } else { SLOW_ARCHIVE }
+            } else if env::elapsed(start)
+                > if archive_problem.is_some() { FAILING_ARCHIVE } else { SLOW_ARCHIVE }
             {
                 return Err(Unavailable::Unarchived(archive_problem.unwrap_or("it is behind".into())));
             }
-            std::thread::sleep(Duration::from_millis(10));
+            env::sleep(Duration::from_millis(10));
         }
     }
 
@@ -174,11 +201,11 @@ impl Service {
 
     /// Finishes the queued work, closes the log, and waits briefly for the last upload. Reads still work afterwards.
     pub fn close(&self) {
-        let _ = self.requests.send(Request::Shutdown);
-        // The results of the joins can be ignored, because a panic in one of these threads ends the process.
+        let _ = env::send(&self.requests, Request::Shutdown);
+
         let threads = std::mem::take(&mut *self.threads.lock());
-        if threads.into_iter().map(JoinHandle::join).count() > 0 {
-            let _ = self.archived.recv_timeout(LAST_UPLOAD);
+        if threads.into_iter().map(Thread::join).count() > 0 {
+            let _ = env::receive(&self.archived, LAST_UPLOAD);
             let (archived_epoch, epoch) = (self.storage().archived_epoch, *self.epochs.borrow());
             if archived_epoch < epoch {
                 tracing::warn!(
@@ -190,20 +217,22 @@ impl Service {
         }
     }
 
-    /// Fails if the memory for unsealed state is used up and no checkpoint can be written to free it.
-    fn check_unsealed_memory(&self) -> Result<(), Unavailable> {
-        match &*self.health.lock() {
-            Health { is_full: true, failure: Some(failure), .. } => Err(Unavailable::Disk(failure.clone())),
-            _ => Ok(()),
-        }
+    /// Fails if what a write would add could be neither written nor kept in memory.
+    fn check_room(&self) -> Result<(), Unavailable> {
+        self.status.lock().refusal().map_or(Ok(()), |cause| Err(Unavailable::Disk(cause)))
     }
 
-    pub(super) fn submit(
+    /// Queues work that is to be logged.
+    pub(super) fn write(
         &self,
         size_bytes: usize,
         is_billable: bool,
         work: Work,
     ) -> Result<Pending, Unavailable> {
+        self.check_room().and_then(|()| self.submit(size_bytes, is_billable, work))
+    }
+
+    fn submit(&self, size_bytes: usize, is_billable: bool, work: Work) -> Result<Pending, Unavailable> {
         let (waiter, pending) = waiter(&self.admission, size_bytes, is_billable)?;
         match self.requests.try_send(Request::Work(work, waiter)) {
             Ok(()) => Ok(pending),
@@ -240,14 +269,6 @@ pub(super) fn waiter(
 }
 
 impl Service {
-    /// Queues a lookup of the events with these keys, whatever their time. For a voided event, the receipt has the
-    /// version that would count without the void.
-    pub fn find(&self, keys: BTreeSet<Key>) -> Result<Pending, Unavailable> {
-        self.select(keys.len(), |scanner| scanner.select(Selection::Keys(keys)))
-    }
-}
-
-impl Service {
     /// Queues a change of a campaign's budget, which takes an epoch of its own. `None` removes the budget.
     pub fn set_budget(
         &self,
@@ -256,9 +277,9 @@ impl Service {
     ) -> Result<Pending, Unavailable> {
         let is_full =
             |budgets: &BTreeMap<_, _>| budgets.len() >= MAX_BUDGETS && !budgets.contains_key(&campaign_id);
-        if is_full(&self.state().budgets) {
+        if limits.is_some() && is_full(&self.state().budgets) {
             return Err(Unavailable::TooManyBudgets);
         }
-        self.submit(campaign_id.len(), true, Work::Budget(campaign_id, limits))
+        self.write(campaign_id.len(), true, Work::Budget(campaign_id, limits))
     }
 }

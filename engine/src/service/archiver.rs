@@ -3,21 +3,22 @@
 //!
 //! Ingest never waits for the archiver. While the archive is slow or down, the log grows.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
-use std::{fs, io};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use parking_lot::{Mutex, RwLock};
 
+use super::machine_status::MachineStatus;
 use super::meters::StorageStatus;
 use super::retention::Retention;
 use super::state::SharedState;
 use crate::archive::{Archive, Compactor};
-use crate::env::{ArchiveError, FileError};
+use crate::env::{self, ArchiveError, FileError, fs};
 use crate::lsm::Health;
 use crate::wal;
 
@@ -49,7 +50,7 @@ impl Progress {
 pub(super) struct Archiver {
     pub(super) archive: Archive,
     pub(super) log: PathBuf,
-    pub(super) health: Arc<Mutex<Health>>,
+    pub(super) status: Arc<Mutex<MachineStatus>>,
     pub(super) state: SharedState,
     pub(super) retention: Retention,
     pub(super) interval: Duration,
@@ -81,10 +82,10 @@ impl Archiver {
             if compactor.is_some() {
                 pauses = backoff.build();
             }
-            let until = std::time::Instant::now() + wait;
+            let until = env::now() + wait;
             // While the store is failing, a newly closed segment does not shorten the backoff.
             is_closing = loop {
-                match rolled.recv_deadline(until) {
+                match env::receive(rolled, until.saturating_duration_since(env::now())) {
                     Ok(()) if compactor.is_none() => {}
                     outcome => break outcome == Err(RecvTimeoutError::Disconnected),
                 }
@@ -96,7 +97,7 @@ impl Archiver {
     /// anything. `compactor` is `None` at first and after a failure, which makes it check the archive's lineage.
     fn work(&self, compactor: &mut Option<Compactor>, is_closing: bool) -> Result<bool, ArchiveError> {
         let segments = wal::segments(&self.log).map_err(io::Error::from)?;
-        let sizes = segments.iter().filter_map(|(_, path)| Some(path.metadata().ok()?.len()));
+        let sizes = segments.iter().filter_map(|(_, path)| fs::size(path).ok());
         self.progress.log_bytes.store(sizes.sum(), Ordering::Relaxed);
         let compactor = match compactor {
             Some(compactor) => compactor,
@@ -108,14 +109,14 @@ impl Archiver {
             }
         };
         let archived = self.progress.epoch.load(Ordering::Relaxed);
-        let sealed = self.health.lock().checkpoint_epoch;
+        let sealed = self.status.lock().health.checkpoint_epoch;
         // No file may be deleted or replaced while a report reads the raw events.
         let unread = || self.pin.try_write();
         let closed = || segments.windows(2).map(|pair| (&pair[0], pair[1].0 - 1));
         if let Some(_alone) = unread() {
             // Keep the segment with the archive's last epoch, which `check_lineage` needs to recognize the archive.
             let mut spent = closed().take_while(|&(_, last)| last < archived && last <= sealed);
-            spent.try_for_each(|((_, path), _)| fs::remove_file(path))?;
+            spent.try_for_each(|((_, path), _)| wal::delete(path))?;
         }
         let next = closed().find(|&(_, last)| last > archived);
         if let Some(((first, path), last)) = next {

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use clicktally_dataflow::{Kind, Records, minute_of};
 use parking_lot::Mutex;
 
+use super::wall::WallGuard;
 use crate::format::Times;
 
 /// How many of the most recent events determine the event clock.
@@ -43,19 +44,6 @@ impl Default for ClockSettings {
     }
 }
 
-impl ClockSettings {
-    /// Returns the click watermark at `wall_ms`. It advances from the logged `times`, but never into the next minute,
-    /// because only an epoch may settle a minute.
-    pub(super) fn live_watermark_ms(&self, times: &Times, wall_ms: i64) -> i64 {
-        let logged_ms = times.watermark_ms(Kind::Click);
-        match self.follow {
-            Follow::Wall => (wall_ms - self.grace[0].as_millis() as i64)
-                .clamp(logged_ms, logged_ms / 60_000 * 60_000 + 59_999),
-            Follow::Event => logged_ms,
-        }
-    }
-}
-
 /// For each source that may lag, the time up to which all its events are logged. No watermark advances past the
 /// earliest of these times.
 #[derive(Clone, Default)]
@@ -79,6 +67,7 @@ impl Holds {
 #[derive(Clone)]
 pub(super) struct Clock {
     pub(super) holds: Holds,
+    pub(super) guard: WallGuard,
     settings: ClockSettings,
     /// The timestamps and key hashes of the most recent events. The hashes keep the retries of one outlier from
     /// counting as several events.
@@ -89,8 +78,14 @@ pub(super) struct Clock {
 }
 
 impl Clock {
-    pub(super) fn new(settings: ClockSettings, logged: &Times, now: Instant) -> Self {
+    pub(super) fn new(
+        settings: ClockSettings,
+        logged: &Times,
+        now: Instant,
+        horizon: Option<Duration>,
+    ) -> Self {
         Self {
+            guard: WallGuard::new(logged.clock_ms, now, horizon),
             holds: Holds::default(),
             settings,
             recent: Vec::new(),
@@ -100,9 +95,9 @@ impl Clock {
     }
 
     /// Returns the current clock and watermarks, which are never earlier than `logged`.
-    pub(super) fn read(&self, logged: &Times, wall_ms: i64, now: Instant) -> Times {
+    pub(super) fn read(&mut self, logged: &Times, wall_ms: i64, now: Instant) -> Times {
         let clock_ms = match self.settings.follow {
-            Follow::Wall => wall_ms,
+            Follow::Wall => self.guard.read(wall_ms, now),
             Follow::Event => self.event_ms(now).min(wall_ms),
         };
         let clock_ms = clock_ms.max(logged.clock_ms);
@@ -113,9 +108,10 @@ impl Clock {
         Times { clock_ms, watermarks_ms: std::array::from_fn(watermark) }
     }
 
-    /// Advances the event clock by newly arrived events. Does nothing if the clock follows wall time.
+    /// Advances the event clock by newly arrived events. A clock that follows the wall takes them only as evidence
+    /// that a jump was real.
     pub(super) fn observe(&mut self, records: &Records, now: Instant) {
-        if self.settings.follow == Follow::Wall {
+        if self.settings.follow == Follow::Wall && !self.guard.wants_events() {
             return;
         }
         self.anchor = (self.event_ms(now), now);
@@ -129,7 +125,9 @@ impl Clock {
             newest.sort_unstable_by_key(|(ts_ms, _)| Reverse(*ts_ms));
             let mut seen = hashbrown::HashSet::new();
             let vouched = newest.iter().filter(|(_, key)| seen.insert(*key)).nth((newest.len() / 100).max(1));
-            self.anchor.0 = self.anchor.0.max(vouched.map_or(0, |(ts_ms, _)| *ts_ms));
+            let vouched_ms = vouched.map_or(0, |(ts_ms, _)| *ts_ms);
+            self.anchor.0 = self.anchor.0.max(vouched_ms);
+            self.guard.witness(vouched_ms, now);
         }
     }
 
@@ -171,14 +169,18 @@ mod tests {
     #[test]
     fn an_outlier_and_its_retries_do_not_move_the_event_clock() {
         let now = Instant::now();
-        let mut clock =
-            Clock::new(ClockSettings { follow: Follow::Event, ..Default::default() }, &Times::default(), now);
+        let mut clock = Clock::new(
+            ClockSettings { follow: Follow::Event, ..Default::default() },
+            &Times::default(),
+            now,
+            None,
+        );
         assert_eq!(observe(&mut clock, [(0, WALL_MS), (0, WALL_MS - 1)], now), 0);
         assert_eq!(observe(&mut clock, [(1, REPLAY_MS)], now), REPLAY_MS);
         assert_eq!(observe(&mut clock, (2..=3001).map(|id| (id, REPLAY_MS + id)), now), REPLAY_MS + 2991);
         assert_eq!(observe(&mut clock, (-5..0).map(|id| (id, WALL_MS)), now), REPLAY_MS + 2996);
         // When the stream stops, the clock waits a minute and then advances, but never past the wall clock.
-        let later =
+        let mut later =
             |seconds| clock.read(&Times::default(), WALL_MS, now + Duration::from_secs(seconds)).clock_ms;
         assert_eq!([later(60), later(70), later(1 << 30)], [REPLAY_MS + 2996, REPLAY_MS + 12_996, WALL_MS]);
     }
@@ -187,12 +189,12 @@ mod tests {
     fn watermarks_never_go_back_with_the_wall_clock_or_a_longer_grace() {
         let (now, mut settings) = (Instant::now(), ClockSettings::default());
         settings.grace[Kind::Conversion as usize] = Duration::from_secs(3600);
-        let logged = Clock::new(settings, &Times::default(), now).read(&Times::default(), WALL_MS, now);
+        let logged = Clock::new(settings, &Times::default(), now, None).read(&Times::default(), WALL_MS, now);
         assert_eq!(
             [Kind::Click, Kind::Conversion].map(|kind| WALL_MS - logged.watermark_ms(kind)),
             [240_000, 3_600_000]
         );
         settings.grace = [Duration::from_secs(9000); 6];
-        assert_eq!(Clock::new(settings, &logged, now).read(&logged, WALL_MS - 99_000, now), logged);
+        assert_eq!(Clock::new(settings, &logged, now, None).read(&logged, WALL_MS - 99_000, now), logged);
     }
 }

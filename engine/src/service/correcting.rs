@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use clicktally_dataflow::{Minute, WarningKind, minute_start};
 
+use super::job::{Job, Waiter};
 use super::receipt::{Status, Unavailable};
 use super::registry::{CorrectionStatus, Refusal, Verdict};
 use super::request::CorrectionRequest;
 use super::sequencer::Sequencer;
 use super::state::reach;
-use super::state_machine::{Job, Waiter};
 use crate::format::{Item, Mark};
 
 impl Sequencer {
@@ -128,7 +128,7 @@ impl Sequencer {
             });
         }
         let due = self.retention.rollups_at(&self.state.read().history.latest().snapshot)[0];
-        let kept = due.max(self.health.lock().rollups[0]);
+        let kept = due.max(self.status.lock().health.rollups[0]);
         match adjusts_from.filter(|&minute| minute < kept) {
             Some(minute) => Err(Refusal::Deleted { reaches: minute_start(minute), kept: minute_start(kept) }),
             None => Ok(()),

@@ -2,6 +2,7 @@
 
 use super::api::Service;
 use super::audit_error::AuditError;
+use super::receipt::Unavailable;
 use crate::billing::{BillingError, ClosedDay, Page, lines_of, read_pages};
 use crate::cluster::Snapshot;
 use crate::format::Day;
@@ -16,9 +17,13 @@ impl Service {
                 from: clicktally_dataflow::minute_start(at.counts.kept_from()),
             });
         }
+        self.check_writable()?;
         let statement = lines_of(&at.counts, &day.minutes, self.raw.max_bytes, &self.raw.folder)?;
+        if statement.0.len() > self.budget.statement() {
+            return Err(Unavailable::StatementTooLarge(self.budget.statement()).into());
+        }
         Ok(self
-            .submit(0, true, super::request::Work::CloseDay(Day { epoch: at.epoch, ..day }, statement))?
+            .write(0, true, super::request::Work::CloseDay(Day { epoch: at.epoch, ..day }, statement))?
             .wait()
             .map(drop)?)
     }

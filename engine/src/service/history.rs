@@ -53,12 +53,8 @@ pub struct Step {
     pub minutes: Vec<Minute>,
     /// What caused the changes, such as `correction fix-1`, or `None` for ordinary events.
     pub cause: Option<String>,
-}
-
-impl Step {
-    fn size_bytes(&self) -> usize {
-        EPOCH_BYTES + self.changes.size_bytes()
-    }
+    /// The memory that keeping this step costs.
+    size_bytes: usize,
 }
 
 /// The latest epoch and the recent epochs that can still be read.
@@ -74,13 +70,13 @@ pub struct History {
 impl History {
     pub(super) fn new(latest: Published, max_bytes: usize) -> Self {
         let Snapshot { epoch, now, .. } = *latest.snapshot;
-        let step = Step { epoch, now, times: latest.times, ..Step::default() };
+        let step = Step { epoch, now, times: latest.times, size_bytes: EPOCH_BYTES, ..Step::default() };
         Self { latest, steps: [Arc::new(step)].into(), size_bytes: EPOCH_BYTES, max_bytes }
     }
 
     /// Adds an epoch, evicts the oldest ones beyond the memory limit, and returns the previous latest epoch.
     pub(super) fn push(&mut self, latest: Published, cause: Option<String>) -> Published {
-        let Snapshot { epoch, now, changes, minutes, .. } = &*latest.snapshot;
+        let Snapshot { epoch, now, changes, changes_are_sealed, minutes, .. } = &*latest.snapshot;
         let step = Step {
             epoch: *epoch,
             now: *now,
@@ -88,12 +84,13 @@ impl History {
             changes: changes.clone(),
             minutes: minutes.clone(),
             cause,
+            size_bytes: EPOCH_BYTES + if *changes_are_sealed { self.max_bytes } else { changes.size_bytes() },
         };
-        self.size_bytes += step.size_bytes();
+        self.size_bytes += step.size_bytes;
         self.steps.push_back(Arc::new(step));
         // Keep at least two steps, so that a subscriber who keeps up can follow an epoch of any size.
         while self.size_bytes > self.max_bytes && self.steps.len() > 2 {
-            self.size_bytes -= self.steps.pop_front().map_or(0, |step| step.size_bytes());
+            self.size_bytes -= self.steps.pop_front().map_or(0, |step| step.size_bytes);
         }
         std::mem::replace(&mut self.latest, latest)
     }

@@ -2,8 +2,6 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::thread::JoinHandle;
-use std::time::Instant;
 
 use clicktally_dataflow::{DataflowError, Metrics};
 use crossbeam_channel::bounded;
@@ -14,11 +12,13 @@ use super::api::{Service, waiter};
 use super::archiver::{Archiver, Progress};
 use super::clock::{Clock, Holds};
 use super::history::Published;
+use super::job::Job;
 use super::raw::Raw;
 use super::recovery::{OpenError, Recovery};
+use super::rules;
 use super::sequencer::Sequencer;
 use super::settings::Settings;
-use super::{rules, state_machine};
+use crate::env::{self, Thread};
 use crate::format::Item;
 
 /// The most requests that may wait for the sequencer, however small they are.
@@ -30,9 +30,9 @@ impl Service {
         let Recovery { lock, state_machine, registry, log, archive, .. } =
             Recovery::run(folder, &settings, false)?;
         let (state, meters) = (state_machine.state.clone(), state_machine.meters.clone());
-        let (epochs, health) = (state_machine.epochs.subscribe(), Arc::clone(&state_machine.health));
+        let (epochs, status) = (state_machine.epochs.subscribe(), Arc::clone(&state_machine.status));
         let Published { snapshot, times } = state.read().history.latest().clone();
-        let ((jobs, job_receiver), (rolled, rolls)) = (bounded(0), bounded(1));
+        let ((jobs, job_receiver), (rolled, rolls)) = (env::channel(0), bounded(1));
         let Settings { retention, archive_interval: interval, .. } = settings;
         let mut sequencer = Sequencer {
             log,
@@ -42,16 +42,18 @@ impl Service {
             retention,
             interval,
             rolled,
-            clock: Clock::new(settings.clock, &times, Instant::now()),
+            clock: Clock::new(settings.clock, &times, env::now(), retention.horizon),
+            behind_ms: Arc::default(),
+            probe_at: None,
             epoch: snapshot.epoch,
             horizon: snapshot.horizon,
             meters: meters.clone(),
             state: state.clone(),
-            health: Arc::clone(&health),
-            roll_at: Some(Instant::now() + interval),
+            status: Arc::clone(&status),
+            roll_at: Some(env::now() + interval),
             refused: Arc::default(),
             closed: state.read().days.values().map(|closed| closed.day.clone()).collect(),
-            incarnation: Some(getrandom::u64().map_err(|error| DataflowError::Start(error.to_string()))?),
+            incarnation: Some(env::random().map_err(|error| DataflowError::Start(error.to_string()))?),
         };
         let holds = Holds::new(&settings.sources);
         sequencer.clock.holds = holds.clone();
@@ -68,12 +70,12 @@ impl Service {
             pin: Arc::default(),
             hours: Mutex::default(),
         };
-        let refused = Arc::clone(&sequencer.refused);
+        let (refused, behind_ms) = (Arc::clone(&sequencer.refused), Arc::clone(&sequencer.behind_ms));
         let archiver = Archiver {
             pin: Arc::clone(&raw.pin),
             archive,
             log: folder.join("log"),
-            health: Arc::clone(&health),
+            status: Arc::clone(&status),
             state: state.clone(),
             retention,
             interval,
@@ -91,11 +93,12 @@ impl Service {
             admission,
             state,
             epochs,
-            clock: settings.clock,
+            budget: settings.budget,
+            behind_ms,
             holds,
             meters,
             threads,
-            health,
+            status,
             archiving: progress,
             archived,
             raw,
@@ -114,7 +117,7 @@ fn log_startup_changes(
 ) -> Result<(), OpenError> {
     sequencer.tick();
     let (caught_up, receipt) = waiter(admission, 0, true).map_err(|_| DataflowError::Panic)?;
-    sequencer.send(state_machine::Job::Answer(caught_up));
+    sequencer.send(Job::Answer(caught_up));
     let before = receipt.wait().map_err(|_| DataflowError::Panic)?.published.snapshot;
     let change =
         rules::change(&sequencer.state.read().schedule, settings.rules, settings.rules_from, &before);
@@ -125,7 +128,7 @@ fn log_startup_changes(
         let (waiter, receipt) = waiter(admission, 0, true).map_err(OpenError::Rules)?;
         sequencer.commit(vec![Item::Rules { from, rules: settings.rules }], vec![waiter]);
         let after = receipt.wait().map_err(OpenError::Rules)?.published.snapshot;
-        if after.changes.entries() > 0 {
+        if !after.minutes.is_empty() {
             *moved.get_or_insert_default() += rules::moved(&after);
         }
     }
@@ -133,6 +136,6 @@ fn log_startup_changes(
     Ok(())
 }
 
-fn spawn(name: &'static str, run: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, DataflowError> {
-    crate::env::spawn(name, run).map_err(|error| DataflowError::Start(error.to_string()))
+fn spawn(name: &'static str, run: impl FnOnce() + Send + 'static) -> Result<Thread, DataflowError> {
+    env::spawn(name, run).map_err(|error| DataflowError::Start(error.to_string()))
 }

@@ -14,7 +14,7 @@ use parking_lot::RwLockReadGuard;
 use super::api::Service;
 use super::audit_error::AuditError;
 use super::history::Published;
-use crate::env::ArchiveError;
+use crate::env::{self, ArchiveError, Cancellation, fs};
 use crate::format::{Arrival, Entry, Item};
 use crate::wal;
 
@@ -58,6 +58,7 @@ impl Service {
     /// Returns a reader of the raw events as of the epoch `at`.
     pub fn raw_events_at(&self, at: Published) -> Result<RawEventReader<'_>, AuditError> {
         let (raw, end) = (&self.raw, at.snapshot.epoch + 1);
+        env::block_on(|| !raw.pin.is_locked_exclusive());
         let pin = raw.pin.read();
         let (all, mut segments) = (wal::segments(&raw.folder.join("log"))?, Vec::new());
         raw.hours.lock().retain(|first, _| all.first().is_some_and(|(oldest, _)| first >= oldest));
@@ -86,7 +87,9 @@ impl Service {
     /// retention has deleted raw events.
     pub fn start_over(&self) -> Result<(), AuditError> {
         self.raw_events()?.check_retention(&(0..1))?;
-        Ok(crate::env::write_whole(&self.raw.folder.join(super::recovery::START_OVER), &[]).map(drop)?)
+        // The marker is empty, so only its name has to be synced.
+        fs::File::open(&self.raw.folder.join(super::recovery::START_OVER), fs::Mode::Update)?;
+        Ok(fs::sync_folder(&self.raw.folder)?)
     }
 }
 
@@ -115,6 +118,8 @@ impl RawEventReader<'_> {
         if minutes.is_empty() {
             return Ok(());
         }
+        let cancellation = Cancellation::current();
+        let mut visit = |copy: Arrival<'_>| cancellation.check().and_then(|()| visit(copy));
         if self.archived > 0 {
             self.service.raw.archive.scan::<AuditError>(minutes, self.archived, |copy| Ok(visit(copy)?))?;
         }

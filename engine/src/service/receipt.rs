@@ -1,10 +1,12 @@
 //! The replies of a service: a [`Receipt`] for a request that it carried out, and [`Unavailable`] otherwise.
 
-use clicktally_dataflow::{Records, Warnings};
+use clicktally_dataflow::Warnings;
 use tokio::sync::oneshot;
+use tokio::sync::oneshot::error::TryRecvError;
 
 use super::history::Published;
 use super::registry::Refusal;
+use crate::cluster::ClusterEvents;
 
 /// Why a request was not carried out. Except with `Unarchived`, nothing of the request was logged.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -40,6 +42,21 @@ pub enum Unavailable {
         "it is done here, but the archive does not have it yet ({0}); repeat the request until it succeeds"
     )]
     Unarchived(String),
+    /// The correction has more rows than this limit.
+    #[error(
+        "a correction may have {0} rows, which is one for each KiB of --memory; split the file, or give more memory"
+    )]
+    TooManyRows(usize),
+    /// The day's statement has more bytes than this limit.
+    #[error(
+        "the day's statement is over {0} bytes, which is a thirty-second of --memory; give the server more memory"
+    )]
+    StatementTooLarge(usize),
+    /// The date that should confirm a jump of the clock is not the wall clock's date, which is given here.
+    #[error(
+        "this machine's clock says that it is {0} in UTC; if that is right, give that date, and otherwise set the clock"
+    )]
+    WrongDate(String),
     /// The correction to revert or replace does not exist.
     #[error("there is no correction {0:?}")]
     NoSuchCorrection(String),
@@ -67,8 +84,8 @@ pub struct Receipt {
     pub status: Status,
     /// An epoch in which the request is visible, with the changes that it made or, in a dry run, would make.
     pub published: Published,
-    /// For a scan, the events that it found, or `None` if there were too many.
-    pub events: Option<Vec<Records>>,
+    /// For a request to scan, the events of that epoch.
+    pub(super) events: Option<ClusterEvents>,
     /// For a batch, how many events were rejected because the horizon passed them while the batch was queued.
     pub expired: u64,
     /// For a correction or a revert, the correction's id.
@@ -89,8 +106,15 @@ impl Pending {
     }
 
     /// Blocks until the receipt arrives. Must not be called from async code.
-    pub fn wait(self) -> Result<Receipt, Unavailable> {
-        self.0.blocking_recv().unwrap_or(Err(Unavailable::Closed))
+    pub fn wait(mut self) -> Result<Receipt, Unavailable> {
+        let mut early = Err(TryRecvError::Empty);
+        crate::env::block_on(|| {
+            early = self.0.try_recv();
+            !matches!(early, Err(TryRecvError::Empty))
+        });
+        let outcome =
+            if matches!(early, Err(TryRecvError::Empty)) { self.0.blocking_recv().ok() } else { early.ok() };
+        outcome.unwrap_or(Err(Unavailable::Closed))
     }
 }
 

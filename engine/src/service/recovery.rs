@@ -1,6 +1,5 @@
 //! Recovers a data folder: loads its checkpoint, replays its log, and fetches from the archive any epochs they lack.
 
-use std::fs::{self, File};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -14,14 +13,14 @@ use super::settings::Settings;
 use super::state_machine::StateMachine;
 use crate::archive::Archive;
 use crate::cluster::{ClusterError, Followers, Joined, common, lead};
-use crate::env::{ArchiveError, FileError, Location, create_folder, lock_folder, sync_folder, write_whole};
+use crate::env::{self, ArchiveError, FileError, FolderLock, Location, create_folder, fs, write_whole};
 use crate::format::Entry;
 use crate::lsm::Disk;
 use crate::wal::{self, Log};
 
 /// The name of a marker file in the data folder. While it exists, recovery ignores the checkpoints.
 pub(super) const START_OVER: &str = "start-over";
-/// How long a start waits for each response from the archive when it only needs the archive for a check.
+/// How long a start waits for a sign of life from an archive that it can do without.
 const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Why a data folder cannot be opened.
@@ -49,6 +48,11 @@ pub enum OpenError {
     /// The archive is needed and cannot be read, or it belongs to another data folder.
     #[error("the archive: {0}")]
     Archive(#[from] ArchiveError),
+    /// The data folder is a copy, and the archive cannot be asked whether it has gone further.
+    #[error(
+        "this data folder has been copied or restored, so it starts only once its archive says whether it has later epochs: {0}"
+    )]
+    Unchecked(ArchiveError),
     /// A change of the validity rules could not be logged. Serving would apply rules that a replay would not know.
     #[error("the change of the validity rules could not be logged: {0}")]
     Rules(Unavailable),
@@ -84,7 +88,7 @@ pub fn rebuild(folder: &Path, settings: &Settings) -> Result<Rebuilt, OpenError>
 
 /// A locked data folder whose recovery is complete.
 pub(super) struct Recovery {
-    pub(super) lock: File,
+    pub(super) lock: FolderLock,
     pub(super) state_machine: StateMachine,
     pub(super) registry: CorrectionRegistry,
     pub(super) log: Log,
@@ -105,11 +109,12 @@ struct Replay {
 
 impl Recovery {
     pub(super) fn run(folder: &Path, settings: &Settings, is_rebuild: bool) -> Result<Self, OpenError> {
-        let (lock, log_folder) = (lock_folder(folder)?, folder.join("log"));
-        let mut archive = Archive::open(locate(folder, settings.archive.clone())?)?;
+        create_folder(folder)?;
+        let (lock, log_folder) = (FolderLock::take(folder)?, folder.join("log"));
+        let archive = Archive::open(locate(folder, settings.archive.clone())?)?;
         let is_tuned = settings.options.plan == Plan::Tuned;
         create_folder(&log_folder)?;
-        let state_machine = resume(folder, settings, &mut archive, is_rebuild)?;
+        let state_machine = resume(folder, settings, &archive, is_rebuild)?;
         let (registry, max_bytes) = (
             state_machine.state.read().registry(&state_machine.engine).map_err(DataflowError::Store)?,
             settings.budget.events(),
@@ -120,12 +125,12 @@ impl Recovery {
         replay.archived(&archive, replay.epoch() + 1..=first - 1)?;
         let mut log = Log::open(&log_folder, replay.epoch(), max_bytes as u64, |entry| replay.apply(entry))?;
 
-        let is_needed = is_rebuild || log.last_epoch() < replay.epoch();
-        match if is_needed {
-            archive.last_epoch()
-        } else {
-            archive.with_timeout(TIMEOUT, Archive::last_epoch)
-        } {
+        // A copy may be a backup that the archive has outrun. Serving it unchecked would start a second history.
+        let is_copy = lock.is_copy()?;
+        let is_needed = is_copy || is_rebuild || log.last_epoch() < replay.epoch();
+        let is_asked = is_needed || archive.answers_within(TIMEOUT);
+        match if is_asked { archive.last_epoch() } else { Err(ArchiveError::Silent(TIMEOUT.as_secs())) } {
+            Err(error) if is_copy => return Err(OpenError::Unchecked(error)),
             Err(error) if is_needed => return Err(error.into()),
             // Start without the archive. The archiver reports the failure, and makes these checks before it writes.
             Err(_) => {}
@@ -137,14 +142,13 @@ impl Recovery {
             Ok(last) if last > log.last_epoch() || log.last_epoch() < replay.epoch() => {
                 replay.catch_up(&archive, last, &mut log)?;
             }
-            Ok(last) => {
-                match archive.with_timeout(TIMEOUT, |archive| check_lineage(archive, last, &log_folder)) {
-                    Err(ArchiveError::Store(_) | ArchiveError::Silent(_)) => {}
-                    outcome => outcome?,
-                }
-            }
+            Ok(last) => match check_lineage(&archive, last, &log_folder) {
+                Err(ArchiveError::Store(_) | ArchiveError::Silent(_)) if !is_copy => {}
+                outcome => outcome?,
+            },
         }
         remember(folder, settings.archive.as_ref())?;
+        lock.adopt()?;
         let Replay { state_machine, registry, deleted, .. } = replay;
         Ok(Self { lock, state_machine, registry, log, archive, deleted })
     }
@@ -160,7 +164,8 @@ impl Replay {
             return Err(OpenError::Horizon);
         }
         let commands = self.registry.commands(&entry)?;
-        Ok(self.state_machine.apply(entry, commands)?)
+        self.state_machine.apply(entry, commands)?;
+        Ok(self.state_machine.seal_if_due()?)
     }
 
     /// Replays `epochs` from the archive.
@@ -170,10 +175,10 @@ impl Replay {
         }
         tracing::info!(archive = %archive.location, ?epochs, "replaying epochs from the archive");
         let is_rebuild = self.is_rebuild;
-        let (mut told, last) = (std::time::Instant::now(), *epochs.end());
+        let (mut told, last) = (env::now(), *epochs.end());
         self.deleted += archive.replay(epochs, self.max_bytes, is_rebuild, |entry| {
-            if told.elapsed() > Duration::from_secs(10) {
-                told = std::time::Instant::now();
+            if env::elapsed(told) > Duration::from_secs(10) {
+                told = env::now();
                 tracing::info!(epoch = entry.epoch, of = last, "replaying");
             }
             self.apply(entry)
@@ -200,9 +205,9 @@ impl Replay {
 }
 
 /// Returns the archive's location: the given one, or else the remembered one, or else the folder's own `archive`.
-fn locate(folder: &Path, given: Option<Location>) -> Result<Location, FileError> {
+pub(super) fn locate(folder: &Path, given: Option<Location>) -> Result<Location, FileError> {
     let path = folder.join("archive-location");
-    match (given, fs::read_to_string(&path)) {
+    match (given, fs::read(&path).and_then(|bytes| String::from_utf8(bytes).map_err(std::io::Error::other))) {
         (Some(location), _) => Ok(location),
         (None, Ok(text)) => {
             text.trim_end().parse().map_err(|how| FileError::at(&path)(std::io::Error::other(how)))
@@ -227,19 +232,21 @@ fn remember(folder: &Path, given: Option<&Location>) -> Result<(), FileError> {
         }
         Some(location) => Some(location.to_string()),
     };
-    let written = match named {
-        Some(text) => write_whole(&path, format!("{text}\n").as_bytes()).map(drop),
-        None if path.exists() => fs::remove_file(&path),
+    // An unchanged location is not written again, so that a server can start on a full disk.
+    let written = match named.map(|text| format!("{text}\n").into_bytes()) {
+        Some(text) if fs::read(&path).is_ok_and(|old| old == text) => Ok(()),
+        Some(text) => write_whole(&path, &text).map(drop),
+        None if fs::exists(&path) => fs::remove(&path),
         None => Ok(()),
     };
-    written.and_then(|()| sync_folder(folder)).map_err(FileError::at(&path))
+    written.and_then(|()| fs::sync_folder(folder)).map_err(FileError::at(&path))
 }
 
 /// Chooses the checkpoint to start from, together with any followers, and starts the state machine there.
 fn resume(
     folder: &Path,
     settings: &Settings,
-    archive: &mut Archive,
+    archive: &Archive,
     is_rebuild: bool,
 ) -> Result<StateMachine, OpenError> {
     let (state_folder, is_tuned) = (folder.join("state"), settings.options.plan == Plan::Tuned);
@@ -248,9 +255,9 @@ fn resume(
         return Err(OpenError::Follower(folder.to_owned(), stamp.process));
     }
     let is_new = own.is_empty() && wal::segments(&folder.join("log"))?.is_empty();
-    own.retain(|_| is_tuned && !start_over.exists());
+    own.retain(|_| is_tuned && !fs::exists(&start_over));
     // Starting over deletes the checkpoints, so first make sure that replay can reproduce all that they hold.
-    let mut may_start_over = |followers_have_any| match is_new || is_rebuild {
+    let may_start_over = |followers_have_any| match is_new || is_rebuild {
         true if followers_have_any => Err(OpenError::NewLeader),
         true => Ok(()),
         false => has_everything(&folder.join("log"), archive, !own.is_empty()),
@@ -269,23 +276,21 @@ fn resume(
         );
     }
     let disk = is_tuned.then(|| Disk::open_at(&state_folder, settings.budget, stamp)).transpose()?;
-    if is_tuned && start_over.exists() {
-        fs::remove_file(&start_over).map_err(FileError::at(&start_over))?;
+    if is_tuned && fs::exists(&start_over) {
+        fs::remove(&start_over).map_err(FileError::at(&start_over))?;
     }
     Ok(StateMachine::start(folder, settings, Options { mesh, ..settings.options.clone() }, disk, followers)?)
 }
 
 /// Checks that the archive and the log together have every event.
-fn has_everything(log: &Path, archive: &mut Archive, has_checkpoint: bool) -> Result<(), OpenError> {
+fn has_everything(log: &Path, archive: &Archive, has_checkpoint: bool) -> Result<(), OpenError> {
     if wal::segments(log)?.first().is_some_and(|(first, _)| *first == 1) {
         return Ok(());
     }
-    archive.with_timeout(TIMEOUT, |archive| {
-        // A restored backup's log may be behind the archive.
-        match check_lineage(archive, archive.last_epoch()?, log) {
-            Err(ArchiveError::Foreign(_)) if !has_checkpoint => {}
-            outcome => outcome?,
-        }
-        if archive.kept_from()? > 0 { Err(OpenError::Forgotten) } else { Ok(()) }
-    })
+    // A restored backup's log may be behind the archive.
+    match check_lineage(archive, archive.last_epoch()?, log) {
+        Err(ArchiveError::Foreign(_)) if !has_checkpoint => {}
+        outcome => outcome?,
+    }
+    if archive.kept_from()? > 0 { Err(OpenError::Forgotten) } else { Ok(()) }
 }

@@ -46,8 +46,13 @@ impl From<&Correction> for Fingerprint {
 }
 
 /// Returns the correction with the country `GB` written as `UK`. Format version 1 did not normalize `UK`, so a resent
-/// file may have been applied in this form.
-fn with_uk(correction: &Correction) -> Correction {
+/// file may have been applied in this form. Returns `None` if no row has that country.
+fn with_uk(correction: &Correction) -> Option<Correction> {
+    let asserts_gb = |action: &Action| matches!(action, Action::Assert(it) if it.record().event().dimensions[COUNTRY] == "GB");
+    let adjusts_gb = correction.adjustments.iter().any(|it| it.dimensions[COUNTRY] == "GB");
+    if !adjusts_gb && !correction.actions.iter().any(|(_, action)| asserts_gb(action)) {
+        return None;
+    }
     let mut correction = correction.clone();
     for adjustment in correction.adjustments.iter_mut().filter(|it| it.dimensions[COUNTRY] == "GB") {
         adjustment.dimensions[COUNTRY] = "UK".into();
@@ -62,7 +67,7 @@ fn with_uk(correction: &Correction) -> Correction {
             }
         }
     }
-    correction
+    Some(correction)
 }
 
 /// Hashes one adjustment row, treating the countries `UK` and `GB` as equal.
@@ -198,7 +203,8 @@ impl CorrectionRegistry {
         correction: &Correction,
         replaces: Option<&str>,
     ) -> Result<Verdict, Refusal> {
-        let spellings = [Fingerprint::from(correction), Fingerprint::from(&with_uk(correction))];
+        let own = Fingerprint::from(correction);
+        let spellings = [own, with_uk(correction).as_ref().map_or(own, Fingerprint::from)];
         let same = spellings.iter().flat_map(|it| self.digests.range((it.digest, 0)..=(it.digest, u64::MAX)));
         let same = self.ids(same.map(|(_, number)| *number));
         let id = id.map(str::to_owned).unwrap_or_else(|| {

@@ -2,8 +2,7 @@
 
 use clicktally_dataflow::{Correction, Warnings};
 
-use super::scanner::Scan;
-use super::state_machine::Waiter;
+use super::job::Waiter;
 use crate::format::{Batch, CampaignBudget, Day, Lines, Mark};
 
 /// A request to apply or preview a correction.
@@ -33,7 +32,9 @@ pub(super) enum Work {
     Revert {
         id: String,
     },
-    Scan(Scan),
+    Scan,
+    Checkpoint,
+    ConfirmClock,
     /// Closes a billing day with this statement.
     CloseDay(Day, Lines),
     Budget(String, Option<CampaignBudget>),

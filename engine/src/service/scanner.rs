@@ -1,47 +1,30 @@
-//! Reads individual events out of the dataflow, between two epochs.
+//! Reads individual events as of one epoch, on the caller's thread, while later epochs go on.
 
-use clicktally_dataflow::{DataflowError, Minute, Query, Records, Selection};
+use clicktally_dataflow::{Query, Records, Selection, minute_start};
 
-use crate::cluster::Engine;
+use super::audit_error::AuditError;
+use super::history::Published;
+use super::receipt::Unavailable;
+use crate::cluster::ClusterEvents;
 
-/// A handle for making any number of selections, which all see the same epoch.
-pub struct Scanner<'a> {
-    pub(super) engine: &'a mut Engine,
-    /// The most events that one selection may return.
-    pub(super) max_events: usize,
+/// A handle for making any number of selections, which all see the same epoch. It keeps that epoch's unsealed state in
+/// memory, so drop it soon.
+pub struct Scanner {
+    /// The epoch that the selections see.
+    pub at: Published,
+    pub(super) events: ClusterEvents,
 }
 
-/// Why a selection returned no result.
-pub enum ScanError {
-    /// The selection matches more events than the scan's limit.
-    TooMany,
-    /// The range starts before the horizon, where individual events are not kept.
-    Forgotten,
-    /// The dataflow failed.
-    Stopped(DataflowError),
-}
-
-/// A scan request: the limit on events per selection, and the function that makes the selections.
-pub(super) struct Scan(pub(super) usize, pub(super) Box<Select>);
-type Select = dyn FnOnce(&mut Scanner<'_>) -> Result<Vec<Records>, ScanError> + Send;
-
-impl Scanner<'_> {
-    pub(crate) fn now(&self) -> Minute {
-        self.engine.latest().now
-    }
-
-    /// Returns the horizon, which is the first minute whose individual events are still kept.
-    pub fn horizon(&self) -> Minute {
-        self.engine.latest().horizon
-    }
-
-    /// Returns the events that match `selection`, after deduplication and corrections.
-    pub fn select(&mut self, selection: Selection) -> Result<Vec<Records>, ScanError> {
-        if let Selection::Events(_, minutes, _) | Selection::Users(Query { minutes, .. }) = &selection
-            && minutes.start < self.horizon()
+impl Scanner {
+    /// Returns the events that match `selection`, after deduplication and corrections. Fails if there are more than
+    /// `max_events`, or if the range starts before the horizon, where individual events are not kept.
+    pub fn select(&self, selection: &Selection, max_events: usize) -> Result<Vec<Records>, AuditError> {
+        let horizon = self.at.snapshot.horizon;
+        if let Selection::Events(_, minutes, _) | Selection::Users(Query { minutes, .. }) = selection
+            && minutes.start < horizon
         {
-            return Err(ScanError::Forgotten);
+            return Err(Unavailable::Forgotten(minute_start(horizon)).into());
         }
-        self.engine.select(&selection, self.max_events).map_err(ScanError::Stopped)?.ok_or(ScanError::TooMany)
+        self.events.select(selection, max_events)?.ok_or(AuditError::TooMany(max_events))
     }
 }

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
 use clicktally_dataflow::{Minute, Warnings, minute_of};
@@ -12,16 +13,18 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use parking_lot::Mutex;
 
 use super::clock::{Clock, is_a_tick};
+use super::job::{Job, Waiter};
+use super::machine_status::MachineStatus;
 use super::meters::Meters;
 use super::receipt::{Status, Unavailable};
 use super::registry::CorrectionRegistry;
 use super::request::{Request, Work};
 use super::retention::Retention;
 use super::state::SharedState;
-use super::state_machine::{Job, Waiter};
-use crate::env::{fatal, wall_ms};
+use super::wall::jump_warning;
+use crate::env::{self, fatal, wall_ms};
 use crate::format::{Batch, Day, Entry, Item, Lines, Mark, Times};
-use crate::lsm::Health;
+
 use crate::wal::{AppendError, Log};
 
 /// An epoch takes no further batch once it has this many events.
@@ -30,6 +33,8 @@ const EPOCH_EVENTS: u64 = 25_000;
 const TICK: Duration = Duration::from_millis(200);
 /// A log segment that holds only clock ticks is closed after this many archive intervals, instead of after one.
 const IDLE_INTERVALS: u32 = 60;
+/// How often a log that has refused a write is checked for room.
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct Sequencer {
     pub(super) log: Log,
@@ -42,7 +47,11 @@ pub(super) struct Sequencer {
     pub(super) jobs: Sender<Job>,
     pub(super) meters: Meters,
     pub(super) state: SharedState,
-    pub(super) health: Arc<Mutex<Health>>,
+    pub(super) status: Arc<Mutex<MachineStatus>>,
+    /// How far the clock is held behind a wall clock that has jumped, in milliseconds.
+    pub(super) behind_ms: Arc<AtomicI64>,
+    /// When to check next whether the log can be written again, or `None` if it can be.
+    pub(super) probe_at: Option<Instant>,
     pub(super) retention: Retention,
     /// The last horizon that was logged.
     pub(super) horizon: Minute,
@@ -64,14 +73,19 @@ impl Sequencer {
     pub(super) fn run(mut self, requests: &Receiver<Request>) {
         let mut next = None;
         loop {
-            match next.take().map_or_else(|| requests.recv_timeout(TICK), Ok) {
+            match next.take().map_or_else(|| env::receive(requests, TICK), Ok) {
                 Ok(Request::Work(Work::Ingest(batch, mark), waiter)) => {
                     next = self.ingest((batch, mark, waiter), requests)
                 }
                 Ok(Request::Work(Work::Correct(request), waiter)) => self.correct(request, waiter),
-                Ok(Request::Roll) => self.roll_at = Some(Instant::now()),
+                Ok(Request::Roll) => self.roll_at = Some(env::now()),
                 Ok(Request::Work(Work::Revert { id }, waiter)) => self.revert(id, waiter),
-                Ok(Request::Work(Work::Scan(scan), waiter)) => self.send(Job::Scan(scan, waiter)),
+                Ok(Request::Work(Work::Scan, waiter)) => self.send(Job::Scan(waiter)),
+                Ok(Request::Work(Work::Checkpoint, waiter)) => self.send(Job::Checkpoint(waiter)),
+                Ok(Request::Work(Work::ConfirmClock, waiter)) => {
+                    self.clock.guard.confirm();
+                    self.commit(Vec::new(), vec![waiter]);
+                }
                 Ok(Request::Work(Work::CloseDay(day, statement), waiter)) => {
                     self.close_day(day, statement, waiter)
                 }
@@ -83,8 +97,12 @@ impl Sequencer {
                 Err(RecvTimeoutError::Timeout) => _ = self.commit(Vec::new(), Vec::new()),
             }
             self.tick();
-            if self.roll_at.is_some_and(|due| due <= Instant::now()) {
+            if self.roll_at.is_some_and(|due| due <= env::now()) {
                 self.roll();
+            }
+            if self.probe_at.is_some_and(|due| due <= env::now()) {
+                let outcome = self.log.probe();
+                self.note_outcome(&outcome);
             }
         }
         // Close the segment so that it is archived, and so that recovery cannot mistake damage to the last entry for a
@@ -128,7 +146,7 @@ impl Sequencer {
             warnings.extend(waiter.receipt.warnings.iter());
             for records in &mut batch.events {
                 records.mark_late(|record| record.minute() < found.first_open(record.kind()));
-                self.clock.observe(records, Instant::now());
+                self.clock.observe(records, env::now());
             }
             events += batch.accepted();
             items.extend([Item::Batch(batch)].into_iter().chain(mark.map(Item::from)));
@@ -171,14 +189,15 @@ impl Sequencer {
         let refused = std::mem::take(&mut *self.refused.lock());
         items.extend(refused.iter().map(|(source, &rows)| Item::Refused { source: source.clone(), rows }));
         let entry = Entry { epoch: self.epoch + 1, arrival_ms: wall_ms(), times, items };
-        let start = Instant::now();
-        match self.log.append(&entry) {
-            Ok(()) => self.meters.log_seconds.observe(start.elapsed().as_secs_f64()),
-            Err(AppendError::Fatal(error)) => fatal(&format_args!("the log could not be synced: {error}")),
-            Err(AppendError::Refused(error)) => {
-                if self.meters.log_failing.set(1) == 0 {
-                    tracing::error!(%error, "the log cannot be written; nothing is accepted until it can");
-                }
+        let start = env::now();
+        let outcome = self.log.append(&entry);
+        // A tick is so small that it may fit where no real write would.
+        if outcome.is_err() || !is_tick {
+            self.note_outcome(&outcome);
+        }
+        match outcome {
+            Ok(()) => self.meters.log_seconds.observe(env::elapsed(start).as_secs_f64()),
+            Err(AppendError::Fatal(error) | AppendError::Refused(error)) => {
                 let batches = entry.batches().map(|batch| (batch.source.clone(), batch.rows()));
                 refused
                     .into_iter()
@@ -188,7 +207,7 @@ impl Sequencer {
                 return false;
             }
         }
-        self.meters.log_failing.set(0);
+
         self.incarnation = None;
         (self.epoch, self.times, self.horizon) = (entry.epoch, entry.times, horizon);
         if self.log.open_from() != open_from {
@@ -197,8 +216,21 @@ impl Sequencer {
         let due = start + self.interval * if is_tick { IDLE_INTERVALS } else { 1 };
         self.roll_at = Some(self.roll_at.map_or(due, |sooner| sooner.min(due)));
         let commands = self.registry.commands(&entry).unwrap_or_else(|error| fatal(&error));
-        self.send(Job::Epoch(entry, commands, waiters, start.elapsed()));
+        self.send(Job::Epoch(entry, commands, waiters, env::elapsed(start)));
         true
+    }
+
+    /// Records whether the log took a write. Exits if the log is in an unknown state.
+    fn note_outcome(&mut self, outcome: &Result<(), AppendError>) {
+        match outcome {
+            Err(AppendError::Fatal(error)) => fatal(&format_args!("the log could not be synced: {error}")),
+            Err(AppendError::Refused(error)) if self.probe_at.is_none() => {
+                tracing::error!(%error, "the log cannot be written; nothing is accepted until it can")
+            }
+            _ => {}
+        }
+        self.probe_at = outcome.is_err().then(|| env::now() + PROBE_INTERVAL);
+        self.meters.log_failing.set(outcome.is_err().into());
     }
 
     /// Returns where the horizon should be at `times`. A lagging source holds the horizon back, because its events
@@ -207,12 +239,17 @@ impl Sequencer {
         self.retention.horizon_at(minute_of(times.clock_ms.min(self.clock.holds.slowest_ms())))
     }
 
-    fn read_clock(&self) -> Times {
-        self.clock.read(&self.times, wall_ms(), Instant::now())
+    fn read_clock(&mut self) -> Times {
+        let (times, behind_ms) =
+            (self.clock.read(&self.times, wall_ms(), env::now()), self.clock.guard.behind_ms);
+        if self.behind_ms.swap(behind_ms, Ordering::Relaxed) == 0 && behind_ms > 0 {
+            tracing::error!("{}", jump_warning(behind_ms));
+        }
+        times
     }
 
     pub(super) fn send(&self, job: Job) {
-        if self.jobs.send(job).is_err() {
+        if env::send(&self.jobs, job).is_err() {
             fatal(&"the thread that applies epochs is gone");
         }
     }

@@ -1,6 +1,6 @@
 //! The state that a service publishes to readers. One lock covers all of it, so a reader sees exactly one epoch.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
 use clicktally_dataflow::{Action, Correction, DeadLetter, Minute, Rejection, Schedule, Warnings, minute_of};
@@ -59,6 +59,16 @@ pub struct ServiceState {
     pub(super) arrival_ms: i64,
     /// The clock and watermarks of the latest epoch.
     pub(super) times: Times,
+    /// The entries of `corrections`, `watched` and `files` that have changed since the last checkpoint.
+    pub(super) unsealed: BTreeSet<ListKey>,
+}
+
+/// An entry of one of the lists that are stored in SSTables.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum ListKey {
+    Correction(usize),
+    Watched(String),
+    File([u8; 32]),
 }
 
 /// The totals of the rows that one source has sent.
@@ -256,13 +266,14 @@ impl ServiceState {
                     self.dead_letters
                         .drain(..self.dead_letters.len().saturating_sub(Batch::MAX_DEAD_LETTERS));
                 }
-                Item::Watched { id, file } => _ = self.watched.insert(id, file),
+                Item::Watched { id, file } => self.set_watched(id, file),
                 Item::Correct { id, correction } => {
                     if let Some(Item::File(mark)) = items.peek() {
-                        self.watched.insert(id.clone(), mark.name.clone());
+                        self.set_watched(id.clone(), mark.name.clone());
                     }
                     // Only an adjustment changes a minute behind the horizon.
                     let changed = snapshot.minutes.iter().copied().find(|&minute| minute >= snapshot.horizon);
+                    self.unsealed.insert(ListKey::Correction(self.corrections.len()));
                     self.corrections.push(ListedCorrection {
                         id,
                         epoch,
@@ -280,13 +291,16 @@ impl ServiceState {
                     });
                 }
                 Item::Revert { id } => {
-                    self.corrections
-                        .iter_mut()
-                        .filter(|listed| listed.id == id)
-                        .for_each(|it| it.reverted_epoch = Some(epoch));
+                    if let Some(number) = self.corrections.iter().rposition(|listed| listed.id == id) {
+                        self.corrections[number].reverted_epoch = Some(epoch);
+                        self.unsealed.insert(ListKey::Correction(number));
+                    }
                 }
                 Item::Rules { from, rules } => self.schedule.set(from, rules),
-                Item::File(mark) => drop(self.files.insert(mark.hash, mark)),
+                Item::File(mark) => {
+                    self.unsealed.insert(ListKey::File(mark.hash));
+                    self.files.insert(mark.hash, mark);
+                }
                 Item::Offsets { source, offsets } => self.offsets.entry(source).or_default().add(offsets),
                 Item::Incarnation(incarnation) => {
                     self.origin = if self.incarnations.is_empty() { incarnation } else { self.origin };
@@ -301,6 +315,11 @@ impl ServiceState {
             }
         }
         self.history.push(Published { snapshot, times }, cause)
+    }
+
+    fn set_watched(&mut self, id: String, file: String) {
+        self.unsealed.insert(ListKey::Watched(id.clone()));
+        self.watched.insert(id, file);
     }
 }
 

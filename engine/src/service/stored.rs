@@ -2,16 +2,24 @@
 
 use std::io;
 
-use clicktally_dataflow::format::{decode, encode};
+use clicktally_dataflow::format::{decode, decode_prefix, encode};
 
 use super::changed_minutes::ChangedMinutes;
 use super::counters::{CountersByHour, IngestCounters};
 use super::history::History;
 use super::registry::Fingerprint;
-use super::state::{Contents, ListedCorrection, ListedReject, ServiceState, SourceTotals, SourceWarnings};
+use super::state::{
+    Contents, ListKey, ListedCorrection, ListedReject, ServiceState, SourceTotals, SourceWarnings,
+};
 use crate::billing::ClosedDay;
 use crate::format::convert::{load_rejected, load_warnings, store_rejected, store_warnings};
 use crate::format::{same_fields, v1, v2};
+use crate::lsm::CallerRecords;
+
+// The first byte of a record's key, for each of the lists that grow with a folder's age.
+const CORRECTION: u8 = 1;
+const WATCHED: u8 = 2;
+const FILE: u8 = 3;
 
 same_fields!(SourceTotals, v1::SourceTotals { received, rejected, arrival_ms });
 same_fields!(Contents, v1::Contents { voids, asserts, scores, adjustments, blocks });
@@ -21,13 +29,47 @@ same_fields!(IngestCounters, v1::Seam { refused, rejected, logged, counted, lost
 
 impl ServiceState {
     /// Encodes the state for a checkpoint. The history is left out, since the engine stores the counts.
+    /// Encodes the entries of the long lists that have changed, and forgets that they have. A checkpoint has only the
+    /// rest of the state, so its cost does not grow with these lists.
+    pub(super) fn take_records(&mut self) -> CallerRecords {
+        let record = |key| match key {
+            ListKey::Correction(number) => (
+                [&[CORRECTION][..], &(number as u64).to_be_bytes()].concat(),
+                encode(&v1::Listed::from(&self.corrections[number])),
+            ),
+            ListKey::Watched(id) => {
+                ([&[WATCHED], id.as_bytes()].concat(), self.watched[&id].clone().into_bytes())
+            }
+            ListKey::File(hash) => {
+                ([&[FILE][..], &hash].concat(), encode(&v1::FileMark::from(&self.files[&hash])))
+            }
+        };
+        std::mem::take(&mut self.unsealed).into_iter().map(record).collect()
+    }
+
+    /// Adds a record of [`Self::take_records`] to its list. Records must come in the order of their keys.
+    pub(super) fn load_record(&mut self, key: &[u8], value: &[u8]) -> io::Result<()> {
+        let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).map_err(io::Error::other);
+        match key {
+            [CORRECTION, ..] => self.corrections.push(decode_prefix::<v1::Listed>(value)?.0.into()),
+            [WATCHED, id @ ..] => _ = self.watched.insert(text(id)?, text(value)?),
+            [FILE, ..] => {
+                let mark: v1::FileMark = decode_prefix(value)?.0;
+                self.files.insert(mark.hash, mark.into());
+            }
+            _ => return Err(io::Error::other("a sealed record is of an unknown kind")),
+        }
+        Ok(())
+    }
+
+    /// Encodes the state for a checkpoint, without the lists that [`Self::take_records`] gives.
     pub(crate) fn encode(&self) -> Vec<u8> {
         let state = v1::Books {
             rejected: store_rejected(&self.rejected),
             sources: store_pairs(&self.sources),
             dead_letters: self.dead_letters.iter().map(Into::into).collect(),
-            corrections: self.corrections.iter().map(Into::into).collect(),
-            files: store_pairs(&self.files),
+            corrections: Vec::new(),
+            files: Vec::new(),
             schedule: (&self.schedule).into(),
             offsets: store_pairs(&self.offsets),
             changed_minutes: (&self.changed_minutes).into(),
@@ -49,7 +91,7 @@ impl ServiceState {
             epoch: *epoch,
             doubts: store_warnings(&day.doubts),
         });
-        let watched = Some(self.watched.clone().into_iter().collect());
+        let watched = Some(Vec::new());
         encode(&(state, v2::BooksAdditions { warnings: warnings.collect(), watched, days: days.collect() }))
     }
 
@@ -61,6 +103,7 @@ impl ServiceState {
         let (stored, additions): (v1::Books, v2::BooksAdditions) = decode(bytes)?;
         let mut state = Self {
             history: History::default(),
+            unsealed: Default::default(),
             rejected: load_rejected(stored.rejected),
             sources: load_pairs(stored.sources),
             warnings: Default::default(),
@@ -90,6 +133,10 @@ impl ServiceState {
             (closed.epoch, closed.day.doubts) = (epoch, load_warnings(doubts)?);
         }
         state.watched = additions.watched.unwrap_or_else(|| state.infer_watched()).into_iter().collect();
+        // An older checkpoint holds the lists itself, and the next seal moves them into the SSTables.
+        state.unsealed.extend((0..state.corrections.len()).map(ListKey::Correction));
+        state.unsealed.extend(state.watched.keys().cloned().map(ListKey::Watched));
+        state.unsealed.extend(state.files.keys().copied().map(ListKey::File));
         Ok(state)
     }
 
@@ -159,7 +206,7 @@ impl From<v1::Listed> for ListedCorrection {
 }
 
 impl From<&ClosedDay> for v1::Closed {
-    fn from(&ClosedDay { ref day, arrival_ms, restatements, length, epoch: _ }: &ClosedDay) -> Self {
+    fn from(&ClosedDay { ref day, arrival_ms, restatements, length, .. }: &ClosedDay) -> Self {
         Self { day: day.into(), arrival_ms, restatements, length }
     }
 }
@@ -168,6 +215,13 @@ impl From<v1::Closed> for ClosedDay {
     fn from(v1::Closed { day, arrival_ms, restatements, length }: v1::Closed) -> Self {
         // Version 1 stores only the epoch of the statement's counts. The day was closed in the next epoch at the
         // earliest.
-        Self { epoch: day.epoch + 1, day: day.into(), arrival_ms, restatements, length }
+        Self {
+            epoch: day.epoch + 1,
+            day: day.into(),
+            arrival_ms,
+            restatements,
+            length,
+            unwritten: Default::default(),
+        }
     }
 }

@@ -88,7 +88,7 @@ impl Subject {
     pub(super) fn then(&mut self, then: Then) -> Fallible<()> {
         if !matches!(then, Then::Nothing | Then::Crash(_)) {
             self.engine.finish_sealing()?;
-            self.engine.seal([0; 3], Vec::new)?;
+            self.engine.seal([0; 3], Default::default)?;
         }
         if matches!(then, Then::Seal | Then::Restart(_)) {
             self.engine.finish_sealing()?;

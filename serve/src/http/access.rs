@@ -74,6 +74,12 @@ impl std::fmt::Debug for Token {
 }
 
 impl Token {
+    /// Returns a text that is the same for two tokens only if their secrets and their permissions are. It holds the
+    /// secret's hash, so it must not be logged.
+    pub fn fingerprint(&self) -> String {
+        format!("{} {:?} {:?}", self.hash, self.scopes, self.advertiser)
+    }
+
     /// Creates a token, or fails if the secret is weak or the scopes are invalid. With an `advertiser`, the token can
     /// read only rows with that `advertiser_id`.
     pub fn new(secret: &str, scopes: Vec<Scope>, advertiser: Option<String>) -> Result<Self, BadAccess> {

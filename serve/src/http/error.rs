@@ -43,6 +43,7 @@ impl Code {
     pub(crate) const DeliveriesShed: Self = Self(StatusCode::TOO_MANY_REQUESTS, "deliveries_shed");
     pub(crate) const ReadsFull: Self = Self(StatusCode::TOO_MANY_REQUESTS, "reads_full");
     pub(crate) const SubscribersFull: Self = Self(StatusCode::TOO_MANY_REQUESTS, "subscribers_full");
+    pub(crate) const AnswersFull: Self = Self(StatusCode::TOO_MANY_REQUESTS, "answers_full");
     pub(crate) const Internal: Self = Self(StatusCode::INTERNAL_SERVER_ERROR, "internal");
     pub(crate) const Recovering: Self = Self(StatusCode::SERVICE_UNAVAILABLE, "recovering");
     pub(crate) const PeerMissing: Self = Self(StatusCode::SERVICE_UNAVAILABLE, "peer_missing");
@@ -95,6 +96,7 @@ impl From<QueryError> for ApiError {
         match error {
             QueryError::TooManyRows(_) => Code::TooManyRows,
             QueryError::TooFine { .. } => Code::Gone,
+            QueryError::Store(error) if is_disk_full(&error) => return error.into(),
             QueryError::Store(ref error) => {
                 tracing::error!(%error, "a read failed");
                 Code::Internal
@@ -140,6 +142,8 @@ impl From<Unavailable> for ApiError {
             Unavailable::Forgotten(_) => Code::Gone,
             Unavailable::Refused(_) | Unavailable::TooManyBudgets => Code::BadBody,
             Unavailable::NoSuchCorrection(_) => Code::NotFound,
+            Unavailable::TooManyRows(_) | Unavailable::StatementTooLarge(_) => Code::TooLarge,
+            Unavailable::WrongDate(_) => Code::Conflict,
         };
         code.because(error)
     }
@@ -147,8 +151,16 @@ impl From<Unavailable> for ApiError {
 
 impl From<std::io::Error> for ApiError {
     fn from(error: std::io::Error) -> Self {
-        Code::Internal.because(error)
+        if is_disk_full(&error) {
+            Unavailable::Disk(error.to_string()).into()
+        } else {
+            Code::Internal.because(error)
+        }
     }
+}
+
+fn is_disk_full(error: &std::io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge)
 }
 
 impl From<AuditError> for ApiError {
@@ -159,7 +171,8 @@ impl From<AuditError> for ApiError {
             AuditError::Forgotten { .. } => Code::Gone.because(error),
             AuditError::TooMany(_) | AuditError::WindowTooLarge => Code::TooManyClicks.because(error),
             AuditError::Archive(_) => Code::ArchiveFailing.because(error),
-            AuditError::File(_) | AuditError::Io(_) => Code::Internal.because(error),
+            AuditError::File(error) => std::io::Error::from(error).into(),
+            AuditError::Io(error) => error.into(),
         }
     }
 }

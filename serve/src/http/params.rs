@@ -39,6 +39,11 @@ impl Params {
         Ok(Self { pairs, advertiser: advertiser.map(str::to_owned) })
     }
 
+    /// Returns a text that is the same for two requests only if they have the same parameters and see the same rows.
+    pub(crate) fn identity(&self) -> String {
+        format!("{:?} {:?}", std::collections::BTreeSet::from_iter(&self.pairs), self.advertiser)
+    }
+
     /// Returns whether the caller may see the data of every advertiser.
     pub(crate) fn sees_all(&self) -> bool {
         self.advertiser.is_none()

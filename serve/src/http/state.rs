@@ -6,13 +6,15 @@ use std::sync::{Arc, OnceLock};
 use clicktally_app::App;
 use clicktally_dataflow::Minute;
 use clicktally_engine::service::Service;
-use clicktally_engine::{Cluster, ClusterStatus};
+use clicktally_engine::{Cancellation, Cluster, ClusterStatus, MemoryBudget};
 use tokio::sync::{Semaphore, SemaphorePermit, watch};
 
 use super::error::{ApiError, Code};
+use super::feed::Feeds;
 use super::leader::Leader;
 use super::metrics::RequestMetrics;
 use super::settings::Settings;
+use super::unread::Unread;
 
 /// How many large reads may wait for their turn.
 const WAITING_READS: usize = 256;
@@ -29,12 +31,19 @@ pub(crate) struct ServerState {
     pub(crate) body_room: Arc<Semaphore>,
     /// Limits the open streams of changes.
     pub(crate) subscribers: Arc<Semaphore>,
-    /// Limits the blocking tasks that parse a body or report on a correction.
+    /// The subscriptions that those streams share.
+    pub(crate) feeds: Feeds,
+    /// The room for answers that clients have yet to read.
+    pub(crate) unread: Unread,
+    /// Allows one correction at a time, because each is held whole.
+    pub(crate) correctors: Arc<Semaphore>,
+    /// Allows one body at a time that is logged in parts.
+    pub(crate) large_bodies: Semaphore,
+    /// Limits the blocking tasks that parse a body.
     pub(crate) parsers: Arc<Semaphore>,
-    /// Limits the blocking tasks that advance a stream of changes, read budgets or accept a Kafka gap. Despite its
-    /// name, it has nothing to do with the cluster's followers.
+    /// Limits the blocking tasks that advance a stream of changes, or read budgets.
     pub(crate) stream_turns: Arc<Semaphore>,
-    /// Allows one `unique_users` scan at a time, so that new epochs can be applied between scans.
+    /// Allows one `unique_users` scan at a time, because each holds its clicks in memory.
     pub(crate) scanners: Semaphore,
     /// Limits the large reads that run at once.
     readers: Arc<Semaphore>,
@@ -53,7 +62,7 @@ pub(crate) struct ServerState {
 impl ServerState {
     pub(crate) fn new(settings: Settings) -> Self {
         let semaphore = |permits: usize| Arc::new(Semaphore::new(permits.min(Semaphore::MAX_PERMITS)));
-        let workers = settings.service.options.workers;
+        let (workers, budget) = (settings.service.options.workers, settings.service.budget);
         let cluster = settings.service.cluster.clone();
         let processes = cluster.as_ref().map_or(1, |cluster| cluster.place().1.len());
         Self {
@@ -69,6 +78,10 @@ impl ServerState {
                     .max(64 << 20),
             ),
             subscribers: semaphore(settings.limits.subscribers),
+            feeds: Feeds::new(budget.0.max(MemoryBudget::LEAST.0) / 6),
+            unread: Unread::new(budget.rows(), budget.0.max(1 << 30), settings.data_dir.clone()),
+            correctors: semaphore(1),
+            large_bodies: Semaphore::new(1),
             parsers: semaphore(workers * 2),
             stream_turns: semaphore(workers),
             scanners: Semaphore::new(1),
@@ -86,22 +99,30 @@ impl ServerState {
         self.app().map(|app| &app.service)
     }
 
-    /// Runs blocking work that recounts raw events, once no other recount runs.
+    /// Runs blocking work that recounts raw events, once no other recount runs. It stops if the client hangs up.
     pub(crate) async fn recount<T: Send + 'static>(
         &self,
         work: impl FnOnce(&App) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
         let (_place, app) = (self.wait_to_read()?, Arc::clone(self.app()?));
-        in_turn(&self.recounts, move || work(&app)).await
+        while_wanted(&self.recounts, move || work(&app)).await
     }
 
-    /// Runs blocking work that makes a report, once no other report runs.
+    /// Works like [`Self::recount`] for work that changes something, which is finished even if the client hangs up.
+    pub(crate) async fn recount_to_change<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&App) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        self.recount(|app| Cancellation::default().run(|| work(app))).await
+    }
+
+    /// Runs blocking work that makes a report, once no other report runs. It stops if the client hangs up.
     pub(crate) async fn report<T: Send + 'static>(
         &self,
         work: impl FnOnce(&App) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
         let (_place, app) = (self.wait_to_read()?, Arc::clone(self.app()?));
-        in_turn(&self.reports, move || work(&app)).await
+        while_wanted(&self.reports, move || work(&app)).await
     }
 
     /// Returns the application, or a `recovering` error until the WAL has been replayed.
@@ -161,7 +182,7 @@ impl ServerState {
         read: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
         let _place = self.wait_to_read()?;
-        in_turn(&self.readers, read).await
+        while_wanted(&self.readers, read).await
     }
 
     /// Takes a place in the queue of large reads, or fails at once with `reads_full` if the queue is full.
@@ -182,4 +203,21 @@ pub(crate) async fn in_turn<T: Send + 'static>(
     let outcome = tokio::task::spawn_blocking(move || (work(), turn).0).await;
     outcome
         .unwrap_or_else(|_| Err(Code::Internal.because("the request failed; the server's log has the cause")))
+}
+
+/// Works like [`in_turn`], and cancels the work's scans of events if this future is dropped, as it is when the client
+/// hangs up.
+async fn while_wanted<T: Send + 'static>(
+    turns: &Arc<Semaphore>,
+    work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
+) -> Result<T, ApiError> {
+    struct CancelOnDrop(Cancellation);
+    impl Drop for CancelOnDrop {
+        fn drop(&mut self) {
+            self.0.cancel();
+        }
+    }
+    let guard = CancelOnDrop(Cancellation::default());
+    let cancellation = guard.0.clone();
+    in_turn(turns, move || cancellation.run(work)).await
 }

@@ -93,7 +93,7 @@ pub(crate) struct Statement {
 
 pub(crate) async fn close(Call { server, name, .. }: Call, request: CloseRequest) -> Answer<DayAnswer> {
     let day = Day { is_forced: request.force == Some(true), ..parse_day(&server, &name)? };
-    let (closed, is_new) = server.recount(move |app| Ok(close_day(app, day)?)).await?;
+    let (closed, is_new) = server.recount_to_change(move |app| Ok(close_day(app, day)?)).await?;
     let status = Some(if is_new { "closed" } else { "already_closed" });
     Ok(Reply::json(&DayAnswer { status, ..DayAnswer::new(&closed, true) }))
 }

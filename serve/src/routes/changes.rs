@@ -1,33 +1,29 @@
 //! `GET /v1/changes`: streams a query's rows, then each epoch's diffs, as server-sent events.
 //!
-//! Each subscriber pulls from the shared history of epochs at its own pace, so a slow one delays nobody else and builds
-//! up no backlog in memory.
+//! Each subscriber pulls events from a feed at its own pace, so a slow one delays nobody else and builds up no backlog in
+//! memory.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use clicktally_connectors::{Cell, Column, Format, query_columns, top_list_cells};
-use clicktally_dataflow::{Counts, Minute, QueryRequest, Row, TopK};
-use clicktally_engine::service::{Published, Service, Trail};
-use clicktally_engine::{Change, Times, View, changes_between};
+use bytes::Bytes;
+use clicktally_engine::service::Service;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
-use utoipa::{IntoParams, ToSchema};
+use tokio::time::{Instant, timeout_at};
+use utoipa::IntoParams;
 use warp::Reply as _;
 use warp::http::HeaderValue;
 use warp::http::header::CONTENT_TYPE;
 
-use crate::http::render::{self, Settling};
 use crate::http::{
-    Answer, ApiError, Call, Code, ErrorDetail, Heading, ResultRow, ServerState, Spliced, in_turn, splice,
-    to_json,
+    Answer, ApiError, Call, ChangesEvent, Code, ErrorDetail, Followed, ServerState, SharedFeed, event_id,
+    in_turn, to_json, too_slow,
 };
 
-/// How many writes may be queued for one client.
-const QUEUED_WRITES: usize = 4;
-/// The size at which a write stops taking in further epochs.
-const WRITE_BYTES: usize = 1 << 18;
+/// How many events may be queued for one client.
+const QUEUED_EVENTS: usize = 4;
 /// The approximate memory that a subscription needs for each row that it tracks.
 const ROW_BYTES: usize = 128;
 /// How long a stream may be silent before a keep-alive comment is sent.
@@ -42,24 +38,13 @@ pub(crate) struct ChangesRequest {
     metric: Option<String>,
 }
 
-/// The data of a `snapshot` or a `diff` event.
-#[derive(Serialize, ToSchema)]
-pub(crate) struct ChangesEvent {
-    #[serde(flatten)]
-    heading: Heading,
-    step: String,
-    /// The cause of a diff, such as a correction. It is absent if ordinary events caused the diff.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    cause: Option<String>,
-    #[schema(value_type = Vec<ResultRow>)]
-    rows: Spliced,
-}
-
 /// The data of a `cutoff` event, which ends the stream.
 #[derive(Serialize)]
 struct Cutoff {
     error: ErrorDetail,
     resume_from: u64,
+    /// The same epoch as an event id, which is safe to send as `Last-Event-ID` even after a restore.
+    resume_id: String,
 }
 
 pub(crate) async fn subscribe(
@@ -68,54 +53,48 @@ pub(crate) async fn subscribe(
 ) -> Answer<ChangesEvent> {
     let Call { server, params, last_event_id, .. } = call;
     let service = Arc::clone(server.service()?);
-    let seat = server.subscribers.clone().try_acquire_owned();
-    let seat = seat.map_err(|_| {
+    let permit = server.subscribers.clone().try_acquire_owned();
+    let permit = permit.map_err(|_| {
         Code::SubscribersFull.because("too many streams are open; close one, or retry shortly")
     })?;
-    let latest = service.state().history.latest().clone();
-    let (question, step, depth) = match top {
-        Some(depth) => (params.ranking(metric)?, "all".to_owned(), Some(depth)),
+    let now = service.state().history.latest().snapshot.now;
+    let (question, step) = match top {
+        Some(_) => (params.ranking(metric)?, "all".to_owned()),
         None if metric.is_some() => {
             return Err(Code::BadParameter.because("metric goes with top; use metrics"));
         }
-        None => params.series(latest.snapshot.now).map(|(question, step)| (question, step, None))?,
+        None => params.series(now)?,
     };
     if question.counts_users() {
         return Err(Code::BadParameter
             .because("unique_users takes a scan, so it cannot be followed; poll /v1/counts"));
     }
-    // If the stream cannot resume from `Last-Event-ID`, it starts with a snapshot, which replaces the client's rows.
-    let resumed = last_event_id.and_then(|epoch| service.state().history.since(epoch).ok());
-    let max_rows = server.settings.limits.rows;
     // A top list must track every value in its range to rank them, so the memory budget can raise its row limit.
-    let max_rows = max_rows.max(depth.map_or(0, |_| server.settings.service.budget.rows() / ROW_BYTES));
-    let (follower, first) = server
-        .read(move || {
-            let start = resumed.as_ref().map_or(latest, Trail::first);
-            let (follower, snapshot) = Subscription::start(question, step, depth, max_rows, &start)?;
-            Ok((follower, if resumed.is_some() { b": resumed\n\n".to_vec() } else { snapshot }))
-        })
-        .await?;
+    let max_rows =
+        server.settings.limits.rows.max(top.map_or(0, |_| server.settings.service.budget.rows() / ROW_BYTES));
+    let feed = server.feeds.shared(format!("{} {step}", params.identity()));
+    let followed = Followed { question, step, depth: top, max_rows };
+    let mut subscriber = Subscriber { server, service, followed, feed, epoch: 0 };
+    let first = subscriber.begin(last_event_id).await?;
 
-    let (writes, mut queue) = mpsc::channel(QUEUED_WRITES + 1);
-
+    let (events, mut queue) = mpsc::channel(QUEUED_EVENTS + 1);
     tokio::spawn(async move {
         // Reserve a slot for the final `cutoff` event up front, because it is needed most when the queue is full.
-        let Ok(last_word) = writes.reserve().await else { return };
-        let mut sent = follower.epoch;
-        let mut stopping = server.stopping.subscribe();
+        let Ok(last_slot) = events.reserve().await else { return };
+        let mut stopping = subscriber.server.stopping.subscribe();
         let error = tokio::select! {
-            error = follow(&server, &service, follower, first, &writes, &mut sent) => error,
-            _ = stopping.wait_for(|&stopping| stopping) => Code::ShuttingDown.because("the server is shutting down"),
-            () = writes.closed() => return,
+            Err(error) = subscriber.follow(first, &events) => error,
+            _ = stopping.wait_for(|&stopping| stopping) => shutting_down(),
+            () = events.closed() => return,
         };
-        server.metrics.refuse(error.code);
-        let data = to_json(&Cutoff { error: error.detail(), resume_from: sent });
-        last_word.send([b"event: cutoff\ndata: ", &data[..], b"\n\n"].concat());
-        drop(seat);
+        subscriber.server.metrics.refuse(error.code);
+        let (resume_from, resume_id) = (subscriber.epoch, event_id(&subscriber.service, subscriber.epoch));
+        let data = to_json(&Cutoff { error: error.detail(), resume_from, resume_id });
+        last_slot.send([b"event: cutoff\ndata: ", &data[..], b"\n\n"].concat().into());
+        drop(permit);
     });
     let stream = futures_util::stream::poll_fn(move |context| {
-        queue.poll_recv(context).map(|write| write.map(Ok::<_, Infallible>))
+        queue.poll_recv(context).map(|event| event.map(Ok::<_, Infallible>))
     });
     let mut response = warp::reply::stream(stream).into_response();
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
@@ -123,181 +102,109 @@ pub(crate) async fn subscribe(
     Ok(response.into())
 }
 
-/// Sends `write` and then each new epoch's diffs until the stream must end, and returns the reason. Keeps `sent` at the
-/// last epoch that was queued for the client in full.
-async fn follow(
-    server: &ServerState,
-    service: &Service,
-    mut follower: Subscription,
-    mut write: Vec<u8>,
-    writes: &mpsc::Sender<Vec<u8>>,
-    sent: &mut u64,
-) -> ApiError {
-    let too_slow = || Code::TooSlow.because("the client reads too slowly; connect again with Last-Event-ID");
-    let mut epochs = service.epochs();
-    let mut keep_alive = tokio::time::Instant::now() + KEEP_ALIVE;
-    loop {
-        if write.is_empty() && keep_alive.elapsed() > Duration::ZERO {
-            // The id moves the client's cursor past epochs that changed none of its rows.
-            write = format!(": still here\nid: {}\n\n", follower.epoch).into_bytes();
-        }
-        if !write.is_empty() {
-            // Wait only half the connection's timeout, so that a client that resumes reading still gets the cutoff.
-            if writes
-                .send_timeout(std::mem::take(&mut write), server.settings.limits.timeout / 2)
-                .await
-                .is_err()
-            {
-                return too_slow();
-            }
-            keep_alive = tokio::time::Instant::now() + KEEP_ALIVE;
-        }
-        *sent = follower.epoch;
-        match tokio::time::timeout_at(keep_alive, epochs.wait_for(|&epoch| epoch > follower.epoch))
-            .await
-            .map(|it| it.is_ok())
-        {
-            Ok(true) => {}
-            Ok(false) => return Code::ShuttingDown.because("the server is shutting down"),
-            Err(_) => continue,
-        }
-        let Ok(trail) = service.state().history.since(follower.epoch) else { return too_slow() };
-        match in_turn(&server.stream_turns, move || follower.advance(&trail).map(|write| (follower, write)))
-            .await
-        {
-            Ok(advanced) => (follower, write) = advanced,
-            Err(error) => return error,
-        }
-    }
+fn shutting_down() -> ApiError {
+    Code::ShuttingDown.because("the server is shutting down")
 }
 
-/// The state of one subscription: its query, and the rows that the client holds as of `epoch`.
-struct Subscription {
-    question: QueryRequest,
-    step: String,
-    /// The depth and the current entries of the top list, if the subscription is for one.
-    top: Option<(usize, TopK)>,
-    view: View,
-    settling: Settling,
+/// One client's place in a feed.
+struct Subscriber {
+    server: Arc<ServerState>,
+    service: Arc<Service>,
+    followed: Followed,
+    feed: SharedFeed,
+    /// The last epoch whose events have all been queued for the client.
     epoch: u64,
 }
 
-impl Subscription {
-    /// Starts a subscription at the epoch `at`, and returns it with its encoded `snapshot` event.
-    fn start(
-        question: QueryRequest,
-        step: String,
-        depth: Option<usize>,
-        max_rows: usize,
-        at: &Published,
-    ) -> Result<(Self, Vec<u8>), ApiError> {
-        let Published { snapshot, times } = at;
-        let mut view = View::new(question.clone(), max_rows);
-        let rows = view.advance(&snapshot.counts, &Counts::default(), snapshot.now)?;
-        let (top, settling) =
-            (depth.map(|depth| (depth, view.top(depth))), Settling::new(&question, snapshot.now, times));
-        let lines = match &top {
-            Some((_, leaders)) => render::leaders(Format::JsonLines, &question, leaders),
-            None => render::sheet(Format::JsonLines, render::series_columns(&question), |sheet| {
-                Ok(rows
-                    .iter()
-                    .try_for_each(|(row, _)| sheet.row(render::series_cells(&question, row, settling)))?)
-            }),
-        }?;
-        let follower = Self { question, step, top, view, settling, epoch: snapshot.epoch };
-        let event = follower.event("snapshot", snapshot.now, None, &lines);
-        Ok((follower, event))
+impl Subscriber {
+    /// Resumes after `last_event_id` if it can, and returns the first bytes to send. Otherwise those are a snapshot, which
+    /// replaces the client's rows.
+    async fn begin(&mut self, last_event_id: Option<String>) -> Result<Bytes, ApiError> {
+        let resumed = last_event_id.and_then(|id| {
+            let epoch = id.split('-').next()?.parse().ok()?;
+            (!id.contains('-') || id == event_id(&self.service, epoch)).then_some(epoch)
+        });
+        if let Some(epoch) = resumed
+            && self.go_to(epoch).await.is_ok()
+        {
+            return Ok(Bytes::from_static(b": resumed\n\n"));
+        }
+        let (service, followed) = (Arc::clone(&self.service), self.followed.clone());
+        let mut feed = Arc::clone(&self.feed).lock_owned().await;
+        let read = self.server.read(move || {
+            let latest = service.state().history.latest().clone();
+            while feed.epoch().is_some_and(|epoch| epoch < latest.snapshot.epoch)
+                && feed.advance(&service).is_ok()
+            {}
+            if feed.epoch().is_none() {
+                feed.start(followed, &latest)?;
+            }
+            feed.snapshot(&service)
+        });
+        let (epoch, snapshot) = read.await?;
+        self.epoch = epoch;
+        Ok(snapshot)
     }
 
-    /// Advances through the epochs of `trail` and returns their encoded `diff` events. Stops early once these reach
-    /// `WRITE_BYTES`.
-    fn advance(&mut self, trail: &Trail) -> Result<Vec<u8>, ApiError> {
-        let mut write = Vec::new();
-        for (index, step) in trail.steps().iter().enumerate() {
-            let counts = if self.view.moves(step.now) {
-                trail.after(index + 1).snapshot.counts.clone()
-            } else {
-                Counts::default()
-            };
-            let diffs = self.view.advance(&counts, &step.changes, step.now)?;
-            self.epoch = step.epoch;
-            let lines = if self.top.is_some() {
-                self.top_diffs(&diffs)?
-            } else {
-                self.series_diffs(diffs, step.now, &step.times)?
-            };
-            if !lines.is_empty() {
-                write.extend(self.event("diff", step.now, step.cause.as_deref(), &lines));
+    /// Makes sure that the feed has the events after `epoch`, by starting one there if need be.
+    async fn go_to(&mut self, epoch: u64) -> Result<(), ApiError> {
+        let mut feed = Arc::clone(&self.feed).lock_owned().await;
+        let trail = self.service.state().history.since(epoch).map_err(|_| too_slow());
+        if feed.events_after(epoch).is_none() || (feed.epoch() < Some(epoch) && trail.is_err()) {
+            // Others may be reading a feed that is running, so it must not go back.
+            let own = feed.epoch().map(|_| self.server.feeds.private());
+            if let Some(own) = &own {
+                feed = Arc::clone(own).lock_owned().await;
             }
-            if write.len() >= WRITE_BYTES {
-                break;
+            let (trail, followed) = (trail?, self.followed.clone());
+            self.server.read(move || feed.start(followed, &trail.first())).await?;
+            self.feed = own.unwrap_or(Arc::clone(&self.feed));
+        }
+        self.epoch = epoch;
+        Ok(())
+    }
+
+    /// Sends `first` and then each new epoch's events, until the stream must end.
+    async fn follow(&mut self, first: Bytes, queue: &mpsc::Sender<Bytes>) -> Result<Infallible, ApiError> {
+        // Wait only half the connection's timeout, so that a client that resumes reading still gets the cutoff.
+        let timeout = self.server.settings.limits.timeout / 2;
+        let (mut epochs, mut keep_alive) = (self.service.epochs(), Instant::now());
+        let (mut events, mut reached) = (vec![(self.epoch, first)], self.epoch);
+        loop {
+            if events.is_empty() && keep_alive <= Instant::now() {
+                // The id moves the client's cursor past epochs that changed none of its rows.
+                events.push((
+                    reached,
+                    format!(": still here\nid: {}\n\n", event_id(&self.service, reached)).into(),
+                ));
+            }
+            for (epoch, event) in events.drain(..) {
+                queue.send_timeout(event, timeout).await.map_err(|_| too_slow())?;
+                (self.epoch, keep_alive) = (epoch, Instant::now() + KEEP_ALIVE);
+            }
+            self.epoch = reached;
+            if let Ok(is_open) =
+                timeout_at(keep_alive, epochs.wait_for(|&it| it > reached)).await.map(|it| it.is_ok())
+            {
+                (events, reached) = if is_open { self.next_events().await? } else { Err(shutting_down())? };
             }
         }
-        Ok(write)
     }
 
-    /// Updates the top list with `diffs`, and renders the entries that left or entered it as JSON lines.
-    fn top_diffs(&mut self, diffs: &[Change<Row>]) -> Result<Vec<u8>, ApiError> {
-        let Some((depth, listed)) = self.top.as_mut().filter(|_| !diffs.is_empty()) else {
-            return Ok(Vec::new());
-        };
-        let changes =
-            changes_between(&std::mem::replace(listed, self.view.top_after(listed, diffs, *depth)), listed);
-        render::sheet(
-            Format::JsonLines,
-            query_columns(&self.question).chain([Column::Number("diff")]),
-            |sheet| {
-                Ok(changes.iter().try_for_each(|(it, diff)| {
-                    sheet.row(top_list_cells(&self.question, it).chain([Cell::Number((*diff).into())]))
-                })?)
-            },
-        )
-    }
-
-    /// Renders a time series' diffs as JSON lines. A row whose `settled` flag has changed is also retracted and added
-    /// again, even if its metrics are the same.
-    fn series_diffs(
-        &mut self,
-        mut diffs: Vec<Change<Row>>,
-        now: Minute,
-        times: &Times,
-    ) -> Result<Vec<u8>, ApiError> {
-        let after = Settling::new(&self.question, now, times);
-        let before = std::mem::replace(&mut self.settling, after);
-        if before != after {
-            let is_changed = |row: &Row| {
-                diffs.binary_search_by(|(it, _)| (&it.labels, it.time).cmp(&(&row.labels, row.time))).is_ok()
-            };
-            let settled: Vec<_> = self
-                .view
-                .rows()
-                .filter(|row| before.covers(row) != after.covers(row) && !is_changed(row))
-                .collect();
-            diffs.extend(settled.into_iter().flat_map(|row| [(row.clone(), -1), (row, 1)]));
-            diffs.sort_by(|(a, a_diff), (b, b_diff)| {
-                (&a.labels, a.time, a_diff).cmp(&(&b.labels, b.time, b_diff))
-            });
+    /// Returns the events after the client's epoch that the feed has, having advanced it if it has none, and the epoch
+    /// that they lead to.
+    async fn next_events(&mut self) -> Result<(Vec<(u64, Bytes)>, u64), ApiError> {
+        loop {
+            let (mut feed, service) = (Arc::clone(&self.feed).lock_owned().await, Arc::clone(&self.service));
+            if feed.epoch().is_some_and(|epoch| epoch <= self.epoch) {
+                feed =
+                    in_turn(&self.server.stream_turns, move || feed.advance(&service).map(|()| feed)).await?;
+            }
+            if let Some((events, epoch)) = feed.events_after(self.epoch).zip(feed.epoch()) {
+                return Ok((events, epoch.max(self.epoch)));
+            }
+            drop(feed);
+            self.go_to(self.epoch).await?;
         }
-        render::sheet(
-            Format::JsonLines,
-            render::series_columns(&self.question).chain([Column::Number("diff")]),
-            |sheet| {
-                for (row, diff) in &diffs {
-                    let cells =
-                        render::series_cells(&self.question, row, if *diff < 0 { before } else { after });
-                    sheet.row(cells.chain([Cell::Number((*diff).into())]))?;
-                }
-                Ok(())
-            },
-        )
-    }
-
-    /// Encodes a server-sent event whose id is the current epoch and whose rows are the JSON `lines`.
-    fn event(&self, name: &str, now: Minute, cause: Option<&str>, lines: &[u8]) -> Vec<u8> {
-        let heading = Heading::new(self.epoch, &self.question.window.at(now));
-        let data =
-            ChangesEvent { heading, step: self.step.clone(), cause: cause.map(str::to_owned), rows: [] };
-        [format!("event: {name}\nid: {}\ndata: ", self.epoch).as_bytes(), &splice(&data, lines), b"\n\n"]
-            .concat()
     }
 }

@@ -8,12 +8,12 @@ use clicktally_connectors::{
     query_columns, read_diff,
 };
 use clicktally_dataflow::{
-    Action, By, Correction, DAY, Dimension, Event, Key, Metrics, Query, Row, minute_of,
+    Action, By, Correction, Counts, DAY, Dimension, Event, Key, Metrics, Query, Row, minute_of,
 };
-use clicktally_engine::Snapshot;
 use clicktally_engine::service::{
     Contents, CorrectionRequest, Pending, Receipt, Service, Status, correction_id,
 };
+use clicktally_engine::{Rows, Snapshot};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -35,6 +35,8 @@ struct Posted {
     idle_blocks: usize,
     /// How many of the asserts lack a price or a pricing.
     free_asserts: usize,
+    /// How many of the asserts lack an advertiser.
+    ownerless_asserts: usize,
     /// Whether the rows were applied before, and a later correction has overruled some of them since.
     is_overruled: bool,
 }
@@ -119,9 +121,9 @@ pub(crate) async fn post(mut call: Call, request: CorrectRequest) -> Answer<Corr
         Some(name) => Some(parse_zone(name).map_err(|why| Code::BadParameter.because(format!("tz: {why}")))?),
     };
     let bills_in_utc = billing_zone.to_fixed_offset().is_ok_and(|offset| offset.is_zero());
-    let (posted, receipt) = in_turn(&server.parsers, move || {
-        let (body, reading) = (body, shared.settings.reading.clone());
-        let mut diff = read_diff(&body.source, &zone.into_iter().fold(reading, Reading::in_zone))?;
+    let (posted, receipt) = in_turn(&server.correctors, move || {
+        let (body, reading) = (body, zone.into_iter().fold(shared.settings.reading.clone(), Reading::in_zone));
+        let mut diff = read_diff(&body.source, &reading)?;
         let correction = diff.corrections.remove(&0).unwrap_or_default();
         if correction == Default::default() {
             return Err(Code::BadBody.because("the diff file has no rows"));
@@ -138,11 +140,16 @@ pub(crate) async fn post(mut call: Call, request: CorrectRequest) -> Answer<Corr
 
         let is_free = |event: Event<'_>| event.price_micros.is_none() || event.pricing.is_none();
         let free_asserts = correction.actions.iter().filter(|(_, it)| matches!(it, Action::Assert(it) if is_free(it.record().event()))).count();
-        let (contents, actions) = (Some(Contents::from(&correction)), correction.actions.clone());
+        let is_ownerless = |it: &Action| matches!(it, Action::Assert(it) if it.record().event().dimensions[Dimension::AdvertiserId as usize].is_empty());
+        let ownerless_asserts = correction.actions.iter().filter(|(_, it)| is_ownerless(it)).count();
+        let contents = Some(Contents::from(&correction));
         let request = CorrectionRequest { id: given, correction, replaces: replaces.clone(), dry_run, source: "http".into(), warnings: diff.warnings, mark: None };
         let receipt = shared.service()?.correct(request)?.wait()?;
-        let is_overruled = receipt.status == Status::AlreadyApplied && would_move(shared.service()?, actions);
-        Ok((Posted { contents, digest: Some(digest), replaces, idle_blocks, free_asserts, is_overruled }, receipt))
+        // The rows are read again if they are needed, because a copy of a large correction would take much memory.
+        let actions = || read_diff(&body.source, &reading).ok()?.corrections.remove(&0).map(|it| it.actions);
+        let service = shared.service()?;
+        let is_overruled = receipt.status == Status::AlreadyApplied && actions().is_some_and(|it| would_move(service, it));
+        Ok((Posted { contents, digest: Some(digest), replaces, idle_blocks, free_asserts, ownerless_asserts, is_overruled }, receipt))
     })
     .await?;
     report(server, posted, receipt).await
@@ -153,23 +160,38 @@ fn would_move(service: &Service, actions: Vec<(Key, Action)>) -> bool {
     // No stored correction has an empty id, so this dry run is never taken for one that was already applied.
     let (id, correction) = (Some(String::new()), Correction { actions, ..Correction::default() });
     let tried = service.correct(CorrectionRequest { id, correction, dry_run: true, ..Default::default() });
-    tried.and_then(Pending::wait).is_ok_and(|it| it.published.snapshot.changes.entries() > 0)
+    tried.and_then(Pending::wait).is_ok_and(|it| !it.published.snapshot.minutes.is_empty())
 }
 
 /// Returns how many ads a correction changed in rows without an advertiser, although those ads have an advertiser on
 /// the affected days. Such a change does not reach the advertiser's bill.
-fn unowned_ads(Snapshot { counts, changes, .. }: &Snapshot) -> Result<usize, ApiError> {
+fn unowned_ads(Snapshot { counts, changes, minutes, .. }: &Snapshot) -> Result<usize, ApiError> {
     let by = [Dimension::AdId, Dimension::AdvertiserId].map(By::Dimension).into();
     let mut query = Query { by, ..Query::default() };
     let has_advertiser = |row: &Row| row.labels.texts().nth(1).is_some_and(|it| !it.is_empty());
-    let moved = changes.table(&query, usize::MAX)?;
-    let unowned = moved.rows().filter(|row| !has_advertiser(row) && row.metrics != Metrics::default());
+    let mut ownerless = query.clone();
+    ownerless.filter.require(Dimension::AdvertiserId, [String::new()]);
+    let moved = changes.table(&ownerless, usize::MAX)?;
+    let unowned = moved.rows().filter(|row| row.metrics != Metrics::default());
     query.filter.require(Dimension::AdId, unowned.map(|row| row.labels.first().to_owned()));
-    let days = Vec::from_iter(changes.minutes().into_iter().map(|minute| minute / DAY * DAY));
+    let days = Vec::from_iter(minutes.iter().map(|minute| minute / DAY * DAY));
     query.minutes = days.first().map_or(0, |first| *first)..days.last().map_or(0, |last| last + DAY);
     let owned = counts.table(&query, usize::MAX)?;
     Ok(BTreeSet::from_iter(owned.rows().filter(has_advertiser).map(|row| row.labels.first().to_owned()))
         .len())
+}
+
+/// Returns whether a correction has taken events from an advertiser and given events to none.
+fn leaves_a_bill(changes: &Counts) -> Result<bool, ApiError> {
+    let table = changes
+        .table(&Query { by: vec![By::Dimension(Dimension::AdvertiserId)], ..Query::default() }, usize::MAX)?;
+    let events = |Metrics { clicks, impressions, conversions, .. }| clicks + impressions + conversions;
+    let moves = |is_owned: bool, sign: i64| {
+        table
+            .rows()
+            .any(|row| row.labels.first().is_empty() != is_owned && events(row.metrics).signum() == sign)
+    };
+    Ok(moves(true, -1) && moves(false, 1))
 }
 
 pub(crate) async fn revert(Call { server, name, .. }: Call, _: NoParams) -> Answer<Corrected> {
@@ -196,18 +218,19 @@ pub(crate) async fn list(call: Call, ListRequest { after, limit }: ListRequest) 
 /// been carried out, so under load this waits for a permit rather than refusing the request.
 async fn report(
     server: &ServerState,
-    Posted { contents, digest, replaces, idle_blocks, free_asserts, is_overruled }: Posted,
+    Posted { contents, digest, replaces, idle_blocks, free_asserts, ownerless_asserts, is_overruled }: Posted,
     receipt: Receipt,
 ) -> Answer<Corrected> {
-    in_turn(&server.parsers, move || {
+    let (max_bytes, folder) = server.spill();
+    in_turn(&server.correctors, move || {
         let Snapshot { epoch, counts, changes, unknown_voids, revived, .. } = &*receipt.published.snapshot;
         let metrics = "clicks,invalid_clicks,billable_clicks,impressions,deliveries,conversions,cost";
         let [by, step, metrics] = ["ad_id", "1m", metrics].map(|word| Some(word.to_owned()));
         let question = QueryParams { by, step, metrics, ..QueryParams::default() }.parse()?;
-        let table = changes.table(&question.at(0), usize::MAX)?;
+        let table = Rows::within(changes, &question.at(0), max_bytes, &folder)?;
         let (mut moved, mut lowered, mut rows_moved) = (Metrics::default(), Vec::new(), 0);
         let lines = render::sheet(Format::JsonLines, query_columns(&question), |sheet| {
-            for row in question.rows(|| table.rows(), 0) {
+            for row in question.rows(|| table.iter(), 0) {
                 moved += row.metrics;
                 rows_moved += 1;
                 if rows_moved <= LISTED {
@@ -217,6 +240,8 @@ async fn report(
             }
             Ok(())
         })?;
+
+        table.finish()?;
 
         // Query one minute at a time, because one query for all these ads over the whole span could have very many
         // rows.
@@ -241,6 +266,10 @@ async fn report(
             (
                 if moved.cost.nanos() < 0 { free_asserts } else { 0 },
                 "an assert without price and pricing takes the whole cost from its event",
+            ),
+            (
+                if ownerless_asserts > 0 && leaves_a_bill(changes)? { ownerless_asserts } else { 0 },
+                "an assert without advertiser_id takes its event off its advertiser's bill",
             ),
             (
                 is_overruled.into(),

@@ -1,20 +1,20 @@
 //! `GET /v1/export` returns a range's events or counts as JSON lines. It has no row limit, because the rows pass
 //! through an anonymous temporary file. `POST /v1/lookup` returns the events with the given ids.
 
-use std::io::{self, BufWriter, Read, Seek, Write};
+use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 
 use clicktally_app::{counted_events, unsettled_warning};
 use clicktally_connectors::{Format, Sheet, format_event, query_cells, query_columns, read_diff};
-use clicktally_dataflow::Records;
+use clicktally_dataflow::{Records, Selection};
 use clicktally_engine::Rows;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
-use warp::Reply as _;
-use warp::http::HeaderValue;
-use warp::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 
-use crate::http::{Answer, Call, Code, EventRow, NoParams, Reply, in_turn};
+use warp::http::HeaderValue;
+use warp::http::header::CONTENT_TYPE;
+
+use crate::http::{Answer, Call, Code, EventRow, NoParams, Reply, in_turn, stream_file};
 
 const MAX_IDS: usize = 10_000;
 
@@ -33,21 +33,17 @@ pub(crate) struct ExportRequest {
 /// Returns the events whose ids the body lists. The body has the format of a diff file.
 pub(crate) async fn lookup(mut call: Call, _: NoParams) -> Answer<Found> {
     let (body, server, shared) = (call.take_body(), &call.server, Arc::clone(&call.server));
-    in_turn(&server.parsers, move || {
+    in_turn(&server.correctors, move || {
         let body = body;
         let rows =
             read_diff(&body.source, &shared.settings.reading)?.corrections.remove(&0).unwrap_or_default();
         if rows.actions.len() > MAX_IDS {
             return Err(Code::TooManyRows.because(format!("look up at most {MAX_IDS} ids at once")));
         }
-        let receipt =
-            shared.service()?.find(rows.actions.into_iter().map(|(key, _)| key).collect())?.wait()?;
-        let events =
-            receipt.events.iter().flatten().flat_map(Records::iter).map(|it| format_event(&it.event()));
-        Ok(Reply::json(&Found {
-            epoch: receipt.published.snapshot.epoch,
-            events: events.map(EventRow).collect(),
-        }))
+        let (scanner, keys) = (shared.service()?.scanner()?, rows.actions.into_iter().map(|(key, _)| key));
+        let found = scanner.select(&Selection::Keys(keys.collect()), MAX_IDS)?;
+        let events = found.iter().flat_map(Records::iter).map(|it| EventRow(format_event(&it.event())));
+        Ok(Reply::json(&Found { epoch: scanner.at.snapshot.epoch, events: events.collect() }))
     })
     .await
 }
@@ -62,8 +58,8 @@ pub(crate) async fn get(Call { server, params, .. }: Call, request: ExportReques
                 .because("of: give events; or counts, with by, step and any metrics but unique_users"));
         }
     };
-    let (max_bytes, folder) = server.spill();
-    let (epoch, mut file, warning) = server
+    let ((max_bytes, folder), share) = (server.spill(), server.unread.take_file(0)?);
+    let (epoch, file, warning) = server
         .recount(move |app| {
             let raw_events = app.service.raw_events()?;
             let (snapshot, mut out) =
@@ -89,20 +85,7 @@ pub(crate) async fn get(Call { server, params, .. }: Call, request: ExportReques
             Ok((snapshot.epoch, out.into_inner().map_err(io::Error::from)?, warning))
         })
         .await?;
-    let length = file.stream_position().and_then(|length| file.rewind().map(|()| length))?;
-    let pieces = futures_util::stream::try_unfold(file, async |mut file| {
-        let read = tokio::task::spawn_blocking(move || {
-            let mut piece = Vec::new();
-            (&mut file)
-                .take(1 << 18)
-                .read_to_end(&mut piece)
-                .map(|count| (count > 0).then_some((piece, file)))
-        });
-        read.await.map_err(io::Error::other)?
-    });
-    let mut response = warp::reply::stream(pieces).into_response();
-    let headers = response.headers_mut();
-    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/x-ndjson"));
-    headers.insert(CONTENT_LENGTH, length.into());
+    let mut response = stream_file(file, share)?;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/x-ndjson"));
     Ok(Reply::file(response, epoch, warning.as_slice()))
 }

@@ -26,7 +26,7 @@ pub(crate) async fn accept(Call { server, .. }: Call, request: GapRequest) -> An
     let topic = topic.ok_or_else(|| {
         Code::NotFound.because(format!("no source {source:?} is being read; /v1/status lists them"))
     })?;
-    let lost = in_turn(&server.stream_turns, move || {
+    let lost = in_turn(&server.parsers, move || {
         topic.accept_gap().map_err(|problem| Code::KafkaFailing.because(problem))
     });
     let lost = lost.await?.ok_or_else(|| Code::Conflict.because("this source has not stopped at a gap"))?;

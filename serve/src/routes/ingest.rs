@@ -1,21 +1,25 @@
 //! `POST /v1/clicks` and `/v1/events`: ingest events, and respond once they are durable and visible.
 //!
+//! A body's events are logged in one epoch, unless they would fill over half of the queue. Such a body is read twice: once
+//! to see that all of it can be read, and once to log it in parts.
+//!
 //! In a cluster, the process that receives the events parses them, and the leader writes them to the WAL.
 
 use std::sync::Arc;
 
 use clicktally_connectors::{Epochs, Problem, ReadError, Source, read_events};
-use clicktally_dataflow::{Minute, Rejection, Warnings};
+use clicktally_dataflow::{Minute, Records, Rejection, Warnings};
 use clicktally_engine::Batch;
 use clicktally_engine::service::Pending;
 use futures_util::TryStreamExt;
 use http_body_util::BodyExt;
 use serde::Serialize;
+use tokio::sync::mpsc;
 use utoipa::ToSchema;
 use warp::http::{HeaderMap, Method};
 use warp::reply::Response;
 
-use crate::http::body::Body;
+use crate::http::body::{Body, Received};
 use crate::http::{
     Answer, ApiError, Call, Code, ErrorDetail, NoParams, Reply, ServerState, in_turn, lost, relay, response,
 };
@@ -32,7 +36,7 @@ struct Logged {
     warnings: Warnings,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Default, Serialize, ToSchema)]
 pub(crate) struct Ingested {
     accepted: u64,
     rejected: u64,
@@ -53,17 +57,64 @@ struct RowError {
     message: String,
 }
 
+/// The most rejected rows that an answer lists.
+const LISTED_ERRORS: usize = 1000;
+
 pub(crate) async fn post(mut call: Call, _: NoParams) -> Answer<Ingested> {
     let (body, server) = (call.take_body(), &call.server);
     let (shared, horizon) = (Arc::clone(server), server.horizon()?);
-    let (batch, body) =
+    let ((batch, is_whole), body) =
         in_turn(&server.parsers, move || Ok((parse(&shared, &body.source, horizon)?, body))).await?;
-    let errors = batch.dead_letters.iter();
-    let mut errors: Vec<_> = errors
-        .map(|it| RowError { line: it.line, reason: it.reason.word(), message: it.message.clone() })
-        .collect();
+    let (mut answer, mut warnings) = (Ingested::default(), Warnings::default());
+    if is_whole {
+        if let Some(refusal) = log(server, batch, Some(body), &mut answer, &mut warnings).await? {
+            return Ok(refusal.into());
+        }
+    } else {
+        let _turn = server.large_bodies.acquire().await;
+        let ((parts, mut parsed), shared) = (mpsc::channel(1), Arc::clone(server));
+        let parsing =
+            tokio::task::spawn_blocking(move || parse_in_parts(&shared, &body, horizon, batch, &parts));
+        while let Some(part) = parsed.recv().await {
+            if let Some(refusal) = log(server, part, None, &mut answer, &mut warnings).await? {
+                return Ok(refusal.into());
+            }
+        }
+        parsing.await.map_err(|error| Code::Internal.because(error))??;
+    }
+    let first = answer.errors.first().filter(|_| answer.accepted == 0);
+    let error = first
+        .map(|it| Code::AllRejected.because(format!("every row was rejected; the first: {}", it.message)));
+    let detail = error.as_ref().map(ApiError::detail);
+    let mut reply = Reply::json(&Ingested { warnings: warnings.messages(), error: detail, ..answer });
+    error.inspect(|error| *reply.0.status_mut() = error.code.0);
+    Ok(reply)
+}
+
+/// Logs a batch, and adds the outcome to `answer` and `warnings`. On a follower, returns the leader's response if that is
+/// a refusal.
+///
+/// `body` is given if the batch is all of it. A part of a body waits for room in the queue instead of being refused.
+async fn log(
+    server: &ServerState,
+    batch: Batch,
+    body: Option<Received>,
+    answer: &mut Ingested,
+    warnings: &mut Warnings,
+) -> Result<Option<Response>, ApiError> {
+    let letters = batch.dead_letters.iter().take(LISTED_ERRORS.saturating_sub(answer.errors.len()));
+    answer.errors.extend(letters.map(|it| RowError {
+        line: it.line,
+        reason: it.reason.word(),
+        message: it.message.clone(),
+    }));
     let (accepted, rejected) = (batch.accepted(), batch.rejected.values().sum::<u64>());
-    let Logged { epoch, expired: (expired, horizon), warnings } = match &server.leader {
+    let Logged { epoch, expired: (expired, horizon), warnings: logged } = match &server.leader {
+        None if body.is_none() => {
+            let service = Arc::clone(server.service()?);
+            let queued = tokio::task::spawn_blocking(move || service.ingest_patiently(batch, None, || {}));
+            wait(server, Some(queued.await.map_err(|error| Code::Internal.because(error))??)).await?
+        }
         None => {
             let pending = submit(server, batch)?;
             drop(body);
@@ -73,31 +124,25 @@ pub(crate) async fn post(mut call: Call, _: NoParams) -> Answer<Ingested> {
         Some(leader) => {
             let bytes = bincode::serialize(&batch).map_err(|error| Code::Internal.because(error))?;
             drop(batch);
-            let answer = leader.call(Method::POST, FROM_FOLLOWER, HeaderMap::new(), bytes.into()).await?;
-            if !answer.status().is_success() {
-                return Ok(relay(answer).into());
+            let response = leader.call(Method::POST, FROM_FOLLOWER, HeaderMap::new(), bytes.into()).await?;
+            if !response.status().is_success() {
+                return Ok(Some(relay(response)));
             }
-            bincode::deserialize(&answer.collect().await.map_err(lost)?.to_bytes()).map_err(lost)?
+            bincode::deserialize(&response.collect().await.map_err(lost)?.to_bytes()).map_err(lost)?
         }
     };
     // The line numbers of rows that expired after parsing are unknown, so they share one error at line 0.
     let message = Rejection::why_expired(horizon);
-    errors.extend((expired > 0).then_some(RowError { line: 0, reason: Rejection::Expired.word(), message }));
-    let (accepted, rejected) = (accepted - expired, rejected + expired);
-    let first = errors.first().filter(|_| accepted == 0);
-    let error = first
-        .map(|it| Code::AllRejected.because(format!("every row was rejected; the first: {}", it.message)));
-    let detail = error.as_ref().map(ApiError::detail);
-    let mut reply = Reply::json(&Ingested {
-        accepted,
-        rejected,
-        errors,
-        epoch,
-        warnings: warnings.messages(),
-        error: detail,
-    });
-    error.inspect(|error| *reply.0.status_mut() = error.code.0);
-    Ok(reply)
+    answer.errors.extend((expired > 0).then_some(RowError {
+        line: 0,
+        reason: Rejection::Expired.word(),
+        message,
+    }));
+    (answer.accepted, answer.rejected) =
+        (answer.accepted + accepted - expired, answer.rejected + rejected + expired);
+    answer.epoch = epoch;
+    warnings.extend(logged.iter());
+    Ok(None)
 }
 
 /// Ingests a batch that a follower has parsed. The follower has already enforced the limits and checked the token.
@@ -111,12 +156,17 @@ pub(crate) async fn from_follower(server: &ServerState, body: &mut Body) -> Resu
 
 /// Parses a body into a batch, in which bad rows are rejected one by one. Fails if the body is unreadable or a diff
 /// file.
-fn parse(server: &ServerState, source: &Source, horizon: Minute) -> Result<Batch, ApiError> {
+///
+/// Also returns whether the batch has the whole body. If the body is too large for that, the batch has only its warnings.
+fn parse(server: &ServerState, source: &Source, horizon: Minute) -> Result<(Batch, bool), ApiError> {
+    let mut is_whole = true;
     let (mut batch, mut is_diff) = (Batch { source: "http".into(), ..Batch::default() }, false);
     let reading = server.settings.reading.with_horizon(horizon);
     let read = read_events::<ReadError>(source, &reading, Epochs::ONE, 0, |parsed| {
         is_diff |= parsed.has_diff_column;
         parsed.add_to(&mut batch);
+        is_whole &= events_bytes(&batch) <= max_part_bytes(server) * 2;
+        batch.events.retain(|_| is_whole);
         Ok(())
     });
     match read {
@@ -128,7 +178,42 @@ fn parse(server: &ServerState, source: &Source, horizon: Minute) -> Result<Batch
     if is_diff {
         return Err(Code::BadBody.because("the rows have a diff field; post a diff file to /v1/corrections"));
     }
-    Ok(batch)
+    Ok((
+        if is_whole {
+            batch
+        } else {
+            Batch { source: batch.source, warnings: batch.warnings, ..Batch::default() }
+        },
+        is_whole,
+    ))
+}
+
+/// Parses a body that [`parse`] has read once, and sends it on in parts, of which the first is added to `batch`.
+fn parse_in_parts(
+    server: &ServerState,
+    body: &Received,
+    horizon: Minute,
+    mut batch: Batch,
+    parts: &mpsc::Sender<Batch>,
+) -> Result<(), ApiError> {
+    let send = |batch: &mut Batch| {
+        let part = std::mem::replace(batch, Batch { source: batch.source.clone(), ..Batch::default() });
+        parts.blocking_send(part).map_err(|_| Code::Internal.because("the request has ended"))
+    };
+    read_events(&body.source, &server.settings.reading.with_horizon(horizon), Epochs::ONE, 0, |parsed| {
+        parsed.add_to(&mut batch);
+        if events_bytes(&batch) >= max_part_bytes(server) { send(&mut batch) } else { Ok(()) }
+    })?;
+    if batch.rows() > 0 { send(&mut batch) } else { Ok(()) }
+}
+
+fn events_bytes(batch: &Batch) -> usize {
+    batch.events.iter().map(Records::size_bytes).sum()
+}
+
+/// Returns the size of the parts of a large body, which is a quarter of the default size of the queue.
+fn max_part_bytes(server: &ServerState) -> usize {
+    (server.settings.service.budget.events() / 4).max(1 << 20)
 }
 
 /// Queues a batch for the WAL. Returns `None` for an empty batch, which does not use up an epoch.

@@ -138,7 +138,8 @@ fn register_service(registry: &mut Registry, service: &Service) {
     ] {
         registry.register(name, help, ConstCounter::new(value));
     }
-    let delay_ms = jiff::Timestamp::now().as_millisecond() - service.watermark_ms(times);
+    let delay_ms =
+        jiff::Timestamp::now().as_millisecond() - times.watermark_ms(clicktally_dataflow::Kind::Click);
     for (name, help, value) in [
         ("epoch", "The latest epoch", snapshot.epoch as f64),
         (

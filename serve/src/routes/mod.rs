@@ -6,6 +6,7 @@ pub(crate) mod attribution;
 pub(crate) mod billing;
 pub(crate) mod budgets;
 pub(crate) mod changes;
+pub(crate) mod clock;
 pub(crate) mod corrections;
 pub(crate) mod dashboard;
 pub(crate) mod explain;

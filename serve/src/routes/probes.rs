@@ -3,7 +3,7 @@
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::http::{Answer, Call, Code, NoParams, Reply};
+use crate::http::{Answer, Call, NoParams, Reply};
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct Probe {
@@ -15,8 +15,6 @@ pub(crate) async fn health(_: Call, _: NoParams) -> Answer<Probe> {
 }
 
 pub(crate) async fn ready(call: Call, _: NoParams) -> Answer<Probe> {
-    if call.server.service()?.meters().log_failing.get() != 0 {
-        return Err(Code::LogUnwritable.because("the last write to the log failed; free some disk space"));
-    }
+    call.server.service()?.check_writable()?;
     Ok(Reply::json(&Probe { status: "ready" }))
 }

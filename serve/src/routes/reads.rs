@@ -1,8 +1,10 @@
 //! `GET /v1/counts`, `/v1/top` and `/v1/values`. Each reads one snapshot, so its result is consistent as of one epoch.
 
+use std::sync::Arc;
+
 use clicktally_connectors::{Format, QueryParams, format_instant, query_cells, query_columns};
-use clicktally_dataflow::{Dimension, Metric, Metrics, QueryError, QueryRequest, Records, TopK};
-use clicktally_engine::service::Published;
+use clicktally_dataflow::{Dimension, Metric, Metrics, QueryError, QueryRequest, Records, Selection, TopK};
+use clicktally_engine::service::{AuditError, Published};
 use clicktally_engine::{Rows, Snapshot};
 use serde::{Deserialize, Serialize};
 use tokio::sync::SemaphorePermit;
@@ -237,17 +239,22 @@ async fn with_clicks<'a>(
         return Ok((published, Vec::new(), None));
     }
     let (_place, turn) = (server.wait_to_read()?, server.scanners.acquire().await.ok());
-    let max_clicks = server.settings.limits.scanned_clicks;
-    let receipt = server.service()?.scan(question.clone(), max_clicks)?.receipt().await?;
-    if as_of.is_some() && receipt.published.snapshot.epoch != published.snapshot.epoch {
-        return Err(Code::Gone.because("as_of: unique_users is kept only for the latest epoch"));
-    }
-    let too_many = || {
-        Code::TooManyClicks.because(format!(
-            "unique_users is counted over at most {max_clicks} clicks; ask for a shorter range or a filter"
-        ))
-    };
-    Ok((receipt.published, receipt.events.ok_or_else(too_many)?, turn))
+    let (service, question) = (Arc::clone(server.service()?), question.clone());
+    let (max_clicks, wanted) =
+        (server.settings.limits.scanned_clicks, as_of.map(|_| published.snapshot.epoch));
+    let scan = server.read(move || {
+        let scanner = service.scanner()?;
+        if wanted.is_some_and(|epoch| epoch != scanner.at.snapshot.epoch) {
+            return Err(Code::Gone.because("as_of: unique_users is kept only for the latest epoch"));
+        }
+        match scanner.select(&Selection::Users(question.at(scanner.at.snapshot.now)), max_clicks) {
+            Err(AuditError::TooMany(_)) => Err(Code::TooManyClicks.because(format!(
+                "unique_users is counted over at most {max_clicks} clicks; ask for a shorter range or a filter"
+            ))),
+            clicks => Ok((scanner.at, clicks?)),
+        }
+    });
+    scan.await.map(|(published, clicks)| (published, clicks, turn))
 }
 
 /// Returns the published state at the epoch `as_of`, or at the latest epoch if none is given.
@@ -269,11 +276,11 @@ async fn run<T: Send + 'static>(
     if is_small { read() } else { server.read(read).await }
 }
 
-/// Returns warnings about numbers that could mislead: unpriced events, counts that retention has deleted, and validity
+/// Returns warnings about numbers that could mislead: a clock that is behind, unpriced events, counts that retention has deleted, and validity
 /// rules that are off.
 fn warnings(server: &ServerState, question: &QueryRequest, at: &Snapshot) -> Result<Vec<String>, ApiError> {
     let state = || server.service().map(|service| service.state());
-    let mut warnings = Vec::new();
+    let mut warnings = Vec::from_iter(server.service()?.clock_warning());
     if question.metrics.contains(&Metric::Cost) && state()?.history.latest().snapshot.totals.unpriced > 0 {
         warnings.push("some events, here or elsewhere, have a price and no pricing, and cost nothing".into());
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use clicktally_app::{App, Feeds};
 use clicktally_connectors::format_instant;
 use clicktally_connectors::sink::{Form, SinkStatus};
-use clicktally_dataflow::{Rules, Score, WarningKind};
+use clicktally_dataflow::{Kind, Rules, Score, WarningKind};
 use clicktally_engine::service::{Follow, Published, ServiceState, StorageStatus};
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -36,6 +36,8 @@ pub(crate) struct ServerStatus {
     /// The history of the validity rules, with one entry for each change.
     rules: Vec<RulesRow>,
     unapplied_files: Vec<UnappliedFile>,
+    /// The long correction that writes are waiting for, if there is one.
+    applying: Option<Progress>,
     storage: Storage,
     reconciliation: Option<Reconciliation>,
     peers: Option<Vec<String>>,
@@ -105,6 +107,14 @@ struct RulesRow {
 }
 
 #[derive(Serialize, ToSchema)]
+struct Progress {
+    cause: String,
+    percent: u32,
+    /// An estimate of how much longer writes will wait.
+    seconds_left: u64,
+}
+
+#[derive(Serialize, ToSchema)]
 struct UnappliedFile {
     file: String,
     problem: String,
@@ -131,6 +141,11 @@ pub(crate) async fn get(Call { server, .. }: Call, _: NoParams) -> Answer<Server
         let SinkStatus { epoch, rows, problem, .. } = sink.status();
         SinkRow { name: sink.settings.name.clone(), form: sink.settings.form, epoch, rows, problem }
     });
+    let applying = service.applying().map(|it| Progress {
+        percent: (it.done * 100.0) as u32,
+        seconds_left: it.time_left().as_secs() + 1,
+        cause: it.cause,
+    });
     let state = service.state();
     let rules = state.schedule.changes().iter().map(|&(from, rules)| {
         let Rules { blocked, bot, score, ip_rate, subnet_rate, repeat_ms } = rules;
@@ -141,7 +156,7 @@ pub(crate) async fn get(Call { server, .. }: Call, _: NoParams) -> Answer<Server
     Ok(Reply::json(&ServerStatus {
         epoch: snapshot.epoch,
         oldest_epoch: state.history.oldest(),
-        watermark: format_instant(service.watermark_ms(times)),
+        watermark: format_instant(times.watermark_ms(Kind::Click)),
         horizon: format_instant(i64::from(snapshot.horizon) * 60_000),
         received: state.sources.values().map(|source| source.received).sum(),
         counted: snapshot.totals.counted,
@@ -150,11 +165,12 @@ pub(crate) async fn get(Call { server, .. }: Call, _: NoParams) -> Answer<Server
         rejected: state.rejected.iter().map(|(reason, rows)| (reason.word(), *rows)).collect(),
         unpriced: snapshot.totals.unpriced,
         conflicts: snapshot.totals.conflicts,
-        warnings: warnings(&state),
+        warnings: service.clock_warning().into_iter().chain(warnings(&state)).collect(),
         sources: sources(feeds, &state),
         sinks: sinks.collect(),
         rules: rules.collect(),
         unapplied_files: files.map(|(file, problem)| UnappliedFile { file, problem }).collect(),
+        applying,
         storage: Storage {
             checkpoint_epoch: health.checkpoint_epoch,
             archived_epoch,

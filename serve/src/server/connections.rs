@@ -8,6 +8,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use http_body_util::BodyExt;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
@@ -16,14 +18,32 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Sleep, sleep, timeout};
 
 use super::dispatch;
+use super::idle::IdleConnections;
 use crate::http::{Code, ErrorAnswer, ServerState};
 
 /// How many connections over the limit can be sent a 429 at one time. Any further ones are closed without a response.
 const TURNED_AWAY: usize = 16;
+/// How long a new connection waits for an idle one to close.
+const CLOSING: Duration = Duration::from_millis(20);
+/// The open files that are kept from connections: for SSTables, the log, the archive, temporary files and sinks.
+const RESERVED_FILES: u64 = 384;
 
-/// Accepts and serves client connections forever. Each connection holds a permit of `seats` while it is open.
+/// Raises the process's limit on open files as far as it may, and returns how many of `wanted` connections fit in it.
+pub(crate) fn fitting(wanted: usize) -> usize {
+    let files = rlimit::increase_nofile_limit(u64::MAX).unwrap_or(u64::MAX);
+    let fit = usize::try_from(files.saturating_sub(RESERVED_FILES).max(files / 4)).unwrap_or(usize::MAX);
+    if fit < wanted {
+        tracing::warn!(
+            "the limit of {files} open files allows only {fit} connections; raise it to have {wanted}"
+        );
+    }
+    wanted.min(fit)
+}
+
+/// Accepts and serves client connections forever. Each connection holds a permit of `seats` while it is open. When
+/// there is none left, the connection that has been idle longest is closed to make room.
 pub(crate) async fn accept(server: &Arc<ServerState>, listener: &TcpListener, seats: &Arc<Semaphore>) {
-    let turned_away = Arc::new(Semaphore::new(TURNED_AWAY));
+    let (turned_away, idle) = (Arc::new(Semaphore::new(TURNED_AWAY)), IdleConnections::default());
     loop {
         let stream = match listener.accept().await {
             Ok((stream, _)) => stream,
@@ -33,7 +53,11 @@ pub(crate) async fn accept(server: &Arc<ServerState>, listener: &TcpListener, se
                 continue;
             }
         };
-        let Ok(seat) = Arc::clone(seats).try_acquire_owned() else {
+        let mut seat = Arc::clone(seats).try_acquire_owned().ok();
+        if seat.is_none() && idle.close_oldest() {
+            seat = timeout(CLOSING, Arc::clone(seats).acquire_owned()).await.ok().and_then(Result::ok);
+        }
+        let Some(seat) = seat else {
             server.metrics.refuse(Code::ConnectionsFull);
             if let Ok(seat) = Arc::clone(&turned_away).try_acquire_owned() {
                 tokio::spawn(
@@ -42,7 +66,7 @@ pub(crate) async fn accept(server: &Arc<ServerState>, listener: &TcpListener, se
             }
             continue;
         };
-        serve(server, stream, Some(seat));
+        serve(server, stream, Caller::Client { _seat: seat }, &idle);
     }
 }
 
@@ -53,17 +77,30 @@ pub(crate) async fn accept_followers(server: &Arc<ServerState>) {
         && let Some(stream) = cluster.next_call().await
     {
         match stream.set_nonblocking(true).and_then(|()| TcpStream::from_std(stream)) {
-            Ok(stream) => serve(server, stream, None),
+            Ok(stream) => serve(server, stream, Caller::Follower, &IdleConnections::default()),
             Err(error) => tracing::warn!(%error, "cannot take a follower's connection"),
         }
     }
     std::future::pending().await
 }
 
-/// Spawns the task that serves one connection. A connection without a `seat` permit is treated as a follower's.
-fn serve(server: &Arc<ServerState>, stream: TcpStream, seat: Option<OwnedSemaphorePermit>) {
-    let service =
-        TowerToHyperService::new(warp::service(dispatch::filter(Arc::clone(server), seat.is_none())));
+/// Who is at the other end of a connection. A follower has proved the cluster's secret, and needs no token.
+enum Caller {
+    Client { _seat: OwnedSemaphorePermit },
+    Follower,
+}
+
+/// Spawns the task that serves one connection.
+fn serve(server: &Arc<ServerState>, stream: TcpStream, caller: Caller, idle: &IdleConnections) {
+    let filter = dispatch::filter(Arc::clone(server), matches!(caller, Caller::Follower));
+    let (routes, activity) = (TowerToHyperService::new(warp::service(filter)), idle.add());
+    let close = Arc::clone(&activity.close);
+    let service = service_fn(move |request| {
+        let (busy, response) = (activity.begin_request(), routes.call(request));
+        // The body holds `busy`, so that a connection counts as idle only once its answer has been handed over.
+        let hold = move |error| (&busy, error).1;
+        async { response.await.map(|response| response.map(|body| body.map_err(hold))) }
+    });
     let limit = server.settings.limits.timeout;
     let _ = stream.set_nodelay(true);
     let connection = hyper::server::conn::http1::Builder::new()
@@ -77,8 +114,9 @@ fn serve(server: &Arc<ServerState>, stream: TcpStream, seat: Option<OwnedSemapho
         tokio::select! {
             _ = &mut connection => return,
             _ = stopping.changed() => connection.as_mut().graceful_shutdown(),
+            () = close.notified() => connection.as_mut().graceful_shutdown(),
         }
-        drop((connection.await, seat));
+        drop((connection.await, caller));
     });
 }
 

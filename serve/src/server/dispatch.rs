@@ -133,12 +133,16 @@ async fn handle(
     let name = percent_encoding::percent_decode_str(route.matches(request.path.as_str()).unwrap_or_default());
     let name =
         name.decode_utf8().map_err(|_| Code::BadParameter.because("the path is not UTF-8"))?.into_owned();
-    let last_event_id = request.headers.get("last-event-id").and_then(|id| id.to_str().ok()?.parse().ok());
+    let last_event_id =
+        request.headers.get("last-event-id").and_then(|id| id.to_str().ok()).map(String::from);
     let body = match route.body {
         Some(_) => Some(receive(server, &request.headers, body).await?),
         None => None,
     };
-    (route.handler)(Call { server: Arc::clone(server), params, name, last_event_id, body })?.await
+    let response =
+        (route.handler)(Call { server: Arc::clone(server), params, name, last_event_id, body })?.await?;
+    // The answer to a write is short, and is never refused, because the write has been carried out.
+    if route.method == "GET" { server.unread.admit(response).await } else { Ok(response) }
 }
 
 /// Awaits `answer`, but fails with `peer_missing` if the cluster is incomplete or breaks in the meantime. No response

@@ -14,7 +14,7 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::connections::{accept, accept_followers};
+use super::connections::{accept, accept_followers, fitting};
 use super::rejoin::{self, Signals};
 use crate::http::{ServerState, Settings};
 
@@ -82,7 +82,7 @@ async fn run(server: &Arc<ServerState>, mut signals: Signals) -> Result<(), Serv
             .reconcile_every
             .map(|every| tokio::spawn(crate::routes::reconcile::keep_checking(Arc::clone(server), every)));
     }
-    let limit = server.settings.limits.connections;
+    let limit = fitting(server.settings.limits.connections);
     let seats = Arc::new(Semaphore::new(limit));
     let serving = async {
         let mut recovery = pin!(recover(Arc::clone(server)));

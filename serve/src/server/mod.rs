@@ -2,6 +2,7 @@
 
 mod connections;
 mod dispatch;
+mod idle;
 mod listen;
 mod openapi;
 mod rejoin;

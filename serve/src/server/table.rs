@@ -6,8 +6,8 @@ use super::openapi::document;
 use super::route::{FILE, Place, Route, route};
 use crate::http::{Answer, Call, DiffRow, EventRow, Need, NoParams, Reply, Scope};
 use crate::routes::{
-    alerts, attribution, billing, budgets, changes, corrections, explain, export, gaps, ingest, metrics,
-    probes, reads, reconcile, rejects, reports, status,
+    alerts, attribution, billing, budgets, changes, clock, corrections, explain, export, gaps, ingest,
+    metrics, probes, reads, reconcile, rejects, reports, status,
 };
 
 const INGEST: Need = Need::All(Scope::Ingest);
@@ -54,6 +54,8 @@ pub(super) static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| vec![
         .named("getRejects", "Lists the latest rejected rows, newest first."),
     route("POST /v1/gaps", ADMIN, gaps::accept)
         .named("acceptGap", "Lets a Kafka source that has stopped at a gap go on without what is missing."),
+    route("POST /v1/clock", ADMIN, clock::confirm)
+        .named("confirmClock", "Confirms a jump of the wall clock, or a long downtime, so that the server's clock follows."),
     route("POST /v1/reconcile", ADMIN, reconcile::post).query(&[RANGE])
         .named("reconcile", "Recounts a range from its raw events, and compares that with what is served."),
     route("GET /v1/export", READ, export::get).query(&[RANGE, FILTERS, "by step metrics"]).answers_in(LINES)

@@ -20,6 +20,9 @@ use super::values::bare_address;
 /// The most that one row may add to or take from `clicks`, or from `cost`.
 const MAX_ADJUSTMENT: i64 = 1_000_000_000_000;
 
+/// The bytes that a diff file may have for each row that it may have.
+const ROW_BYTES: usize = 64;
+
 /// The parsed contents of a diff file.
 #[derive(Debug, Default)]
 pub struct Diff {
@@ -46,6 +49,7 @@ fn read(source: &Source, reading: &Reading) -> Result<Diff, Problem> {
     let (context, mut chunks) = events::open(source, reading, true)?;
     let mut drafts: BTreeMap<u64, Draft> = BTreeMap::new();
     let (mut skipped, mut scratch) = (0, String::new());
+    let (mut rows, mut bytes, max_bytes) = (0, 0, reading.max_diff_rows.saturating_mul(ROW_BYTES));
     let (mut respelled, mut warnings, mut zoneless_dates) =
         (Vec::new(), Warnings::default(), Warnings::default());
     while let Some(chunk) = chunks.next(&context.layout)? {
@@ -53,6 +57,7 @@ fn read(source: &Source, reading: &Reading) -> Result<Diff, Problem> {
         let seen = chunk.parse(&context.layout, |row| {
             let outcome = row.cells.and_then(|cells| match Fields::new(&context, cells, row.origin) {
                 Some(fields) => {
+                    (rows, bytes) = (rows + 1, bytes + cells.iter().map(|cell| cell.len()).sum::<usize>());
                     drafts.entry(fields.epoch()?.unwrap_or(0)).or_default().add(
                         &fields,
                         row.line,
@@ -82,6 +87,12 @@ fn read(source: &Source, reading: &Reading) -> Result<Diff, Problem> {
             }
         });
         warnings.extend(seen.warnings.iter());
+        if rows > reading.max_diff_rows || bytes > max_bytes {
+            let (rows, cure) = (reading.max_diff_rows, "split the file, or give the server more --memory");
+            let message =
+                format!("a diff file may have {rows} rows, whose values take {max_bytes} bytes; {cure}");
+            return Err(std::io::Error::new(std::io::ErrorKind::FileTooLarge, message).into());
+        }
         if let Some(refusal) = refusal {
             let columns =
                 if chunks.header.is_none() && chunk.rows_before == 0 { chunk.columns() } else { Vec::new() };
@@ -102,14 +113,14 @@ fn read(source: &Source, reading: &Reading) -> Result<Diff, Problem> {
 /// A correction that is being built from the rows of one epoch.
 #[derive(Default)]
 struct Draft {
-    ids: BTreeMap<Key, Said>,
+    ids: BTreeMap<Key, Requested>,
     adjustments: Vec<Adjustment>,
     blocks: BTreeSet<Block>,
 }
 
 /// The actions that the rows request for one id. An assert or a score is paired with its line, for error messages.
 #[derive(Default)]
-struct Said {
+struct Requested {
     void: bool,
     assert: Option<(OwnedRecord, u64)>,
     score: Option<(Score, u64)>,
@@ -147,16 +158,18 @@ impl Draft {
             self.adjustments.push(adjustment);
             return Ok(());
         };
-        let said = self.ids.entry(Key::new(kind, id)?).or_default();
+        let requested = self.ids.entry(Key::new(kind, id)?).or_default();
         match diff {
-            -1 => said.void = true,
-            1 => say(&mut said.assert, fields.event(0, scratch, OwnedRecord::new)?, line, "+1 row")?,
+            -1 => requested.void = true,
+            1 => {
+                set_once(&mut requested.assert, fields.event(0, scratch, OwnedRecord::new)?, line, "+1 row")?
+            }
             0 if kind != Kind::Click => return Err(refuse("only a click takes a score")),
             0 => {
                 let score = fields
                     .score()?
                     .ok_or_else(|| refuse("a row with an id and diff 0 needs a fraud_score"))?;
-                say(&mut said.score, score, line, "score")?;
+                set_once(&mut requested.score, score, line, "score")?;
             }
             _ => {
                 return Err(refuse(
@@ -170,11 +183,13 @@ impl Draft {
     /// Builds the correction in canonical order. If an id has both an assert and a void, the assert wins.
     fn finish(mut self) -> Correction {
         let mut actions = Vec::new();
-        for (key, said) in self.ids {
-            let verdict =
-                said.assert.map(|(version, _)| Action::Assert(version)).or(said.void.then_some(Action::Void));
-            let score = said.score.map(|(score, _)| Action::Score(score));
-            actions.extend(verdict.into_iter().chain(score).map(|action| (key.clone(), action)));
+        for (key, requested) in self.ids {
+            let ruling = requested
+                .assert
+                .map(|(version, _)| Action::Assert(version))
+                .or(requested.void.then_some(Action::Void));
+            let score = requested.score.map(|(score, _)| Action::Score(score));
+            actions.extend(ruling.into_iter().chain(score).map(|action| (key.clone(), action)));
         }
         self.adjustments.sort();
         Correction { actions, adjustments: self.adjustments, blocks: self.blocks.into_iter().collect() }
@@ -183,14 +198,19 @@ impl Draft {
 
 /// Records an id's assert or score. Repeating the same value is harmless, but a different value is an error because
 /// there is no way to choose between the two.
-fn say<T: PartialEq>(said: &mut Option<(T, u64)>, value: T, line: u64, what: &str) -> Result<(), Fault> {
-    match said {
+fn set_once<T: PartialEq>(
+    requested: &mut Option<(T, u64)>,
+    value: T,
+    line: u64,
+    what: &str,
+) -> Result<(), Fault> {
+    match requested {
         Some((earlier, line)) if *earlier != value => {
             Err(refuse(&format!("line {line} has a different {what} for this id")))
         }
         Some(_) => Ok(()),
         None => {
-            *said = Some((value, line));
+            *requested = Some((value, line));
             Ok(())
         }
     }

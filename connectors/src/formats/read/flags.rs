@@ -80,6 +80,8 @@ pub struct Reading {
     pub(super) respells: bool,
     /// The minute before which events are rejected as expired.
     pub(super) horizon: Minute,
+    /// The most rows that a diff file may have.
+    pub(super) max_diff_rows: usize,
 }
 
 #[derive(Debug, Clone)]
@@ -120,6 +122,7 @@ impl ReadingFlags {
 
             respells: false,
             horizon: 0,
+            max_diff_rows: usize::MAX,
         };
         if let Some(format) = &reading.ts_format {
             super::time::check_format(format).map_err(|cause| BadFlag { flag: "ts-format", cause })?;
@@ -171,6 +174,11 @@ impl Reading {
     /// Returns a reading that also rejects events before the minute `horizon` as expired.
     pub fn with_horizon(&self, horizon: Minute) -> Cow<'_, Self> {
         if horizon == 0 { Cow::Borrowed(self) } else { Cow::Owned(Self { horizon, ..self.clone() }) }
+    }
+
+    /// Makes the reader refuse a diff file that has more rows, or whose values take over 64 bytes for each of those rows.
+    pub fn with_max_diff_rows(self, max_diff_rows: usize) -> Self {
+        Self { max_diff_rows, ..self }
     }
 
     pub(crate) fn makes_ids_from_rows(&self) -> bool {

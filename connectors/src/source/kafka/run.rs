@@ -47,7 +47,7 @@ impl TopicSource {
             Mark::Offsets(self.name(), Offsets { topic_id, next, gaps: 1, lost, ..Offsets::default() });
         let batch = Batch { source: self.name(), ..Batch::default() };
         self.service
-            .ingest_patiently(batch, mark, || {})
+            .ingest_patiently(batch, Some(mark), || {})
             .and_then(|it| it.wait())
             .map_err(|it| KafkaProblem(it.to_string()))?;
         tracing::warn!(source = self.name(), lost, "a gap was accepted: {gap}");

@@ -191,7 +191,7 @@ impl Session<'_> {
     pub(super) fn send(&mut self, batch: Batch, next: BTreeMap<i32, i64>, skipped: u64) -> Result<(), Stop> {
         let (source, mark) = (self.source, self.mark(next, skipped));
         let pending =
-            source.service.ingest_patiently(batch, mark, || source.update(|it| it.is_paused = true));
+            source.service.ingest_patiently(batch, Some(mark), || source.update(|it| it.is_paused = true));
         source.update(|status| status.is_paused = false);
         self.pending.push(pending?);
         Ok(())

@@ -15,6 +15,9 @@ use crate::formats::{Reading, files_in};
 
 const POLL: Duration = Duration::from_millis(250);
 
+/// While nothing is known to have changed, all files are listed only so often that it takes this share of the time.
+const IDLE_SHARE: f64 = 0.005;
+
 /// How long a file must be unchanged before it is applied.
 const QUIET: Duration = Duration::from_secs(1);
 
@@ -53,10 +56,20 @@ impl Watcher {
             })
             .collect();
         drop(state);
-        let mut watch = Watch { folder, reading, service, seen, problems: Arc::clone(&problems) };
+        let mut watch = Watch {
+            folder,
+            reading,
+            service,
+            seen,
+            problems: Arc::clone(&problems),
+            folders: Vec::new(),
+            list_at: since,
+        };
         std::thread::spawn(move || {
             while stopped.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout) {
-                watch.poll();
+                if watch.may_have_changed() {
+                    watch.poll();
+                }
             }
         });
         Self { problems, _stop: stop }
@@ -75,10 +88,25 @@ struct Watch {
     service: Arc<Service>,
     seen: HashMap<PathBuf, Seen>,
     problems: Problems,
+    /// The folders that had files at the last listing, each with its stamp from before that listing.
+    folders: Vec<(PathBuf, Option<Stamp>)>,
+    /// When the files are listed again even if no folder has changed.
+    list_at: Instant,
 }
 
 impl Watch {
+    /// Returns whether to list the files. A file that is added or renamed changes its folder, which is cheap to see. One
+    /// that is changed in place is found only by a listing.
+    fn may_have_changed(&self) -> bool {
+        self.list_at <= Instant::now()
+            || self.folders.iter().any(|(folder, before)| folder_stamp(folder) != *before)
+    }
+
     fn poll(&mut self) {
+        let start = Instant::now();
+        let parents = self.seen.keys().filter_map(|path| path.parent()).chain([self.folder.as_path()]);
+        let parents: std::collections::HashSet<_> = parents.collect();
+        self.folders = parents.into_iter().map(|folder| (folder.to_owned(), folder_stamp(folder))).collect();
         let listing = files_in(&self.folder);
         self.report(".", listing.as_ref().err().map(ToString::to_string));
         let Ok(paths) = listing else { return };
@@ -101,6 +129,11 @@ impl Watch {
             self.seen.insert(path, seen);
         }
         before.keys().for_each(|gone| self.report(&self.name(gone), None));
+        if self.seen.values().all(|seen| seen.wait.is_none()) {
+            self.list_at = Instant::now() + start.elapsed().div_f64(IDLE_SHARE);
+        } else {
+            self.list_at = start;
+        }
         // Of two corrections to one id the later one wins, so files are applied in order of modification time.
         due.sort();
         let open = if due.is_empty() { Default::default() } else { writers::open_for_writing() };
@@ -139,4 +172,9 @@ impl Watch {
             tracing::warn!(file, problem, "a watched file was not applied");
         }
     }
+}
+
+fn folder_stamp(folder: &Path) -> Option<Stamp> {
+    let metadata = folder.metadata().ok()?;
+    Some((metadata.len(), metadata.modified().ok()?.duration_since(std::time::UNIX_EPOCH).ok()?.as_nanos()))
 }

@@ -12,6 +12,12 @@ pub(crate) struct ColdState<F> {
     pub(super) store: Option<Arc<dyn Store>>,
 }
 
+impl<F> Clone for ColdState<F> {
+    fn clone(&self) -> Self {
+        Self { frozen: self.frozen.clone(), store: self.store.clone() }
+    }
+}
+
 impl<F> ColdState<F> {
     pub(super) fn is_empty(&self) -> bool {
         self.frozen.is_none() && self.store.is_none()

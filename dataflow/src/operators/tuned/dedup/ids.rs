@@ -7,9 +7,10 @@ use std::io;
 use std::sync::Arc;
 
 use super::memtable::Memtable;
+use super::resend::Resend;
 use super::winners::Offer;
 use crate::model::findings::{Diagnostic, Finding};
-use crate::model::{Filter, Key, Minute, Policy, Record, Records, Revision, Ruling, Scan, Versions, decide};
+use crate::model::{Key, Minute, Policy, Record, Records, Revision, Ruling, Versions, decide};
 use crate::operators::packed::Changes;
 use crate::operators::tuned::cold::ColdState;
 
@@ -18,6 +19,8 @@ use crate::operators::tuned::cold::ColdState;
 pub(crate) struct Ids {
     pub(super) live: Memtable,
     pub(super) output: Emitter,
+    /// The revision that later steps must continue, if there is one.
+    pub(super) resend: Option<Resend>,
 }
 
 impl Ids {
@@ -26,7 +29,7 @@ impl Ids {
         let mut known_copies = self.recall_copies(copies, cold)?.into_iter().peekable();
         let is_judged = copies.iter().next().is_some_and(|first| self.output.policy.reads(first));
         self.output.changes[usize::from(is_judged)].added = Records::with_capacity(copies.size_bytes());
-        let Self { live: Memtable { winners, rulings, versions, version_count, .. }, output } = self;
+        let Self { live: Memtable { winners, rulings, versions, version_count, .. }, output, .. } = self;
         let copies = copies.iter().enumerate().filter(|(index, _)| known_copies.next_if_eq(index).is_none());
         winners.offer_all(copies.map(|(_, copy)| copy), output.horizon, |copy, offer| {
             match offer {
@@ -91,7 +94,7 @@ impl Ids {
         changes: Vec<(Key, Ruling, i64)>,
         cold: &ColdState<Memtable>,
     ) -> io::Result<()> {
-        let Self { live, output } = self;
+        let Self { live, output, .. } = self;
         let ids: Vec<_> = changes.iter().map(|(key, _, _)| key.bytes()).collect();
         for (index, known) in cold.recall(&ids, output.horizon)? {
             if !live.has(ids[index]) {
@@ -112,29 +115,24 @@ impl Ids {
         Ok(())
     }
 
-    /// Switches to the revision's policy, and retracts and resends each click whose verdict it could change.
+    /// Switches to the revision's policy, and retracts and resends the next clicks whose verdicts it could change.
     pub(super) fn revise(
         &mut self,
         revision: &Revision,
         worker: (usize, usize),
         cold: &ColdState<Memtable>,
     ) -> io::Result<()> {
-        let (old, new) =
-            (std::mem::replace(&mut self.output.policy, Arc::clone(&revision.policy)), &revision.policy);
-        let is_named = |click: Record<'_>| {
-            revision.blocks.as_ref().is_none_or(|it| it.covers(&click.visitor(), click.ts_ms()))
-        };
-        let scan = Scan {
-            minutes: revision.minutes.start.max(self.output.horizon)..revision.minutes.end,
-            filter: &Filter::default(),
-            test: &|click| (old.reads(click) || new.reads(click)) && is_named(click),
-        };
-        let changes = &mut self.output.changes;
-        cold.scan(&self.live, worker, &scan, &mut |click| {
-            changes[usize::from(old.reads(click))].removed.push_record(click);
-            changes[usize::from(new.reads(click))].added.push_record(click);
-            true
-        })
+        let old = std::mem::replace(&mut self.output.policy, Arc::clone(&revision.policy));
+        let resend =
+            if revision.is_continued { self.resend.take() } else { Some(Resend { old, next: None }) };
+        let Some(mut resend) = resend else { return Ok(()) };
+        let clicks = resend.take(revision, self.output.horizon, (&self.live, cold), worker)?;
+        for click in clicks.iter().map(|click| click.record()) {
+            self.output.changes[usize::from(resend.old.reads(click))].removed.push_record(click);
+            self.output.changes[usize::from(revision.policy.reads(click))].added.push_record(click);
+        }
+        self.resend = Some(resend).filter(|resend| resend.next.is_some());
+        Ok(())
     }
 
     /// Takes the pending output: the changes that no validity rule reads, the changes that a rule reads, and the

@@ -27,31 +27,41 @@ impl ColdState<Memtable> {
         Ok(found)
     }
 
-    /// Visits this worker's events that remain after dedup and corrections and match `scan`, until `visit` returns
-    /// false. It reads `live`, then the frozen memtable, then the store, and skips ids that a newer level holds.
-    pub(super) fn scan(
+    /// Visits the events of `live` and of the frozen memtable that remain after corrections and match `scan`, in no
+    /// particular order. Stops and returns `false` when `visit` does.
+    pub(super) fn scan_memtables(
+        &self,
+        live: &Memtable,
+        scan: &Scan<'_>,
+        visit: &mut dyn FnMut(Record<'_>) -> bool,
+    ) -> bool {
+        let mut levels = [(live, None)].into_iter().chain(self.frozen.as_deref().map(|it| (it, Some(live))));
+        levels.all(|(memtable, newer)| {
+            let mut offer = |event: Record<'_>| {
+                !scan.wants(event) || newer.is_some_and(|it| it.has(event.key())) || visit(event)
+            };
+            memtable.decided().all(|event| offer(event.record()))
+                && memtable.unruled(&scan.minutes).all(offer)
+        })
+    }
+
+    /// Visits this worker's sealed events that match `scan` and that no memtable replaces, by minute and then by the
+    /// hash of their ad, until `visit` returns false.
+    pub(super) fn scan_store(
         &self,
         live: &Memtable,
         (index, peers): (usize, usize),
         scan: &Scan<'_>,
         visit: &mut dyn FnMut(Record<'_>) -> bool,
     ) -> io::Result<()> {
-        let mut newer: Vec<&Memtable> = Vec::new();
-        let mut offer = |event: Record<'_>, newer: &[&Memtable]| {
-            !scan.wants(event) || newer.iter().any(|memtable| memtable.has(event.key())) || visit(event)
-        };
-        for memtable in [live].into_iter().chain(self.frozen.as_deref()) {
-            if !(memtable.decided().all(|event| offer(event.record(), &newer))
-                && memtable.unruled(&scan.minutes).all(|event| offer(event, &newer)))
-            {
-                return Ok(());
-            }
-            newer.push(memtable);
-        }
-        // All workers of a process share the store, so skip the ids that other workers own.
         let Some(store) = &self.store else { return Ok(()) };
+        let is_replaced = |id: &[u8]| live.has(id) || self.frozen.as_ref().is_some_and(|it| it.has(id));
+        // All workers of a process share the store, so skip the ids that other workers own.
         events::scan(&**store, &scan.minutes, scan.filter, |event| {
-            owner(event.key(), peers) != index || offer(event, &newer)
+            owner(event.key(), peers) != index
+                || !scan.wants(event)
+                || is_replaced(event.key())
+                || visit(event)
         })
     }
 }

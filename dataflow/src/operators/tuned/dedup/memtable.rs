@@ -12,7 +12,7 @@ use crate::model::{IdState, Key, Minute, OwnedRecord, Record, Records, Ruling, V
 /// The approximate memory of one entry in `rulings` or `versions`.
 const RULED_BYTES: usize = 400;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Memtable {
     pub(super) winners: Winners,
     /// The sorted rulings of each id that a correction has named. An entry remains when its rulings are all reverted.

@@ -4,6 +4,7 @@ mod ids;
 mod lookup;
 mod memtable;
 mod operator;
+mod resend;
 mod slots;
 mod state;
 mod winners;

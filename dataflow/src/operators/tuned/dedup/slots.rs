@@ -34,8 +34,10 @@ impl Tag {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Slots(Box<[Table; 1 << TABLE_BITS]>);
 
+#[derive(Clone)]
 struct Table {
     /// The slots. Their number is a power of two, and at least one is always free.
     slots: Vec<u64>,

@@ -32,7 +32,8 @@ impl DedupState {
 
     /// Visits this worker's events that `scan` wants, for as long as `visit` returns true.
     pub(crate) fn scan(&self, scan: &Scan<'_>, visit: &mut dyn FnMut(Record<'_>) -> bool) -> io::Result<()> {
-        self.cold.scan(&self.ids.live, self.worker, scan, visit)
+        let goes_on = self.cold.scan_memtables(&self.ids.live, scan, visit);
+        if goes_on { self.cold.scan_store(&self.ids.live, self.worker, scan, visit) } else { Ok(()) }
     }
 
     /// Returns this worker's events with these keys. For a voided id it returns the winner of its copies.
@@ -52,6 +53,18 @@ impl DedupState {
             event.or(winner).iter().for_each(|event| found.push_record(event.record()));
         }
         Ok(found)
+    }
+
+    /// Returns a copy for reading on another thread. Only the live memtable is really copied.
+    pub(crate) fn snapshot(&self) -> Self {
+        let output = Emitter::new(Arc::default(), self.ids.output.horizon);
+        let ids = Ids { live: self.ids.live.clone(), output, resend: None };
+        Self { ids, cold: self.cold.clone(), worker: self.worker }
+    }
+
+    /// Returns how far an unfinished revision has come, as a minute with a fraction.
+    pub(crate) fn resent_until(&self) -> Option<f64> {
+        Some(self.ids.resend.as_ref()?.next?.0.as_minutes())
     }
 
     pub(crate) fn size_bytes(&self) -> usize {

@@ -1,5 +1,5 @@
-//! The winning copy of each id, which is its smallest record. Records are appended to pages and found through a hash
-//! index.
+//! The winning copy of each id, which is the one with the earliest time, or the smallest other fields at equal
+//! times. Records are appended to pages and found through a hash index.
 
 use std::hash::BuildHasher;
 use std::ops::Range;
@@ -8,7 +8,9 @@ use super::slots::{PLACE_BITS, Slots, Tag};
 use crate::model::{ALL_TIME, LOOKAHEAD, Minute, Record, Records};
 
 const PAGE_BITS: u32 = 18;
-/// The capacity of a page: just under 256 KiB, which leaves room for the allocator's header.
+/// The bytes in which a page stores each record's length.
+const LENGTH_BYTES: usize = 2;
+/// The capacity of a page. It is a little under 256 KiB, so that the allocator does not round it up to its next size.
 const PAGE_BYTES: usize = (1 << PAGE_BITS) - 6144;
 
 /// The outcome of comparing a new copy with its id's current winner.
@@ -21,7 +23,7 @@ pub(super) enum Offer<'a> {
     Lost(Record<'a>),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Winners {
     pages: Vec<Page>,
     /// The index from an id to its winner's place: the page number in the high bits, and the offset in the low bits.
@@ -29,6 +31,7 @@ pub(super) struct Winners {
     hasher: foldhash::quality::RandomState,
 }
 
+#[derive(Clone)]
 struct Page {
     records: Records,
     /// A range that covers the minutes of all records in the page, so that a scan can skip most pages.
@@ -62,8 +65,9 @@ impl Winners {
         self.find(self.tag(key), key).ok().map(|(_, place)| self.record(place))
     }
 
-    /// Stores each copy that is the first of its id or beats the id's winner, and reports every result to `outcome`. A
-    /// winner older than `horizon` is treated as absent.
+    /// Stores each copy that is the first of its id or beats the id's winner, and reports every result to `outcome`. No
+    /// copy may be older than `horizon`. A winner that is older is replaced as if it were absent, and stays in its page,
+    /// where no scan looks.
     pub(super) fn offer_all<'a>(
         &mut self,
         copies: impl Iterator<Item = Record<'a>>,
@@ -113,7 +117,7 @@ impl Winners {
 
     #[inline]
     fn append(&mut self, record: Record<'_>) -> u64 {
-        let size_bytes = record.0.len() + 2;
+        let size_bytes = record.0.len() + LENGTH_BYTES;
         if self.pages.last().is_none_or(|page| page.records.size_bytes() + size_bytes > PAGE_BYTES) {
             assert!(
                 self.pages.len() < 1 << (PLACE_BITS - PAGE_BITS),
@@ -160,7 +164,7 @@ impl Page {
         let mut next = 0;
         self.records.iter().filter(move |record| {
             let offset = next;
-            next += record.0.len() as u32 + 2;
+            next += (record.0.len() + LENGTH_BYTES) as u32;
             beaten.binary_search(&offset).is_err()
         })
     }

@@ -90,6 +90,10 @@ impl Cell {
             .map(|it| (self.records.at(it.offset), it.invalid, it.is_repeat))
     }
 
+    pub(super) fn record_bytes(&self) -> usize {
+        self.records.size_bytes()
+    }
+
     fn live_numbers(&self) -> impl Iterator<Item = u32> {
         (0..).zip(&self.clicks).filter(|(_, click)| click.is_live).map(|(number, _)| number)
     }

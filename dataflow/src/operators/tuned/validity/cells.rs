@@ -4,22 +4,31 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 use super::cell::Cell;
-use crate::model::{Labels, Minute, Reason};
+use crate::model::{Labels, Minute, Record};
 use crate::operators::tuned::cold::ColdState;
 use crate::store::events::{self, Judged, pack_cell, unpack_cell};
+use crate::store::large_cells::{Verdict, order, user_prefix};
+
+/// The approximate memory of an entry of a large cell, beyond its key and value.
+const ENTRY_BYTES: usize = 110;
 
 /// The minute and ad that identify a cell.
 pub(crate) type CellKey = (Minute, Labels);
 
-/// The in-memory cells of one worker. A cell is never in both `whole` and `patches`.
+/// The in-memory cells of one worker. A cell is in at most one of `whole`, `patches` and `large`.
 #[derive(Default)]
 pub(crate) struct Cells {
     pub(crate) whole: BTreeMap<Minute, HashMap<Labels, Cell>>,
     /// The patches, each against a frozen or sealed cell that has at least one click.
     pub(crate) patches: BTreeMap<CellKey, Patch>,
+    /// The cells that are known to be [large](crate::store::large_cells).
+    pub(crate) large: HashSet<CellKey>,
+    /// The changed entries of large cells. An empty value is a tombstone.
+    pub(crate) entries: BTreeMap<Vec<u8>, Vec<u8>>,
+    pub(super) entry_bytes: usize,
 }
 
 impl Cells {
@@ -31,35 +40,49 @@ impl Cells {
     pub(super) fn get(&self, minute: Minute, ad: &Labels) -> Option<&Cell> {
         self.whole.get(&minute)?.get(ad)
     }
+
+    pub(super) fn put(&mut self, key: Vec<u8>, value: Vec<u8>) {
+        let bytes = key.capacity() + value.len() + ENTRY_BYTES;
+        self.entry_bytes +=
+            self.entries.insert(key, value).filter(|old| !old.is_empty()).map_or(bytes, |_| 0);
+    }
+
+    /// Sets the entry that orders a click among those of its user, if it has one.
+    pub(super) fn put_user(&mut self, click: Record<'_>, value: Vec<u8>) {
+        if !click.visitor().user.is_empty() {
+            self.put([user_prefix(click.minute(), click), order(click)].concat(), value);
+        }
+    }
 }
 
 impl ColdState<Cells> {
-    /// Visits the clicks of each cell in `wanted` that exists in the frozen state or the store. `wanted` must be
-    /// sorted.
+    /// Visits the clicks of each cell in `wanted` that exists in the frozen state or the store, and returns the
+    /// cells that are large, which are not visited. `wanted` must be sorted.
     pub(super) fn cells(
         &self,
         mut wanted: Vec<CellKey>,
         mut visit: impl FnMut(&CellKey, &mut dyn Iterator<Item = Judged<'_>>),
-    ) -> io::Result<()> {
+    ) -> io::Result<Vec<CellKey>> {
+        let mut large = Vec::new();
         if let Some(frozen) = &self.frozen {
+            large.extend(wanted.extract_if(.., |key| frozen.large.contains(key)));
             wanted.retain(|key| {
                 frozen.get(key.0, &key.1).inspect(|cell| visit(key, &mut cell.judged())).is_none()
             });
         }
-        let Some(store) = &self.store else { return Ok(()) };
-        events::cells(&**store, &wanted, |index, clicks| {
+        let Some(store) = &self.store else { return Ok(large) };
+        let stored_large = events::cells(&**store, &wanted, |index, clicks| {
             let key = &wanted[index];
             match self.frozen.as_ref().and_then(|frozen| frozen.patches.get(key)) {
                 Some(patch) => visit(key, &mut patch.apply(clicks)),
                 None => visit(key, clicks),
             }
             Ok(())
-        })
+        })?;
+        large.extend(stored_large.into_iter().map(|index| wanted[index].clone()));
+        Ok(large)
     }
 }
-
-/// The reason a click is invalid, if it has one, and whether the click is a repeat.
-type Verdict = (Option<Reason>, bool);
 
 /// The difference between a cell and its older version. With a patch, a late click on a busy ad takes the memory of one
 /// click instead of the whole cell.
@@ -105,7 +128,7 @@ impl Patch {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Record;
+    use crate::model::Reason;
 
     #[test]
     fn a_patch_holds_only_what_differs() {

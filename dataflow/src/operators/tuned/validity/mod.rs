@@ -2,6 +2,8 @@
 
 mod cell;
 mod cells;
+mod entries;
+mod large;
 mod operator;
 mod recall;
 mod verdicts;

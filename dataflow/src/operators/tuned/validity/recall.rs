@@ -39,11 +39,12 @@ impl Validity {
             return Ok(left);
         }
         let needed = clicks.flat_map(|click| self.needs(click));
-        let mut wanted: Vec<_> =
-            needed.filter(|(minute, ad)| self.cells.get(*minute, ad).is_none()).collect();
+        let mut wanted: Vec<_> = needed
+            .filter(|key| self.cells.get(key.0, &key.1).is_none() && !self.cells.large.contains(key))
+            .collect();
         wanted.sort_unstable();
         wanted.dedup();
-        older.cells(wanted, |key, clicks| {
+        let large = older.cells(wanted, |key, clicks| {
             let mut bytes = 0;
             let clicks = clicks.inspect(|(click, _, _)| bytes += click_bytes(*click));
             if self.max_recalled_bytes.is_none_or(|max| self.recalled_bytes <= max) {
@@ -53,7 +54,9 @@ impl Validity {
             } else if clicks.count() > 0 {
                 left.insert(key.clone(), CELL_BYTES + bytes);
             }
+            self.oversized.extend((bytes > self.max_cell_bytes()).then(|| key.clone()));
         })?;
+        self.cells.large.extend(large);
         Ok(left)
     }
 
@@ -86,7 +89,7 @@ impl Validity {
             changes.iter().for_each(|((_, click), is_added)| self.change(*click, *is_added, emit));
             open = keys;
         }
-        older.cells(open.into_iter().cloned().collect(), |key, clicks| self.close(key, clicks))
+        older.cells(open.into_iter().cloned().collect(), |key, clicks| self.close(key, clicks)).map(drop)
     }
 
     /// Builds a live cell from its cold clicks, `older`, and its patch if it has one.

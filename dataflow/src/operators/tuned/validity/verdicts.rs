@@ -3,12 +3,13 @@
 //! A click affects only its user's next click and, if it moves their count across a rate limit, the clicks that share
 //! its address or subnet. Only those are evaluated again, so a flood takes time linear in its number of clicks.
 
+use std::collections::BTreeSet;
 use std::hash::BuildHasher;
 use std::io;
 use std::sync::Arc;
 
 use super::cell::Cell;
-use super::cells::Cells;
+use super::cells::{CellKey, Cells};
 use crate::model::{Labels, Policy, RateKey, Reason, Record, Rules, Visitor};
 use crate::operators::packed::Changes;
 use crate::operators::tuned::cold::ColdState;
@@ -20,6 +21,8 @@ const LOOKAHEAD: usize = 16;
 pub(super) const CELL_BYTES: usize = 400;
 /// The approximate memory overhead of a click, excluding its record.
 const CLICK_BYTES: usize = 60;
+/// A cell of a few clicks is never made large, however little memory there is.
+const LEAST_LARGE_BYTES: usize = 3000;
 
 /// A click with its sort key: 32 bits of its ad's hash, then the low 32 bits of its time. Sorting by the key groups the
 /// clicks of an ad in time order.
@@ -40,12 +43,19 @@ pub(crate) struct Validity {
     /// The approximate memory of the cold cells that this step has loaded to keep until the next freeze.
     pub(super) recalled_bytes: usize,
     pub(super) max_recalled_bytes: Option<usize>,
+    /// The cells that have outgrown [`Self::max_cell_bytes`], and are made large before the next changes are applied.
+    pub(super) oversized: BTreeSet<CellKey>,
     pub(super) hasher: foldhash::quality::RandomState,
 }
 
 impl Validity {
     pub(super) fn new(policy: Arc<Policy>, max_recalled_bytes: usize) -> Self {
         Self { policy, max_recalled_bytes: Some(max_recalled_bytes), ..Self::default() }
+    }
+
+    /// Returns the size beyond which a cell is no longer loaded whole.
+    pub(super) fn max_cell_bytes(&self) -> usize {
+        self.max_recalled_bytes.map_or(usize::MAX, |bytes| bytes.max(LEAST_LARGE_BYTES))
     }
 
     pub(super) fn begin_step(&mut self) {
@@ -59,9 +69,12 @@ impl Validity {
         cold: &ColdState<Cells>,
         mut emit: impl Emit,
     ) -> io::Result<()> {
-        let added = self.by_cell(changes.iter().flat_map(|changes| changes.added.iter()));
-        let removed = self.by_cell(changes.iter().flat_map(|changes| changes.removed.iter()));
+        let mut added = self.by_cell(changes.iter().flat_map(|changes| changes.added.iter()));
+        let mut removed = self.by_cell(changes.iter().flat_map(|changes| changes.removed.iter()));
         let left = self.recall(added.iter().chain(&removed).map(|(_, click)| *click), cold)?;
+        if !(self.oversized.is_empty() && self.cells.large.is_empty()) {
+            self.apply_to_large([&mut added, &mut removed], cold, &mut emit)?;
+        }
         self.click_bytes += added.iter().map(|(_, click)| click_bytes(*click)).sum::<usize>();
         let mut waiting = Vec::new();
         for (mut clicks, is_added) in [(added, true), (removed, false)] {
@@ -86,7 +99,7 @@ impl Validity {
     }
 
     pub(super) fn size_bytes(&self) -> usize {
-        self.click_bytes + self.cells.len() * CELL_BYTES
+        self.click_bytes + self.cells.entry_bytes + self.cells.len() * CELL_BYTES
     }
 
     /// Sorts the clicks by ad and time, so that the clicks of each cell are processed together.
@@ -116,10 +129,14 @@ impl Validity {
         let earlier = looks_back.then(|| self.cells.get(minute - 1, &ad)).flatten();
         let earlier_ms = earlier.and_then(|cell| Some(cell.record(cell.ends(user, &self.hasher)?.1).ts_ms()));
 
+        let max_cell_bytes = self.max_cell_bytes();
         let Self { policy, hasher, .. } = self;
         let cell = self.cells.whole.entry(minute).or_default().entry(ad.clone()).or_default();
         let (number, sizes) =
             if is_added { cell.add(click, &visitor, &rules, hasher) } else { cell.remove(click, hasher) };
+        if cell.record_bytes() * 2 + cell.clicks.len() * CLICK_BYTES > max_cell_bytes {
+            self.oversized.insert((minute, ad.clone()));
+        }
         let (before, after) = cell.neighbours(number);
         let before_ms = before.map(|before| cell.record(before).ts_ms()).or(earlier_ms);
         // The time of the click that precedes the user's next click after this change.
@@ -186,12 +203,13 @@ impl CellEvaluator<'_> {
         ts_ms: i64,
         rate_counts: [u32; 2],
     ) -> Option<Reason> {
-        let is_over = |rate_key: &RateKey| {
-            rate_key.limit(&self.rules).is_some_and(|limit| rate_counts[*rate_key as usize] >= limit.max(1))
-        };
-        (self.policy.own_reason(&self.rules, visitor, ts_ms))
-            .or_else(|| RateKey::BOTH.into_iter().find(is_over).map(RateKey::reason))
-            .or(self.cell.clicks[number as usize].is_repeat.then_some(Reason::Repeat))
+        self.policy.reason(
+            &self.rules,
+            visitor,
+            ts_ms,
+            rate_counts,
+            self.cell.clicks[number as usize].is_repeat,
+        )
     }
 
     /// Recomputes a click's verdict. If it changed, emits a retraction of the old verdict and an addition of the new

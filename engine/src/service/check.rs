@@ -1,0 +1,97 @@
+//! Verifies every checksum of a data folder and of its archive, and changes neither.
+
+use std::path::Path;
+
+use clicktally_dataflow::DataflowError;
+
+use super::archiver::check_lineage;
+use super::recovery::locate;
+use super::state::ServiceState;
+use crate::archive::Archive;
+use crate::billing::read_pages;
+use crate::cluster::sealed_notes;
+use crate::env::{ArchiveError, FileError, FolderLock, Location, MemoryBudget, fs};
+use crate::lsm::Disk;
+use crate::wal;
+
+/// What [`check`] found.
+#[derive(Debug, Default)]
+pub struct Checked {
+    /// The number of files and objects that are intact.
+    pub intact: usize,
+    /// How many of those are archive files of a version without checksums, which could only be decoded.
+    pub without_checksums: usize,
+    /// A description of each damage, which names the file and says how to mend it.
+    pub damage: Vec<String>,
+}
+
+impl Checked {
+    fn note(&mut self, outcome: Result<(), impl ToString>) {
+        match outcome {
+            Ok(()) => self.intact += 1,
+            Err(error) => self.damage.push(error.to_string()),
+        }
+    }
+}
+
+/// Checks a data folder that is not being served, and its archive, which by default is the one that it last used.
+pub fn check(folder: &Path, archive: Option<Location>) -> Result<Checked, FileError> {
+    let (state, log) = (folder.join("state"), folder.join("log"));
+    if !fs::exists(&state) && !fs::exists(&log) {
+        return Err(FileError::at(folder)(std::io::Error::other(
+            "this is no data folder: it has no `log` or `state`",
+        )));
+    }
+    let (_lock, mut checked) = (FolderLock::take(folder)?, Checked::default());
+    let checkpoint =
+        fs::exists(&state).then(|| Disk::verify(&state, &mut |it| checked.note(it))).transpose()?;
+    let (stamp, rest) = checkpoint.flatten().unwrap_or_default();
+    // A follower has only its sealed state.
+    if stamp.process > 0 {
+        return Ok(checked);
+    }
+    let sealed =
+        sealed_notes(&rest).and_then(|notes| ServiceState::decode(&notes)).map_err(DataflowError::Store);
+    for closed in
+        sealed.map_err(|error| checked.damage.push(error.to_string())).iter().flat_map(|it| it.days.values())
+    {
+        checked.note(read_pages::<crate::billing::BillingError>(folder, closed, |_| Ok(())));
+    }
+
+    let (segments, mut next) = (if fs::exists(&log) { wal::segments(&log)? } else { Vec::new() }, None);
+    let damage_before = checked.damage.len();
+    for (index, (first, path)) in segments.iter().enumerate() {
+        let outcome = wal::verify(*first, path, next.take(), index + 1 == segments.len());
+        checked.note(outcome.map(|end| next = Some(end)));
+    }
+    let is_log_intact = checked.damage.len() == damage_before;
+    if let Err(error) =
+        check_archive(locate(folder, archive)?, is_log_intact.then_some((&log, next)), &mut checked)
+    {
+        checked.damage.push(format!("the archive: {error}"));
+    }
+    Ok(checked)
+}
+
+/// Checks the archive's files. Given an intact log and the epoch after its last, also checks that the two join up.
+fn check_archive(
+    location: Location,
+    log: Option<(&Path, Option<u64>)>,
+    checked: &mut Checked,
+) -> Result<(), ArchiveError> {
+    if matches!(&location, Location::Folder(folder) if !fs::exists(folder)) {
+        return Err(ArchiveError::Incomplete(format!("its folder, {location}")));
+    }
+    let (archive, damage_before) = (Archive::open(location)?, checked.damage.len());
+    let last = archive.verify(MemoryBudget::LEAST.events(), |outcome| {
+        checked.without_checksums += usize::from(matches!(outcome, Ok(false)));
+        checked.note(outcome.map(drop).map_err(|error| format!("the archive: {error}")));
+    })?;
+    match log {
+        // An archive that is ahead of the log is no fault: a start replays the rest.
+        Some((log, Some(next))) if last < next && checked.damage.len() == damage_before => {
+            check_lineage(&archive, last, log)
+        }
+        _ => Ok(()),
+    }
+}
