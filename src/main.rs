@@ -15,6 +15,7 @@ mod peers;
 mod progress;
 mod send;
 mod serve;
+mod simulate;
 mod storage;
 mod summary;
 mod units;
@@ -55,6 +56,8 @@ enum Command {
     Generate(experiments::Generate),
     /// Check both plans against a from-scratch computation, at every epoch of seeded scenarios
     Verify(experiments::Verify),
+    /// Run the engine on a simulated disk, clock and object store, under faults that a seed decides
+    Simulate(simulate::Simulate),
     /// Score another system's output on a scenario
     Score(experiments::Score),
     /// Benchmark this binary against a baseline, and check that their results are equal
@@ -84,6 +87,7 @@ fn main() -> ExitCode {
         Command::Check(check) => check.run(),
         Command::Generate(generate) => generate.run(),
         Command::Verify(verify) => verify.run(),
+        Command::Simulate(simulate) => simulate.run(),
         Command::Score(score) => score.run(),
         Command::Completions { shell } => completions(shell),
         #[cfg(feature = "bench")]

@@ -7,6 +7,7 @@ mod market;
 mod random;
 mod scenario;
 mod score;
+mod simulate;
 mod verify;
 mod workload;
 
@@ -14,5 +15,6 @@ pub use self::auctions::write_auctions;
 pub use self::market::Market;
 pub use self::scenario::Scenario;
 pub use self::score::{Score, ScoreError, score};
+pub use self::simulate::{Simulated, simulate};
 pub use self::verify::{Failure, Wrong, verify};
 pub use self::workload::Workload;

@@ -55,7 +55,10 @@ pub fn settling(
             firsts.retain(|_, (it, _)| day.contains(&it.minute()) && filter.passes(it.dimensions()));
             // An id's winning copy may be arbitrarily earlier, so ask the dataflow in which minute each id counts.
             for keys in Vec::from_iter(firsts.keys().cloned()).chunks(KEYS_AT_ONCE) {
-                let found = raw.service.scanner()?.select(&Selection::Keys(keys.iter().cloned().collect()), keys.len())?;
+                let found = raw
+                    .service
+                    .scanner()?
+                    .select(&Selection::Keys(keys.iter().cloned().collect()), keys.len())?;
                 let earlier = found.iter().flat_map(Records::iter).filter(|it| it.minute() < day.start);
                 earlier.for_each(|event| _ = firsts.remove(event.key()));
             }

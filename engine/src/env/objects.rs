@@ -50,6 +50,9 @@ impl Objects {
 
     /// Deletes the partial uploads that a crash left, which only an archive in a folder can have.
     pub(crate) fn delete_drafts(location: &Location) -> Result<(), ArchiveError> {
-        if let Location::Folder(folder) = location { Ok(delete_drafts(folder)?) } else { Ok(()) }
+        match location {
+            Location::Folder(folder) if current().objects.is_none() => Ok(delete_drafts(folder)?),
+            _ => Ok(()),
+        }
     }
 }

@@ -6,6 +6,7 @@ mod cluster;
 mod history;
 mod http;
 mod kafka;
+mod limits;
 mod options;
 mod process;
 mod research;

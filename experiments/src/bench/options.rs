@@ -36,12 +36,15 @@ pub struct Bench {
     /// How many seconds each of `serve`'s two loads lasts
     #[arg(long, default_value_t = 60, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=600))]
     pub(super) seconds: u64,
-    /// Rows of the standard workload [default: 5000000; for `history`, 100000000]
+    /// Rows of the standard workload [default: 5000000; for `history`, 100000000; for `limits`, 20000000]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(10..))]
     pub(super) clicks: Option<u64>,
     /// The --memory to start each server with
     #[arg(long, default_value = "2GiB", value_name = "SIZE")]
     pub(super) memory: String,
+    /// For `limits`: run only these cases [default: all]
+    #[arg(long, value_enum, value_delimiter = ',')]
+    pub(super) case: Vec<Case>,
     /// Number of workers, and of DuckDB's threads
     #[arg(long, default_value_t = 2, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
     pub(super) workers: u16,
@@ -76,9 +79,25 @@ pub(super) enum Subject {
     Cluster,
     /// Catching up on a topic of librdkafka's mock cluster, compared with a bare consumer
     Kafka,
+    /// The heaviest requests: the memory that each takes under --memory 512MiB, and what they and age cost ingest
+    Limits,
     /// The whole study: DuckDB, dbsp and Flink; sweeps of epoch size, workers, skew and state size; and corrections
     /// compared with recomputing
     Research,
+}
+
+/// One part of `bench limits`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum Case {
+    Block,
+    Diff,
+    Flood,
+    Subscribers,
+    Unread,
+    Gzip,
+    Reads,
+    Years,
+    Checkpoint,
 }
 
 impl Bench {

@@ -1,10 +1,10 @@
-//! Runs the benchmark that the flags name.
+//! Runs the benchmark that `Bench::subject` names.
 
 use std::io::Write;
 use std::path::PathBuf;
 
 use super::options::{Bench, BenchError, Subject};
-use super::{aggregate, cluster, history, kafka, research, serve, validity};
+use super::{aggregate, cluster, history, kafka, limits, research, serve, validity};
 
 impl Bench {
     /// Measures the binary at `clicktally`, and writes a report in Markdown.
@@ -16,6 +16,7 @@ impl Bench {
             Subject::History => history::run(self, &clicktally, scratch.path(), out),
             Subject::Cluster => cluster::run(self, &clicktally, scratch.path(), out),
             Subject::Kafka => kafka::run(self, &clicktally, scratch.path(), out),
+            Subject::Limits => limits::run(self, &clicktally, scratch.path(), out),
             Subject::Research => research::run(self, &clicktally, scratch.path(), out),
             Subject::Serve => serve::run(self, &clicktally, scratch.path(), out),
         }

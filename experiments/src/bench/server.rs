@@ -69,8 +69,17 @@ impl Server {
 
     /// Returns the server's peak resident memory so far, or `None` on a system without Linux's `/proc`.
     pub(super) fn peak_bytes(&self) -> Option<u64> {
+        self.memory_bytes("VmHWM:")
+    }
+
+    /// Returns the server's present resident memory, or `None` on a system without Linux's `/proc`.
+    pub(super) fn resident_bytes(&self) -> Option<u64> {
+        self.memory_bytes("VmRSS:")
+    }
+
+    fn memory_bytes(&self, field: &str) -> Option<u64> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).ok()?;
-        Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
+        Some(status.split_once(field)?.1.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
     }
 
     /// Sleeps for `time`, and returns the fraction of one core that the server used meanwhile.

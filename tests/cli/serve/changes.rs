@@ -118,3 +118,44 @@ fn a_slow_client_is_cut_off_with_a_point_to_resume_from() {
     server.stop();
     assert_eq!(subscriber.next().1["error"]["code"], "shutting_down");
 }
+
+#[test]
+fn an_event_id_of_another_history_starts_with_a_snapshot() {
+    let first_event = |server: &Server, id: &str| {
+        let request = format!("GET /v1/changes?from=2026-01-01 HTTP/1.0\r\nlast-event-id: {id}\r\n\r\n");
+        let mut lines = BufReader::new(server.raw(request.as_bytes())).lines().map(Result::unwrap);
+        let name = lines.find_map(|line| Some(line.strip_prefix("event: ")?.to_owned())).unwrap();
+        (name, lines.next().unwrap().strip_prefix("id: ").unwrap().to_owned())
+    };
+    let (original, replaced) = (Scratch::new(), Scratch::new());
+    let server = Server::start(&original, "--clock event");
+    server.clicks(&[("1", "a", 0)]);
+    let (_, id) = first_event(&server, "");
+    drop(server);
+    for (scratch, expected) in [(&original, "diff"), (&replaced, "snapshot")] {
+        let server = Server::start(scratch, "--clock event");
+        ["2", "3"].iter().for_each(|id| _ = server.clicks(&[(id, "a", 0)]));
+        assert_eq!(first_event(&server, &id).0, expected);
+    }
+}
+
+#[test]
+fn subscribers_who_join_one_query_at_different_epochs_each_get_every_diff_once() {
+    let scratch = Scratch::new();
+    let (server, query) = (Server::start(&scratch, "--clock event"), "from=2026-01-01&step=all");
+    let mut subscribers = Vec::new();
+    for id in ["1", "2", "3"] {
+        let epoch = server.clicks(&[(id, "a", 0)]);
+        subscribers.extend([None, Some(epoch - 1)].map(|cursor| Subscriber::open(&server, query, cursor)));
+    }
+    server.clicks(&[("4", "a", 0)]);
+    for (index, mut subscriber) in (0..).zip(subscribers) {
+        for clicks in index / 2 + 1..=4 {
+            assert_eq!(
+                subscriber.next().1["rows"].as_array().unwrap().last().unwrap()["clicks"],
+                clicks,
+                "{index}"
+            );
+        }
+    }
+}

@@ -45,7 +45,7 @@ fn normalize(mut rows: Rows) -> Rows {
     rows
 }
 
-fn expected(traffic: &Traffic, by: &[Dimension]) -> Rows {
+pub(super) fn expected(traffic: &Traffic, by: &[Dimension]) -> Rows {
     let buckets = Buckets::Every(1.try_into().unwrap(), jiff::tz::TimeZone::UTC);
     let query = Query { by: by.iter().copied().map(By::Dimension).collect(), buckets, ..Query::default() };
     let spell = |row: clicktally_dataflow::Row| {
@@ -70,7 +70,7 @@ fn in_topic(rows: Vec<Value>) -> Rows {
     normalize(rows.iter().map(|row| COLUMNS.iter().map(|name| spell(&row[name])).collect()).collect())
 }
 
-fn in_table(database: &Database) -> Rows {
+pub(super) fn in_table(database: &Database) -> Rows {
     let mut rows = database.query(&format!("SELECT {} FROM ad_click_agg", COLUMNS.join(", ")));
     for row in &mut rows {
         row[0] = row[0][..19].replace(' ', "T") + "Z";
@@ -96,7 +96,7 @@ fn in_redis(redis: &Database) -> Rows {
 }
 
 impl Server {
-    fn wait_for_sinks(&self) {
+    pub(super) fn wait_for_sinks(&self) {
         let epoch = self.get("/v1/status")["epoch"].as_u64();
         eventually(|| {
             self.get("/v1/status")["sinks"]

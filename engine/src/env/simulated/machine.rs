@@ -87,21 +87,32 @@ impl Machine {
         files.chain(world.objects.iter().map(|(path, bytes)| (path.clone(), bytes.len()))).collect()
     }
 
-    /// Flips one bit of one of [`Self::files`]. Does nothing if the file is gone or is shorter.
-    pub fn flip_bit(&self, path: &str, bit: usize) {
+    /// Flips one bit of one of [`Self::files`], runs `trial`, and then mends the file unless it has been written anew.
+    pub fn with_flipped_bit<T>(&self, path: &str, bit: usize, trial: impl FnOnce() -> T) -> T {
+        let (flip, mut damaged) = (
+            |bytes: &mut Vec<u8>| bytes.get_mut(bit / 8).into_iter().for_each(|it| *it ^= 1 << (bit % 8)),
+            Vec::new(),
+        );
+        self.edit(path, |bytes| {
+            flip(bytes);
+            damaged.clone_from(bytes);
+        });
+        let outcome = trial();
+        self.edit(path, |bytes| _ = bytes.starts_with(&damaged).then(|| flip(bytes)));
+        outcome
+    }
+
+    /// Changes a file's cached and durable contents, or an object.
+    fn edit(&self, path: &str, change: impl FnMut(&mut Vec<u8>)) {
         let world = &mut *self.0.lock();
-        world.record("flip", path);
-        let copies = match world.disk.names.get(Path::new(path)) {
+        world.record("edit", path);
+        match world.disk.names.get(Path::new(path)) {
             Some(Node::File(inode)) => {
                 let inode = &mut world.disk.inodes[*inode];
-                vec![&mut inode.cached, &mut inode.durable]
+                [&mut inode.durable, &mut inode.cached].into_iter().for_each(change);
             }
-            _ => world.objects.get_mut(path).into_iter().collect(),
-        };
-        copies
-            .into_iter()
-            .filter_map(|bytes| bytes.get_mut(bit / 8))
-            .for_each(|byte| *byte ^= 1 << (bit % 8));
+            _ => world.objects.get_mut(path).into_iter().for_each(change),
+        }
     }
 
     /// Returns the places in the source, as `file:line`, that have asked for a sync so far.
