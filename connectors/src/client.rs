@@ -178,7 +178,9 @@ impl Client {
                         .unwrap_or("this is not clicktally's answer")
                         .to_owned();
                     if !matches!(status, 408 | 429 | 500..) {
-                        return Err(ClientError::Refused { status, message });
+                        let cure =
+                            if status == 401 { "; give it as --token or CLICKTALLY_TOKEN" } else { "" };
+                        return Err(ClientError::Refused { status, message: message + cure });
                     }
                     (format!("{status}: {message}"), asked)
                 }

@@ -57,10 +57,8 @@ fn released_checkpoints_layers_and_statements_keep_their_bytes() {
             let notes: v1::Notes<'_> = round_trip(round_trip::<v1::Rest<'_>>(checkpoint.rest).notes);
             let state: v1::Books = round_trip(notes.callers);
             assert_eq!((checkpoint.stamp.epoch, notes.epoch, state.days.len()), (16, 16, 1));
-            assert!(
-                crate::service::ServiceState::decode(notes.callers).unwrap().encode().len()
-                    > notes.callers.len()
-            );
+            let loaded = crate::service::ServiceState::decode(notes.callers).unwrap();
+            assert_eq!((loaded.corrections.len(), loaded.days.len()), (state.corrections.len(), 1));
             seen.0 += 1;
         } else {
             let extent: v1::Extent = round_trip(&bytes[bytes.len() - 20..][..16]);

@@ -80,7 +80,14 @@ fn check_archive(
     checked: &mut Checked,
 ) -> Result<(), ArchiveError> {
     if matches!(&location, Location::Folder(folder) if !fs::exists(folder)) {
-        return Err(ArchiveError::Incomplete(format!("its folder, {location}")));
+        // A log that starts at the first epoch needs no archive, and the next start makes one from it.
+        let is_whole =
+            log.is_some_and(|(log, _)| wal::segments(log).is_ok_and(|it| matches!(it[..], [(1, _), ..])));
+        return if is_whole {
+            Ok(())
+        } else {
+            Err(ArchiveError::Incomplete(format!("its folder, {location}")))
+        };
     }
     let (archive, damage_before) = (Archive::open(location)?, checked.damage.len());
     let last = archive.verify(MemoryBudget::LEAST.events(), |outcome| {

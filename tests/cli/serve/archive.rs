@@ -1,14 +1,13 @@
-//! Tests the raw archive, in a folder and on a real S3 server: reading it with other tools, rebuilding from it, and
-//! surviving outages.
+//! Tests the raw archive in a folder: reading it with other tools, and rebuilding from it.
 
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use clicktally_dataflow::Rules;
 
 use super::oracle::{FRAUD, Traffic};
-use super::{Server, T0, TINY, call, eventually};
+use super::{Server, T0, TINY, eventually};
 use crate::harness::Scratch;
-use crate::tools::{Daemon, Port, program, signal};
+use crate::tools::program;
 
 fn duckdb(scratch: &Scratch, sql: &str) -> String {
     let mut command = Command::new(program("duckdb-cli", "duckdb"));
@@ -95,7 +94,7 @@ fn a_folder_is_rebuilt_and_a_backup_restored_from_the_archive() {
     scratch
         .run("rebuild --archive archive --data-dir data --memory 200KiB --workers 3")
         .prints(0, &[])
-        .says("rebuilt data");
+        .says("rebuilt the folder data");
     check("");
 
     std::fs::remove_dir_all(scratch.path("data")).unwrap();
@@ -144,83 +143,4 @@ fn one_folder_is_refused_the_archive_of_another() {
     let run =
         scratch.run("serve --data-dir x --archive s3://key:secret@bucket").fails(2, "s3://bucket/prefix");
     assert!(!run.stderr.contains("secret"));
-}
-
-const SECRET: &str = "a-secret-of-the-test";
-
-/// Starts a MinIO server with the bucket `clicks`, and waits until it is healthy.
-fn minio(scratch: &Scratch, port: &Port) -> Daemon {
-    std::fs::create_dir_all(scratch.path("s3/clicks")).unwrap();
-    let mut command = Command::new(program("minio-server", "minio"));
-    command.args(["server", "--quiet", "--address", &port.to_string()]).arg(scratch.path("s3"));
-    command
-        .env_clear()
-        .env("HOME", scratch.path(""))
-        .envs([("MINIO_UPDATE", "off"), ("MINIO_BROWSER", "off")]);
-    command.envs([("MINIO_ROOT_USER", "tester"), ("MINIO_ROOT_PASSWORD", SECRET), ("MINIO_CI_CD", "on")]);
-    let daemon = Daemon(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
-    eventually(|| {
-        call(&port.to_string(), "GET", "/minio/health/cluster", &[], b"").is_ok_and(|it| it.status == 200)
-    });
-    daemon
-}
-
-#[test]
-fn s3_may_be_down_frozen_or_refuse_and_nothing_is_lost() {
-    let (scratch, port) = (Scratch::new(), Port::free());
-    let command = |args: &str, secret: &str| {
-        let mut command = scratch.command(&format!("{args} --archive s3://clicks/some/prefix"));
-        command.env_clear().env("AWS_ENDPOINT", format!("http://{port}")).env("AWS_ALLOW_HTTP", "true");
-        command.env("AWS_ACCESS_KEY_ID", "tester").env("AWS_SECRET_ACCESS_KEY", secret);
-        command
-    };
-    let serve = |folder: &str, secret: &str| {
-        Server::spawn(command(
-            &format!("serve --data-dir {folder} --listen 127.0.0.1:0 --fraud {TINY}"),
-            secret,
-        ))
-    };
-    let storage = |server: &Server, name: &str| server.get("/v1/status")["storage"][name].take();
-    let traffic = Traffic::generate(&scratch, &format!("--clicks 3000 --span 2h {FRAUD}"));
-    let post = |server: &Server, part: usize| {
-        traffic.batches[part * 15..][..15]
-            .chunks(3)
-            .for_each(|it| _ = server.post("/v1/clicks", it.join("\n")).is(200));
-    };
-
-    let s3 = minio(&scratch, &port);
-    let server = serve("data", SECRET);
-    post(&server, 0);
-    server.wait_for_archive();
-    signal(&s3.0, "STOP");
-    let archived = storage(&server, "archived_epoch").as_u64().unwrap();
-    post(&server, 1);
-    drop(s3);
-    post(&server, 2);
-    eventually(|| storage(&server, "archive_problem").is_string());
-    eventually(|| storage(&server, "checkpoint_epoch").as_u64() > Some(archived + 5));
-    assert!(scratch.path(&format!("data/log/{:020}.log", archived + 1)).exists());
-    drop(server);
-
-    let server = serve("data", "a-wrong-secret");
-    post(&server, 3);
-    let _s3 = minio(&scratch, &port);
-    eventually(|| storage(&server, "archive_problem").as_str().is_some_and(|it| it.contains("403")));
-    assert!(!(server.log() + &server.get("/v1/status").to_string()).contains("a-wrong-secret"));
-    drop(server);
-
-    let server = serve("data", SECRET);
-    traffic.post(&server);
-    server.wait_for_archive();
-    eventually(|| !scratch.path(&format!("data/log/{:020}.log", archived + 1)).exists());
-    let totals = server.totals();
-    server.stop();
-    let rebuilt = command("rebuild --data-dir other", SECRET).output().unwrap();
-    assert!(rebuilt.status.success(), "{}", String::from_utf8_lossy(&rebuilt.stderr));
-    let server = serve("other", SECRET);
-    traffic.check(&server, Rules::ALL);
-    assert_eq!(server.totals(), totals);
-    assert!(!scratch.path("data/archive").exists());
-    server.post("/v1/clicks", format!("click_id,ad_id,ts\nlast,a,{T0}")).is(200);
-    server.wait_for_archive();
 }

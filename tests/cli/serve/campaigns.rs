@@ -204,6 +204,7 @@ fn the_demo_has_history_and_live_troubles_and_leaves_nothing_behind() {
     let mut command = scratch.command("demo --listen 127.0.0.1:0");
     command.env("TMPDIR", scratch.path(""));
     let server = Server::spawn(command);
+    eventually(|| server.log().contains("The dashboard is at"));
     let total = server.get("/v1/counts?last=24h&metrics=clicks,invalid_clicks,conversions")["total"].take();
     assert!(
         total["clicks"].as_u64() > Some(40_000) && total["invalid_clicks"].as_u64() > Some(5000),

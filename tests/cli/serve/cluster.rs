@@ -247,7 +247,9 @@ fn the_handshake_names_what_is_wrong_and_strays_do_no_harm() {
     fails(machines.command(1, 2, "--workers 2"), "differ in --workers");
     fails(machines.command(1, 2, "--workers 1 --fraud"), "differ in the validity rules");
     fails(machines.command(1, 3, "--workers 1"), "differ in --peers");
-    machines.scratch.write("old.toml", "[[tokens]]\ntoken = \"a-token-that-was-revoked\"\nscopes = [\"read\"]\n");
+    machines
+        .scratch
+        .write("old.toml", "[[tokens]]\ntoken = \"a-token-that-was-revoked\"\nscopes = [\"read\"]\n");
     fails(machines.command(1, 2, "--workers 1 --config old.toml"), "differ in [[tokens]]");
     let mut command = machines.command(1, 2, "--workers 1");
     command.env("CLICKTALLY_CLUSTER_SECRET", "another-secret-altogether");

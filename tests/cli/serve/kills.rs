@@ -40,22 +40,27 @@ fn kill_repeatedly(seed: u64, kills: u64) {
     for kill in 1..=kills {
         let mut server = Server::start(&scratch, &format!("{flags} --workers {}", 1 + kill % 3));
         let (address, due) = (server.address.clone(), requests.len() * kill as usize / kills as usize);
-        let (pause, life) = (random.random_range(0..30), random.random_range(0..350));
+        // The kill comes a random time after a random acknowledgement, while the client goes on.
+        let (acknowledged, life) =
+            (random.random_range(0..=due.saturating_sub(done)), random.random_range(0..120_000));
+        let (pause, (signal, signals)) = (random.random_range(0..20), std::sync::mpsc::channel());
         done += std::thread::scope(|scope| {
-            let is_taken = |(path, body): &&(String, &String)| {
+            let is_taken = move |(path, body): &&(String, &String)| {
                 std::thread::sleep(Duration::from_millis(pause));
-                call(&address, "POST", path, &[], body.as_bytes()).is_ok_and(|answer| answer.status == 200)
+                let answer = call(&address, "POST", path, &[], body.as_bytes());
+                answer.is_ok_and(|answer| answer.status == 200) && signal.send(()).is_ok()
             };
-            let pending = &requests[done..due];
+            let pending = &requests[done..requests.len().min(due + 10)];
             let client = scope.spawn(move || pending.iter().take_while(is_taken).count());
-            std::thread::sleep(Duration::from_millis(life));
+            assert_eq!(signals.iter().take(acknowledged).count(), acknowledged, "a request was refused");
+            std::thread::sleep(Duration::from_micros(life));
             server.child.kill().and_then(|()| server.child.wait()).unwrap();
             client.join().unwrap()
         });
     }
     let server = Server::start(&scratch, &flags);
     requests[done..].iter().for_each(|(path, body)| _ = server.post(path, body).is(200));
-    assert!(done > requests.len() / 3, "only {done} requests were acknowledged between the kills");
+
     traffic.check(&server, Rules::ALL);
     server.wait_for_sinks();
     assert_eq!(in_table(&database), expected(&traffic, Dimension::ALL));

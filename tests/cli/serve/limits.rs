@@ -4,6 +4,10 @@
 use std::io::{Read, Write};
 use std::process::{Command, Stdio};
 
+use clicktally_dataflow::{ALL_TIME, Query, Records, Selection};
+use clicktally_engine::Cancellation;
+use clicktally_engine::service::{Service, Settings};
+
 use super::{Server, T0, eventually, read_all};
 use crate::harness::{Scratch, gzip};
 
@@ -34,7 +38,8 @@ fn a_block_that_outgrows_memory_is_one_epoch_and_shows_its_progress() {
     let scratch = Scratch::new();
     let server = Server::start(&scratch, "--fraud --memory 2MiB --clock event");
     server.post("/v1/clicks", clicks(0..20_000, 5000)).is(200);
-    let before = server.post("/v1/days/2026-05-28/close?force=true", "").is(200).json["epoch"].take();
+    server.post("/v1/days/2026-05-28/close?force=true", "").is(200);
+    let before = server.get("/v1/status")["epoch"].take();
     let block = "block_ip,from,diff\n10.0.0.0/8,2026-01-01,1";
     let (answer, mut seen) = std::thread::scope(|scope| {
         let (posting, mut seen) =
@@ -195,4 +200,22 @@ fn an_idle_server_seals_its_state_so_that_its_memory_falls() {
     let server = Server::start(&scratch, "--memory 128MiB");
     let epoch = server.post("/v1/clicks", clicks(0..20_000, 10)).is(200).json["epoch"].as_u64();
     eventually(|| server.get("/v1/status")["storage"]["checkpoint_epoch"].as_u64() >= epoch);
+}
+
+#[test]
+fn a_scan_stops_once_it_is_cancelled() {
+    let (scratch, cancellation) = (Scratch::new(), Cancellation::default());
+    Server::start(&scratch, "").post("/v1/clicks", clicks(0..100, 1)).is(200);
+    let service = Service::open(&scratch.path("data"), Settings::default()).unwrap();
+    let (scanner, mut visited) = (service.scanner().unwrap(), 0);
+    let select = || scanner.select(&Selection::Users(Query::default()), 100);
+    assert_eq!(cancellation.run(select).unwrap().iter().map(Records::len).sum::<usize>(), 100);
+    let scanned = cancellation.run(|| {
+        service.raw_events()?.scan(&ALL_TIME, |_| {
+            visited += 1;
+            cancellation.cancel();
+            Ok(())
+        })
+    });
+    assert_eq!((scanned.is_err(), visited, cancellation.run(select).is_err()), (true, 1, true));
 }

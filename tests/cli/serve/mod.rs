@@ -27,6 +27,7 @@ mod oracle;
 mod process;
 mod reads;
 mod restore;
+mod s3;
 mod sinks;
 mod slips;
 mod warnings;

@@ -219,6 +219,7 @@ fn a_correction_that_misses_its_aim_says_so() {
         (format!("ad_id,advertiser_id,time,cost,diff\na,acme,{T0},2,-1"), "negative for a refund"),
         (format!("ad_id,advertiser_id,time,price,diff\na,acme,{T0},2,-1"), "only by its cost"),
         (format!("click_id,ad_id,ts,diff\nc1,a,{T0},1"), "takes the whole cost"),
+        (format!("click_id,ad_id,ts,price,pricing,diff\nc1,a,{T0},2,cpc,1"), "off its advertiser's bill"),
         (format!("click_id,ad_id,ts,price,diff\nc1,a,{T0},3,1"), "a price and no pricing"),
     ] {
         assert_warns(&server.correct("dry_run", &rows), warning);

@@ -15,7 +15,8 @@
 //! # use clicktally_dataflow::{differential_dataflow, timely};
 //! use clicktally_dataflow::operators::tuned::{Shared, count, dedup, top_k, validity};
 //! use clicktally_dataflow::operators::arrange;
-//! use clicktally_dataflow::{Dimension, Event, Filter, Id, Labels, Policy, Query, Ranking, Records, Revision, Rules, Window};
+//! use clicktally_dataflow::{Dimension, Event, Filter, Id, Key, Labels, Policy, Query, Ranking};
+//! use clicktally_dataflow::{Records, Revision, Rules, Ruling, Window};
 //! use differential_dataflow::AsCollection;
 //! use timely::dataflow::ProbeHandle;
 //! use timely::dataflow::operators::ToStream;
@@ -28,7 +29,7 @@
 //!     let probe = ProbeHandle::new();
 //!     let mut reader = worker.dataflow(|scope| {
 //!         let revisions = [Revision::from(Policy::from(Rules::ALL))].to_stream(scope);
-//!         let (copies, rulings) = ([copies].to_stream(scope), [].to_stream(scope).container::<Vec<_>>());
+//!         let (copies, rulings) = ([copies].to_stream(scope), Vec::<((Key, Ruling), _, _)>::new().to_stream(scope));
 //!         let events = dedup(copies.as_collection(), rulings.as_collection(), revisions.clone(), &Shared::default());
 //!         let verdicts = validity(events.checked, revisions, &Shared::default()).concat(events.unchecked);
 //!         let counts = arrange(count(verdicts, &[Dimension::AdId]));
