@@ -8,6 +8,7 @@ mod feed;
 mod leader;
 mod metrics;
 mod params;
+mod priority;
 pub(crate) mod render;
 mod reply;
 mod room;

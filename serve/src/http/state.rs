@@ -13,6 +13,7 @@ use super::error::{ApiError, Code};
 use super::feed::Feeds;
 use super::leader::Leader;
 use super::metrics::RequestMetrics;
+use super::priority::at_low_priority;
 use super::settings::Settings;
 use super::unread::Unread;
 
@@ -205,8 +206,8 @@ pub(crate) async fn in_turn<T: Send + 'static>(
         .unwrap_or_else(|_| Err(Code::Internal.because("the request failed; the server's log has the cause")))
 }
 
-/// Works like [`in_turn`], and cancels the work's scans of events if this future is dropped, as it is when the client
-/// hangs up.
+/// Works like [`in_turn`] for a long read, which gives way to ingest. Its scans of events are cancelled if this future is
+/// dropped, as it is when the client hangs up.
 async fn while_wanted<T: Send + 'static>(
     turns: &Arc<Semaphore>,
     work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
@@ -219,5 +220,5 @@ async fn while_wanted<T: Send + 'static>(
     }
     let guard = CancelOnDrop(Cancellation::default());
     let cancellation = guard.0.clone();
-    in_turn(turns, move || cancellation.run(work)).await
+    in_turn(turns, move || at_low_priority(|| cancellation.run(work))).await
 }

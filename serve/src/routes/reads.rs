@@ -276,8 +276,8 @@ async fn run<T: Send + 'static>(
     if is_small { read() } else { server.read(read).await }
 }
 
-/// Returns warnings about numbers that could mislead: a clock that is behind, unpriced events, counts that retention has deleted, and validity
-/// rules that are off.
+/// Returns warnings about numbers that could mislead: a clock that is behind, unpriced events, counts that retention has
+/// deleted, and validity rules that are off.
 fn warnings(server: &ServerState, question: &QueryRequest, at: &Snapshot) -> Result<Vec<String>, ApiError> {
     let state = || server.service().map(|service| service.state());
     let mut warnings = Vec::from_iter(server.service()?.clock_warning());

@@ -2,7 +2,7 @@
 //!
 //! warp's own server has neither, so this module runs warp's service on hyper directly.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -150,13 +150,22 @@ impl AsyncRead for WriteTimeout {
 }
 
 impl AsyncWrite for WriteTimeout {
-    fn poll_write(
+    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(context, &[IoSlice::new(bytes)])
+    }
+
+    /// Without vectored writes, hyper copies each body into a buffer of the connection, which no limit counts.
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_write_vectored(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
-        bytes: &[u8],
+        slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let Self { stream, limit, stalled } = &mut *self;
-        let written = Pin::new(stream).poll_write(context, bytes);
+        let written = Pin::new(stream).poll_write_vectored(context, slices);
         if written.is_ready() {
             *stalled = None;
             return written;

@@ -122,6 +122,9 @@ fn answers_that_are_not_read_wait_in_files_and_are_whole_when_they_are() {
             .raw(format!("GET {query} HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n").as_bytes());
         stream.peek(&mut [0]).map(|_| stream).unwrap()
     });
+    let open = std::fs::read_dir(format!("/proc/{}/fd", server.child.id())).unwrap();
+    let paths = open.filter_map(|it| it.unwrap().path().read_link().ok());
+    assert!(paths.filter(|it| it.to_string_lossy().ends_with("(deleted)")).count() >= 3);
     let expected = server.call("GET", query, &[], b"").is(200).text;
     assert_eq!(expected.lines().count(), 6001);
     for answer in stalled.map(read_all) {

@@ -89,7 +89,7 @@ impl Subject<'_> {
         post(&server, 0..ADS, |it| (it, 0, it)).map(|()| server)
     }
 
-    /// Each subscriber reads its snapshot, and then a diff of every row.
+    /// Each subscriber reads its snapshot, and then a diff of 20,000 rows.
     pub(super) fn subscribers(&self) -> Row {
         let (server, start) = (self.with_ads()?, Instant::now());
         let read = |stream: &mut BufReader<TcpStream>, name: &str| {
@@ -103,7 +103,7 @@ impl Subject<'_> {
                     .ok_or(io::ErrorKind::UnexpectedEof)?;
             }
             let bytes = stream.skip_until(b'\n')? + stream.skip_until(b'\n')?;
-            let is_right = line.trim() == format!("event: {name}") && bytes > ADS as usize * 40;
+            let is_right = line.trim() == format!("event: {name}") && bytes > 20_000 * 100;
             if is_right { Ok(()) } else { Err(io::Error::other(format!("a subscriber got {line}"))) }
         };
         let request = format!("GET /v1/changes?{BY_AD} HTTP/1.0\r\n\r\n");
@@ -140,21 +140,16 @@ impl Subject<'_> {
     }
 
     pub(super) fn gzip(&self) -> Row {
-        let row = |number: usize| format!("{},a,{START_MS},{:0200}\n", number % 1000, number % 1000);
+        let row = |number: usize| format!("{},a,{START_MS},{:0200}\n", number % 100, number % 100);
         let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
         packer.write_all(b"click_id,ad_id,ts,user_id\n")?;
-        (0..(128 << 20) / row(999).len()).try_for_each(|number| packer.write_all(row(number).as_bytes()))?;
+        (0..(128 << 20) / row(99).len()).try_for_each(|number| packer.write_all(row(number).as_bytes()))?;
         let (body, server, start) = (packer.finish()?, self.start()?, Instant::now());
         std::thread::scope(|scope| {
             let post = || Connection::open(server.address)?.call("/v1/clicks", &body);
             Vec::from_iter((0..50).map(|_| scope.spawn(post))).into_iter().try_for_each(joined)
         })?;
-        self.finish(
-            "50 gzip bodies at once, of 128 MiB each unpacked".into(),
-            server,
-            start,
-            ("clicks", 1000),
-        )
+        self.finish("50 gzip bodies at once, of 128 MiB each unpacked".into(), server, start, ("clicks", 100))
     }
 }
 
