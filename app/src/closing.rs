@@ -18,7 +18,9 @@ pub enum CloseError {
     #[error("{0} has not begun, and a close is for good; check the date")]
     NotBegun(String),
     /// The watermark has not passed the end of the day, so more events may come.
-    #[error("the day ends at {end}, and the watermark is at {watermark}; wait, or add force=true")]
+    #[error(
+        "the day ends at {end}, and the watermark is at {watermark}; wait, confirm the clock if /v1/status warns of a jump, or add force=true"
+    )]
     NotSettled {
         /// The end of the day, as a formatted time.
         end: String,

@@ -24,7 +24,7 @@ pub(crate) const FORMAT: Format = Format {
     name: "statement",
     magic: b"clicktally-B",
     version: 1,
-    cure: "delete the folder `state`, and the next start writes it anew from the archive and the log",
+    cure: "move the folder `state` aside, and the next start writes this file anew if the archive and the log are whole; under raw retention they are not, so restore a backup instead",
 };
 
 /// Why a statement cannot be made, written or read.

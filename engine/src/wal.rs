@@ -16,7 +16,7 @@ const FORMAT: Format = Format {
     name: "log",
     magic: b"clicktally-L",
     version: 2,
-    cure: "restore the data folder from a backup, or make another with `clicktally rebuild`",
+    cure: "restore the data folder from a backup; or move its archive out of it, if it is inside, and make a new folder with `clicktally rebuild --archive ARCHIVE --data-dir NEW`",
 };
 
 pub(crate) enum AppendError {

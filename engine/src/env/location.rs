@@ -55,7 +55,9 @@ pub enum ArchiveError {
     #[error("the S3 credentials lack {0}; set it, or unset the variable that goes with it")]
     HalfCredentials(&'static str),
     /// The object store refused a request or could not be reached.
-    #[error("{0}; check the location, and for S3 AWS_ENDPOINT, AWS_ALLOW_HTTP and the keys")]
+    #[error(
+        "{0}; check the location and its free space, and for S3 AWS_ENDPOINT, AWS_ALLOW_HTTP and the keys"
+    )]
     Store(#[from] object_store::Error),
     /// A request timed out after this many seconds.
     #[error("no answer within {0} s")]

@@ -78,5 +78,4 @@ impl Checkpoint {
 }
 
 /// Advice to the operator on how to recover from a corrupt checkpoint or SSTable.
-pub(super) const CURE: &str =
-    "delete the folder `state`, and the next start makes it anew from the archive and the log";
+pub(super) const CURE: &str = "move the folder `state` aside, and the next start makes it anew if the archive and the log are whole; under raw retention they are not, so restore a backup instead";

@@ -36,7 +36,7 @@ impl StateMachine {
                 self.acknowledge(entry, commands, waiters, logging)?
             }
             Job::Preview { number, correction, replaced, waiter } => {
-                let cause = Some("a dry run".to_owned());
+                let cause = Some("a preview that changes nothing".to_owned());
                 let snapshot =
                     self.reporting(cause, |engine| engine.preview(number, correction, replaced))?;
                 waiter.with(Status::DryRun).answer(Published { snapshot, ..self.latest() });

@@ -145,7 +145,7 @@ impl Archiver {
             (_, Some(error)) if is_news(error) => {
                 tracing::error!(%archive, %error, "the archive cannot be written; the log is kept until it can");
             }
-            (Some(_), None) => tracing::info!(%archive, "the archive is written again"),
+            (Some(_), None) => tracing::info!(%archive, "the archive no longer fails"),
             _ => {}
         }
     }

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use clicktally_dataflow::DataflowError;
+use clicktally_dataflow::{DataflowError, Minute};
 
 use super::archiver::check_lineage;
-use super::recovery::locate;
+use super::recovery::{OpenError, locate};
 use super::state::ServiceState;
 use crate::archive::Archive;
 use crate::billing::read_pages;
@@ -65,40 +65,45 @@ pub fn check(folder: &Path, archive: Option<Location>) -> Result<Checked, FileEr
         checked.note(outcome.map(|end| next = Some(end)));
     }
     let is_log_intact = checked.damage.len() == damage_before;
-    if let Err(error) =
-        check_archive(locate(folder, archive)?, is_log_intact.then_some((&log, next)), &mut checked)
+    let (location, is_log_whole) = (locate(folder, archive)?, matches!(segments[..], [(1, _), ..]));
+    // A log that starts at the first epoch needs no archive of the folder's own, and the next start makes one from it.
+    if is_log_whole
+        && location == Location::Folder(folder.join("archive"))
+        && !fs::exists(&folder.join("archive"))
     {
-        checked.damage.push(format!("the archive: {error}"));
+        return Ok(checked);
+    }
+    // A crash while a restore restarts the log can leave it without an epoch to compare.
+    let has_epochs = |next: &u64| segments.first().is_some_and(|(first, _)| first < next);
+    let shared = next.filter(|next| is_log_intact && has_epochs(next)).map(|next| (&*log, next));
+    match check_archive(location, shared, &mut checked) {
+        Err(error) => checked.damage.push(format!("the archive: {error}")),
+        Ok(kept_from) if kept_from > 0 && stamp.epoch == 0 && !is_log_whole => {
+            checked.note(Err(OpenError::Forgotten))
+        }
+        Ok(_) => {}
     }
     Ok(checked)
 }
 
-/// Checks the archive's files. Given an intact log and the epoch after its last, also checks that the two join up.
+/// Checks the archive's files, and returns the first minute that retention has kept. Given an intact log and the epoch
+/// after its last, also checks that the two have the same history.
 fn check_archive(
     location: Location,
-    log: Option<(&Path, Option<u64>)>,
+    log: Option<(&Path, u64)>,
     checked: &mut Checked,
-) -> Result<(), ArchiveError> {
+) -> Result<Minute, ArchiveError> {
     if matches!(&location, Location::Folder(folder) if !fs::exists(folder)) {
-        // A log that starts at the first epoch needs no archive, and the next start makes one from it.
-        let is_whole =
-            log.is_some_and(|(log, _)| wal::segments(log).is_ok_and(|it| matches!(it[..], [(1, _), ..])));
-        return if is_whole {
-            Ok(())
-        } else {
-            Err(ArchiveError::Incomplete(format!("its folder, {location}")))
-        };
+        return Err(ArchiveError::Incomplete(format!("its folder, {location}")));
     }
     let (archive, damage_before) = (Archive::open(location)?, checked.damage.len());
     let last = archive.verify(MemoryBudget::LEAST.events(), |outcome| {
         checked.without_checksums += usize::from(matches!(outcome, Ok(false)));
         checked.note(outcome.map(drop).map_err(|error| format!("the archive: {error}")));
     })?;
-    match log {
-        // An archive that is ahead of the log is no fault: a start replays the rest.
-        Some((log, Some(next))) if last < next && checked.damage.len() == damage_before => {
-            check_lineage(&archive, last, log)
-        }
-        _ => Ok(()),
+    // An archive that is ahead of the log is no fault: a start replays the rest.
+    if let Some((log, next)) = log.filter(|_| checked.damage.len() == damage_before) {
+        check_lineage(&archive, last.min(next - 1), log)?;
     }
+    archive.kept_from()
 }

@@ -18,7 +18,7 @@ pub enum Unavailable {
     #[error("the ingest queue is keeping its room for billable events; retry shortly")]
     Shed,
     /// The log or the sealed state cannot be written.
-    #[error("the data folder cannot be written ({0}); free some disk space, then retry")]
+    #[error("the data folder cannot be written ({0}); free some disk space or lift the limit, then retry")]
     Disk(String),
     /// The service is shutting down.
     #[error("the server is shutting down; retry when it is back")]

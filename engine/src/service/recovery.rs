@@ -20,6 +20,8 @@ use crate::wal::{self, Log};
 
 /// The name of a marker file in the data folder. While it exists, recovery ignores the checkpoints.
 pub(super) const START_OVER: &str = "start-over";
+/// The name of the file that says where the archive is, if it is outside the data folder.
+const LOCATION: &str = "archive-location";
 /// How long a start waits for a sign of life from an archive that it can do without.
 const TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -53,6 +55,11 @@ pub enum OpenError {
         "this data folder has been copied or restored, so it starts only once its archive says whether it has later epochs: {0}"
     )]
     Unchecked(ArchiveError),
+    /// The data folder is a copy, and the archive that it remembers is empty, as it is on a volume that is not mounted.
+    #[error(
+        "this data folder has been copied or restored, and its archive, {0}, is empty, so later epochs may be missing; put the archive back or, if it is lost for good, delete the folder's file `archive-location`"
+    )]
+    EmptyArchive(Location),
     /// A change of the validity rules could not be logged. Serving would apply rules that a replay would not know.
     #[error("the change of the validity rules could not be logged: {0}")]
     Rules(Unavailable),
@@ -139,6 +146,9 @@ impl Recovery {
                     ArchiveError::Foreign(format!("{} is empty; check its name", archive.location)).into()
                 );
             }
+            Ok(0) if is_copy && fs::exists(&folder.join(LOCATION)) && log.last_epoch() > 0 => {
+                return Err(OpenError::EmptyArchive(archive.location));
+            }
             Ok(last) if last > log.last_epoch() || log.last_epoch() < replay.epoch() => {
                 replay.catch_up(&archive, last, &mut log)?;
             }
@@ -198,6 +208,8 @@ impl Replay {
             return Err(foreign().into());
         }
         self.archived(archive, epoch + 1..=last)?;
+        // Without a checkpoint, a crash while the log is empty would leave what looks like a new folder.
+        self.state_machine.seal_now()?;
         archive
             .replay(last..=last, 0, true, |entry| log.restart_at(&entry).map_err(OpenError::from))
             .map(drop)
@@ -206,7 +218,7 @@ impl Replay {
 
 /// Returns the archive's location: the given one, or else the remembered one, or else the folder's own `archive`.
 pub(super) fn locate(folder: &Path, given: Option<Location>) -> Result<Location, FileError> {
-    let path = folder.join("archive-location");
+    let path = folder.join(LOCATION);
     match (given, fs::read(&path).and_then(|bytes| String::from_utf8(bytes).map_err(std::io::Error::other))) {
         (Some(location), _) => Ok(location),
         (None, Ok(text)) => {
@@ -222,7 +234,7 @@ pub(super) fn locate(folder: &Path, given: Option<Location>) -> Result<Location,
 /// Saves the given archive location for later starts. The folder's own archive is not saved by path, so that a copy of
 /// the folder uses its own copy of the archive.
 fn remember(folder: &Path, given: Option<&Location>) -> Result<(), FileError> {
-    let path = folder.join("archive-location");
+    let path = folder.join(LOCATION);
     let named = match given {
         None => return Ok(()),
         Some(Location::Folder(archive)) => {

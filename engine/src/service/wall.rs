@@ -67,7 +67,8 @@ pub(super) fn jump_warning(behind_ms: i64) -> String {
     let (hours, today) = (behind_ms / 3_600_000, today());
     format!(
         "the machine's clock has jumped {hours} hours ahead of the server's, or the server was down that long, so `last`, \
-         settling, the horizon and retention stay behind; set the clock or, if it is right, POST /v1/clock?date={today}"
+         settling, the horizon and retention stay behind; set the clock or, if it is right, POST /v1/clock?date={today}, \
+         after which retention deletes what is then too old"
     )
 }
 

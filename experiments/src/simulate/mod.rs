@@ -43,7 +43,8 @@ mod tests {
 
     #[test]
     fn nothing_acknowledged_is_lost_or_doubled_under_faults() {
-        for seed in 0..120 {
+        // Seed 673 crashes while a restore replaces the log.
+        for seed in (0..120).chain([673]) {
             assert_eq!(
                 simulate(seed, None).failure,
                 None,

@@ -41,7 +41,8 @@ impl Signals {
     /// that every thread inherits the signal mask.
     pub(crate) fn take() -> io::Result<Self> {
         let signals = Signal::SIGTERM | Signal::SIGINT | Signal::SIGHUP | Signal::SIGUSR1;
-        signals.thread_block()?;
+        // SIGXFSZ would end the process at a limit on a file's size. While it is blocked, the write fails instead.
+        (signals | Signal::SIGXFSZ).thread_block()?;
         let ((again, listeners), (stop, stopped)) = (mpsc::sync_channel(1), oneshot::channel());
         let wait = move || {
             loop {

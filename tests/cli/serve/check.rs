@@ -46,8 +46,8 @@ fn check_names_each_damaged_file_and_its_cure() {
     scratch.run("check elsewhere").fails(1, "this is no data folder");
     let kinds = [
         ("log", "restore"),
-        ("state", "delete the folder `state`"),
-        ("billing", "delete the folder `state`"),
+        ("state", "move the folder `state` aside"),
+        ("billing", "move the folder `state` aside"),
         ("archive", "put it back"),
     ];
     for (folder, cure) in kinds {

@@ -51,11 +51,7 @@ fn a_torn_tail_is_recovered_and_damage_before_it_is_refused() {
 fn a_full_disk_gives_503_and_no_acknowledgement() {
     let scratch = Scratch::new();
     let mut command = Command::new("sh");
-    command.args([
-        "-c",
-        &format!("trap '' XFSZ; ulimit -f 64; exec \"$0\" {SERVE}"),
-        env!("CARGO_BIN_EXE_clicktally"),
-    ]);
+    command.args(["-c", &format!("ulimit -f 64; exec \"$0\" {SERVE}"), env!("CARGO_BIN_EXE_clicktally")]);
     command.current_dir(scratch.path("")).stderr(Stdio::piped());
     let server = Server::spawn(command);
     server.clicks(&[("before", "a", 0)]);

@@ -54,7 +54,7 @@ fn a_closed_day_that_cannot_be_written_stops_writes_and_nothing_else() {
 #[test]
 fn readiness_fails_with_a_refused_write_and_returns_by_itself() {
     let scratch = Scratch::new();
-    let script = "trap '' XFSZ; ulimit -f 64; exec \"$0\" serve --data-dir data --listen 127.0.0.1:0 --archive-interval 4s";
+    let script = "ulimit -f 64; exec \"$0\" serve --data-dir data --listen 127.0.0.1:0 --archive-interval 4s";
     let mut command = Command::new("bash");
     command
         .args(["-c", script, env!("CARGO_BIN_EXE_clicktally")])

@@ -110,6 +110,10 @@ fn behind_the_horizon_counts_are_frozen_and_retention_deletes_what_it_is_told() 
     assert_eq!(first_day("1d").json["total"]["clicks"], 0);
     eventually(|| !scratch.path("data/archive/events/date=2026-05-28").exists());
     server.stop();
+    scratch.run("check data").prints(0, &[]);
+    scratch.copy("data", "stateless");
+    std::fs::remove_dir_all(scratch.path("stateless/state")).unwrap();
+    assert!(scratch.run("check stateless").stdout.contains("retention has deleted raw events"));
     scratch.run("rebuild --archive data/archive --data-dir other").fails(3, "retention had deleted");
     scratch.run("rebuild --archive whole --data-dir before").prints(0, &[]).says("5 distinct events");
 
@@ -128,7 +132,7 @@ fn a_damaged_layer_is_refused_with_its_cure() {
     eventually(|| server.get("/v1/status")["storage"]["checkpoint_epoch"] == epoch);
     server.stop();
     scratch.write("data/state/000000000001.layer", "clicktally-S\x01\0\0\0 and no more");
-    scratch.run("serve --data-dir data --listen 127.0.0.1:0").fails(1, "delete the folder `state`");
+    scratch.run("serve --data-dir data --listen 127.0.0.1:0").fails(1, "move the folder `state` aside");
     std::fs::remove_dir_all(scratch.path("data/state")).unwrap();
     assert_eq!(Server::start(&scratch, "").total(), 1);
 }

@@ -52,6 +52,7 @@ fn every_json_answer_fits_its_schema() {
     let events = format!(
         "{header}\n1,,,a,c,{T0},,,\n1,,,7.0,c,{T0},,,\n1,e,conversion,,,{T0},,,\n,,win,a,c,{T0},x,1,1\nbad"
     );
+    let confirm = format!("POST /v1/clock?date={}", jiff::Timestamp::now().strftime("%Y-%m-%d"));
     let adjustment = format!("ad_id,time,diff\na,{T0},3");
     for (request, body) in [
         ("POST /v1/clicks", &*events),
@@ -62,6 +63,7 @@ fn every_json_answer_fits_its_schema() {
         ("POST /v1/lookup", "click_id,diff\n1,-1"),
         ("GET /v1/explain?DAY", ""),
         ("DELETE /v1/corrections/fix", ""),
+        (&confirm, ""),
     ]
     .into_iter()
     .chain(

@@ -48,3 +48,28 @@ fn the_original_folder_starts_while_its_archive_is_down_and_a_copy_does_not() {
             && String::from_utf8_lossy(&output.stderr).contains("copied or restored")
     );
 }
+
+#[test]
+fn a_copy_does_not_start_a_second_history_while_its_archive_is_not_mounted() {
+    let scratch = Scratch::new();
+    let serve = |id: &str| {
+        let server = Server::start(&scratch, "--archive archive");
+        server.clicks(&[(id, "a", 0)]);
+        server.stop();
+    };
+    serve("1");
+    scratch.copy("data", "backup");
+    serve("2");
+    std::fs::rename(scratch.path("archive"), scratch.path("unmounted")).unwrap();
+    assert!(scratch.run("check backup").stdout.contains("it lacks its folder"));
+    scratch
+        .run("serve --data-dir backup --listen 127.0.0.1:0")
+        .fails(1, "is empty, so later epochs may be missing");
+
+    // The operator gives the archive up, and the copy goes its own way.
+    std::fs::rename(scratch.path("data"), scratch.path("old")).unwrap();
+    std::fs::rename(scratch.path("backup"), scratch.path("data")).unwrap();
+    std::fs::remove_file(scratch.path("data/archive-location")).unwrap();
+    serve("3");
+    assert!(scratch.run("check data --archive unmounted").stdout.contains("did not write"));
+}
