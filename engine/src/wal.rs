@@ -59,15 +59,18 @@ impl Log {
             }
             epochs.start = *first;
             let file = File::open(path, Mode::Update).map_err(FileError::at(path))?;
+            // The last entry is replayed only once it is durable, or a checkpoint could outlive it in a power cut.
+            let mut held = None;
             let Contents { last_frame, is_torn } = read_segment(&file, path, *first..u64::MAX, |entry| {
                 epochs.end += 1;
-                if entry.epoch > after { replay(entry) } else { Ok(()) }
+                if entry.epoch > after { held.replace(entry).map_or(Ok(()), &mut replay) } else { Ok(()) }
             })?;
             if Some(path) == needed.last().map(|(_, last)| last) {
                 settle(&file, path, &last_frame, is_torn).map_err(FileError::at(path))?;
             } else if is_torn {
                 return Err(FORMAT.corrupt(path, last_frame.end, MISMATCH).into());
             }
+            held.map_or(Ok(()), &mut replay)?;
             // Never append to a segment of an older version, because its preamble would misdescribe the new entries.
             let version = FORMAT.check(file.reader(0), path)?;
             segment = (version == FORMAT.version).then_some((file, last_frame.end));

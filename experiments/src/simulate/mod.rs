@@ -43,8 +43,8 @@ mod tests {
 
     #[test]
     fn nothing_acknowledged_is_lost_or_doubled_under_faults() {
-        // Seed 673 crashes while a restore replaces the log.
-        for seed in (0..120).chain([673]) {
+        // Seed 673 crashes while a restore replaces the log, and 5632 cuts the power just after a replay's checkpoint.
+        for seed in (0..120).chain([673, 5632]) {
             assert_eq!(
                 simulate(seed, None).failure,
                 None,

@@ -157,7 +157,11 @@ impl<'a> Run<'a> {
         if !self.client.is_established {
             return Ok(());
         }
-        let has = |name| self.machine.files().iter().any(|(path, _)| *path == format!("{FOLDER}/{name}"));
+        let files = self.machine.files();
+        let size =
+            |name| files.iter().find(|(path, _)| *path == format!("{FOLDER}/{name}")).map(|(_, size)| *size);
+        let has = |name| size(name).is_some();
+        expect("the folder can be told from its copies", size("lock") > Some(0), true)?;
         expect("the folder remembers its archive", has("archive-location"), true)?;
         expect("the promise to start over is kept", has("start-over") || !self.client.starts_over, true)?;
         match self.client.random.random_range(0..20) {
