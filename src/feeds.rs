@@ -79,7 +79,7 @@ impl FeedArgs {
     /// with `reading`, and correction topics with `plain`.
     #[cfg_attr(
         not(feature = "kafka"),
-        expect(unreachable_code, unused, clippy::clone_on_copy, reason = "`Brokers::new` always fails")
+        expect(unused, clippy::clone_on_copy, reason = "`Brokers::new` always fails")
     )]
     pub(crate) fn topics(
         &self,

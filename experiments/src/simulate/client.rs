@@ -5,7 +5,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use clicktally_dataflow::{ALL_TIME, DAY, Minute, minute_of, minute_start};
-use clicktally_engine::service::{AuditError, CorrectionRequest, Pending, Service, Settings, Unavailable};
+use clicktally_engine::service::{
+    AuditError, CorrectionRequest, OpenError, Pending, Service, Settings, Unavailable,
+};
 use clicktally_engine::simulated::{Faults, Machine};
 use clicktally_engine::{ArchiveError, Batch, Mark, Offsets};
 use rand::RngExt;
@@ -34,6 +36,8 @@ pub(super) struct Client {
     pub(super) is_established: bool,
     /// Whether the service has promised to discard its checkpoints at the next start.
     pub(super) starts_over: bool,
+    /// Whether the folder is a backup of a log that was not all synced, and has not been opened since its restore.
+    pub(super) may_have_forked: bool,
 }
 
 impl Client {
@@ -47,9 +51,13 @@ impl Client {
         let service = match Service::open(Path::new(FOLDER), self.settings.clone()) {
             Ok(service) => service,
             Err(_) if is_excused => return Ok(None),
+            Err(OpenError::Archive(ArchiveError::Foreign(_))) if self.may_have_forked => {
+                return Err(Mismatch::Forked);
+            }
             Err(error) => return Err(unreadable(format!("the service does not start: {error}"))),
         };
         self.is_established |= room_bytes.is_none();
+        self.may_have_forked = false;
         self.model.rules = self.settings.rules;
         self.model.resolve(&service);
         self.model.compare(&service).map(|()| Some(service))

@@ -32,8 +32,10 @@ pub struct Simulated {
 pub fn simulate(seed: u64, skipped_sync: Option<&str>) -> Simulated {
     let start = Duration::from_secs(u64::from(FIRST_MINUTE + 10) * 60);
     let machine = Machine::new(seed, start, skipped_sync.map(String::from));
-    let failure =
-        Run::new(&machine, seed).run().err().map(|(Mismatch::Unreadable(it) | Mismatch::Wrong(it))| it);
+    let failure = Run::new(&machine, seed).run().err().map(|mismatch| match mismatch {
+        Mismatch::Unreadable(it) | Mismatch::Wrong(it) => it,
+        Mismatch::Forked => "a rebuilt folder is refused its own archive".into(),
+    });
     Simulated { failure, trace: machine.trace(), sync_sites: machine.sync_sites() }
 }
 
@@ -43,8 +45,9 @@ mod tests {
 
     #[test]
     fn nothing_acknowledged_is_lost_or_doubled_under_faults() {
-        // Seed 673 crashes while a restore replaces the log, and 5632 cuts the power just after a replay's checkpoint.
-        for seed in (0..120).chain([673, 5632]) {
+        // Seed 673 crashes while a restore replaces the log, 858 restores a backup that must be refused, and 5632 cuts
+        // the power just after a replay's checkpoint.
+        for seed in (0..120).chain([673, 858, 5632]) {
             assert_eq!(
                 simulate(seed, None).failure,
                 None,

@@ -44,6 +44,8 @@ pub(super) enum Mismatch {
     /// A read failed, which is right only if a file is damaged.
     Unreadable(String),
     Wrong(String),
+    /// A restored backup was rightly refused, because it has an unacknowledged epoch that the original then lost.
+    Forked,
 }
 
 pub(super) fn expect<T: PartialEq + std::fmt::Debug>(

@@ -23,7 +23,8 @@ const RULES: Rules = Rules { ip_rate: Some(3), subnet_rate: Some(6), ..Rules::AL
 pub(super) struct Run<'a> {
     machine: &'a Machine,
     client: Client,
-    backup: Option<Backup>,
+    /// A backup, and whether its log had bytes that were not synced.
+    backup: Option<(Backup, bool)>,
     /// Whether the next start has to write: it follows a restore, or changes the rules.
     needs_room: bool,
 }
@@ -41,25 +42,29 @@ impl<'a> Run<'a> {
             retention: Retention { horizon: two_days, raw: two_days, rollups: [two_days, None, None] },
             ..Settings::default()
         };
-        let (requests, (model, faults, batches, is_established, starts_over)) =
+        let (requests, (model, faults, batches, is_established, starts_over, may_have_forked)) =
             (requests(&mut random).into(), Default::default());
-        let client =
-            Client { random, settings, requests, model, faults, batches, is_established, starts_over };
+        let client = Client {
+            random,
+            settings,
+            requests,
+            model,
+            faults,
+            batches,
+            is_established,
+            starts_over,
+            may_have_forked,
+        };
         Self { machine, client, backup: None, needs_room: true }
     }
 
     pub(super) fn run(mut self) -> Result<(), Mismatch> {
         let blank = self.machine.back_up();
-        for _ in 0..FAULTY_PROCESSES {
-            if self.client.requests.is_empty() {
-                break;
-            }
-            self.faulty_process()?;
-            self.between_processes()?;
-        }
-        self.calm_process(usize::MAX)?;
-        self.check_folder()?;
-        if self.client.model.kept_from == 0 && self.client.random.random_bool(0.3) {
+        let must_rebuild = match self.send_all() {
+            Err(Mismatch::Forked) => true,
+            outcome => outcome.map(|()| false)?,
+        };
+        if must_rebuild || (self.client.model.kept_from == 0 && self.client.random.random_bool(0.3)) {
             self.machine.restore(&blank);
             self.client.model.forget_watermark();
             let settings = self.client.settings.clone();
@@ -69,6 +74,19 @@ impl<'a> Run<'a> {
             self.calm_process(0)?;
         }
         Ok(())
+    }
+
+    /// Sends every request, at first under faults.
+    fn send_all(&mut self) -> Result<(), Mismatch> {
+        for _ in 0..FAULTY_PROCESSES {
+            if self.client.requests.is_empty() {
+                break;
+            }
+            self.faulty_process()?;
+            self.between_processes()?;
+        }
+        self.calm_process(usize::MAX)?;
+        self.check_folder()
     }
 
     /// Runs `main` as a process with these faults, and checks that nothing but the faults ended it.
@@ -165,12 +183,13 @@ impl<'a> Run<'a> {
         expect("the folder remembers its archive", has("archive-location"), true)?;
         expect("the promise to start over is kept", has("start-over") || !self.client.starts_over, true)?;
         match self.client.random.random_range(0..20) {
-            0..3 => self.backup = Some(self.machine.back_up()),
+            0..3 => self.backup = Some((self.machine.back_up(), self.machine.has_unsynced("log"))),
             3..6 if self.client.settings.retention.raw.is_none()
-                && let Some(backup) = self.backup.take() =>
+                && let Some((backup, was_unsynced)) = self.backup.take() =>
             {
                 self.calm_process(0)?;
                 self.machine.restore(&backup);
+                self.client.may_have_forked = was_unsynced;
                 self.client.model.forget_watermark();
                 self.needs_room = true;
             }
@@ -183,8 +202,13 @@ impl<'a> Run<'a> {
 
     /// Checks that `clicktally check` finds no damage.
     fn check_folder(&mut self) -> Result<(), Mismatch> {
-        self.process(Faults::default(), |_| {
-            expect("the damage", check(Path::new(FOLDER), None).map_err(unreadable)?.damage, Vec::new())
+        self.process(Faults::default(), |client| {
+            match check(Path::new(FOLDER), None).map_err(unreadable)?.damage {
+                damage if client.may_have_forked && damage.iter().any(|it| it.contains("did not write")) => {
+                    Err(Mismatch::Forked)
+                }
+                damage => expect("the damage", damage, Vec::new()),
+            }
         })
     }
 

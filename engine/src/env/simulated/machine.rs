@@ -70,6 +70,16 @@ impl Machine {
         self.0.lock().disk.back_up()
     }
 
+    /// Returns whether a file with this extension holds bytes that a power cut could still take away.
+    pub fn has_unsynced(&self, extension: &str) -> bool {
+        let disk = &self.0.lock().disk;
+        let mut files =
+            disk.names.iter().filter(|(path, _)| path.extension().is_some_and(|it| it == extension));
+        files.any(
+            |(_, node)| matches!(node, Node::File(it) if disk.inodes[*it].cached != disk.inodes[*it].durable),
+        )
+    }
+
     /// Replaces the disk's contents with a backup.
     pub fn restore(&self, backup: &Backup) {
         let mut world = self.0.lock();
