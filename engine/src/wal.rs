@@ -287,6 +287,7 @@ mod tests {
     use std::fs;
 
     use super::*;
+    use crate::env::simulated::Machine;
     use crate::format::{Item, Times};
 
     const SEGMENT_BYTES: u64 = 1 << 20;
@@ -317,6 +318,35 @@ mod tests {
         let mut frame = vec![0; HEADER_BYTES];
         entry(1).encode(&mut frame);
         (folder, log, frame.len())
+    }
+
+    /// Kills a process at each step of making a segment, appends in the next process, and cuts the power. Random seeds
+    /// seldom do just that.
+    #[test]
+    fn the_name_of_a_segment_that_a_killed_process_made_is_synced_before_it_is_used() {
+        let run = |skipped_sync: Option<&String>| {
+            let (folder, mut lost, mut sites) = (Path::new("/log"), 0, Vec::new());
+            for (seed, step) in (0..8).flat_map(|seed| (0..10).map(move |step| (seed, step))) {
+                let machine = Machine::new(seed, Default::default(), skipped_sync.cloned());
+                machine.set_faults(|it| it.crash_after = Some(step));
+                let _ = machine.run(|| open(folder).map(|(mut log, _)| log.roll()).is_ok());
+                machine.set_faults(|it| it.crash_after = None);
+                assert!(matches!(
+                    machine.run(|| open(folder).unwrap().0.append(&entry(1)).is_ok()),
+                    Ok(true)
+                ));
+                machine.cut_power();
+                let is_kept = machine.run(|| open(folder).is_ok_and(|(_, entries)| entries.len() == 1));
+                lost += usize::from(!matches!(is_kept, Ok(true)));
+                sites.extend(machine.sync_sites().into_iter().filter(|it| it.contains("wal.rs")));
+            }
+            (lost, sites)
+        };
+        let (lost, mut sites) = run(None);
+        assert_eq!(lost, 0);
+        // The first sync in this file is that of the folder in `open`. Without it, an entry must be lost.
+        sites.sort_by_key(|it| (it.len(), it.clone()));
+        assert!(run(sites.first()).0 > 0, "{}", sites[0]);
     }
 
     #[test]
