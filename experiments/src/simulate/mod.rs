@@ -45,9 +45,9 @@ mod tests {
 
     #[test]
     fn nothing_acknowledged_is_lost_or_doubled_under_faults() {
-        // Seed 673 crashes while a restore replaces the log, 858 restores a backup that must be refused, and 5632 cuts
-        // the power just after a replay's checkpoint.
-        for seed in (0..120).chain([673, 858, 5632]) {
+        // Seed 673 crashes while a restore replaces the log, and 5632 cuts the power just after a replay's
+        // checkpoint. Seeds 858 and 9318 restore a backup of a log that was not all synced.
+        for seed in (0..120).chain([673, 858, 5632, 9318]) {
             assert_eq!(
                 simulate(seed, None).failure,
                 None,

@@ -11,7 +11,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
 use super::client::{Client, FOLDER};
-use super::model::{Mismatch, expect, unreadable};
+use super::model::{Mismatch, Write, expect, unreadable};
 use super::work::requests;
 use crate::random::Random;
 
@@ -20,11 +20,13 @@ const FAULTY_PROCESSES: usize = 14;
 /// Limits that the scenarios' few clicks reach.
 const RULES: Rules = Rules { ip_rate: Some(3), subnet_rate: Some(6), ..Rules::ALL };
 
+type Unsynced = (usize, Vec<Write>);
+
 pub(super) struct Run<'a> {
     machine: &'a Machine,
     client: Client,
-    /// A backup, and whether its log had bytes that were not synced.
-    backup: Option<(Backup, bool)>,
+    /// A backup. If its log had bytes that were not synced, also the number of known writes and the unanswered ones.
+    backup: Option<(Backup, Option<Unsynced>)>,
     /// Whether the next start has to write: it follows a restore, or changes the rules.
     needs_room: bool,
 }
@@ -183,13 +185,21 @@ impl<'a> Run<'a> {
         expect("the folder remembers its archive", has("archive-location"), true)?;
         expect("the promise to start over is kept", has("start-over") || !self.client.starts_over, true)?;
         match self.client.random.random_range(0..20) {
-            0..3 => self.backup = Some((self.machine.back_up(), self.machine.has_unsynced("log"))),
+            0..3 => {
+                let model = &self.client.model;
+                let unsynced =
+                    self.machine.has_unsynced("log").then(|| (model.known.len(), model.unanswered.clone()));
+                self.backup = Some((self.machine.back_up(), unsynced));
+            }
             3..6 if self.client.settings.retention.raw.is_none()
-                && let Some((backup, was_unsynced)) = self.backup.take() =>
+                && let Some((backup, unsynced)) = self.backup.take() =>
             {
                 self.calm_process(0)?;
                 self.machine.restore(&backup);
-                self.client.may_have_forked = was_unsynced;
+                self.client.may_have_forked = unsynced.is_some();
+                // If the original lost the unanswered writes and logged none since, the backup may bring them back.
+                let unsynced = unsynced.filter(|(known, _)| *known == self.client.model.known.len());
+                self.client.model.unanswered.extend(unsynced.into_iter().flat_map(|(_, writes)| writes));
                 self.client.model.forget_watermark();
                 self.needs_room = true;
             }
