@@ -76,5 +76,14 @@ impl Signals {
 fn execute(listener: TcpListener) -> io::Result<()> {
     let (mut program, mut arguments) = (Command::new(std::env::current_exe()?), std::env::args_os());
     let name = arguments.next().unwrap_or_default();
-    Err(program.arg0(name).args(arguments).env(MARK, "1").stdin(OwnedFd::from(listener)).exec())
+    // Linux refuses to start a thread while `exec` is under way, so a request in flight may panic. The panic is no
+    // fault, and must not end the process before it is replaced, so such a thread only waits for its end.
+    std::panic::set_hook(Box::new(|_| {
+        loop {
+            std::thread::park();
+        }
+    }));
+    let error = program.arg0(name).args(arguments).env(MARK, "1").stdin(OwnedFd::from(listener)).exec();
+    drop(std::panic::take_hook());
+    Err(error)
 }
