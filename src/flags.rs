@@ -10,7 +10,7 @@ use clicktally_dataflow::Dimension;
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Reading")]
 pub(crate) struct ReadingArgs {
-    /// Take a field from another column; a dotted path reaches into JSON
+    /// Take a field from another column; a dotted path reaches into JSON, a list or a URL's query, and a+b joins two
     #[arg(long, value_name = "FIELD=COLUMN", value_delimiter = ',')]
     map: Vec<String>,
     /// Give every row this value, whatever the file says
@@ -19,6 +19,21 @@ pub(crate) struct ReadingArgs {
     /// Name the columns of a file without a header; _ skips a column
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     columns: Vec<String>,
+    /// Split cells at this character, or at `tab` or `space` [default: detected]
+    #[arg(long, value_name = "CHARACTER")]
+    delimiter: Option<String>,
+    /// The text's encoding, such as windows-1252 or shift_jis [default: UTF-8]
+    #[arg(long, value_name = "LABEL")]
+    encoding: Option<String>,
+    /// Read the list at this path of each JSON value as the rows; ^.NAME is then a member of the value
+    #[arg(long, value_name = "PATH")]
+    rows: Option<String>,
+    /// Replace a field's values, as in type:tap=click,country:Germany=DE
+    #[arg(long, value_name = "FIELD:FROM=TO", value_delimiter = ',')]
+    translate: Vec<String>,
+    /// The unit of price and cost: micros, cents or whole [default: whole]
+    #[arg(long, value_name = "UNIT")]
+    price_unit: Option<String>,
     /// Keep only rows with COLUMN=VALUE, or COLUMN!=VALUE
     #[arg(long = "where", value_name = "CONDITION", value_delimiter = '\n')]
     conditions: Vec<String>,
@@ -34,7 +49,7 @@ pub(crate) struct ReadingArgs {
     /// Time zone of times without an offset [default: UTC]
     #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
     input_tz: Option<String>,
-    /// For a log without ids: the columns to build an id from, or `row`
+    /// For a log without ids: the columns to build an id from, `content` for each row's text, or `row` for its number
     #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
     id_from: Vec<String>,
     /// A name that identifies stdin's content, for --id-from row
@@ -47,31 +62,23 @@ pub(crate) struct ReadingArgs {
 
 impl From<ReadingArgs> for ReadingFlags {
     fn from(args: ReadingArgs) -> Self {
-        let ReadingArgs {
-            map,
-            set,
-            columns,
-            conditions,
-            missing,
-            integer,
-            ts_format,
-            input_tz,
-            id_from,
-            source_id,
-            max_future,
-        } = args;
         Self {
-            map,
-            set,
-            columns,
-            conditions,
-            missing,
-            integer,
-            ts_format,
-            input_tz,
-            id_from,
-            source_id,
-            max_future,
+            map: args.map,
+            set: args.set,
+            columns: args.columns,
+            delimiter: args.delimiter,
+            encoding: args.encoding,
+            rows: args.rows,
+            translate: args.translate,
+            price_unit: args.price_unit,
+            conditions: args.conditions,
+            missing: args.missing,
+            integer: args.integer,
+            ts_format: args.ts_format,
+            input_tz: args.input_tz,
+            id_from: args.id_from,
+            source_id: args.source_id,
+            max_future: args.max_future,
             ..Self::default()
         }
     }

@@ -9,6 +9,7 @@ mod experiments;
 mod feeds;
 mod flags;
 mod fraud;
+mod inspect;
 mod logging;
 mod outcome;
 mod peers;
@@ -34,6 +35,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     /// Run a server with generated traffic and a dashboard; needs no setup
     Demo(demo::Demo),
+    /// Show a file's format and columns, and the flags that it probably needs
+    Inspect(inspect::Inspect),
     /// Count the events in files
     Aggregate(Box<aggregate::Aggregate>),
     /// Serve counts over HTTP, from a durable data folder
@@ -76,6 +79,7 @@ enum Command {
 fn main() -> ExitCode {
     outcome::exit_code(match Command::parse() {
         Command::Demo(demo) => demo.run(),
+        Command::Inspect(inspect) => inspect.run(),
         Command::Aggregate(aggregate) => aggregate.run(),
         Command::Serve(serve) => serve.run(None),
         Command::Send(send) => send.run(),

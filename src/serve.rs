@@ -109,8 +109,9 @@ impl Serve {
         let has_flags = flags != ReadingFlags { max_future: flags.max_future, ..ReadingFlags::default() };
         let flagged = ReadingFlags { max_future, agents: agents.clone(), ..flags }.parse()?;
         let reading = ReadingFlags { max_future, agents, ..ReadingFlags::default() }.parse()?;
-        let [flagged, reading] =
-            [flagged, reading].map(|it| it.with_max_diff_rows(service.budget.correction_rows()));
+        let [flagged, reading] = [flagged, reading].map(|it| {
+            it.with_max_diff_rows(service.budget.correction_rows()).within_memory(service.budget.0)
+        });
         let (topics, sinks) = (self.feeds.topics(&config, &flagged, &reading)?, self.feeds.sinks(&config)?);
         service.sources =
             topics.iter().filter(|topic| !topic.is_corrections).map(|topic| topic.source()).collect();

@@ -12,10 +12,11 @@ pub mod source;
 
 pub use self::client::{Client, ClientError};
 pub use self::formats::{
-    Agents, BadFlag, BadQuery, Cell, Column, Diff, Epochs, Format, Parsed, Problem, QueryParams, ReadError,
-    Reading, ReadingFlags, Sheet, Source, check_correction_id, format_correction, format_event, format_id,
-    format_instant, format_minute, is_diff_file, is_plain_name, parse_duration, parse_money, parse_time,
-    parse_zone, query_cells, query_columns, read_diff, read_events, top_list_cells,
+    Agents, BadFlag, BadQuery, Cell, Column, ColumnReport, Diff, Epochs, Format, Inspection, Parsed, Problem,
+    QueryParams, ReadError, Reading, ReadingFlags, Sheet, Source, Trial, check_correction_id,
+    format_correction, format_event, format_id, format_instant, format_minute, inspect, is_diff_file,
+    is_plain_name, parse_duration, parse_money, parse_time, parse_zone, query_cells, query_columns,
+    read_diff, read_events, top_list_cells,
 };
 
 /// Aliases that keep the names of the first release compiling.

@@ -114,11 +114,13 @@ impl Aggregate {
         }
         .parse()?;
 
+        let budget = adopt_budget(self.memory, &config);
+        let reading = reading.within_memory(budget.map_or(usize::MAX, |budget| budget.0));
         let event_reading = if rules.any() { reading.clone() } else { reading.only_for(&question) };
 
         // Counts are kept only by the dimensions that this one question needs.
         let dimensions = question.dimensions().collect();
-        let budget = adopt_budget(self.memory, &config);
+
         let asks_validity = question.asks_validity();
         let results = Results::new(question, self.top.map(|top| top as usize), self.changes, format, budget)?;
         let rankings = results.ranking().into_iter().collect();

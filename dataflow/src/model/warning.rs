@@ -46,7 +46,7 @@ warning_kinds! {
     Conflict = "conflicts": "copies of one id conflict, with other dimensions or another price, and count as one event",
         "if they are different events, name a column that is unique with --map click_id=COLUMN, or use --id-from; `explain` shows the copies that lost";
     UnknownType = "unknown_types": "column {column} has values that are no type of event, and their rows count as clicks",
-        "keep only the clicks with --where {column}=VALUE, or give all rows a type with --set type=click";
+        "keep only the clicks with --where {column}=VALUE, name their types with --translate type:VALUE=impression, or give all rows a type with --set type=click";
     Totals = "totals": "column {column} has other values than 1, but each row counts once",
         "to read the file as totals, run `clicktally aggregate /dev/null --diff FILE --map diff={column},time=ts`, or give `clicktally correct FILE` that --map";
     FloatId = "float_ids": "column {column} has whole numbers with a decimal mark, which differ from the same numbers without it",
@@ -94,6 +94,10 @@ warning_kinds! {
         "check [billing] in the --config file";
     Unchecked = "unchecked": "the day's raw events could not be read, so conflicts and prices without pricing are not known",
         "/v1/status has their totals for all days";
+    UnscaledAmount = "unscaled_amounts": "column {column} is read in whole units of the currency, though its name suggests smaller ones",
+        "add --price-unit micros or cents, or --price-unit whole if that is right";
+    ContentColumn = "content_column": "--id-from names the file's own column {column}, so rows with the same value in it count once",
+        "to make ids from whole rows, give whichever of --id-from content and --id-from content-hash is not a column";
 }
 
 impl WarningKind {

@@ -40,6 +40,14 @@ pub(super) struct Dialect {
     is_open_ended: bool,
 }
 
+/// How a quote is written inside a quoted cell.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Escape {
+    Doubled,
+    /// With a backslash before it, as Spark and MySQL write it. Two backslashes then stand for one.
+    Backslash,
+}
+
 /// The position of one cell in the bytes being split.
 struct Span {
     text: Range<usize>,
@@ -70,9 +78,12 @@ impl Dialect {
         line_end: u8,
         layout: &Layout<'_>,
     ) -> Result<(Self, Header, (usize, u64)), Problem> {
+        // A diff file that is read with the same flags as the events may have a usual delimiter all the same.
+        let usual = DELIMITERS.into_iter().filter(|_| layout.reading.delimiter.is_none() || layout.is_diff);
+        let dialects = layout.reading.delimiter.into_iter().chain(usual);
         let dialects =
-            DELIMITERS.map(|delimiter| Self { delimiter, line_end, is_open_ended: true, ..Self::default() });
-        let candidates = dialects.map(|dialect| dialect.candidates(head, ended));
+            dialects.map(|delimiter| Self { delimiter, line_end, is_open_ended: true, ..Self::default() });
+        let candidates: Vec<_> = dialects.map(|dialect| dialect.candidates(head, ended)).collect();
         let names = &layout.reading.columns;
         let has_header =
             names.is_empty() || (layout.is_diff && !names.iter().any(|name| normalize_name(name) == "diff"));
@@ -83,8 +94,8 @@ impl Dialect {
                     .cells
                     .iter()
                     .filter_map(|cell| layout.slot(cell))
-                    .fold(0, |set: Slots, slot| set | 1 << slot)
-                    & !layout.optional;
+                    .fold(0, |set: Slots, slot| set | 1 << slot);
+                let present = layout.reachable(present) & !layout.optional;
                 let will_do = layout.lacks(present).is_none();
                 let (known, cells) = (present.count_ones(), row.cells.len());
                 (
@@ -171,23 +182,62 @@ impl Dialect {
         }
         let first_line = || cut_line(bytes, memchr::memchr(self.line_end, bytes), ended, is_blank);
         let can_wait = !ended && bytes.len() <= MAX_ROW_BYTES;
-        let (mut at, mut cells) = (0, 0);
-        let end = loop {
-            cells += 1;
-            match self.span(bytes, at) {
-                Ok(Span { end, .. }) if end == bytes.len() && can_wait => return Cut::More,
-                Ok(Span { end, .. }) if bytes.get(end) == Some(&self.delimiter) => at = end + 1,
-                Ok(Span { end, .. }) => break end,
-                Err(BadQuote::Unclosed) if can_wait => return Cut::More,
-                Err(_) => return first_line(),
+        let end = |escape| match self.row_end(bytes, escape) {
+            Ok((end, _)) if end == bytes.len() && can_wait => Err(Cut::More),
+            Err(BadQuote::Unclosed) if can_wait => Err(Cut::More),
+            found => {
+                Ok(found.ok().filter(|&(end, cells)| self.fits(cells) && end <= MAX_ROW_BYTES).map(|it| it.0))
             }
         };
-        let inner_lines = count_lines(&bytes[..end], self.line_end);
-        let fits =
-            cells >= self.width && (self.is_open_ended || cells <= self.slots.len()) && end <= MAX_ROW_BYTES;
+        let line = || &bytes[..memchr::memchr(self.line_end, bytes).unwrap_or(bytes.len())];
+        let end = match end(Escape::Doubled) {
+            Ok(Some(end)) if !bytes[..end].contains(&self.line_end) => Ok(Some(end)),
+            _ if self.escape(line()) == Escape::Backslash => return first_line(),
+            Ok(None) if self.may_have_backslashes(line()) => end(Escape::Backslash),
+            other => other,
+        };
+        let end = match end {
+            Ok(Some(end)) => end,
+            Ok(None) => return first_line(),
+            Err(more) => return more,
+        };
         match cut_line(bytes, (end < bytes.len()).then_some(end), ended, is_blank) {
-            Cut::Row { text, taken, .. } if fits => Cut::Row { text, taken, lines: inner_lines + 1 },
+            Cut::Row { text, taken, .. } => {
+                Cut::Row { text, taken, lines: count_lines(&bytes[..end], self.line_end) + 1 }
+            }
             _ => first_line(),
+        }
+    }
+
+    /// Returns where the row at the start of `bytes` ends, and its number of cells.
+    #[inline]
+    fn row_end(&self, bytes: &[u8], escape: Escape) -> Result<(usize, usize), BadQuote> {
+        let (mut at, mut cells) = (0, 1);
+        loop {
+            let Span { end, .. } = self.span(bytes, at, escape)?;
+            if bytes.get(end) != Some(&self.delimiter) {
+                return Ok((end, cells));
+            }
+            (at, cells) = (end + 1, cells + 1);
+        }
+    }
+
+    fn fits(&self, cells: usize) -> bool {
+        cells >= self.width && (self.is_open_ended || cells <= self.slots.len())
+    }
+
+    fn may_have_backslashes(&self, row: &[u8]) -> bool {
+        self.delimiter != b'\t' && memchr::memmem::find(row, b"\\\"").is_some()
+    }
+
+    /// Returns how a whole row escapes its quotes. Backslashes are assumed only if the row is well formed with them,
+    /// and not without them.
+    fn escape(&self, row: &[u8]) -> Escape {
+        let is_whole =
+            |escape| self.row_end(row, escape).is_ok_and(|(end, cells)| end == row.len() && self.fits(cells));
+        match self.may_have_backslashes(row) && !is_whole(Escape::Doubled) && is_whole(Escape::Backslash) {
+            true => Escape::Backslash,
+            false => Escape::Doubled,
         }
     }
 
@@ -198,7 +248,7 @@ impl Dialect {
         let mut at = 0;
         for slot in &self.slots {
             let Some(Ok(span @ Span { has_escapes: false, .. })) =
-                (at <= text.len()).then(|| self.span(text.as_bytes(), at))
+                (at <= text.len()).then(|| self.span(text.as_bytes(), at, Escape::Doubled))
             else {
                 return false;
             };
@@ -240,12 +290,21 @@ impl Dialect {
         Ok(cells)
     }
 
+    /// Returns the cells of a row by column, up to any whose quoting is malformed.
+    pub(super) fn split<'t>(&self, text: &'t str) -> Vec<Cow<'t, str>> {
+        self.cells(text).map_while(Result::ok).collect()
+    }
+
     fn cells<'t>(&self, text: &'t str) -> impl Iterator<Item = Result<Cow<'t, str>, BadQuote>> {
-        let mut at = 0;
+        let (mut at, escape) = (0, self.escape(text.as_bytes()));
         std::iter::from_fn(move || {
-            let span = (at <= text.len()).then(|| self.span(text.as_bytes(), at))?;
+            let span = (at <= text.len()).then(|| self.span(text.as_bytes(), at, escape))?;
             at = span.as_ref().map_or(text.len(), |span| span.end) + 1;
             Some(span.map(|span| match span.has_escapes {
+                true if escape == Escape::Backslash => {
+                    let parts = text[span.text].split("\\\\").map(|part| part.replace("\\\"", "\""));
+                    Cow::Owned(parts.collect::<Vec<_>>().join("\\"))
+                }
                 true => Cow::Owned(text[span.text].replace("\"\"", "\"")),
                 false => Cow::Borrowed(&text[span.text]),
             }))
@@ -254,13 +313,14 @@ impl Dialect {
 
     /// Finds the extent of the cell that starts at `start`.
     #[inline]
-    fn span(&self, bytes: &[u8], start: usize) -> Result<Span, BadQuote> {
+    fn span(&self, bytes: &[u8], start: usize, escape: Escape) -> Result<Span, BadQuote> {
         let ends_cell = |byte: &u8| *byte == self.delimiter || *byte == self.line_end;
         let bare = || {
             let end = bytes[start..].iter().position(ends_cell).map_or(bytes.len(), |length| start + length);
             Span { text: start..end, has_escapes: false, end }
         };
-        let opening = start + bytes[start..].iter().take_while(|&&byte| byte == b' ').count();
+        let opening =
+            start + bytes[start..].iter().take_while(|&&byte| byte == b' ' && byte != self.delimiter).count();
         if bytes.get(opening) != Some(&b'"') {
             return Ok(bare());
         }
@@ -269,7 +329,11 @@ impl Dialect {
             let Some(closing) = memchr::memchr(b'"', &bytes[at..]).map(|length| at + length) else {
                 break Err(BadQuote::Unclosed);
             };
-            if bytes.get(closing + 1) == Some(&b'"') {
+            let backslashes = || bytes[at..closing].iter().rev().take_while(|&&byte| byte == b'\\').count();
+            if escape == Escape::Backslash && backslashes() % 2 == 1 {
+                (at, has_escapes) = (closing + 1, true);
+                continue;
+            } else if escape == Escape::Doubled && bytes.get(closing + 1) == Some(&b'"') {
                 (at, has_escapes) = (closing + 2, true);
                 continue;
             }

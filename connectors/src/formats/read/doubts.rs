@@ -27,6 +27,9 @@ impl Fields<'_> {
         if self[Field::Price].is_empty() != self[Field::Pricing].is_empty() {
             self.warn_of_price(warnings);
         }
+        for &field in self.context.unscaled.iter().filter(|&&field| !self[field].is_empty()) {
+            warnings.add(WarningKind::UnscaledAmount, layout.column_of(field), &self[field]);
+        }
         if let Some(field) = self.rounded.get() {
             warnings.add(WarningKind::RoundedAmount, layout.column_of(field), &self[field]);
         }

@@ -77,6 +77,11 @@ impl Fault {
         Self::new(reason, format!("{field} {:?} {cause}", &value[..value.floor_char_boundary(60)]))
     }
 
+    #[cold]
+    pub(super) fn given_twice(name: &str) -> Self {
+        Self::new(Rejection::Malformed, format!("{name} is given twice, with different values"))
+    }
+
     /// Converts the fault into a dead letter that keeps the start of the row.
     pub(super) fn reject(self, line: u64, row: &str) -> DeadLetter {
         let row = row[..row.floor_char_boundary(KEPT_ROW_BYTES)].to_owned();

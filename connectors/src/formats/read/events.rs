@@ -71,28 +71,35 @@ pub fn read_events<E: From<ReadError>>(
     let (context, mut chunks) = open(source, reading, false).map_err(|problem| source.error(problem))?;
     let Header { mut columns, mut present, lines_above, .. } = chunks.header.clone().unwrap_or_default();
     let has_diff = |present: Slots| present & 1 << Field::Diff as usize != 0;
-    let (mut accepted, mut warnings) = (epochs.rows_done > 0, Warnings::default());
+    let (mut accepted, mut rejected, mut warnings) = (epochs.rows_done > 0, false, Warnings::default());
+    let has_header = chunks.header.is_some();
     let mut deliver = |parsed: Result<Parsed, Problem>| {
         let mut parsed = parsed.map_err(|problem| source.error(problem))?;
         present |= parsed.present;
         warnings.extend(std::mem::take(&mut parsed.warnings).iter());
         parsed.has_diff_column = has_diff(present);
         accepted |= !parsed.events.is_empty();
+        rejected |= !parsed.rejects.is_empty();
         if columns.is_empty() {
             columns = std::mem::take(&mut parsed.columns);
         }
         consume(parsed)
     };
     let mut chunks = std::iter::from_fn(|| chunks.next(&context.layout).transpose());
-    let parse = |chunk: Result<Chunk, Problem>| Ok(parse(&chunk?, &context, epochs));
+    let parse = |chunk: Result<Chunk<'_>, Problem>| Ok(parse(&chunk?, &context, epochs));
     match threads {
         0 => chunks.try_for_each(|chunk| deliver(parse(chunk)))?,
         _ => map_in_order(chunks, threads, parse, deliver)?,
     }
-    // JSON has no header, so a column is known to be missing from every row only at the end of the file.
+    // A JSON member, or the end of a dotted path, is known to be missing from every row only at the end of the file.
     if !accepted && !columns.is_empty() {
-        let untyped = present & !(1 << Field::Type as usize);
-        context.layout.require(untyped, &columns).map_err(|problem| source.error(problem))?;
+        let (layout, untyped) =
+            (&context.layout, if has_header { present } else { present & !(1 << Field::Type as usize) });
+        let found = if rejected { untyped } else { layout.reachable(untyped) };
+        layout.require_found(found, &columns).map_err(|problem| source.error(problem))?;
+    }
+    if let Some(slot) = context.layout.content.filter(|slot| present & 1 << slot != 0) {
+        warnings.add_many(WarningKind::ContentColumn, context.layout.name(slot), 1, [""; 0]);
     }
 
     for (flag, column) in context.layout.absent(present).filter(|_| accepted && epochs.rows_done == 0) {
@@ -142,7 +149,7 @@ pub(super) fn open<'a>(
     Ok((Context::new(layout, is_verbatim, source_id), chunks))
 }
 
-fn parse(chunk: &Chunk, context: &Context<'_>, epochs: Epochs) -> Parsed {
+pub(super) fn parse(chunk: &Chunk<'_>, context: &Context<'_>, epochs: Epochs) -> Parsed {
     let mut parsed = Parsed {
         rows: (chunk.rows() as u64).saturating_sub(epochs.rows_done.saturating_sub(chunk.rows_before)),
         ..Parsed::default()

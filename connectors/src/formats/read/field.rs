@@ -75,8 +75,10 @@ impl Field {
         FIELDS[self as usize].1
     }
 
-    pub(super) fn list() -> String {
-        FIELDS.map(|(_, word)| word).join(", ")
+    /// Returns the field that a flag names, or a message that lists the fields.
+    pub(super) fn parse(name: &str) -> Result<Self, String> {
+        let list = || FIELDS.map(|(_, word)| word).join(", ");
+        Self::named(name).ok_or_else(|| format!("unknown field {name:?}; use one of {}", list()))
     }
 }
 
@@ -94,3 +96,9 @@ pub(super) const ALIASES: [(Field, &str); 4] = [
     (Field::Ts, "click_timestamp"),
     (Field::Time, "minute"),
 ];
+
+/// Returns the columns that a name like `date+time` joins, or nothing for any other name.
+pub(super) fn joined_parts(name: &str) -> Vec<&str> {
+    let parts: Vec<_> = name.split('+').map(str::trim).collect();
+    if parts.len() > 1 && !parts.contains(&"") { parts } else { Vec::new() }
+}

@@ -9,7 +9,7 @@ use clicktally_dataflow::Rejection::{self, BadField, BadTimestamp, MissingField}
 use clicktally_dataflow::{Dimension, Event, Id, InvalidEvent, Ip, Kind, Money, Score};
 
 use super::error::Fault;
-use super::field::{FIELDS, Field};
+use super::field::{FIELDS, Field, normalize_name};
 use super::layout::{CLICKS_SLOT, Layout, TYPE_SLOTS, clean};
 use super::numbers::{decimal, whole};
 use super::row::{MAX_FIELD_BYTES, Origin};
@@ -27,13 +27,21 @@ pub(super) struct Context<'a> {
     pub(super) max_ts_ms: i64,
     /// The file's hash or `--source-id`, which is the first part of each id under `--id-from row`.
     pub(super) source_id: Option<String>,
+    /// The amounts that come from a column named `…micros` or `…cents`, although no `--price-unit` is given.
+    pub(super) unscaled: Vec<Field>,
 }
 
 impl<'a> Context<'a> {
     pub(super) fn new(layout: Layout<'a>, is_verbatim: bool, source_id: Option<String>) -> Self {
         let now_ms = jiff::Timestamp::now().as_millisecond();
         let max_ts_ms = now_ms.saturating_add_unsigned(layout.reading.max_future.as_millis() as u64);
-        Self { layout, is_verbatim, max_ts_ms, source_id }
+        let names_a_unit = |field: &Field| {
+            let column = normalize_name(layout.column_of(*field));
+            layout.reading.price_places.is_none()
+                && ["micros", "micro", "cents"].iter().any(|unit| column.ends_with(unit))
+        };
+        let unscaled = [Field::Price, Field::Cost].into_iter().filter(names_a_unit).collect();
+        Self { layout, is_verbatim, max_ts_ms, source_id, unscaled }
     }
 }
 
@@ -63,12 +71,8 @@ impl<'a> Fields<'a> {
     #[inline]
     pub(super) fn new(context: &'a Context<'a>, cells: &'a [&'a str], origin: Origin) -> Option<Self> {
         let layout = &context.layout;
-        for (condition, &slot) in layout.reading.conditions.iter().zip(&layout.conditions) {
-            // A void needs nothing but its id, so it is not skipped for lacking the column.
-            let is_exempt = layout.is_diff && cells[slot].is_empty();
-            if (cells[slot] == clean(&condition.value)) != condition.equal && !is_exempt {
-                return None;
-            }
+        if !layout.keeps(cells) {
+            return None;
         }
         let mut values: [&str; FIELDS.len()] = *cells.first_chunk().expect("the fields have the first slots");
         for &(field, slot) in &layout.aliases {
@@ -81,12 +85,16 @@ impl<'a> Fields<'a> {
                 values[field as usize] = cells[slot];
             }
         }
+        let translations = &layout.reading.translations;
+        for field in translations.fields() {
+            values[field as usize] = translations.apply(field, values[field as usize]);
+        }
         for (field, value) in &layout.reading.set {
             values[*field as usize] = clean(value);
         }
         let has_hints = cells[TYPE_SLOTS[0]..=CLICKS_SLOT].iter().fold(0, |all, cell| all | cell.len()) != 0;
         if has_hints && values[Field::Type as usize].is_empty() && layout.reads_type_hints {
-            let mut hints = TYPE_SLOTS.iter().map(|&slot| cells[slot]);
+            let mut hints = TYPE_SLOTS.iter().map(|&slot| translations.apply(Field::Type, cells[slot]));
             values[Field::Type as usize] =
                 hints.find(|word| word.parse::<Kind>().is_ok()).unwrap_or_default();
         }
@@ -164,7 +172,10 @@ impl<'a> Fields<'a> {
     ) -> Result<Option<Id<'s>>, Fault> {
         let layout = &self.context.layout;
         if let Some(source) = &self.context.source_id {
-            return tuple([source.as_str(), itoa::Buffer::new().format(row)], scratch);
+            let (mut row_text, mut index_text, index) =
+                (itoa::Buffer::new(), itoa::Buffer::new(), self.origin.index_in_message);
+            let index = (index > 0).then(|| index_text.format(index));
+            return tuple([source.as_str(), row_text.format(row)].into_iter().chain(index), scratch);
         }
         let parts = || layout.id.iter().map(|&slot| self.cells[slot]);
         // In a diff file, a row with only some of the `--id-from` columns may be an adjustment, or give
@@ -316,7 +327,9 @@ impl<'a> Fields<'a> {
     #[inline]
     pub(super) fn amount(&self, field: Field) -> Result<Option<i128>, Fault> {
         let Some(text) = self.given(field) else { return Ok(None) };
-        let (amount, is_rounded) = decimal(text, self.origin.mark, if field == Field::Price { 6 } else { 9 })
+        let places =
+            if field == Field::Price { 6 } else { 9 } - self.context.layout.reading.price_places.unwrap_or(0);
+        let (amount, is_rounded) = decimal(text, self.origin.mark, places)
             .map_err(|cause| Fault::value(BadField, field.word(), text, cause))?;
         if is_rounded {
             self.rounded.set(Some(field));
@@ -350,10 +363,10 @@ impl<'a> Fields<'a> {
     /// Parses a field that holds a keyword, such as the type or the pricing.
     #[inline]
     fn word<T: FromStr<Err: ToString>>(&self, field: Field) -> Result<Option<T>, Fault> {
-        self.given(field)
-            .map(str::parse)
-            .transpose()
-            .map_err(|error: T::Err| Fault::new(BadField, error.to_string()))
+        self.given(field).map(str::parse).transpose().map_err(|error: T::Err| {
+            let cure = format!("--translate {}:WORD=… replaces a word of the file's own", field.word());
+            Fault::new(BadField, format!("{}; {cure}", error.to_string()))
+        })
     }
 
     #[inline]

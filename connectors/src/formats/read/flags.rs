@@ -4,14 +4,19 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use clicktally_dataflow::{Minute, QueryRequest};
+use encoding_rs::Encoding;
 use jiff::tz::TimeZone;
 
 use super::bots::Agents;
-use super::field::{Field, normalize_name};
+use super::field::{Field, joined_parts, normalize_name};
 use super::time::parse_zone;
+use super::translations::Translations;
 
 /// The most columns that the flags may name, so that a row's cells fit in one bit mask.
 const MAX_NAMED_COLUMNS: usize = 32;
+
+/// The most names that the flags may hold, if each step of a dotted path and each part of a join counts as one.
+const MAX_NAMES: usize = 90;
 
 /// The error for a reading flag whose value is invalid.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -40,7 +45,8 @@ pub struct ReadingFlags {
     pub ts_format: Option<String>,
     /// The time zone of times that have no offset; by default UTC.
     pub input_tz: Option<String>,
-    /// The columns that together form an event's id, or just `row` to derive ids from the file's hash and row numbers.
+    /// The columns that together form an event's id. Just `row` derives ids from the file's hash and row numbers, and
+    /// just `content` from the text of each row.
     pub id_from: Vec<String>,
     /// The name that `--id-from row` uses in place of the file's hash for a stream, which cannot be hashed.
     pub source_id: Option<String>,
@@ -50,6 +56,16 @@ pub struct ReadingFlags {
     pub max_future: Option<Duration>,
     /// Exceptions to the list of known bots.
     pub agents: Agents,
+    /// The dotted path of the list that holds the rows in each JSON value.
+    pub rows: Option<String>,
+    /// The `--translate` flags, each `field:from=to`, which replace a field's values.
+    pub translate: Vec<String>,
+    /// The unit of `price` and `cost`: `micros`, `cents` or `whole`.
+    pub price_unit: Option<String>,
+    /// The character that separates cells, or `tab` or `space`. By default it is detected.
+    pub delimiter: Option<String>,
+    /// The label of the text's encoding, such as `shift_jis`; by default UTF-8.
+    pub encoding: Option<String>,
 }
 
 /// The validated reading flags, which control how rows are turned into events and corrections.
@@ -73,6 +89,14 @@ pub struct Reading {
     pub(super) epoch_column: Option<String>,
     pub(super) max_future: Duration,
     pub(super) agents: Agents,
+    pub(super) rows: Option<String>,
+    pub(super) translations: Translations,
+    /// The number of places by which `--price-unit` moves the decimal mark of an amount, if the flag is given.
+    pub(super) price_places: Option<u32>,
+    pub(super) delimiter: Option<u8>,
+    pub(super) encoding: Option<&'static Encoding>,
+    /// The most distinct rows that a file may have under `--id-from content`.
+    pub(super) max_content_rows: usize,
     /// Whether events keep their user, IP address and bot verdict. See [`Self::only_for`].
     pub(super) keeps_visitors: bool,
 
@@ -118,6 +142,13 @@ impl ReadingFlags {
             epoch_column: self.epoch_from,
             max_future: self.max_future.unwrap_or(Duration::from_secs(600)),
             agents: self.agents,
+            rows: self.rows.map(|path| path.trim().to_owned()),
+            translations: Translations::parse(&self.translate)
+                .map_err(|cause| BadFlag { flag: "translate", cause })?,
+            price_places: self.price_unit.as_deref().map(price_places).transpose()?,
+            delimiter: self.delimiter.as_deref().map(delimiter).transpose()?,
+            encoding: self.encoding.as_deref().map(encoding).transpose()?,
+            max_content_rows: usize::MAX,
             keeps_visitors: true,
 
             respells: false,
@@ -135,6 +166,27 @@ impl ReadingFlags {
             return Err(BadFlag {
                 flag,
                 cause: format!("the flags may name {MAX_NAMED_COLUMNS} columns in all"),
+            });
+        }
+        let names = |name: &str| name.split('.').count();
+        let mut total = 0;
+        for (flag, column) in reading.named_columns() {
+            total += names(column) + joined_parts(column).into_iter().map(names).sum::<usize>();
+            if total > MAX_NAMES {
+                return Err(BadFlag {
+                    flag,
+                    cause: format!("the flags' paths may have {MAX_NAMES} steps in all"),
+                });
+            }
+        }
+        if reading
+            .rows
+            .as_ref()
+            .is_some_and(|path| path.split('.').any(|name| normalize_name(name).is_empty()))
+        {
+            return Err(BadFlag {
+                flag: "rows",
+                cause: "give the dotted path of a list, such as data.events".into(),
             });
         }
         Ok(reading)
@@ -181,6 +233,28 @@ impl Reading {
         Self { max_diff_rows, ..self }
     }
 
+    /// Makes the reader refuse a file whose table of rows for `--id-from content` would not fit a quarter of `bytes`.
+    pub fn within_memory(self, bytes: usize) -> Self {
+        // A row takes 21 bytes, and up to three times that while the table grows.
+        Self { max_content_rows: bytes / 4 / 64, ..self }
+    }
+
+    /// Returns whether ids come from the text of the rows. `content` may still turn out to be a column of the file.
+    pub(super) fn id_from_content(&self) -> bool {
+        matches!(&self.id_columns[..], [only] if only == "content" || only == "content-hash")
+    }
+
+    /// Returns the end of a message about text that could not be decoded.
+    pub(super) fn undecodable(&self) -> String {
+        match self.encoding {
+            Some(encoding) => format!("is not {}; check --encoding", encoding.name()),
+            None => {
+                "is not UTF-8; name the file's encoding, as in --encoding windows-1252, or save it as UTF-8"
+                    .into()
+            }
+        }
+    }
+
     pub(crate) fn makes_ids_from_rows(&self) -> bool {
         self.id_from_row
     }
@@ -201,8 +275,7 @@ fn assignments(flag: &'static str, texts: &[String]) -> Result<Vec<(Field, Strin
         let bad = |cause| BadFlag { flag, cause };
         let (name, value) =
             text.split_once('=').ok_or_else(|| bad(format!("{text:?} is not of the form field=…")))?;
-        let field = Field::named(name)
-            .ok_or_else(|| bad(format!("unknown field {name:?}; use one of {}", Field::list())))?;
+        let field = Field::parse(name).map_err(bad)?;
         if assignments.iter().any(|(other, _)| *other == field) {
             return Err(bad(format!("{name} is given twice")));
         }
@@ -220,5 +293,47 @@ fn condition(text: &str) -> Result<Condition, BadFlag> {
         column: column.unwrap_or(left).trim().to_owned(),
         equal: column.is_none(),
         value: value.to_owned(),
+    })
+}
+
+fn price_places(unit: &str) -> Result<u32, BadFlag> {
+    match unit.trim().to_lowercase().as_str() {
+        "micros" => Ok(6),
+        "cents" => Ok(2),
+        "whole" => Ok(0),
+        _ => Err(BadFlag { flag: "price-unit", cause: format!("{unit:?} is not micros, cents or whole") }),
+    }
+}
+
+fn delimiter(text: &str) -> Result<u8, BadFlag> {
+    match text.as_bytes() {
+        b"\\t" | b"tab" => Ok(b'\t'),
+        b"space" => Ok(b' '),
+        b"\\001" | b"\\x01" => Ok(1),
+        [byte] if !b"\"\r\n".contains(byte) => Ok(*byte),
+        _ => Err(BadFlag {
+            flag: "delimiter",
+            cause: "give one ASCII character other than a quote, or tab or space".into(),
+        }),
+    }
+}
+
+fn encoding(label: &str) -> Result<&'static Encoding, BadFlag> {
+    // These are the names that Python and Java users know, and that the WHATWG's list of labels lacks.
+    let known = match label.to_lowercase().as_str() {
+        "latin-1" | "latin_1" => "latin1",
+        "cp932" => "shift_jis",
+        "cp936" => "gbk",
+        "cp949" => "euc-kr",
+        "cp950" => "big5",
+        "utf-8-sig" => "utf-8",
+        _ => label,
+    };
+    let find = |label: &str| Encoding::for_label_no_replacement(label.as_bytes());
+    find(known).or_else(|| find(&known.replace('_', "-"))).ok_or_else(|| BadFlag {
+        flag: "encoding",
+        cause: format!(
+            "unknown encoding {label:?}; give a label such as windows-1252, shift_jis, gbk or utf-16le"
+        ),
     })
 }

@@ -27,7 +27,7 @@ pub(super) fn find(dialect: &Dialect, line: &[u8], layout: &Layout<'_>) -> Optio
         return Some(Joint::Inside(end));
     }
     let is_header = !dialect.columns.is_empty()
-        && !has_data(line, layout.is_diff)
+        && !has_data(dialect, line, layout.is_diff)
         && names_columns(dialect, line, layout);
     is_header.then_some(Joint::Header)
 }
@@ -53,21 +53,23 @@ pub(super) fn read_header(
 /// Returns whether the line looks like data and not a header: some cell has at least [`DATA_DIGITS`] digits. The rows
 /// of a diff file need no time, so there a cell of -1, 0 or 1 counts too.
 #[inline]
-fn has_data(line: &[u8], is_diff: bool) -> bool {
+fn has_data(dialect: &Dialect, line: &[u8], is_diff: bool) -> bool {
     let is_diff_value = |cell: &[u8]| matches!(cell.trim_ascii(), b"-1" | b"1" | b"0");
     let mut digits = 0;
     let has_number = line.iter().any(|byte| {
-        digits = if DELIMITERS.contains(byte) { 0 } else { digits + u32::from(byte.is_ascii_digit()) };
+        digits = if may_delimit(dialect, *byte) { 0 } else { digits + u32::from(byte.is_ascii_digit()) };
         digits == DATA_DIGITS
     });
-    has_number || (is_diff && line.split(|byte| DELIMITERS.contains(byte)).any(is_diff_value))
+    has_number || (is_diff && line.split(|byte| may_delimit(dialect, *byte)).any(is_diff_value))
 }
 
 /// Returns whether the line names at least two different wanted columns, or repeats the current header exactly. The
 /// second test finds the header of a file that has only one column.
 fn names_columns(dialect: &Dialect, line: &[u8], layout: &Layout<'_>) -> bool {
     let line = String::from_utf8_lossy(line);
-    let names = line.split(DELIMITERS.map(char::from)).map(|cell| cell.trim().trim_matches('"'));
+    let names = line
+        .split(|c| u8::try_from(c).is_ok_and(|byte| may_delimit(dialect, byte)))
+        .map(|cell| cell.trim().trim_matches('"'));
     let slots = names.filter_map(|name| layout.slot(name)).fold(0, |slots, slot| slots | 1u128 << slot);
     (slots & !layout.optional).count_ones() >= 2
         || line.split(char::from(dialect.delimiter)).eq(&dialect.columns)
@@ -82,7 +84,7 @@ fn marked_end(dialect: &Dialect, line: &[u8]) -> Option<usize> {
         rest.starts_with(BYTE_ORDER_MARK)
             && at > 0
             && dialect.count_cells(row).is_some_and(|cells| cells >= dialect.width)
-            && rest.iter().any(|byte| DELIMITERS.contains(byte))
+            && rest.iter().any(|byte| may_delimit(dialect, *byte))
     })
 }
 
@@ -94,9 +96,15 @@ fn unmarked_end(dialect: &Dialect, line: &[u8], layout: &Layout<'_>) -> Option<u
         .checked_sub(dialect.header_bytes)
         .filter(|&start| start > 0 && dialect.columns.len() > 1)?;
     let (row, rest) = line.split_at(start);
-    let is_header = !has_data(rest, layout.is_diff)
+    let is_header = !has_data(dialect, rest, layout.is_diff)
         && rest.iter().filter(|&&byte| byte == dialect.delimiter).count() + 1 == dialect.columns.len()
         && dialect.count_cells(row) == Some(dialect.columns.len())
         && names_columns(dialect, rest, layout);
     is_header.then_some(start)
+}
+
+/// Returns whether a byte could separate the cells of the next file.
+#[inline]
+fn may_delimit(dialect: &Dialect, byte: u8) -> bool {
+    byte == dialect.delimiter || DELIMITERS.contains(&byte)
 }

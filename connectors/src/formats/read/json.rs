@@ -4,17 +4,15 @@
 //! several times faster than a general parser can. [`full`] reads all others with serde_json.
 
 use std::borrow::Cow;
-use std::fmt;
 
 use clicktally_dataflow::Rejection;
-use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
-use serde_json::value::RawValue;
 
 use super::error::Fault;
 use super::field::Field;
-use super::json_rows::Nesting;
+use super::json_text::{INFINITY, Members, Nesting, repaired};
 use super::layout::{Layout, Slots, clean};
-use super::row::MAX_DEPTH;
+use super::paths::children;
+use super::row::{MAX_DEPTH, check_utf8};
 
 /// The maximum number of distinct keys that the fast path caches.
 const MAX_KEYS: usize = 256;
@@ -158,9 +156,36 @@ pub(super) fn full<'t>(
             format!("the row nests deeper than the limit of {MAX_DEPTH}"),
         ));
     }
+    members(text, "", layout, keys)
+}
+
+/// Returns the wanted members of an object by slot, with `prefix` before each name.
+pub(super) fn members<'t>(
+    text: &'t str,
+    prefix: &str,
+    layout: &Layout<'_>,
+    keys: &mut Keys,
+) -> Result<Vec<Cow<'t, str>>, Fault> {
     let mut cells = vec![None; layout.slots()];
-    gather(text, "", layout, keys, &mut cells)?;
-    Ok(cells.into_iter().map(Option::unwrap_or_default).collect())
+    let Err(fault) = gather(text, prefix, layout, keys, &mut cells) else {
+        return Ok(cells.into_iter().map(Option::unwrap_or_default).collect());
+    };
+    let repaired = repaired(text).ok_or(fault)?;
+    let mut cells = vec![None; layout.slots()];
+    gather(&repaired.text, prefix, layout, keys, &mut cells)?;
+    let cells: Vec<_> = cells.iter().map(|cell| cell.as_deref().unwrap_or_default()).collect();
+    if let Some(slot) = (0..cells.len())
+        .find(|&slot| cells[slot].trim_start_matches('-') == INFINITY && !layout.takes_any_text(slot))
+    {
+        return Err(Fault::new(Rejection::BadField, format!("{} is infinite", layout.name(slot))));
+    }
+    if repaired.is_lossy && check_utf8(&cells, layout).is_err() {
+        return Err(Fault::new(
+            Rejection::Malformed,
+            "a field has half of a character, as an escape like \\ud83d alone is",
+        ));
+    }
+    Ok(cells.into_iter().map(|cell| cell.to_owned().into()).collect())
 }
 
 /// Stores the wanted members of `object` in `cells`, recursing into nested objects that hold a wanted column. `prefix`
@@ -186,6 +211,11 @@ fn gather<'t>(
             continue;
         }
         let Some(slot) = layout.slot(&path) else { continue };
+        // A dotted path is followed into a list later, as it is into JSON that is held as text.
+        if value.starts_with('[') && layout.reaches_into(&path) {
+            cells[slot] = Some(Cow::Borrowed(value));
+            continue;
+        }
         if layout.optional & 1 << slot != 0 && (value.starts_with(['{', '[']) || cells[slot].is_some()) {
             continue;
         }
@@ -204,62 +234,38 @@ fn gather<'t>(
                 )
             }
             b'{' | b'[' => {
-                let cause = format!(
-                    "is not a text or a number; name a part of it, as in --map {0}={0}.id",
-                    layout.name(slot)
-                );
+                let cause = layout.not_a_value(slot, value);
                 return Err(Fault::value(Rejection::BadField, &path, value, cause));
             }
             b'"' => match serde_json::from_str(value) {
-                Err(_) if layout.optional & 1 << slot != 0 => continue,
+                Err(_) if layout.optional & 1 << slot != 0 && !layout.reaches_into(&path) => continue,
                 text => Cow::Owned(text.map_err(malformed)?),
             },
             _ => Cow::Borrowed(value),
         };
         if cells[slot].as_ref().is_some_and(|earlier| *earlier != cell) {
-            return Err(Fault::new(
-                Rejection::Malformed,
-                format!("{} is given twice, with different values", layout.name(slot)),
-            ));
+            return Err(Fault::given_twice(layout.name(slot)));
         }
         cells[slot] = Some(cell);
     }
     Ok(())
 }
 
-/// Returns the keys of a row, with the keys of nested objects as dotted paths, one level deep.
+/// Returns the keys of a row, with the keys of nested objects, and of the first object in a list, as dotted paths.
 pub(super) fn columns(row: &[u8]) -> Option<Vec<String>> {
-    let members = serde_json::from_slice::<Members<'_>>(row).ok()?.0;
-    let names =
-        members.into_iter().flat_map(|(key, value)| match serde_json::from_str::<Members<'_>>(value.get()) {
-            Ok(inner) => inner.0.iter().map(|(name, _)| format!("{key}.{name}")).collect(),
-            Err(_) => vec![key],
-        });
-    Some(names.collect::<Vec<_>>()).filter(|names| !names.is_empty())
-}
-
-/// An object's members in order, with their values unparsed so that a number keeps its digits as written.
-struct Members<'t>(Vec<(String, &'t RawValue)>);
-
-impl<'t> Deserialize<'t> for Members<'t> {
-    fn deserialize<D: Deserializer<'t>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Members(Vec::new()))
-    }
-}
-
-impl<'t> Visitor<'t> for Members<'t> {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'t>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some(member) = map.next_entry()? {
-            self.0.push(member);
+    let row = std::str::from_utf8(row).ok().filter(|row| row.trim_start().starts_with('{'))?;
+    let names = children(row).into_iter().flat_map(|(mut key, mut value)| {
+        if let Some((_, first)) =
+            value.starts_with('[').then(|| children(&value).into_iter().next()).flatten()
+        {
+            (key, value) = (key + ".0", first);
         }
-        Ok(self)
-    }
+        match value.starts_with('{') {
+            true => children(&value).iter().map(|(name, _)| format!("{key}.{name}")).collect(),
+            false => vec![key],
+        }
+    });
+    Some(names.collect::<Vec<_>>()).filter(|names| !names.is_empty())
 }
 
 #[cfg(test)]

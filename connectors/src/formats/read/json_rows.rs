@@ -1,6 +1,7 @@
 //! Finds where the rows of a JSON file end: at the end of each line, or at the end of each value.
 
 use super::error::Problem;
+use super::json_text::{Nesting, repaired};
 use super::row::{Cut, count_lines, cut_line};
 
 /// The way that a JSON file is divided into rows.
@@ -8,6 +9,8 @@ use super::row::{Cut, count_lines, cut_line};
 pub(super) enum JsonRows {
     /// One value per line, so a broken row does not affect the others. Holds the byte that ends a line.
     Lines(u8),
+    /// Like `Lines`, but a line may hold several objects with nothing between them.
+    Packed(u8),
     /// The rows are array elements, or objects that span lines. `skipped` tracks an oversized row while it is skipped.
     Values { in_array: bool, skipped: Nesting },
 }
@@ -25,8 +28,13 @@ impl JsonRows {
                 _ => first_value(head).filter(|&end| head[end..].trim_ascii().is_empty()).map(|_| values),
             },
             [b'{', rest @ ..] if matches!(rest.trim_ascii_start(), [] | [b'"' | b'}', ..]) => {
-                let spans_lines = first_value(head).is_some_and(|end| head[..end].contains(&line_end));
-                Some(if spans_lines { values } else { Self::Lines(line_end) })
+                Some(match first_value(head) {
+                    Some(end) if head[..end].contains(&line_end) => values,
+                    _ if packed_end(head, line_end).is_some() => Self::Packed(line_end),
+                    // A first value that is longer than `head` may span lines too.
+                    None if is_cut_short(head) && head.trim_ascii_end().contains(&line_end) => values,
+                    _ => Self::Lines(line_end),
+                })
             }
             _ => None,
         }
@@ -34,7 +42,8 @@ impl JsonRows {
 
     /// Guesses from its name and first 100 lines whether a file that starts like neither JSON nor CSV is JSON lines.
     pub(super) fn is_likely(name: &str, head: &[u8], line_end: u8) -> bool {
-        let name = name.trim_end_matches(".gz").trim_end_matches(".zst");
+        let name =
+            [".gz", ".zst", ".bz2", ".xz"].iter().fold(name, |name, suffix| name.trim_end_matches(suffix));
         [".jsonl", ".ndjson", ".json"].iter().any(|suffix| name.ends_with(suffix))
             || head
                 .split(|&byte| byte == line_end)
@@ -43,13 +52,16 @@ impl JsonRows {
     }
 
     pub(super) fn line_end(&self) -> u8 {
-        if let Self::Lines(line_end) = self { *line_end } else { b'\n' }
+        if let Self::Lines(line_end) | Self::Packed(line_end) = self { *line_end } else { b'\n' }
     }
 
     #[inline]
     pub(super) fn cut(&mut self, bytes: &[u8], ended: bool, line: u64) -> Result<Cut, Problem> {
         let in_array = match self {
-            Self::Lines(line_end) => {
+            Self::Packed(line_end) if let Some(taken) = packed_end(bytes, *line_end) => {
+                return Ok(Cut::Row { text: 0..taken, taken, lines: 0 });
+            }
+            Self::Lines(line_end) | Self::Packed(line_end) => {
                 return Ok(cut_line(bytes, memchr::memchr(*line_end, bytes), ended, |_| false));
             }
             Self::Values { in_array, .. } => in_array,
@@ -77,7 +89,7 @@ impl JsonRows {
     /// ends in this piece.
     pub(super) fn skip(&mut self, bytes: &[u8]) -> Option<usize> {
         match self {
-            Self::Lines(line_end) => memchr::memchr(*line_end, bytes),
+            Self::Lines(line_end) | Self::Packed(line_end) => memchr::memchr(*line_end, bytes),
             Self::Values { skipped, .. } => skipped.end(bytes),
         }
     }
@@ -95,42 +107,38 @@ impl JsonRows {
 
 /// Returns the offset at which the first JSON value ends, if that value is valid.
 fn first_value(bytes: &[u8]) -> Option<usize> {
-    let mut values = serde_json::Deserializer::from_slice(bytes).into_iter::<serde::de::IgnoredAny>();
-    values.next()?.ok().map(|_| values.byte_offset())
+    parse_first(bytes).ok()
 }
 
-/// A scanner that tracks the brackets and strings of one JSON value, without validating anything else.
-#[derive(Clone, Default)]
-pub(super) struct Nesting {
-    depth: usize,
-    pub(super) deepest: usize,
-    in_string: bool,
-    escaped: bool,
+/// Returns whether `bytes` end inside their first value, which is valid up to there.
+fn is_cut_short(bytes: &[u8]) -> bool {
+    parse_first(bytes).is_err_and(|error| error.is_eof())
 }
 
-impl Nesting {
-    /// Scans more of the value, and returns how many of these bytes belong to it if it ends among them.
-    pub(super) fn end(&mut self, bytes: &[u8]) -> Option<usize> {
-        for (at, byte) in bytes.iter().enumerate() {
-            match (byte, self.in_string) {
-                _ if self.escaped => self.escaped = false,
-                (b'\\', true) => self.escaped = true,
-                (b'"', _) => self.in_string = !self.in_string,
-                (_, true) => {}
-                (b'{' | b'[', _) => {
-                    self.depth += 1;
-                    self.deepest = self.deepest.max(self.depth);
-                }
-                (b',' | b'\n' | b']' | b'}', _) if self.depth == 0 => return Some(at),
-                (b'}' | b']', _) => {
-                    self.depth -= 1;
-                    if self.depth == 0 {
-                        return Some(at + 1);
-                    }
-                }
-                _ => {}
+fn parse_first(bytes: &[u8]) -> serde_json::Result<usize> {
+    let parse = |bytes: &[u8]| {
+        let mut values = serde_json::Deserializer::from_slice(bytes).into_iter::<serde::de::IgnoredAny>();
+        values.next().transpose().map(|_| values.byte_offset())
+    };
+    let valid = || bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+    parse(bytes).or_else(|error| repaired(valid()).map_or(Err(error), |it| parse(it.text.as_bytes())))
+}
+
+/// Returns where the object at the start of `bytes` ends, if another one follows it on the same line.
+fn packed_end(bytes: &[u8], line_end: u8) -> Option<usize> {
+    let mut nesting = Nesting::default();
+    // The line is scanned in pieces, since it may be the whole file.
+    for (index, piece) in bytes.chunks(256).enumerate() {
+        let length = memchr::memchr(line_end, piece);
+        match nesting.end(&piece[..length.unwrap_or(piece.len())]) {
+            Some(end) => {
+                let end = index * 256 + end;
+                let next = bytes[end..].iter().find(|byte| !matches!(byte, b' ' | b'\t'));
+                return (end > 0 && next == Some(&b'{')).then_some(end);
             }
+            None if length.is_some() => break,
+            None => {}
         }
-        None
     }
+    None
 }

@@ -3,9 +3,9 @@
 //! The first slots are the columns named after a [`Field`]. Aliases, hint columns and columns named by flags follow.
 
 use super::error::Problem;
-use super::field::{ALIASES, FIELDS, Field, normalize_name};
+use super::field::{ALIASES, FIELDS, Field, joined_parts, normalize_name};
 use super::flags::Reading;
-use super::values::without_zero_fraction;
+use super::paths::children;
 
 /// Hint columns, which are not fields but suggest an event's type or that rows are totals. Their slots
 /// follow those of the aliases.
@@ -52,12 +52,21 @@ pub(super) fn clean(cell: &str) -> &str {
 /// A set of slots, as a bit mask.
 pub(super) type Slots = u128;
 
+/// A way to fill a slot: by following the `rest` of its dotted path into the text of the slot `from`.
+pub(super) struct Path<'a> {
+    pub(super) slot: usize,
+    pub(super) from: usize,
+    pub(super) rest: &'a str,
+}
+
 /// The mapping from a file's column names to slots, under one set of reading flags.
 pub(super) struct Layout<'a> {
     pub(super) reading: &'a Reading,
     /// Whether the file is a diff file. A diff file may lack a column that a flag names, because the same flags also
     /// apply to the event files that are read with it.
     pub(super) is_diff: bool,
+    /// Whether a file may lack any column, as one that is only inspected may.
+    pub(super) is_lenient: bool,
     /// Each slot's column: its normalized name, and its name for messages.
     names: Vec<(String, &'a str)>,
     /// The slots that are read. A column with any other slot is ignored and may hold anything.
@@ -77,6 +86,12 @@ pub(super) struct Layout<'a> {
     /// The slot of each `--where` condition, in the order of the conditions.
     pub(super) conditions: Vec<usize>,
     pub(super) epoch: Option<usize>,
+    /// The ways to fill the slots that have dotted names, with the longest column first.
+    pub(super) paths: Vec<Path<'a>>,
+    /// Each slot with a name like `date+time`, and the slots of its parts.
+    pub(super) joins: Vec<(usize, Vec<usize>)>,
+    /// The slot that takes the row's content id.
+    pub(super) content: Option<usize>,
     /// Default values from the file's partition folders, each paired with its slot. They fill a row's empty cells.
     pub(super) constants: Vec<(usize, &'a str)>,
 }
@@ -100,33 +115,97 @@ impl<'a> Layout<'a> {
         let hints = type_slots.chain((!is_diff).then_some(CLICKS_SLOT));
         let mut optional = hints.fold(used & 1 << Field::Bot as usize, |slots, slot| slots | 1 << slot);
         used |= optional;
-        let mut slot = |column: &'a String| {
+        let mut slot = |column: &'a str, is_needed: bool| {
             let name = normalize_name(column);
             let slot = names.iter().position(|(other, _)| *other == name).unwrap_or_else(|| {
                 names.push((name, column));
                 names.len() - 1
             });
+            if is_needed {
+                optional &= !(1 << slot);
+            } else if used & 1 << slot == 0 {
+                optional |= 1 << slot;
+            }
             used |= 1 << slot;
-            optional &= !(1 << slot);
             slot
         };
+        let (mut paths, mut joins) = (Vec::new(), Vec::new());
+        for (_, column) in reading.named_columns() {
+            let parts = joined_parts(column);
+            for &name in parts.iter().chain([&column.as_str()]) {
+                let prefixes = name.rmatch_indices('.').map(|(at, _)| (&name[..at], &name[at + 1..]));
+                for (from, rest) in prefixes.filter(|(from, _)| !from.is_empty()) {
+                    paths.push(Path { slot: slot(name, false), from: slot(from, false), rest });
+                }
+            }
+            if !parts.is_empty() {
+                joins.push((slot(column, true), parts.iter().map(|part| slot(part, false)).collect()));
+            }
+        }
+        let mut slot = |column: &'a String| slot(column, true);
         let map: Vec<_> = reading.map.iter().map(|(field, column)| (*field, slot(column))).collect();
         let source_of = |field: Field| map.iter().find(|it| it.0 == field).map_or(field as usize, |it| it.1);
+        let id: Vec<_> = reading.id_columns.iter().map(&mut slot).collect();
         Self {
             reading,
             is_diff,
+            is_lenient: false,
             aliases,
             identifiers: IDENTIFIERS.iter().fold(0, |slots, &field| slots | 1 << source_of(field)),
             map,
-            id: reading.id_columns.iter().map(&mut slot).collect(),
+            content: id.first().copied().filter(|_| reading.id_from_content() && !is_diff),
+            id,
             conditions: reading.conditions.iter().map(|condition| slot(&condition.column)).collect(),
             integers: reading.integer_columns.iter().map(&mut slot).collect(),
             epoch: reading.epoch_column.as_ref().map(slot),
             constants: Vec::new(),
+            paths,
+            joins,
             names,
             used,
             optional,
             reads_type_hints,
+        }
+    }
+
+    /// Returns the slot that a field comes from.
+    pub(super) fn source_of(&self, field: Field) -> usize {
+        self.map.iter().find(|it| it.0 == field).map_or(field as usize, |it| it.1)
+    }
+
+    /// Returns whether a row passes every `--where` condition.
+    #[inline]
+    pub(super) fn keeps(&self, cells: &[&str]) -> bool {
+        self.reading.conditions.iter().zip(&self.conditions).all(|(condition, &slot)| {
+            // A void needs nothing but its id, so it is not skipped for lacking the column.
+            (cells[slot] == clean(&condition.value)) == condition.equal
+                || (self.is_diff && cells[slot].is_empty())
+        })
+    }
+
+    /// Returns why a slot cannot take `json`, which is a list or an object, and what to do.
+    pub(super) fn not_a_value(&self, slot: usize, json: &str) -> String {
+        let (mut part, mut inner) = (self.name(slot).to_owned(), json.to_owned());
+        for _ in 0..4 {
+            let children = if inner.starts_with(['{', '[']) { children(&inner) } else { break };
+            let Some((key, value)) = children.iter().find(|it| it.0 == "id").or(children.first()).cloned()
+            else {
+                break;
+            };
+            (part, inner) = (format!("{part}.{key}"), value);
+        }
+        let part = if part == self.name(slot) { part + ".0" } else { part };
+        format!("is not a text or a number; {}", self.cure_for_nested(slot, &part))
+    }
+
+    /// Returns the flags that make a file readable whose column in `slot` is nested, with a value at the path `part`.
+    pub(super) fn cure_for_nested(&self, slot: usize, part: &str) -> String {
+        let mut fields = self.map.iter().chain(&self.aliases).filter(|it| it.1 == slot).map(|it| it.0);
+        match fields.next().or(FIELDS.get(slot).map(|it| it.0)).map(Field::word) {
+            Some(field) => {
+                format!("name a part of it, as in --map {field}={part}, or leave it out with --set {field}=")
+            }
+            None => format!("name a part of it in the flag, such as {part}"),
         }
     }
 
@@ -143,23 +222,12 @@ impl<'a> Layout<'a> {
 
     /// Returns whether any flag or partition folder changes a row's cells before they are read.
     pub(super) fn rewrites_cells(&self) -> bool {
-        !(self.constants.is_empty() && self.integers.is_empty() && self.reading.missing.is_empty())
-    }
-
-    /// Applies the file's partition columns, `--missing` and `--integer` to a row's cells.
-    pub(super) fn rewrite<'c>(&'c self, cells: &mut [&'c str]) {
-        for &(slot, value) in &self.constants {
-            cells[slot] = if cells[slot].is_empty() { value } else { cells[slot] };
-        }
-        let diff = self.map.iter().find(|it| it.0 == Field::Diff).map_or(Field::Diff as usize, |it| it.1);
-        for (slot, cell) in cells.iter_mut().enumerate() {
-            if slot != diff && self.reading.missing.iter().any(|text| text.eq_ignore_ascii_case(cell)) {
-                *cell = "";
-            }
-        }
-        for &slot in &self.integers {
-            cells[slot] = without_zero_fraction(cells[slot]).unwrap_or(cells[slot]);
-        }
+        !(self.constants.is_empty()
+            && self.integers.is_empty()
+            && self.reading.missing.is_empty()
+            && self.paths.is_empty()
+            && self.joins.is_empty()
+            && self.content.is_none())
     }
 
     /// Sets the values that these columns take in rows that have none. Columns that are not wanted are ignored.
@@ -209,9 +277,34 @@ impl<'a> Layout<'a> {
         Ok((slots, present))
     }
 
-    /// Fails if no row could be accepted from a file that has only these slots.
+    /// Returns the `present` slots of a header, and the slots that a path or a join might fill from them.
+    pub(super) fn reachable(&self, present: Slots) -> Slots {
+        let present = present | self.constant_slots();
+        let paths = self.paths.iter().filter(|path| present & 1 << path.from != 0);
+        let present = paths.fold(present, |slots, path| slots | 1 << path.slot);
+        let joins = self.joins.iter().filter(|(_, parts)| parts.iter().all(|part| present & 1 << part != 0));
+        joins.fold(present, |slots, (slot, _)| slots | 1 << slot)
+    }
+
+    /// Fails if no row could be accepted from a file whose header has only these slots.
     pub(super) fn require(&self, present: Slots, columns: &[String]) -> Result<(), Problem> {
-        let Some((wanted, cure)) = self.lacks(present) else { return Ok(()) };
+        self.require_found(self.reachable(present), columns)
+    }
+
+    /// Fails if no row could be accepted from a file whose rows have filled only these slots.
+    pub(super) fn require_found(&self, present: Slots, columns: &[String]) -> Result<(), Problem> {
+        let Some((wanted, mut cure)) = self.lacks(present).filter(|_| !self.is_lenient) else {
+            return Ok(());
+        };
+        if columns.iter().any(|name| name.contains(char::REPLACEMENT_CHARACTER)) {
+            return Err(Problem::Format(format!("its header {}", self.reading.undecodable())));
+        }
+        if let Some(list) =
+            columns.iter().find_map(|name| name.split_once(".0.")).filter(|_| self.reading.rows.is_none())
+        {
+            cure += &format!(". If the rows are the items of {0}, add --rows {0}", list.0);
+        }
+        cure += ". `clicktally inspect` suggests the flags for a file";
         let shown = columns.iter().take(40).map(|name| name.trim().chars().take(40).collect::<String>());
         let mut found = shown.map(|name| name.replace(char::is_control, " ")).collect::<Vec<_>>().join(", ");
         if columns.len() > 40 {
@@ -237,7 +330,7 @@ impl<'a> Layout<'a> {
     }
 
     fn constant_slots(&self) -> Slots {
-        self.constants.iter().fold(0, |slots, (slot, _)| slots | 1 << slot)
+        self.constants.iter().map(|it| it.0).chain(self.content).fold(0, |slots, slot| slots | 1 << slot)
     }
 
     /// Returns a description of the required columns that are not in `present`, and advice on how to supply them.
@@ -273,7 +366,7 @@ impl<'a> Layout<'a> {
                     has_id,
                     "id (click_id or event_id)",
                     "name the id's with --map click_id=COLUMN or, for a log without ids, \
-                     use --id-from COLUMN,COLUMN or --id-from row",
+                     use --id-from COLUMN,COLUMN, --id-from content or --id-from row",
                 ),
             ],
         };

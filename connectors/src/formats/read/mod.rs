@@ -1,13 +1,16 @@
 //! Reads event files and diff files.
 //!
 //! ```text
-//! source: bytes, decompressed → chunks: whole rows → json, csv, parquet: cells → fields: an event
+//! source: bytes, decompressed → chunks: whole rows → json, csv, logs, parquet: cells → rewrite → fields: an event
 //! ```
 //!
 //! One thread cuts the input into chunks and any number parse them, so a file is never held in memory whole.
 
+mod avro;
 mod bots;
 mod chunks;
+mod compression;
+mod content_ids;
 mod csv;
 mod diff;
 mod doubts;
@@ -16,24 +19,38 @@ mod events;
 mod field;
 mod fields;
 mod flags;
+mod guard;
+mod inspect;
 mod joined;
 mod json;
 mod json_rows;
+mod json_text;
 mod layout;
+mod logs;
 mod messages;
 mod numbers;
 mod parquet;
+mod parquet_records;
+mod paths;
 mod respell;
+mod rewrite;
 mod row;
 mod source;
+mod syntax;
+mod text;
 mod time;
+mod translations;
+mod typed;
 mod values;
+mod wrappers;
 
+pub(crate) use self::avro::AvroSchema;
 pub use self::bots::Agents;
 pub use self::diff::{Diff, read_diff};
 pub use self::error::{Problem, ReadError};
 pub use self::events::{Epochs, Parsed, is_diff_file, read_events};
 pub use self::flags::{BadFlag, Reading, ReadingFlags};
+pub use self::inspect::{ColumnReport, Inspection, Trial, inspect};
 pub(crate) use self::messages::{Messages, read_messages};
 pub use self::numbers::parse_money;
 pub use self::source::Source;

@@ -2,15 +2,13 @@
 //! apply as for CSV and JSON.
 
 use std::borrow::Cow;
-use std::cell::Cell;
+
 use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::fs::File;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Once;
 
 use clicktally_dataflow::{ARCHIVE_FORMAT_KEY, Id, WarningKind, Warnings};
-use jiff::Timestamp;
+
 use parquet::basic::{ConvertedType, LogicalType, TimeUnit};
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
 use parquet::data_type::DataType;
@@ -19,8 +17,11 @@ use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::schema::types::ColumnDescriptor;
 
 use super::error::Problem;
+use super::guard::guarded;
 use super::layout::{Layout, clean};
+use super::parquet_records::Records;
 use super::row::{Header, Origin, Row, check_utf8};
+use super::typed;
 
 const BATCH_ROWS: usize = 8192;
 
@@ -31,6 +32,8 @@ pub(super) struct Reader {
     /// The column readers of the current row group. `rows_left` counts its unread rows.
     readers: Vec<ColumnReader>,
     rows_left: usize,
+    /// The reader of lists and maps, if a flag reaches into one, and of whole rows for `--id-from content`.
+    records: Option<Records>,
 }
 
 #[derive(Clone, Copy)]
@@ -70,8 +73,16 @@ struct Texts {
 }
 
 impl Texts {
-    fn put(&mut self, value: std::fmt::Arguments<'_>) {
-        self.text.write_fmt(value).expect("a String takes any text");
+    fn formatter(cells: Vec<String>) -> CellFormatter {
+        Box::new(move || {
+            let mut texts = Self::default();
+            cells.iter().for_each(|cell| texts.put(cell));
+            texts
+        })
+    }
+
+    fn put(&mut self, value: impl std::fmt::Display) {
+        write!(self.text, "{value}").expect("a String takes any text");
         self.ends.push(self.text.len());
     }
 
@@ -79,20 +90,12 @@ impl Texts {
         &self.text[row.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[row]]
     }
 
-    /// Appends a float. A whole number is written as all its digits with no fraction, so that an id reads as in CSV.
     fn put_float(&mut self, value: impl Into<f64> + std::fmt::Display + Copy, mantissa_bits: u32) {
         let number: f64 = value.into();
         if number.abs() >= 2f64.powi(mantissa_bits as i32) {
             self.inexact.push(self.ends.len());
         }
-        if number.is_nan() {
-            // Data frames write NaN for a missing number.
-            self.put(format_args!(""));
-        } else if number.fract() == 0.0 {
-            self.put(format_args!("{:.0}", number + 0.0));
-        } else {
-            self.put(format_args!("{value}"));
-        }
+        self.put(typed::float(value));
     }
 }
 
@@ -100,11 +103,14 @@ impl Texts {
 pub(super) struct Batch {
     pub(super) rows: usize,
     columns: Vec<(usize, CellFormatter)>,
+    /// The hash of each whole row. It is filled only for `--id-from content`.
+    pub(super) hashes: Vec<u128>,
 }
 
 impl Reader {
     pub(super) fn open(file: File, max_bytes: u64, layout: &Layout<'_>) -> Result<(Self, Header), Problem> {
-        let file = guarded(|| SerializedFileReader::new(file))?;
+        let again = file.try_clone()?;
+        let file = guarded(|| SerializedFileReader::new(file)).map_err(Problem::Damaged)?;
         // Dictionary encoding makes a row nearly free on disk, so each row counts as at least a short line, 64 bytes,
         // towards the size limit.
         let sizes = file
@@ -113,11 +119,13 @@ impl Reader {
             .iter()
             .map(|it| it.total_byte_size().max(it.num_rows().saturating_mul(64)));
         if sizes.fold(0, |sum: u64, size| sum.saturating_add(size.unsigned_abs())) > max_bytes {
-            return Err(super::source::too_large().into());
+            return Err(super::compression::too_large().into());
         }
         let leaves = file.metadata().file_metadata().schema_descr().columns();
         let names: Vec<_> = leaves.iter().map(|leaf| leaf.path().string()).collect();
-        let (slots, present) = layout.assign(&names)?;
+        let records = Records::open(again, &file, layout)?;
+        let (slots, mut present) = layout.assign(&names)?;
+        present |= records.as_ref().map_or(0, Records::slots);
         layout.require(present, &names)?;
         let mut columns = Vec::new();
         for (index, leaf) in leaves.iter().enumerate() {
@@ -126,26 +134,31 @@ impl Reader {
                     && layout.slot(outer).is_some_and(|slot| layout.optional & 1 << slot == 0)
                     && !layout.reaches_into(outer)
                 {
-                    let cure = format!("name a part of it with --map, or pass over it with --set {outer}=");
+                    let part =
+                        if leaf.max_rep_level() > 0 { format!("{outer}.0") } else { names[index].clone() };
+                    let cure = layout.cure_for_nested(layout.slot(outer).unwrap_or_default(), &part);
                     return Err(Problem::Format(format!(
                         "column {outer} is a list or a struct, and a field takes one value; {cure}"
                     )));
                 }
                 continue;
             };
-            if leaf.max_rep_level() > 0 && layout.optional & 1 << slot != 0 {
+            if leaf.max_rep_level() > 0
+                && (layout.optional & 1 << slot != 0 || layout.reaches_into(&names[index]))
+            {
                 continue;
             } else if leaf.max_rep_level() > 0 {
                 return Err(Problem::Format(format!(
-                    "column {} is a list; a field takes one value",
-                    names[index]
+                    "column {} is a list, and a field takes one value; {}",
+                    names[index],
+                    layout.cure_for_nested(slot, &format!("{}.0", leaf.path().parts()[0]))
                 )));
             }
             columns.push(Column { index, slot, meaning: Meaning::of(leaf), defined: leaf.max_def_level() });
         }
         let mut marks = file.metadata().file_metadata().key_value_metadata().into_iter().flatten();
         let is_archive = marks.any(|mark| mark.key == ARCHIVE_FORMAT_KEY);
-        let reader = Self { file, columns, next_group: 0, readers: Vec::new(), rows_left: 0 };
+        let reader = Self { file, columns, next_group: 0, readers: Vec::new(), rows_left: 0, records };
         Ok((reader, Header { columns: names, present, lines_above: 0, is_archive }))
     }
 
@@ -176,29 +189,17 @@ impl Reader {
                 .iter()
                 .zip(&mut self.readers)
                 .map(|(it, reader)| Ok((it.slot, it.read(reader, rows)?)));
-            Ok(Some(Batch { rows, columns: columns.collect::<Result<_, ParquetError>>()? }))
-        })
-    }
-}
-
-/// Runs a call into the parquet crate, which panics on some damaged files. Reports an error or a panic as
-/// [`Problem::Damaged`], and silences the panic message so that a bad file does not look like a bug.
-fn guarded<T>(read: impl FnOnce() -> Result<T, ParquetError>) -> Result<T, Problem> {
-    thread_local!(static GUARDED: Cell<bool> = const { Cell::new(false) });
-    static HOOK: Once = Once::new();
-    HOOK.call_once(|| {
-        let report = std::panic::take_hook();
-        std::panic::set_hook(Box::new(move |panic| {
-            if !GUARDED.get() {
-                report(panic);
+            let mut batch =
+                Batch { rows, columns: columns.collect::<Result<_, ParquetError>>()?, hashes: Vec::new() };
+            if let Some(records) = &mut self.records {
+                let nested;
+                (nested, batch.hashes) = records.read(rows)?;
+                batch.columns.extend(nested.into_iter().map(|(slot, cells)| (slot, Texts::formatter(cells))));
             }
-        }));
-    });
-    GUARDED.set(true);
-    let result = catch_unwind(AssertUnwindSafe(read));
-    GUARDED.set(false);
-    let result = result.map_err(|_| Problem::Damaged("its pages make no sense".into()))?;
-    result.map_err(|error| Problem::Damaged(error.to_string()))
+            Ok::<_, ParquetError>(Some(batch))
+        })
+        .map_err(Problem::Damaged)
+    }
 }
 
 impl Batch {
@@ -223,7 +224,8 @@ impl Batch {
             for (slot, texts) in &columns {
                 cells[*slot] = clean(texts.get(row));
             }
-            let cells = if not_utf8.contains(&row) { check_utf8(&cells, layout) } else { Ok(&cells[..]) };
+            let origin = Origin { is_lossy: not_utf8.contains(&row), ..origin };
+            let cells = if origin.is_lossy { check_utf8(&cells, layout) } else { Ok(&cells[..]) };
             visit(Row { line: rows_before + row as u64 + 1, text: "", cells, origin });
         }
         let mut warnings = Warnings::default();
@@ -247,9 +249,7 @@ impl Column {
         let meaning = self.meaning;
         let is_unsigned = matches!(meaning, Meaning::Unsigned);
         match reader {
-            ColumnReader::BoolColumnReader(reader) => {
-                self.values(reader, rows, |it, out| out.put(format_args!("{it}")))
-            }
+            ColumnReader::BoolColumnReader(reader) => self.values(reader, rows, |it, out| out.put(it)),
             ColumnReader::FloatColumnReader(reader) => {
                 self.values(reader, rows, |it, out| out.put_float(*it, f32::MANTISSA_DIGITS))
             }
@@ -296,7 +296,7 @@ impl Column {
                     .flatten()
                 {
                     Some(value) => format_into(value, out),
-                    None => out.put(format_args!("")),
+                    None => out.put(""),
                 }
             }
             texts
@@ -326,57 +326,22 @@ impl Meaning {
     }
 
     fn integer(self, value: i128, out: &mut Texts) {
-        // A time that is out of range becomes text that does not parse as a time, so that its row is rejected.
-        let instant = |unit_ns| {
-            i64::try_from(value * unit_ns / 1_000_000)
-                .ok()
-                .and_then(|ms| Timestamp::from_millisecond(ms).ok())
-        };
         match self {
-            Self::Decimal { scale: scale @ 1..=38 } => {
-                let (sign, unit) = (if value < 0 { "-" } else { "" }, 10u128.pow(scale as u32));
-                let (whole, fraction) = (value.unsigned_abs() / unit, value.unsigned_abs() % unit);
-                // A whole decimal is written without a fraction, so that an id reads as it does in CSV.
-                if fraction == 0 {
-                    out.put(format_args!("{sign}{whole}"));
-                } else {
-                    out.put(format_args!("{sign}{whole}.{fraction:0width$}", width = scale as usize));
-                }
-            }
-            Self::Decimal { scale: 39.. } => out.put(format_args!("a decimal of over 38 places")),
-            Self::Time { unit_ns, is_utc } => match instant(unit_ns) {
-                Some(time) if is_utc => out.put(format_args!("{time}")),
-                Some(time) => out.put(format_args!("{}", jiff::tz::Offset::UTC.to_datetime(time))),
-                None => out.put(format_args!("out of range")),
-            },
-            Self::Date => match instant(86_400_000_000_000) {
-                Some(time) => out.put(format_args!("{}", time.strftime("%F"))),
-                None => out.put(format_args!("out of range")),
-            },
-            _ => out.put(format_args!("{value}")),
+            Self::Decimal { scale } => out.put(typed::decimal(value, scale.into())),
+            Self::Time { unit_ns, is_utc } => out.put(typed::time(value * unit_ns, is_utc)),
+            Self::Date => out.put(typed::date(value)),
+            _ => out.put(value),
         }
     }
 
     fn bytes(self, value: &[u8], out: &mut Texts) {
-        match (self, <[u8; 16]>::try_from(value), value) {
-            (Self::Uuid, Ok(uuid), _) => out.put(format_args!("{}", Id::Uuid(uuid))),
-            // A decimal wider than 16 bytes is sign-extended. Drop the redundant bytes so that it fits an `i128`.
-            (Self::Decimal { .. }, _, [sign @ (0 | 0xff), next, ..])
-                if value.len() > 16 && (sign ^ next) < 0x80 =>
-            {
-                self.bytes(&value[1..], out)
-            }
-            (Self::Decimal { .. }, _, [first, rest @ ..]) if rest.len() < 16 => {
-                self.integer(
-                    rest.iter()
-                        .fold(first.cast_signed().into(), |sum: i128, &byte| sum << 8 | i128::from(byte)),
-                    out,
-                );
-            }
+        match (self, <[u8; 16]>::try_from(value)) {
+            (Self::Uuid, Ok(uuid)) => out.put(Id::Uuid(uuid)),
+            (Self::Decimal { scale }, _) => out.put(typed::decimal_bytes(value, scale.into())),
             _ => {
                 let text = String::from_utf8_lossy(value);
                 out.not_utf8.extend(matches!(text, Cow::Owned(_)).then_some(out.ends.len()));
-                out.put(format_args!("{text}"));
+                out.put(text);
             }
         }
     }

@@ -36,12 +36,16 @@ pub(super) struct Origin {
     /// Whether a cell may hold U+FFFD, and whether one may hold NUL. Most rows need no search for either.
     pub(super) may_have_replacement: bool,
     pub(super) may_have_nul: bool,
+    /// Whether bytes that could not be decoded were replaced with U+FFFD.
+    pub(super) is_lossy: bool,
+    /// The number of rows before this one in its Kafka message.
+    pub(super) index_in_message: u64,
 }
 
 /// What parsing a chunk found, apart from its rows.
 #[derive(Default)]
 pub(super) struct Seen {
-    /// The slots for which a JSON row or a CSV header in the chunk had a column.
+    /// The slots for which a JSON row or a header in the chunk had a column, or a dotted path found a value.
     pub(super) present: Slots,
     pub(super) warnings: Warnings,
 }
@@ -74,7 +78,7 @@ pub(super) fn check_utf8<'a>(cells: &'a [&'a str], layout: &Layout<'_>) -> Resul
             Rejection::Malformed,
             layout.name(slot),
             cells[slot],
-            "is not UTF-8; save the file as UTF-8",
+            layout.reading.undecodable(),
         )),
         None => Ok(cells),
     }

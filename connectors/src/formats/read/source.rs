@@ -1,4 +1,4 @@
-//! Opens input sources and decodes their bytes. Handles gzip, zstd, byte-order marks and UTF-16.
+//! Opens input sources, and turns their bytes into text or a Parquet file.
 
 use std::fs::File;
 use std::io::{self, Cursor, Read, Seek};
@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
+use encoding_rs::Encoding;
 use walkdir::{DirEntry, WalkDir};
 
+use super::avro;
+use super::compression::{Stream, damaged, decompress, foreign_format, limited, peek};
 use super::error::{Problem, ReadError};
-
-pub(super) type Stream = Box<dyn Read + Send>;
 
 /// A file, standard input, or bytes in memory.
 #[derive(Debug, Clone)]
@@ -34,11 +35,14 @@ enum Origin {
 
 /// An opened source, after decompression.
 pub(super) enum Content {
-    /// Text without a byte-order mark, assumed but not checked to be UTF-8. `is_transcoded` means the file is UTF-16.
+    /// Text without a byte-order mark, assumed but not checked to be UTF-8. `is_transcoded` means that the file has
+    /// another encoding.
     Text {
         stream: Stream,
         is_transcoded: bool,
     },
+    /// The records of an Avro container file, as JSON lines.
+    Avro(Stream),
     Parquet(File),
 }
 
@@ -112,18 +116,26 @@ impl Source {
         Ok(Some(hasher.finalize().to_hex()[..32].to_owned()))
     }
 
-    /// Returns whether the source is neither compressed nor Parquet. Those formats reveal truncation,
-    /// and plain text does not.
+    /// Returns whether the source is neither compressed, nor Parquet or Avro. Those formats reveal truncation, and plain
+    /// text does not.
     pub(crate) fn is_plain_text(&self) -> io::Result<bool> {
-        let (stream, was_compressed) = self.decompressed()?;
-        Ok(!was_compressed && peek(stream)?.0 != b"PAR1")
+        let (stream, layers) = self.decompressed()?;
+        let head = peek(stream)?.0;
+        Ok(layers.is_empty() && !head.starts_with(b"PAR1") && !head.starts_with(avro::MAGIC))
     }
 
-    pub(super) fn open(&self) -> Result<Content, Problem> {
-        let (stream, was_compressed) = self.decompressed()?;
-        let (magic, mut stream) = peek(stream)?;
-        Ok(match (&magic[..], &self.origin) {
-            (b"PAR1", Origin::Path(path)) if !was_compressed && path.is_file() => {
+    /// Opens the source, and also returns its layers of compression. A byte-order mark overrides `encoding`.
+    pub(super) fn open(
+        &self,
+        encoding: Option<&'static Encoding>,
+    ) -> Result<(Content, Vec<&'static str>), Problem> {
+        let (stream, layers) = self.decompressed()?;
+        let (head, mut stream) = peek(stream)?;
+        if let Some(cause) = foreign_format(&head) {
+            return Err(Problem::Format(cause.into()));
+        }
+        let content = match (head.get(..4).unwrap_or_default(), &self.origin) {
+            (b"PAR1", Origin::Path(path)) if layers.is_empty() && path.is_file() => {
                 Content::Parquet(File::open(path)?)
             }
             (b"PAR1", _) => {
@@ -133,21 +145,16 @@ impl Source {
                 file.rewind()?;
                 Content::Parquet(file)
             }
-            (b"PK\x03\x04" | b"\xd0\xcf\x11\xe0", _) => {
-                return Err(Problem::Format(
-                    "this is a workbook or a zip archive; save or unpack it as CSV".into(),
-                ));
+            (avro::MAGIC, _) => Content::Avro(limited(avro::json_lines(stream)?, self.max_bytes)),
+            _ => {
+                let marked = Encoding::for_bom(&head).map(|(encoding, _)| encoding);
+                let encoding = marked.or(encoding).filter(|&it| it != encoding_rs::UTF_8);
+                let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
+                let stream = decoder.encoding(encoding).utf8_passthru(true).strip_bom(true).build(stream);
+                Content::Text { is_transcoded: encoding.is_some(), stream: Box::new(stream) }
             }
-            _ => Content::Text {
-                is_transcoded: matches!(magic[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]),
-                stream: Box::new(
-                    encoding_rs_io::DecodeReaderBytesBuilder::new()
-                        .utf8_passthru(true)
-                        .strip_bom(true)
-                        .build(stream),
-                ),
-            },
-        })
+        };
+        Ok((content, layers))
     }
 
     pub(super) fn set_read_bytes(&self, bytes: u64) {
@@ -162,8 +169,8 @@ impl Source {
         Self { name, origin, read_bytes: Arc::default(), partition: Vec::new(), max_bytes: u64::MAX }
     }
 
-    /// Opens the source, decompressing it if its magic bytes say so. Also returns whether it was compressed.
-    fn decompressed(&self) -> io::Result<(Stream, bool)> {
+    /// Opens the source, decompressing it if its magic bytes say so. Also returns its layers of compression.
+    fn decompressed(&self) -> io::Result<(Stream, Vec<&'static str>)> {
         let stream: Stream = match &self.origin {
             Origin::Path(path) => Box::new(File::open(path)?),
             Origin::Stdin => Box::new(io::stdin()),
@@ -171,20 +178,12 @@ impl Source {
         };
         self.set_read_bytes(0);
         let (magic, stream) = peek(Box::new(Counted(stream, Arc::clone(&self.read_bytes))))?;
-        let is_cut = |suffix| magic.len() < 4 && self.name.ends_with(suffix);
-        Ok(match magic[..] {
-            [0x1f, 0x8b, ..] => {
-                (Box::new(Unpacked(flate2::read::MultiGzDecoder::new(stream), self.max_bytes)), true)
-            }
-            // A zstd frame, or a skippable frame, which pzstd writes first.
-            [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
-                (Box::new(Unpacked(zstd::Decoder::new(stream)?, self.max_bytes)), true)
-            }
-            _ if [".gz", ".zst", ".parquet"].into_iter().any(is_cut) => {
-                return Err(damaged("it has no header"));
-            }
-            _ => (stream, false),
-        })
+        if magic.len() < 4
+            && [".gz", ".zst", ".bz2", ".xz", ".parquet", ".avro"].iter().any(|it| self.name.ends_with(it))
+        {
+            return Err(damaged("it has no header"));
+        }
+        decompress(stream, self.max_bytes, self.path().is_some() || self.max_bytes == u64::MAX)
     }
 }
 
@@ -213,17 +212,6 @@ pub(crate) fn files_in(path: &Path) -> Result<Vec<PathBuf>, ReadError> {
     Ok(files)
 }
 
-/// Returns the first four bytes of a stream, and a stream that still starts with them.
-fn peek(mut stream: Stream) -> io::Result<(Vec<u8>, Stream)> {
-    let mut magic = Vec::new();
-    stream.by_ref().take(4).read_to_end(&mut magic)?;
-    Ok((magic.clone(), Box::new(Cursor::new(magic).chain(stream))))
-}
-
-fn damaged(cause: impl ToString) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, Problem::Damaged(cause.to_string()).to_string())
-}
-
 /// A reader that adds the number of bytes it reads to a shared counter.
 struct Counted(Stream, Arc<AtomicU64>);
 
@@ -231,24 +219,6 @@ impl Read for Counted {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let bytes = self.0.read(buffer)?;
         self.1.fetch_add(bytes as u64, Ordering::Relaxed);
-        Ok(bytes)
-    }
-}
-
-pub(super) fn too_large() -> io::Error {
-    io::Error::new(io::ErrorKind::FileTooLarge, "it unpacks to more than the limit; send it in smaller parts")
-}
-
-/// A decompressor and the number of bytes that it may still produce. Decoding errors are reported as a damaged file.
-struct Unpacked<R>(R, u64);
-
-impl<R: Read> Read for Unpacked<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let bytes = self
-            .0
-            .read(buffer)
-            .map_err(|error| if error.raw_os_error().is_some() { error } else { damaged(error) })?;
-        self.1 = self.1.checked_sub(bytes as u64).ok_or_else(too_large)?;
         Ok(bytes)
     }
 }

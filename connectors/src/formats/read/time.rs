@@ -5,6 +5,8 @@ use jiff::civil::{Date, DateTime, Time};
 use jiff::fmt::strtime;
 use jiff::tz::{Offset, TimeZone};
 
+use super::numbers::{Mark, decimal};
+
 /// The reason that a text could not be parsed as a time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum NoTime {
@@ -24,7 +26,7 @@ pub fn parse_time(text: &str, zone: &TimeZone) -> Option<i64> {
 #[inline]
 pub(super) fn standard(text: &str, zone: &TimeZone) -> Result<i64, NoTime> {
     if text.as_bytes().get(4) != Some(&b'-') {
-        return unix(text.as_bytes()).ok_or(NoTime::Spelling);
+        return unix(text.as_bytes()).or_else(|| uncommon(text)).ok_or(NoTime::Spelling);
     }
     let (local, offset) = civil(text.as_bytes()).ok_or(NoTime::Spelling)?;
     resolve(local, offset, zone)
@@ -72,6 +74,21 @@ fn resolve(local: DateTime, offset: Option<Offset>, zone: &TimeZone) -> Result<i
         None => zone.to_ambiguous_timestamp(local).unambiguous().map_err(|_| NoTime::ClockChange)?,
     };
     Ok(timestamp.as_millisecond())
+}
+
+/// Parses the time of an access log, or a Unix time that a program has written as a float with an exponent.
+#[cold]
+fn uncommon(text: &str) -> Option<i64> {
+    if let Some((mantissa, exponent)) =
+        text.split_once(['e', 'E']).filter(|it| it.0.as_bytes().get(1) == Some(&b'.'))
+    {
+        // A spreadsheet rounds to a few digits and writes a plus sign. Java writes every digit, and no sign.
+        let is_rounded = exponent.starts_with('+') && mantissa.len() < "1.7800000".len();
+        let (nanos, _) = decimal(text, Mark::Point, 9).ok().filter(|_| !is_rounded)?;
+        return unix(format!("{}.{:09}", nanos / 1_000_000_000, nanos % 1_000_000_000).as_bytes());
+    }
+    let text = text.strip_prefix('[').and_then(|text| text.strip_suffix(']')).unwrap_or(text);
+    Some(strtime::parse("%d/%b/%Y:%H:%M:%S%.f %z", text).ok()?.to_timestamp().ok()?.as_millisecond())
 }
 
 /// Parses a Unix time into milliseconds, inferring its unit from its magnitude.
@@ -196,6 +213,9 @@ mod tests {
             "2026-05-28 14:56:00,123-0530",
             "2026-05-28 21:26:00.123+01",
             "2026-05-29 4:26:00.123",
+            "1.779999960123E9",
+            "1.779999960123e+12",
+            "28/May/2026:22:26:00.123 +0200",
         ] {
             assert_eq!(standard(text, &shanghai), Ok(MS), "{text}");
         }
