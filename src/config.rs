@@ -167,6 +167,9 @@ pub(crate) struct KafkaConfig {
     pub(crate) topics: Vec<String>,
     pub(crate) corrections_topic: Option<String>,
     pub(crate) dead_letter_topic: Option<String>,
+    pub(crate) schema_registry: Option<String>,
+    /// The environment variable that holds the URL of the schema registry.
+    pub(crate) schema_registry_env: Option<String>,
     pub(crate) properties: Properties,
     /// Properties that are read from the environment: each maps to the name of the variable that holds its value.
     pub(crate) properties_env: Properties,

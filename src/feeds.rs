@@ -49,7 +49,7 @@ pub(crate) struct FeedArgs {
     /// Read from these brokers; for several clusters, repeat it and name each, as in eu=host:9092
     #[arg(long, value_name = "[NAME=]BROKERS", env = "CLICKTALLY_KAFKA", value_delimiter = ';')]
     kafka: Vec<String>,
-    /// A topic of events to read on each cluster, with one JSON object per message; can be repeated
+    /// A topic of events to read on each cluster; can be repeated
     #[arg(long, value_name = "NAME", env = "CLICKTALLY_TOPIC", value_delimiter = ',', requires = "kafka")]
     topic: Vec<String>,
     /// A topic whose messages are each a diff file
@@ -58,9 +58,12 @@ pub(crate) struct FeedArgs {
     /// A topic that rejected messages are copied to
     #[arg(long, value_name = "NAME", env = "CLICKTALLY_DEAD_LETTER_TOPIC", requires = "kafka")]
     dead_letter_topic: Option<String>,
+    /// Decode Avro, Protobuf and JSON Schema messages with this registry, as in https://user:password@host
+    #[arg(long, value_name = "URL", env = "CLICKTALLY_SCHEMA_REGISTRY", hide_env_values = true)]
+    schema_registry: Option<String>,
     #[command(flatten)]
     properties: PropertyArgs,
-    /// Keep the counts up to date in postgres://…, mysql://…, redis://… or kafka://BROKERS/TOPIC; can be repeated
+    /// Keep the counts up to date in postgres://…, mysql://…, redis://…, clickhouse://… or kafka://BROKERS/TOPIC; can be repeated
     #[arg(long, value_name = "URL", env = "CLICKTALLY_SINK", hide_env_values = true, value_delimiter = '\n')]
     sink: Vec<String>,
     /// Like --sink, but write each minute only once it has settled, and again whenever it is restated
@@ -106,6 +109,12 @@ impl FeedArgs {
         } else {
             self.kafka.iter().map(of_flag).collect()
         };
+        if clusters.is_empty() && self.schema_registry.is_some() {
+            return Err(usage(
+                "--schema-registry",
+                "it decodes Kafka messages, so give --kafka and --topic too",
+            ));
+        }
         let mut topics = Vec::<Topic>::new();
         for it in clusters {
             let (cluster, properties) = (
@@ -114,6 +123,13 @@ impl FeedArgs {
             );
             let brokers =
                 Brokers::new(&it.brokers, properties).map_err(|problem| usage("--kafka", problem))?;
+            let registry = self.schema_registry.clone().map(Ok).or(it.schema_registry.map(Ok));
+            let brokers = match registry.or(it.schema_registry_env.as_deref().map(env)).transpose()? {
+                Some(url) => {
+                    brokers.with_registry(&url).map_err(|problem| usage("--schema-registry", problem))?
+                }
+                None => brokers,
+            };
             let mut names: Vec<_> =
                 it.topics.iter().chain(&it.corrections_topic).chain(&it.dead_letter_topic).collect();
             if it.topics.is_empty() && it.corrections_topic.is_none() {

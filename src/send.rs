@@ -28,6 +28,9 @@ pub(crate) struct ServerArgs {
     /// A bearer token; use the environment variable to keep it out of the process list
     #[arg(long, env = "CLICKTALLY_TOKEN", hide_env_values = true)]
     token: Option<String>,
+    /// Also trust the certificates in this PEM file, such as that of a private CA
+    #[arg(long, env = "CLICKTALLY_CA_FILE", value_name = "FILE")]
+    ca_file: Option<PathBuf>,
     /// How long to retry a request while the server is down or busy
     #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = parse_duration)]
     retry_for: Duration,
@@ -36,7 +39,12 @@ pub(crate) struct ServerArgs {
 impl ServerArgs {
     pub(crate) fn client(self) -> Result<Client, Error> {
         let url = self.url.ok_or_else(|| Error::Usage("name the server with --url".into()))?;
-        Client::new(&url, self.token, self.retry_for).map_err(|error| Error::Usage(error.to_string()))
+        let client = Client::new(&url, self.token, self.retry_for);
+        let trusting = |client: Client| match &self.ca_file {
+            Some(path) => client.trusting(path),
+            None => Ok(client),
+        };
+        client.and_then(trusting).map_err(|error| Error::Usage(error.to_string()))
     }
 }
 
@@ -85,8 +93,13 @@ impl Send {
                 return Err(Error::Usage("--topic: a name has only letters, digits, . _ and -".into()));
             }
             Some((brokers, topic)) => {
+                let ca = self
+                    .server
+                    .ca_file
+                    .iter()
+                    .map(|path| ("ssl.ca.location".into(), path.display().to_string()));
                 let brokers =
-                    Brokers::new(&brokers, self.properties.over(&Default::default(), &Default::default())?);
+                    Brokers::new(&brokers, self.properties.over(&ca.collect(), &Default::default())?);
                 let brokers = brokers.map_err(|problem| Error::Usage(format!("--kafka: {problem}")))?;
                 Destination::Topic(Producer::connect(&brokers, &topic, self.server.retry_for)?, topic)
             }

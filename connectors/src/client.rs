@@ -10,6 +10,8 @@ use serde_json::Value;
 use ureq::Body;
 use ureq::http::{Method, Request, Response, Uri};
 
+use crate::http::{agent, encode};
+
 const MAX_ANSWER_BYTES: u64 = 256 << 20;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
@@ -20,6 +22,12 @@ pub enum ClientError {
     /// The URL is not an HTTP or HTTPS address, or it has a query string.
     #[error("--url: give the server's address, such as http://127.0.0.1:8080")]
     Url,
+    /// The file of trusted certificates cannot be used.
+    #[error("--ca-file: {0}")]
+    Certificates(String),
+    /// The server's certificate is not trusted.
+    #[error("{0}; if a private CA signed the server's certificate, name the CA's with --ca-file")]
+    Untrusted(String),
     /// The server gave a response that is neither a success nor worth retrying.
     #[error("the server answered {status}: {message}")]
     Refused {
@@ -61,24 +69,19 @@ impl Client {
         let server = uri
             .and_then(|uri| Some(uri.authority()?.as_str().rsplit('@').next()?.to_owned()))
             .ok_or(ClientError::Url)?;
-        // Installing the TLS provider fails only if one is already installed, so the result is ignored.
-        #[expect(
-            deprecated,
-            reason = "it lacks post-quantum key exchange, but builds in seconds with only a C compiler"
-        )]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let agent = ureq::Agent::config_builder()
-            .http_status_as_error(false)
-            .max_redirects(0)
-            .timeout_connect(Some(Duration::from_secs(10)));
         Ok(Self {
-            agent: agent.build().into(),
+            agent: agent(None).map_err(ClientError::Certificates)?,
             url: url.trim_end_matches('/').to_owned(),
             server,
             token,
             patience,
             timeout: Some(Duration::from_secs(120)),
         })
+    }
+
+    /// Makes the client trust the certificates in a PEM file, besides the system's.
+    pub fn trusting(self, ca_file: &std::path::Path) -> Result<Self, ClientError> {
+        Ok(Self { agent: agent(Some(ca_file)).map_err(ClientError::Certificates)?, ..self })
     }
 
     /// Removes the time limit on an attempt, so that the client waits however long the server takes.
@@ -184,6 +187,9 @@ impl Client {
                     }
                     (format!("{status}: {message}"), asked)
                 }
+                Err(error) if error.to_string().contains("invalid peer certificate") => {
+                    return Err(ClientError::Untrusted(format!("{}: {error}", self.server)));
+                }
                 Err(error) => (error.to_string(), Duration::ZERO),
             };
             let Some(pause) = pauses.next().filter(|_| start.elapsed() < self.patience) else {
@@ -230,8 +236,4 @@ impl Client {
 fn parse(mut response: Response<Body>) -> Result<Value, ureq::Error> {
     Ok(serde_json::from_slice(&response.body_mut().with_config().limit(MAX_ANSWER_BYTES).read_to_vec()?)
         .unwrap_or_default())
-}
-
-fn encode(text: &str) -> impl std::fmt::Display {
-    percent_encoding::utf8_percent_encode(text, percent_encoding::NON_ALPHANUMERIC)
 }

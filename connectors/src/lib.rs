@@ -6,6 +6,7 @@
 
 mod client;
 mod formats;
+mod http;
 pub mod kafka;
 pub mod sink;
 pub mod source;
@@ -18,6 +19,11 @@ pub use self::formats::{
     is_plain_name, parse_duration, parse_money, parse_time, parse_zone, query_cells, query_columns,
     read_diff, read_events, top_list_cells,
 };
+
+/// The fuzz targets decode messages through these.
+#[cfg(feature = "kafka")]
+#[doc(hidden)]
+pub use self::formats::{MessageSchema, SchemaText};
 
 /// Aliases that keep the names of the first release compiling.
 #[doc(hidden)]

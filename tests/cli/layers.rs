@@ -9,7 +9,7 @@ use regex::Regex;
 const LAYERS: [(&str, &str); 4] = [
     ("dataflow", "model format store counts operators plan runtime"),
     ("engine", "env format wal|lsm archive shard|query cluster billing service"),
-    ("connectors", "formats kafka|client source|sink"),
+    ("connectors", "formats|http kafka|client source|sink"),
     ("serve", "http routes server"),
 ];
 

@@ -15,7 +15,9 @@ pub use self::read::{
     ReadingFlags, Source, Trial, inspect, is_diff_file, parse_money, parse_time, parse_zone, read_diff,
     read_events,
 };
-pub(crate) use self::read::{AvroSchema, Messages, files_in, read_messages};
+#[cfg(feature = "kafka")]
+pub use self::read::{MessageSchema, SchemaText};
+pub(crate) use self::read::{Messages, files_in, read_messages};
 pub use self::write::{
     Cell, Column, Format, Sheet, format_correction, format_event, format_id, format_instant, format_minute,
     query_cells, query_columns, top_list_cells,

@@ -17,6 +17,11 @@ impl Brokers {
     pub fn new(_servers: &str, _properties: BTreeMap<String, String>) -> Result<Self, KafkaProblem> {
         Err(KafkaProblem("this build has no Kafka; build it with --features kafka".into()))
     }
+
+    /// Cannot be called, since there is no value to call it on.
+    pub fn with_registry(self, _url: &str) -> Result<Self, KafkaProblem> {
+        match self {}
+    }
 }
 
 /// A stub for a Kafka producer. It has no values, because this build has no Kafka support.

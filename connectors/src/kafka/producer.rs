@@ -6,7 +6,7 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _};
 
-use super::brokers::{Brokers, Context, PATIENCE};
+use super::brokers::{Brokers, Context, PATIENCE, authenticate};
 use super::problem::KafkaProblem;
 
 /// An idempotent Kafka producer. After any error, drop it and create a new one.
@@ -47,11 +47,21 @@ impl Producer {
 
     /// Checks that `topic` is reachable. This also creates the topic if the brokers create topics automatically.
     pub(crate) fn reach(&self, topic: &str) -> Result<(), KafkaProblem> {
-        let metadata = self.check(self.client.client().fetch_metadata(Some(topic), PATIENCE))?;
-        match metadata.topics().iter().find_map(|topic| topic.error()).map(RDKafkaErrorCode::from) {
-            None | Some(RDKafkaErrorCode::LeaderNotAvailable) => Ok(()),
-            Some(code) => {
-                Err(KafkaProblem(format!("topic {topic}: {code}; create it, and allow writing to it")))
+        authenticate(self.client.client())?;
+        let start = Instant::now();
+        loop {
+            let metadata = self.check(self.client.client().fetch_metadata(Some(topic), PATIENCE))?;
+            match metadata.topics().iter().find_map(|topic| topic.error()).map(RDKafkaErrorCode::from) {
+                None | Some(RDKafkaErrorCode::LeaderNotAvailable) => return Ok(()),
+                // Under KRaft, a broker calls a topic unknown while it is still creating it.
+                Some(RDKafkaErrorCode::UnknownTopicOrPartition) if start.elapsed() < PATIENCE => {
+                    std::thread::sleep(Duration::from_millis(100));
+                }
+                Some(code) => {
+                    return Err(KafkaProblem(format!(
+                        "topic {topic}: {code}; create it, and allow writing to it"
+                    )));
+                }
             }
         }
     }
@@ -70,6 +80,7 @@ impl Producer {
             |all: OwnedHeaders, &(key, value): &(&str, &str)| all.insert(Header { key, value: Some(value) });
         record.headers = (!headers.is_empty()).then(|| headers.iter().fold(OwnedHeaders::new(), add));
         loop {
+            authenticate(self.client.client())?;
             match self.client.send(record) {
                 Ok(()) => return Ok(()),
                 // Every queued message is eventually delivered or times out, so this loop ends.
@@ -86,6 +97,7 @@ impl Producer {
         // rdkafka's own `flush` waits in steps of 100 ms, so this polls in shorter steps first.
         let start = Instant::now();
         while self.client.in_flight_count() > 0 && start.elapsed() < self.patience + PATIENCE {
+            authenticate(self.client.client())?;
             self.client.poll(Duration::from_millis(2));
             self.delivered()?;
         }
@@ -93,6 +105,7 @@ impl Producer {
     }
 
     pub(crate) fn begin(&self) -> Result<(), KafkaProblem> {
+        authenticate(self.client.client())?;
         self.check(self.client.begin_transaction())
     }
 

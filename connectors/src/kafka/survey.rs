@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ffi::CString;
+use std::time::Duration;
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList, bindings as native};
 
-use super::brokers::{Context, PATIENCE};
+use super::brokers::{Context, PATIENCE, authenticate};
 use super::problem::KafkaProblem;
 
 /// A topic's metadata at one point in time.
@@ -23,7 +24,18 @@ pub(crate) struct Survey {
 }
 
 impl Survey {
+    /// Surveys a topic with a [surveyor](super::Brokers::surveyor).
     pub(crate) fn take(consumer: &BaseConsumer<Context>, topic: &str) -> Result<Self, KafkaProblem> {
+        // Nothing else polls a surveyor. Polling runs the callbacks that record why a connection fails.
+        let drain = || while consumer.poll(Duration::from_millis(1)).is_some() {};
+        drain();
+        Self::ask(consumer, topic).map_err(|problem| {
+            drain();
+            consumer.context().with_trouble(problem)
+        })
+    }
+
+    fn ask(consumer: &BaseConsumer<Context>, topic: &str) -> Result<Self, KafkaProblem> {
         let at_ms = jiff::Timestamp::now().as_millisecond();
         let (partitions, broker) = metadata(consumer, topic)?;
         let topic_id = topic_id(consumer, topic, broker)
@@ -38,6 +50,7 @@ pub(crate) fn partitions(consumer: &BaseConsumer<Context>, topic: &str) -> Resul
 
 /// Returns a topic's partitions, and the id of a broker that is likely to be up.
 fn metadata(consumer: &BaseConsumer<Context>, topic: &str) -> Result<(Vec<i32>, i32), KafkaProblem> {
+    authenticate(consumer.client())?;
     let metadata =
         consumer.fetch_metadata(Some(topic), PATIENCE).map_err(|error| consumer.context().explain(&error))?;
     match metadata.topics().iter().find_map(|topic| topic.error()).map(RDKafkaErrorCode::from) {
@@ -57,7 +70,7 @@ fn metadata(consumer: &BaseConsumer<Context>, topic: &str) -> Result<(Vec<i32>, 
 pub(crate) enum Edge {
     /// The first offset that retention has not deleted.
     Start,
-    /// The offset after the last committed message.
+    /// The offset after the last message. For a consumer of committed messages, it stops at the first open transaction.
     End,
 }
 
@@ -68,6 +81,7 @@ pub(crate) fn offsets(
     partitions: &[i32],
     edge: Edge,
 ) -> Result<BTreeMap<i32, i64>, KafkaProblem> {
+    authenticate(consumer.client())?;
     let ask = || {
         let mut list = TopicPartitionList::new();
         // In place of a timestamp, the protocol takes these two values to mean "earliest" and "latest".

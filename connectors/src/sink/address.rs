@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use clicktally_dataflow::Dimension;
 
-#[cfg(feature = "databases")]
-use super::mysql;
 use super::target::{Form, SinkError};
+#[cfg(feature = "databases")]
+use super::{clickhouse, mysql};
 use crate::kafka::Brokers;
 
 /// The settings of one sink.
@@ -38,17 +38,18 @@ pub(super) enum Place {
     MySql(::mysql::Opts),
     #[cfg(feature = "databases")]
     Redis(Box<::redis::Client>),
+    #[cfg(feature = "databases")]
+    ClickHouse(clickhouse::Server),
     Kafka(Brokers, String),
 }
 
 impl Address {
     /// Parses a URL without connecting. `properties` are librdkafka properties, and apply only to a Kafka URL.
     pub fn parse(url: &str, properties: BTreeMap<String, String>) -> Result<Self, SinkError> {
-        #[expect(deprecated, reason = "it builds in seconds with only a C compiler")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        crate::http::install_tls_provider();
         // The drivers' own error messages may quote the URL with its password, so this fixed message replaces them.
         let unreadable = SinkError::Address(
-            "its URL cannot be read; percent-encode any odd characters in a password, and for TLS add only sslmode=require (PostgreSQL) or ssl-mode=required (MySQL)",
+            "its URL cannot be read; percent-encode any odd characters in a password, and for TLS add only sslmode=require (PostgreSQL), ssl-mode=required and ssl-ca=FILE (MySQL), or secure=true and ca=FILE (ClickHouse)",
         );
         if url.matches('@').count() > 1 {
             return Err(unreadable);
@@ -64,8 +65,10 @@ impl Address {
             ("redis" | "rediss", _) => {
                 ::redis::Client::open(url).ok().map(|client| Place::Redis(Box::new(client)))
             }
+            #[cfg(feature = "databases")]
+            ("clickhouse", rest) => clickhouse::Server::parse(rest)?.map(Place::ClickHouse),
             #[cfg(not(feature = "databases"))]
-            ("postgres" | "postgresql" | "mysql" | "mariadb" | "redis" | "rediss", _) => {
+            ("postgres" | "postgresql" | "clickhouse" | "mysql" | "mariadb" | "redis" | "rediss", _) => {
                 return Err(SinkError::Address(
                     "this build has no database sinks; build it with --features databases",
                 ));
@@ -80,14 +83,14 @@ impl Address {
             }
             _ => {
                 return Err(SinkError::Address(
-                    "give a URL that starts with postgres://, mysql://, redis:// or kafka://",
+                    "give a URL that starts with postgres://, mysql://, redis://, clickhouse:// or kafka://",
                 ));
             }
         };
         place.map(Self).ok_or(unreadable)
     }
 
-    /// Returns the kind of system: `postgres`, `mysql`, `redis` or `kafka`.
+    /// Returns the kind of system: `postgres`, `mysql`, `redis`, `clickhouse` or `kafka`.
     pub fn word(&self) -> &'static str {
         match self.0 {
             #[cfg(feature = "databases")]
@@ -96,6 +99,8 @@ impl Address {
             Place::MySql(_) => "mysql",
             #[cfg(feature = "databases")]
             Place::Redis(_) => "redis",
+            #[cfg(feature = "databases")]
+            Place::ClickHouse(_) => "clickhouse",
             Place::Kafka(..) => "kafka",
         }
     }

@@ -3,20 +3,21 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::Write;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use clicktally_dataflow::{Dimension, Labels, Metric, Metrics, Minute, minute_of};
-use rdkafka::consumer::Consumer;
+use rdkafka::consumer::BaseConsumer;
 use rdkafka::producer::BaseRecord;
-use rdkafka::{Message, Offset, TopicPartitionList};
+
 use serde_json::{Value, json};
 
-use super::target::{Cursor, Ending, METRICS, SinkError, Target, Update, read_metrics};
+use super::kafka_log::{Extent, read};
+use super::target::{Cursor, Ending, METRICS, SinkError, Target, Update, read_metrics, top_list};
 use crate::formats::format_minute;
-use crate::kafka::{Brokers, Edge, KafkaProblem, PATIENCE, Producer, offsets, partitions};
+use crate::kafka::{Brokers, Context, PATIENCE, Producer};
 
 /// The age at which a round commits its transaction and starts another, since brokers abort one that lasts a minute.
 const TRANSACTION: Duration = Duration::from_secs(15);
@@ -31,7 +32,11 @@ pub(super) struct Topics {
     producer: Producer,
     rows: String,
     epochs: String,
+    surveyor: BaseConsumer<Context>,
     cursor: Option<Cursor>,
+    /// What the topic of rows held when the last round ended, or when the sink connected.
+    extent: Extent,
+    may_lack_rows: bool,
     began: Instant,
     scratch: PathBuf,
     /// The rows read back from the topic: a temporary file of JSON lines, and its index by minute.
@@ -42,30 +47,70 @@ pub(super) struct Topics {
 type Pieces = BTreeMap<Minute, Vec<(u64, usize)>>;
 
 impl Topics {
-    pub(super) fn connect(brokers: &Brokers, topic: &str, scratch: &Path) -> Result<Self, SinkError> {
-        // The producer is created before the cursor is read, because that ends its predecessor's open transaction.
-        let (producer, epochs) = (
-            Producer::transactional(brokers, topic, &format!("clicktally-{topic}"))?,
-            format!("{topic}.epochs"),
-        );
-        producer.reach(&epochs)?;
-        let mut cursor = None;
-        read(brokers, &epochs, CURSOR_OFFSETS, |_, value| {
-            let value = serde_json::from_slice::<Value>(value).unwrap_or_default()["resume_from"].clone();
-            cursor = serde_json::from_value(value).ok().or(cursor.take());
-            Ok(())
-        })?;
+    /// Connects, unless `check_owner` refuses the cursor that the topics have.
+    pub(super) fn connect(
+        brokers: &Brokers,
+        topic: &str,
+        scratch: &Path,
+        check_owner: impl Fn(Option<&Cursor>) -> Result<(), SinkError>,
+    ) -> Result<Self, SinkError> {
+        let epochs = format!("{topic}.epochs");
+        let last_round = || {
+            let mut last = Value::Null;
+            read(brokers, &epochs, CURSOR_OFFSETS, |_, value| {
+                last = serde_json::from_slice::<Value>(value)
+                    .ok()
+                    .filter(|it| it["resume_from"].is_object())
+                    .unwrap_or(last.take());
+                Ok(())
+            })?;
+            Ok::<(Option<Cursor>, Option<Extent>), SinkError>((
+                serde_json::from_value(last["resume_from"].take()).ok(),
+                serde_json::from_value(last["extent"].take()).ok(),
+            ))
+        };
+        // A transactional producer fences the one before it, which must not happen to the topics' rightful owner.
+        Producer::connect(brokers, topic, PATIENCE)?.reach(&epochs)?;
+        check_owner(last_round()?.0.as_ref())?;
+        // The cursor is read again, because creating the producer ends its predecessor's open transaction.
+        let producer = Producer::transactional(brokers, topic, &format!("clicktally-{topic}"))?;
+        let ((cursor, recorded), surveyor) = (last_round()?, brokers.surveyor()?);
+        let extent = Extent::of(&surveyor, topic)?;
+        let may_lack_rows = recorded.is_none_or(|recorded| !extent.covers(&recorded));
         let (brokers, rows, scratch) = (brokers.clone(), topic.to_owned(), scratch.to_owned());
-        Ok(Self { brokers, producer, rows, epochs, cursor, began: Instant::now(), scratch, spool: None })
+        Ok(Self {
+            brokers,
+            producer,
+            rows,
+            epochs,
+            surveyor,
+            cursor,
+            extent,
+            may_lack_rows,
+            began: Instant::now(),
+            scratch,
+            spool: None,
+        })
     }
 }
 
 impl Target for Topics {
     fn begin(&mut self) -> Result<Option<Cursor>, SinkError> {
+        // New rows would hide that the log was cut back.
+        self.check()?;
         // A transaction starts at the brokers only with its first message.
         self.producer.begin()?;
         self.began = Instant::now();
         Ok(self.cursor.clone())
+    }
+
+    fn may_lack_rows(&self) -> bool {
+        self.may_lack_rows
+    }
+
+    fn check(&mut self) -> Result<(), SinkError> {
+        let is_whole = Extent::of(&self.surveyor, &self.rows)?.covers(&self.extent);
+        is_whole.then_some(()).ok_or(SinkError::Lost("if retention deletes them, make the topic compacted"))
     }
 
     fn is_atomic(&self) -> bool {
@@ -118,12 +163,12 @@ impl Target for Topics {
             {
                 let labels =
                     Labels::new(Dimension::ALL.iter().map(|it| row[it.word()].as_str().unwrap_or("")));
-                let format_time = |value: &Value| {
+                let text = |value: &Value| {
                     value.as_str().map_or(value.as_i64().unwrap_or(0).to_string(), str::to_owned)
                 };
                 rows.insert(
                     labels,
-                    read_metrics(METRICS.map(|it| format_time(&row[it.word()])).iter().map(String::as_str)),
+                    read_metrics(METRICS.map(|it| text(&row[it.word()])).iter().map(String::as_str)),
                 );
             }
         }
@@ -155,62 +200,18 @@ impl Target for Topics {
     }
 
     fn commit(&mut self, Ending { cursor, now, tops }: &Ending<'_>) -> Result<(), SinkError> {
-        let list = |leaders: &clicktally_dataflow::TopK| -> Value {
-            leaders
-                .iter()
-                .map(|(ad, clicks)| json!({"ad_id": ad.first(), "clicks": *clicks as i64}))
-                .collect()
-        };
-        let top: serde_json::Map<_, _> =
-            tops.iter().map(|(window, it)| (format!("{window}m"), list(it))).collect();
-        let value =
-            json!({"epoch": cursor.epoch, "time": format_minute(*now), "top": top, "resume_from": cursor})
-                .to_string();
         // Flush the rows first, so that even a `read_uncommitted` consumer sees an epoch only once it is complete.
         self.producer.flush()?;
+        self.extent = self.extent.clone().grown_to(Extent::of(&self.surveyor, &self.rows)?);
+        let top: serde_json::Map<_, _> =
+            tops.iter().map(|(window, it)| (format!("{window}m"), top_list(it))).collect();
+        let value = json!({"epoch": cursor.epoch, "time": format_minute(*now), "top": top, "resume_from": cursor, "extent": self.extent}).to_string();
         self.producer.send_record(
             BaseRecord::to(&self.epochs).partition(0).key(&b"epoch"[..]).payload(value.as_bytes()),
             &[],
         )?;
         self.producer.commit()?;
-        (self.cursor, self.spool) = (Some((*cursor).clone()), None);
+        (self.cursor, self.spool, self.may_lack_rows) = (Some((*cursor).clone()), None, false);
         Ok(())
     }
-}
-
-/// Visits the key and value of each committed message in the final `last` offsets of each partition.
-fn read(
-    brokers: &Brokers,
-    topic: &str,
-    last: i64,
-    mut visit: impl FnMut(&[u8], &[u8]) -> io::Result<()>,
-) -> Result<(), SinkError> {
-    let consumer = brokers.consumer()?;
-    let explain = |error| consumer.context().explain(&error);
-    let all = partitions(&consumer, topic)?;
-    let (starts, mut ends) =
-        (offsets(&consumer, topic, &all, Edge::Start)?, offsets(&consumer, topic, &all, Edge::End)?);
-    ends.retain(|partition, end| starts.get(partition).is_some_and(|start| start < end));
-    let mut list = TopicPartitionList::new();
-    for (partition, end) in &ends {
-        list.add_partition_offset(topic, *partition, Offset::Offset(starts[partition].max(end - last)))
-            .map_err(explain)?;
-    }
-    consumer.assign(&list).map_err(explain)?;
-    let mut heard = Instant::now();
-    while !ends.is_empty() {
-        if let Some(message) = consumer.poll(Duration::from_millis(20)).transpose().map_err(explain)? {
-            visit(message.key().unwrap_or_default(), message.payload().unwrap_or_default())?;
-            heard = Instant::now();
-            continue;
-        }
-        // A partition ends with a transaction marker, which advances the position without yielding a message.
-        for at in consumer.position().map_err(explain)?.elements() {
-            ends.retain(|partition, end| *partition != at.partition() || at.offset().to_raw() < Some(*end));
-        }
-        if heard.elapsed() > PATIENCE * 6 {
-            return Err(KafkaProblem(format!("topic {topic} could not be read to its end")).into());
-        }
-    }
-    Ok(())
 }

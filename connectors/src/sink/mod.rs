@@ -5,14 +5,20 @@
 //! because each round is computed from the counts themselves.
 
 mod address;
+#[cfg(feature = "databases")]
+mod clickhouse;
 #[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(feature = "kafka")]
+mod kafka_log;
 #[cfg(feature = "databases")]
 mod mysql;
 #[cfg(feature = "databases")]
 mod postgres;
 #[cfg(feature = "databases")]
 mod redis;
+#[cfg(feature = "databases")]
+mod redis_nodes;
 mod round;
 mod runner;
 #[cfg(feature = "databases")]

@@ -9,23 +9,30 @@ use super::target::{ANSWERING, CONNECTING, SinkError};
 /// The most rows in one statement. Even with the longest rows, a statement fits in a packet of the default size.
 const STATEMENT_ROWS: usize = 500;
 
-/// Parses the part of a URL after `mysql://`. `?ssl-mode=required` or `?ssl-ca=FILE` enables TLS.
+/// Parses the part of a URL after `mysql://`. `?ssl-mode=required` or `?ssl-ca=FILE` enables TLS, and
+/// `ssl-mode=verify_ca` leaves the host name unchecked, since the certificate that MySQL makes for itself has none.
 ///
 /// Returns `None` if the URL is invalid or has any other parameter.
 pub(super) fn options(rest: &str) -> Option<Opts> {
     let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
-    let mut tls = None;
-    for parameter in query.split_terminator('&') {
-        match parameter.split_once('=')? {
-            ("ssl-mode", mode) if mode.eq_ignore_ascii_case("required") => {
-                _ = tls.get_or_insert_with(SslOpts::default)
-            }
-            ("ssl-ca", path) => {
-                tls = Some(SslOpts::default().with_root_cert_path(Some(std::path::PathBuf::from(path))))
-            }
+    let (mut mode, mut ca_file) = (None, None);
+    for (name, value) in form_urlencoded::parse(query.as_bytes()) {
+        match &*name {
+            "ssl-mode" => mode = Some(value.to_lowercase()),
+            "ssl-ca" => ca_file = Some(std::path::PathBuf::from(&*value)),
             _ => return None,
         }
     }
+    let tls = match mode.as_deref().or(ca_file.as_ref().map(|_| "required")) {
+        None | Some("disabled") => None,
+        // The driver has Mozilla's roots built in, and adds those of one file.
+        Some(mode @ ("required" | "verify_identity" | "verify_ca")) => {
+            let tls =
+                SslOpts::default().with_root_cert_path(ca_file.or_else(|| openssl_probe::probe().cert_file));
+            Some(tls.with_danger_skip_domain_validation(mode == "verify_ca"))
+        }
+        Some(_) => return None,
+    };
     let options = OptsBuilder::from_opts(Opts::from_url(&format!("mysql://{rest}")).ok()?).ssl_opts(tls);
     let options = options.tcp_connect_timeout(Some(CONNECTING)).prefer_socket(false);
     Some(options.read_timeout(Some(ANSWERING)).write_timeout(Some(ANSWERING)).into())

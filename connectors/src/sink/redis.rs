@@ -1,43 +1,86 @@
 //! The sink target for Redis. Each minute and metric is one expiring hash that maps ad ids to values.
+//!
+//! Redis may evict any key, and a later write would make the hash again with only some of its ads. So the sink
+//! remembers how many ads each hash has, and checks that before each write and from time to time.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
-use clicktally_dataflow::{Labels, Metric, Metrics, Minute, minute_of};
-use redis::{Client, Commands, Connection};
-use serde_json::{Value, json};
+use clicktally_dataflow::{Labels, Metrics, Minute, minute_of};
+use redis::{Client, Cmd, Value};
+use serde_json::json;
 
-use super::target::{
-    ANSWERING, CONNECTING, Cursor, Ending, METRICS, SinkError, Target, Update, read_metrics, refused,
-};
+use super::redis_nodes::Nodes;
+use super::target::{Cursor, Ending, METRICS, SinkError, Target, Update, read_metrics, top_list};
 use crate::formats::format_minute;
 
 const PREFIX: &str = "clicktally";
 
+/// The most hashes that one check looks at. The next check goes on from there.
+const CHECKED_HASHES: usize = 2000;
+
+const EVICTED: SinkError =
+    SinkError::Lost("if Redis evicts keys, give it more memory, or the sink a shorter ttl");
+
+/// A minute, and the index of a metric in [`METRICS`].
+type Hash = (Minute, usize);
+
 pub(super) struct Counters {
-    connection: Connection,
+    nodes: Nodes,
     ttl: Duration,
+    /// The number of ads in each hash that exists. It is complete once a round has been committed.
+    lengths: BTreeMap<Hash, usize>,
+    has_committed: bool,
+    /// The hash at which the next check starts.
+    next_checked: Hash,
 }
 
 impl Counters {
     pub(super) fn connect(client: &Client, ttl: Duration) -> Result<Self, SinkError> {
-        let connection = client.get_connection_with_timeout(CONNECTING).map_err(refused)?;
-        connection
-            .set_read_timeout(Some(ANSWERING))
-            .and(connection.set_write_timeout(Some(ANSWERING)))
-            .map_err(refused)?;
-        Ok(Self { connection, ttl })
+        Ok(Self {
+            nodes: Nodes::connect(client)?,
+            ttl,
+            lengths: BTreeMap::new(),
+            has_committed: false,
+            next_checked: (0, 0),
+        })
+    }
+
+    fn set_length(&mut self, hash: Hash, length: usize) {
+        _ = if length == 0 { self.lengths.remove(&hash) } else { self.lengths.insert(hash, length) };
     }
 }
 
-fn key(metric: Metric, minute: Minute) -> String {
-    format!("{PREFIX}:{metric}:{}", format_minute(minute))
+/// Returns a command on a hash, with the hash's key.
+fn on((minute, metric): Hash, command: impl FnOnce(&str) -> Cmd) -> (String, Cmd) {
+    named(&format!("{}:{}", METRICS[metric], format_minute(minute)), command)
+}
+
+fn named(name: &str, command: impl FnOnce(&str) -> Cmd) -> (String, Cmd) {
+    let key = format!("{PREFIX}:{name}");
+    let command = command(&key);
+    (key, command)
 }
 
 impl Target for Counters {
     fn begin(&mut self) -> Result<Option<Cursor>, SinkError> {
-        let cursor: Option<String> = self.connection.get(format!("{PREFIX}:resume_from")).map_err(refused)?;
+        let cursor: Option<String> =
+            self.nodes.run(vec![named("resume_from", |key| Cmd::get(key))])?.pop().flatten();
         Ok(cursor.and_then(|cursor| serde_json::from_str(&cursor).ok()))
+    }
+
+    fn may_lack_rows(&self) -> bool {
+        !self.has_committed
+    }
+
+    fn check(&mut self) -> Result<(), SinkError> {
+        let mut rest = self.lengths.range(self.next_checked..);
+        let (hashes, expected): (Vec<Hash>, Vec<usize>) =
+            rest.by_ref().take(CHECKED_HASHES).map(|(hash, length)| (*hash, *length)).unzip();
+        self.next_checked = rest.next().map_or((0, 0), |(hash, _)| *hash);
+        let found: Vec<usize> =
+            self.nodes.run(hashes.into_iter().map(|hash| on(hash, |key| Cmd::hlen(key))).collect())?;
+        if found == expected && self.begin()?.is_some() { Ok(()) } else { Err(EVICTED) }
     }
 
     fn is_atomic(&self) -> bool {
@@ -48,21 +91,16 @@ impl Target for Counters {
         if let Some(wanted) = wanted {
             return Ok(wanted.clone());
         }
-        let keys: Result<Vec<String>, _> =
-            self.connection.scan_match(format!("{PREFIX}:*:*Z")).map_err(refused)?.collect();
+        self.lengths.clear();
         let time = |key: &String| key.splitn(3, ':').nth(2)?.parse::<jiff::Timestamp>().ok();
-        Ok(keys
-            .map_err(refused)?
-            .iter()
-            .filter_map(time)
-            .map(|time| minute_of(time.as_millisecond()))
-            .collect())
+        let keys = self.nodes.scan(&format!("{PREFIX}:*:*Z"))?;
+        Ok(keys.iter().filter_map(time).map(|time| minute_of(time.as_millisecond())).collect())
     }
 
     fn rows(&mut self, minute: Minute) -> Result<HashMap<Labels, Metrics>, SinkError> {
-        let mut pipeline = redis::pipe();
-        METRICS.iter().for_each(|&metric| _ = pipeline.hgetall(key(metric, minute)));
-        let hashes: Vec<HashMap<String, String>> = pipeline.query(&mut self.connection).map_err(refused)?;
+        let commands = (0..METRICS.len()).map(|metric| on((minute, metric), |key| Cmd::hgetall(key)));
+        let hashes: Vec<HashMap<String, String>> = self.nodes.run(commands.collect())?;
+        hashes.iter().enumerate().for_each(|(metric, hash)| self.set_length((minute, metric), hash.len()));
         let row = |ad: &String| {
             (
                 Labels::new([ad.as_str()]),
@@ -73,44 +111,54 @@ impl Target for Counters {
     }
 
     fn put(&mut self, updates: &[Update], ending: &Ending<'_>) -> Result<(), SinkError> {
-        let mut pipeline = redis::pipe();
-        // The commands run in a transaction, so that no hash is left without an expiry.
-        pipeline.atomic();
+        // Each hash is listed with the indexes of the commands that give its length before and after the write.
+        let (mut commands, mut hashes) = (Vec::new(), Vec::new());
         for updates in updates.chunk_by(|a, b| a.time == b.time) {
             let seconds =
                 (i64::from(updates[0].time) + 1 - i64::from(ending.now)) * 60 + self.ttl.as_secs() as i64;
-            for metric in METRICS {
-                let (key, mut set, mut gone) = (key(metric, updates[0].time), Vec::new(), Vec::new());
+            for (index, metric) in METRICS.into_iter().enumerate() {
+                let (hash, before, mut set, mut gone) =
+                    ((updates[0].time, index), commands.len(), Vec::new(), Vec::new());
                 for Update { labels, metrics, .. } in updates {
                     match metrics.get(metric) {
                         0 => gone.push(labels.first()),
                         value => set.push((labels.first(), metric.spell(value))),
                     }
                 }
-                if !gone.is_empty() {
-                    pipeline.hdel(&key, gone);
-                }
+                commands.push(on(hash, |key| Cmd::hlen(key)));
+                commands.extend((!gone.is_empty()).then(|| on(hash, |key| Cmd::hdel(key, gone))));
                 if !set.is_empty() {
-                    pipeline.hset_multiple(&key, &set).expire(&key, seconds);
+                    commands.extend([
+                        on(hash, |key| Cmd::hset_multiple(key, &set)),
+                        on(hash, |key| Cmd::expire(key, seconds)),
+                    ]);
                 }
+                hashes.push((hash, before, commands.len()));
+                commands.push(on(hash, |key| Cmd::hlen(key)));
             }
         }
-        if updates.is_empty() { Ok(()) } else { pipeline.exec(&mut self.connection).map_err(refused) }
+        let replies: Vec<Value> = self.nodes.run(commands)?;
+        let length = |index: usize| if let Value::Int(length) = replies[index] { length as usize } else { 0 };
+        for (hash, before, after) in hashes {
+            if length(before) != self.lengths.get(&hash).copied().unwrap_or(0) {
+                return Err(EVICTED);
+            }
+            self.set_length(hash, length(after));
+        }
+        Ok(())
     }
 
     fn commit(&mut self, Ending { cursor, tops, .. }: &Ending<'_>) -> Result<(), SinkError> {
-        let mut pipeline = redis::pipe();
-        pipeline
-            .atomic()
-            .set(format!("{PREFIX}:epoch"), cursor.epoch)
-            .set(format!("{PREFIX}:resume_from"), json!(cursor).to_string());
-        for (window, leaders) in *tops {
-            let rows: Value = leaders
-                .iter()
-                .map(|(ad, clicks)| json!({"ad_id": ad.first(), "clicks": *clicks as i64}))
-                .collect();
-            pipeline.set_ex(format!("{PREFIX}:top:{window}m"), rows.to_string(), self.ttl.as_secs());
-        }
-        pipeline.exec(&mut self.connection).map_err(refused)
+        let seconds = self.ttl.as_secs();
+        let tops = tops.iter().map(|(window, it)| {
+            named(&format!("top:{window}m"), |key| Cmd::set_ex(key, top_list(it).to_string(), seconds))
+        });
+        let own = [
+            named("epoch", |key| Cmd::set(key, cursor.epoch)),
+            named("resume_from", |key| Cmd::set(key, json!(cursor).to_string())),
+        ];
+        self.nodes.run::<Value>(tops.chain(own).collect())?;
+        (self.lengths, self.has_committed) = (self.lengths.split_off(&(cursor.minutes.start, 0)), true);
+        Ok(())
     }
 }

@@ -15,9 +15,19 @@ use super::target::{Cursor, Ending, Form, RESTATED, SinkError, Target, Update};
 /// The most rows that are passed to a target at once.
 const BATCH_ROWS: usize = 5000;
 
-/// Returns the id of the service's data folder, in the form that a cursor stores.
-fn origin(service: &Service) -> String {
-    format!("{:x}", service.state().origin)
+/// Fails if a target's cursor is that of another data folder, or of one of the sinks named in `others`.
+pub(super) fn check_owner(
+    recorded: Option<&Cursor>,
+    service: &Service,
+    others: &[String],
+) -> Result<(), SinkError> {
+    match recorded {
+        Some(it) if ![format!("{:x}", service.state().origin), "0".into()].contains(&it.origin) => {
+            Err(SinkError::Taken("another data folder".into()))
+        }
+        Some(it) if others.contains(&it.sink) => Err(SinkError::Taken(format!("the sink {}", it.sink))),
+        _ => Ok(()),
+    }
 }
 
 /// Brings the target to the latest epoch. Returns that epoch, and the number of rows written or deleted.
@@ -33,15 +43,8 @@ pub(super) fn run(
     may_have_more: bool,
 ) -> Result<(u64, u64), SinkError> {
     let recorded = target.begin()?;
-    match &recorded {
-        Some(it) if ![origin(service), "0".into()].contains(&it.origin) => {
-            return Err(SinkError::Taken("another data folder".into()));
-        }
-        Some(it) if others.contains(&it.sink) => {
-            return Err(SinkError::Taken(format!("the sink {}", it.sink)));
-        }
-        _ => {}
-    }
+    check_owner(recorded.as_ref(), service, others)?;
+    let recorded = recorded.filter(|_| !target.may_lack_rows());
     let Plan { at, cursor, before, trail, mut minutes } = Plan::new(service, settings, recorded);
     let (counts, tops) =
         (&at.snapshot.counts, windows.iter().copied().zip(&at.snapshot.leaders).collect::<Vec<_>>());

@@ -13,10 +13,13 @@ use super::kafka;
 use super::round;
 use super::target::{SinkError, Target};
 #[cfg(feature = "databases")]
-use super::{mysql, postgres, redis, sql};
+use super::{clickhouse, mysql, postgres, redis, sql};
 
-/// How often a sink checks for a new epoch. It is also the first pause after a failure.
-const INTERVAL: Duration = Duration::from_millis(250);
+/// How often a target is checked for lost rows.
+const CHECK: Duration = Duration::from_secs(2);
+
+/// The first pause after a failure.
+const MIN_BACKOFF: Duration = Duration::from_millis(250);
 
 /// The longest pause after a failure.
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
@@ -31,6 +34,8 @@ pub struct SinkStatus {
     pub epoch: Option<u64>,
     /// How many rows the sink has written or deleted since the process started.
     pub rows: u64,
+    /// How many times the target was found to have lost rows since the process started.
+    pub losses: u64,
     /// The reason that the sink currently cannot write.
     pub problem: Option<String>,
     /// When the current connection attempt or round started.
@@ -60,13 +65,15 @@ impl Sink {
         let shared = Arc::clone(&sink);
         let run = move || {
             let backoff = ExponentialBuilder::new()
-                .with_min_delay(INTERVAL)
+                .with_min_delay(MIN_BACKOFF)
                 .with_max_delay(MAX_BACKOFF)
                 .without_max_times();
             let mut pauses = backoff.build();
-            while let Err(error) =
-                shared.connect(&scratch).and_then(|target| shared.follow(target, &service, &windows))
+            while let Err(error) = shared
+                .connect(&service, &scratch)
+                .and_then(|target| shared.follow(target, &service, &windows))
             {
+                shared.update(|status| status.losses += u64::from(matches!(error, SinkError::Lost(_))));
                 let was_well = shared.update(|status| status.problem.replace(error.to_string()).is_none());
                 if was_well {
                     pauses = backoff.build();
@@ -95,7 +102,7 @@ impl Sink {
         change(&mut self.status.lock())
     }
 
-    fn connect(&self, scratch: &std::path::Path) -> Result<Box<dyn Target>, SinkError> {
+    fn connect(&self, service: &Service, scratch: &std::path::Path) -> Result<Box<dyn Target>, SinkError> {
         self.update(|status| status.busy_since = Some(Instant::now()));
         Ok(match &self.settings.address.0 {
             #[cfg(feature = "databases")]
@@ -104,10 +111,15 @@ impl Sink {
             Place::MySql(options) => Box::new(sql::Tables::open(mysql::connect(options)?)?),
             #[cfg(feature = "databases")]
             Place::Redis(client) => Box::new(redis::Counters::connect(client, self.settings.ttl)?),
+            #[cfg(feature = "databases")]
+            Place::ClickHouse(server) => Box::new(clickhouse::Tables::open(server.clone())?),
             #[cfg(not(feature = "kafka"))]
             Place::Kafka(brokers, _) => match *brokers {},
             #[cfg(feature = "kafka")]
-            Place::Kafka(brokers, topic) => Box::new(kafka::Topics::connect(brokers, topic, scratch)?),
+            Place::Kafka(brokers, topic) => {
+                let check_owner = |cursor: Option<&_>| round::check_owner(cursor, service, &self.others);
+                Box::new(kafka::Topics::connect(brokers, topic, scratch, check_owner)?)
+            }
         })
     }
 
@@ -118,8 +130,12 @@ impl Sink {
         service: &Service,
         windows: &[u32],
     ) -> Result<(), SinkError> {
-        let (epochs, mut written) = (service.epochs(), None);
+        let (epochs, mut written, mut checked) = (service.epochs(), None, Instant::now());
         while epochs.has_changed().is_ok() {
+            if checked.elapsed() > CHECK {
+                target.check()?;
+                checked = Instant::now();
+            }
             if written != Some(*epochs.borrow()) {
                 self.update(|status| status.busy_since = Some(Instant::now()));
                 let may_have_more = written.is_none() && !target.is_atomic();
@@ -129,6 +145,7 @@ impl Sink {
                 let next = |old: &SinkStatus| SinkStatus {
                     epoch: written,
                     rows: old.rows + rows,
+                    losses: old.losses,
                     problem: None,
                     busy_since: None,
                 };
@@ -136,7 +153,7 @@ impl Sink {
                     tracing::info!(sink = self.settings.name, epoch, "the sink is written again");
                 }
             }
-            std::thread::sleep(INTERVAL);
+            std::thread::sleep(target.interval());
         }
         Ok(())
     }

@@ -81,14 +81,9 @@ pub(super) trait Database {
 }
 
 impl Table {
-    /// Formats each of the first `count` columns with `format_time`, and joins the results with commas.
-    pub(super) fn list(&self, count: usize, format_time: impl Fn(&str, ColumnType) -> String) -> String {
-        self.columns
-            .iter()
-            .take(count)
-            .map(|(name, sort)| format_time(name, *sort))
-            .collect::<Vec<_>>()
-            .join(", ")
+    /// Formats each of the first `count` columns with `format`, and joins the results with commas.
+    pub(super) fn list(&self, count: usize, format: impl Fn(&str, ColumnType) -> String) -> String {
+        self.columns.iter().take(count).map(|(name, sort)| format(name, *sort)).collect::<Vec<_>>().join(", ")
     }
 
     pub(super) fn names(&self, count: usize) -> String {

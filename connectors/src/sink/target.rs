@@ -53,6 +53,9 @@ pub enum SinkError {
         "its target has the counts of {0}; give it one of its own, or delete the target's record of its epoch to have them overwritten"
     )]
     Taken(String),
+    /// The target no longer has some of what was written to it. The text says how that may have happened.
+    #[error("its target has lost rows, which are written again; {0}")]
+    Lost(&'static str),
     /// The service's own counts could not be read.
     #[error(transparent)]
     Counts(#[from] QueryError),
@@ -103,6 +106,21 @@ pub(super) trait Target {
     /// Starts a round, and returns the cursor that the last committed round stored.
     fn begin(&mut self) -> Result<Option<Cursor>, SinkError>;
 
+    /// Returns whether the target may lack rows that its cursor covers, so that the next round must compare all minutes.
+    fn may_lack_rows(&self) -> bool {
+        false
+    }
+
+    /// Fails with [`SinkError::Lost`] if the target has lost rows since it was connected. It is called between rounds.
+    fn check(&mut self) -> Result<(), SinkError> {
+        Ok(())
+    }
+
+    /// Returns the pause between rounds.
+    fn interval(&self) -> Duration {
+        Duration::from_millis(250)
+    }
+
     /// Returns whether a failed round leaves no visible writes behind.
     fn is_atomic(&self) -> bool;
 
@@ -120,18 +138,25 @@ pub(super) trait Target {
     fn commit(&mut self, ending: &Ending<'_>) -> Result<(), SinkError>;
 }
 
-/// Parses the values of [`METRICS`], as [`Metric::format_time`] wrote them. An unreadable value becomes a huge negative
+/// Parses the values of [`METRICS`], as [`Metric::spell`] wrote them. An unreadable value becomes a huge negative
 /// number, so that its row compares as wrong and is written again.
 pub(super) fn read_metrics<'a>(values: impl IntoIterator<Item = &'a str>) -> Metrics {
     let mut values = values.into_iter();
-    let [clicks, invalid_clicks, _, impressions, deliveries, conversions] =
+    let [clicks, invalid_clicks, billable_clicks, impressions, deliveries, conversions] =
         [(); 6].map(|()| values.next().and_then(|value| value.parse().ok()).unwrap_or(i64::MIN / 4));
     let nanos = |text: &str| {
         let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
         format!("{whole}{fraction:0<9}").parse().ok()
     };
     let cost = clicktally_dataflow::Money::from_nanos(values.next().and_then(nanos).unwrap_or(i128::MIN / 4));
-    Metrics { clicks, invalid_clicks, impressions, deliveries, conversions, cost, unique_users: 0 }
+    let metrics =
+        Metrics { clicks, invalid_clicks, impressions, deliveries, conversions, cost, unique_users: 0 };
+    // `Metrics` derives the billable clicks, so a stored value that differs must show in another metric.
+    if metrics.get(Metric::BillableClicks) == i128::from(billable_clicks) {
+        metrics
+    } else {
+        Metrics { clicks: i64::MIN / 4, ..metrics }
+    }
 }
 
 /// Converts a driver's error, appending its causes, because the database's own message is among them.
@@ -141,4 +166,12 @@ pub(super) fn refused(error: impl std::error::Error) -> SinkError {
     texts.retain(|cause| !error.to_string().contains(cause));
     texts.insert(0, error.to_string());
     SinkError::Target(texts.join(": "))
+}
+
+/// Returns a top-K list as a JSON array of `{"ad_id", "clicks"}`.
+pub(super) fn top_list(leaders: &TopK) -> serde_json::Value {
+    leaders
+        .iter()
+        .map(|(ad, clicks)| serde_json::json!({"ad_id": ad.first(), "clicks": *clicks as i64}))
+        .collect()
 }

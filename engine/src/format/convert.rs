@@ -13,8 +13,35 @@ use super::statement::{Day, Lines};
 use super::{v1, v2};
 
 same_fields!(Times, v1::Times { clock_ms, watermarks_ms });
-same_fields!(Offsets, v1::Offsets { topic_id, next, skipped, gaps, lost });
+
 same_fields!(FileMark, v1::FileMark { hash, name, size_bytes, modified_ns, rows, is_done });
+
+impl From<&Offsets> for v1::Offsets {
+    fn from(&Offsets { topic_id, ref next, skipped, gaps, lost, .. }: &Offsets) -> Self {
+        Self { topic_id, next: next.clone(), skipped, gaps, lost }
+    }
+}
+
+impl From<v1::Offsets> for Offsets {
+    fn from(v1::Offsets { topic_id, next, skipped, gaps, lost }: v1::Offsets) -> Self {
+        Self { topic_id, next, skipped, gaps, lost, ..Self::default() }
+    }
+}
+
+impl Offsets {
+    /// Returns the leader epochs in their stored form, or `None` if there are none.
+    pub(crate) fn store_epochs(&self) -> Option<v2::LeaderEpochs> {
+        (self.last_read.len() + self.truncated_after.len() > 0).then(|| v2::LeaderEpochs {
+            last_read: self.last_read.clone().into_iter().collect(),
+            truncated_after: self.truncated_after.clone().into_iter().collect(),
+        })
+    }
+
+    pub(crate) fn load_epochs(&mut self, stored: v2::LeaderEpochs) {
+        self.last_read.extend(stored.last_read);
+        self.truncated_after.extend(stored.truncated_after);
+    }
+}
 
 impl Entry {
     /// Appends the encoded entry to `out`, as the payload of a frame of the write-ahead log.
@@ -45,6 +72,7 @@ impl Entry {
     fn to_stored(&self) -> (v1::Entry<'_>, Vec<u8>) {
         let (mut items, mut more) = (Vec::new(), Vec::new());
         for item in &self.items {
+            let index = items.len() as u32;
             items.push(match item {
                 Item::Batch(batch) => v1::Item::Batch(v1::Batch {
                     source: batch.source.clone(),
@@ -60,6 +88,9 @@ impl Entry {
                 Item::Rules { from, rules } => v1::Item::Rules { from: *from, rules: rules.into() },
                 Item::Horizon(minute) => v1::Item::Horizon(*minute),
                 Item::Offsets { source, offsets } => {
+                    more.extend(
+                        offsets.store_epochs().map(|epochs| v2::Item::LeaderEpochs { item: index, epochs }),
+                    );
                     v1::Item::Offsets { source: source.clone(), offsets: offsets.into() }
                 }
                 Item::Incarnation(number) => v1::Item::Incarnation(*number),
@@ -100,6 +131,10 @@ impl Entry {
                     items.push(Item::Warnings { source, warnings: load_warnings(warnings)? });
                 }
                 v2::Item::Watched { id, file } => items.push(Item::Watched { id, file }),
+                v2::Item::LeaderEpochs { item, epochs } => match items.get_mut(item as usize) {
+                    Some(Item::Offsets { offsets, .. }) => offsets.load_epochs(epochs),
+                    _ => return Err(io::Error::other("it has leader epochs without offsets")),
+                },
                 v2::Item::Doubts(doubts) => {
                     match items.iter_mut().find(|it| matches!(it, Item::Close { .. })) {
                         Some(Item::Close { day, .. }) => day.doubts = load_warnings(doubts)?,

@@ -248,15 +248,27 @@ pub struct Offsets {
     pub gaps: u64,
     /// The number of offsets that are known to have been lost in those gaps.
     pub lost: u64,
+    /// For each partition, the offset and the leader epoch of the last message that was read. A log that no longer has
+    /// this message may have been truncated.
+    pub last_read: BTreeMap<i32, (i64, i32)>,
+    /// For each partition whose log was truncated, the last leader epoch that was read before the first truncation.
+    /// Messages of later epochs may reuse offsets.
+    pub truncated_after: BTreeMap<i32, i32>,
 }
 
 impl Offsets {
     /// Applies an increment. If the topic's id has changed, the positions in the old topic are forgotten.
     pub(crate) fn add(&mut self, more: Self) {
         if self.topic_id != 0 && self.topic_id != more.topic_id {
-            self.next.clear();
+            (self.next, self.last_read, self.truncated_after) = Default::default();
         }
         self.next.extend(more.next);
+        self.last_read.extend(more.last_read);
+        self.last_read
+            .retain(|partition, (offset, _)| self.next.get(partition).is_some_and(|next| *offset < *next));
+        for (partition, epoch) in more.truncated_after {
+            self.truncated_after.entry(partition).or_insert(epoch);
+        }
         self.topic_id = more.topic_id;
         self.skipped += more.skipped;
         self.gaps += more.gaps;

@@ -1,4 +1,5 @@
-//! Version 2 of the engine's stored values: warnings, conflicts, and which corrections came from watched files.
+//! Version 2 of the engine's stored values: warnings, conflicts, Kafka's leader epochs, and which corrections came from
+//! watched files.
 //!
 //! Each `…Additions` type is stored directly after the bytes of the version-1 value that it is named for.
 
@@ -21,12 +22,22 @@ pub(crate) struct EntryAdditions {
 }
 
 /// A version-2 item of a log entry. `Doubts` holds the warnings about the day that the entry closes. `Watched` links a
-/// correction that was already applied to a watched file that has the same rows.
+/// correction that was already applied to a watched file that has the same rows. `LeaderEpochs` belongs to the offsets
+/// that are the version-1 item with this index.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Item {
     Warnings { source: String, warnings: Vec<Warning> },
     Doubts(Vec<Warning>),
     Watched { id: String, file: String },
+    LeaderEpochs { item: u32, epochs: LeaderEpochs },
+}
+
+/// By partition: the offset and leader epoch of the last message read, and the last epoch before a truncation. In a
+/// checkpoint, a list of these by source follows the [`BooksAdditions`], unless it is empty.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct LeaderEpochs {
+    pub(crate) last_read: Vec<(i32, (i64, i32))>,
+    pub(crate) truncated_after: Vec<(i32, i32)>,
 }
 
 /// The total number of conflicts, and the packed key and conflict count of each of the ids that have the most.

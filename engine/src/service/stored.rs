@@ -28,7 +28,6 @@ same_fields!(ChangedMinutes, v1::Touched { minutes, hours });
 same_fields!(IngestCounters, v1::Seam { refused, rejected, logged, counted, lost, epochs });
 
 impl ServiceState {
-    /// Encodes the state for a checkpoint. The history is left out, since the engine stores the counts.
     /// Encodes the entries of the long lists that have changed, and forgets that they have. A checkpoint has only the
     /// rest of the state, so its cost does not grow with these lists.
     pub(super) fn take_records(&mut self) -> CallerRecords {
@@ -92,7 +91,14 @@ impl ServiceState {
             doubts: store_warnings(&day.doubts),
         });
         let watched = Some(Vec::new());
-        encode(&(state, v2::BooksAdditions { warnings: warnings.collect(), watched, days: days.collect() }))
+        let mut bytes = encode(&(
+            state,
+            v2::BooksAdditions { warnings: warnings.collect(), watched, days: days.collect() },
+        ));
+        let epochs: Vec<_> =
+            self.offsets.iter().filter_map(|(source, it)| Some((source, it.store_epochs()?))).collect();
+        bytes.extend(if epochs.is_empty() { Vec::new() } else { encode(&epochs) });
+        bytes
     }
 
     /// Decodes the state in a checkpoint. A folder without a checkpoint has no bytes, and gives the empty state.
@@ -100,7 +106,9 @@ impl ServiceState {
         if bytes.is_empty() {
             return Ok(Self::default());
         }
-        let (stored, additions): (v1::Books, v2::BooksAdditions) = decode(bytes)?;
+        let (stored, rest): (v1::Books, _) = decode_prefix(bytes)?;
+        let (additions, epochs): (v2::BooksAdditions, Vec<(String, v2::LeaderEpochs)>) =
+            if rest.is_empty() { Default::default() } else { decode(rest)? };
         let mut state = Self {
             history: History::default(),
             unsealed: Default::default(),
@@ -122,6 +130,9 @@ impl ServiceState {
             arrival_ms: stored.arrival_ms,
             times: stored.times.into(),
         };
+        for (source, epochs) in epochs {
+            state.offsets.entry(source).or_default().load_epochs(epochs);
+        }
         for v2::SourceWarnings { source, arrival_ms, warnings } in additions.warnings {
             state.warnings.insert(source, SourceWarnings { warnings: load_warnings(warnings)?, arrival_ms });
         }

@@ -238,6 +238,12 @@ fn register_feeds(registry: &mut Registry, feeds: &Feeds, state: &ServiceState) 
     let sinks = |value: fn(&Sink) -> Option<u64>| {
         feeds.sinks.iter().map(|it| (it.settings.name.clone(), value(it))).collect()
     };
+    gauges(
+        "sink_losses",
+        "Times that a sink's target was found to have lost rows",
+        "sink",
+        sinks(|it| Some(it.status().losses)),
+    );
     gauges("sink_epoch", "The epoch that a sink's target has", "sink", sinks(|it| it.status().epoch));
     gauges(
         "sink_failing",

@@ -91,6 +91,8 @@ struct SinkRow {
     form: Form,
     epoch: Option<u64>,
     rows: u64,
+    /// How many times since the server started the target was found to have lost rows, which were then written again.
+    losses: u64,
     problem: Option<String>,
 }
 
@@ -138,8 +140,8 @@ pub(crate) async fn get(Call { server, .. }: Call, _: NoParams) -> Answer<Server
     let StorageStatus { archived_epoch, archive_problem, log_bytes, state: health } = service.storage();
     let reconciliation = last.lock().reconciliation.as_ref().map(Reconciliation::from);
     let sinks = feeds.sinks.iter().map(|sink| {
-        let SinkStatus { epoch, rows, problem, .. } = sink.status();
-        SinkRow { name: sink.settings.name.clone(), form: sink.settings.form, epoch, rows, problem }
+        let SinkStatus { epoch, rows, losses, problem, .. } = sink.status();
+        SinkRow { name: sink.settings.name.clone(), form: sink.settings.form, epoch, rows, losses, problem }
     });
     let applying = service.applying().map(|it| Progress {
         percent: (it.done * 100.0) as u32,

@@ -56,7 +56,7 @@ impl Read for Container {
 }
 
 /// The schema that some messages were written with.
-pub(crate) struct AvroSchema {
+pub(super) struct AvroSchema {
     /// The schemas that are referred to, and then the schema itself.
     schemas: Vec<Schema>,
     names: Names,
@@ -64,7 +64,7 @@ pub(crate) struct AvroSchema {
 
 impl AvroSchema {
     /// Parses a schema. `references` are the schemas that it refers to, each after those that it refers to itself.
-    pub(crate) fn parse(text: &str, references: &[&str]) -> Result<Self, String> {
+    pub(super) fn parse(text: &str, references: &[&str]) -> Result<Self, String> {
         apache_avro::util::max_allocation_bytes(MAX_ALLOCATION_BYTES);
         let (schema, mut schemas) = guarded(|| Schema::parse_str_with_list(text, references))?;
         schemas.push(schema);
@@ -72,7 +72,7 @@ impl AvroSchema {
     }
 
     /// Returns a function that appends a message to a buffer as JSON. Making it is slow, so use it for many messages.
-    pub(crate) fn decoder(&self) -> impl Fn(&[u8], &mut Vec<u8>) -> Result<(), String> {
+    pub(super) fn decoder(&self) -> impl Fn(&[u8], &mut Vec<u8>) -> Result<(), String> {
         let schema = self.schemas.last().expect("`parse` adds the schema");
         let reader = GenericDatumReader::builder(schema)
             .writer_schemata(self.schemas.iter().collect())

@@ -255,6 +255,11 @@ impl Reading {
         }
     }
 
+    /// Returns a reading without `--encoding`, for text that is known to be UTF-8.
+    pub(crate) fn in_utf8(&self) -> Self {
+        Self { encoding: None, ..self.clone() }
+    }
+
     pub(crate) fn makes_ids_from_rows(&self) -> bool {
         self.id_from_row
     }

@@ -33,6 +33,18 @@ impl Messages {
         self.values.push((offset.cast_unsigned(), start..self.bytes.len()));
     }
 
+    /// Adds a message whose value `write` appends to the buffer, unless that fails.
+    pub(crate) fn push_with<E>(
+        &mut self,
+        offset: i64,
+        write: impl FnOnce(&mut Vec<u8>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let start = self.bytes.len();
+        write(&mut self.bytes).inspect_err(|_| self.bytes.truncate(start))?;
+        self.values.push((offset.cast_unsigned(), start..self.bytes.len()));
+        Ok(())
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.values.is_empty()
     }

@@ -32,9 +32,13 @@ mod numbers;
 mod parquet;
 mod parquet_records;
 mod paths;
+#[cfg(feature = "kafka")]
+mod protobuf;
 mod respell;
 mod rewrite;
 mod row;
+#[cfg(feature = "kafka")]
+mod schema;
 mod source;
 mod syntax;
 mod text;
@@ -44,7 +48,6 @@ mod typed;
 mod values;
 mod wrappers;
 
-pub(crate) use self::avro::AvroSchema;
 pub use self::bots::Agents;
 pub use self::diff::{Diff, read_diff};
 pub use self::error::{Problem, ReadError};
@@ -53,6 +56,8 @@ pub use self::flags::{BadFlag, Reading, ReadingFlags};
 pub use self::inspect::{ColumnReport, Inspection, Trial, inspect};
 pub(crate) use self::messages::{Messages, read_messages};
 pub use self::numbers::parse_money;
+#[cfg(feature = "kafka")]
+pub use self::schema::{MessageSchema, SchemaText};
 pub use self::source::Source;
 pub(crate) use self::source::files_in;
 pub use self::time::{parse_time, parse_zone};

@@ -53,7 +53,9 @@ impl Source {
         if path == Path::new("-") {
             return Ok(vec![Self::new("stdin".into(), Origin::Stdin)]);
         }
-        let sources: Vec<_> = files_in(path)?.iter().map(|path| Self::file(path)).collect();
+        let (files, unreadable) = files_in(path);
+        unreadable.into_iter().next().map_or(Ok(()), Err)?;
+        let sources: Vec<_> = files.iter().map(|path| Self::file(path)).collect();
         if sources.is_empty() {
             return Err(Self::file(path).error(Problem::Format("the folder holds no files".into())));
         }
@@ -188,16 +190,19 @@ impl Source {
 }
 
 /// Returns `path` itself or, for a folder, the files under it in order of name, except hidden ones (`.*` and `_*`).
-pub(crate) fn files_in(path: &Path) -> Result<Vec<PathBuf>, ReadError> {
+/// Also returns an error for each folder that could not be listed.
+pub(crate) fn files_in(path: &Path) -> (Vec<PathBuf>, Vec<ReadError>) {
     let is_hidden =
         |path: &Path| matches!(path.file_name().map(|it| it.as_encoded_bytes()), Some([b'.' | b'_', ..]));
     let is_shown = |entry: &DirEntry| entry.depth() == 0 || !is_hidden(entry.path());
-    let fail = |error: io::Error| Source::file(path).error(error.into());
+    let fail = |at: &Path, error: io::Error| Source::file(at).error(error.into());
     // A pipe such as /dev/stdin is a link that cannot be walked.
-    if !path.metadata().map_err(fail)?.is_dir() {
-        return Ok(vec![path.to_owned()]);
+    match path.metadata() {
+        Ok(metadata) if metadata.is_dir() => {}
+        Ok(_) => return (vec![path.to_owned()], Vec::new()),
+        Err(error) => return (Vec::new(), vec![fail(path, error)]),
     }
-    let mut files = Vec::new();
+    let (mut files, mut unreadable) = (Vec::new(), Vec::new());
     for entry in WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_shown)
     {
         match entry {
@@ -205,11 +210,20 @@ pub(crate) fn files_in(path: &Path) -> Result<Vec<PathBuf>, ReadError> {
             // A broken link must not fail the whole folder. It is listed, and fails when it is read.
             Err(error) => match error.path().filter(|path| path.is_symlink() && !path.exists()) {
                 Some(link) => files.extend((!is_hidden(link)).then(|| link.to_owned())),
-                None => return Err(fail(error.into())),
+                None if error.depth() > 0 && error.path().is_some_and(is_hidden) => {}
+                None => {
+                    let at = error.path().unwrap_or(path).to_owned();
+                    unreadable.push(fail(
+                        &at,
+                        error
+                            .into_io_error()
+                            .unwrap_or(io::Error::other("it links to a folder that holds it")),
+                    ));
+                }
             },
         }
     }
-    Ok(files)
+    (files, unreadable)
 }
 
 /// A reader that adds the number of bytes it reads to a shared counter.

@@ -23,7 +23,8 @@ impl Session<'_> {
             Some(producer) => producer,
             none => none.insert(Producer::connect(&topic.brokers, to, PATIENCE * 6)?),
         };
-        for letter in rejects {
+        // A message with several rejected rows is copied once.
+        for letter in rejects.chunk_by(|a, b| a.line == b.line).map(|letters| &letters[0]) {
             let (partition, offset) = (number.to_string(), letter.line.to_string());
             let key = format!("{}/{partition}/{offset}", topic.name);
             // The value is truncated, since one that is too large for an event may also be too large to produce.

@@ -8,9 +8,15 @@ mod corrections;
 #[cfg(feature = "kafka")]
 mod dead_letters;
 #[cfg(feature = "kafka")]
+mod framed;
+#[cfg(feature = "kafka")]
+mod gaps;
+#[cfg(feature = "kafka")]
 mod run;
 #[cfg(feature = "kafka")]
 mod session;
+#[cfg(feature = "kafka")]
+mod surveys;
 mod topic;
 
 pub use self::topic::{Gap, SourceStatus, Topic, TopicSource};

@@ -1,35 +1,41 @@
 //! Reads a topic with one consumer until the first failure. Messages are read in batches called rounds, and each round
 //! is parsed while the previous one is being logged.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use clicktally_dataflow::Records;
 use clicktally_engine::service::{Pending, Unavailable};
 use clicktally_engine::{Batch, Mark, Offsets};
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
-use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use crossbeam_channel::{Receiver, bounded};
+use rdkafka::Message;
+use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::Headers;
-use rdkafka::{Message, Offset, TopicPartitionList};
 
+use super::surveys::{list, survey};
 use super::topic::{Gap, TopicSource};
 use crate::formats::{Messages, read_messages};
-use crate::kafka::{Context, Edge, KafkaProblem, Producer, Survey, offsets};
+use crate::kafka::{
+    Context, Edge, KafkaProblem, Probe, Producer, Survey, authenticate, leader_epoch, offsets,
+};
 
 /// The most messages in a round. A round also ends at `ROUND_BYTES`, or when no more messages are waiting.
 const ROUND_MESSAGES: usize = 25_000;
 
 pub(super) const ROUND_BYTES: usize = 8 << 20;
 
-/// How often the topic's end offsets are fetched, and the logged offsets are committed to the consumer group.
-const SURVEY: Duration = Duration::from_secs(1);
+/// How long a partition may stand still before its end until it is probed for offsets that compaction has emptied.
+const STALL: Duration = Duration::from_secs(3);
 
 /// The reason that a session ended.
 pub(super) enum Stop {
     Kafka(KafkaProblem),
     Service(Unavailable),
     Gap(Gap),
+    /// The consumer has lost its position, although the topic turned out to have no gap.
+    Restart,
 }
 
 impl From<KafkaProblem> for Stop {
@@ -68,6 +74,13 @@ struct Partition {
     end: i64,
     /// The time up to which the partition counts as completely read, in Unix milliseconds.
     complete_ms: i64,
+    /// The offset and the leader epoch of the last message that was read.
+    last_read: Option<(i64, i32)>,
+    /// Whether it is still open if the log has what earlier sessions read. Reading starts at `last_read` to find out.
+    is_unconfirmed: bool,
+    /// The `next` at which the partition was last seen to be behind its end, and since when it has been there.
+    stalled: Option<(i64, Instant)>,
+    /// The messages of the current round, which all have the leader epoch of `last_read`.
     messages: Messages,
     /// The `id` header of each message. Only a corrections topic fills this.
     ids: Vec<Option<Vec<u8>>>,
@@ -76,14 +89,15 @@ struct Partition {
 impl Session<'_> {
     /// Consumes the topic from the logged offsets until something fails, and returns the reason.
     pub(super) fn run(source: &TopicSource) -> Stop {
-        let consumer = &match source.topic.brokers.consumer() {
-            Ok(consumer) => consumer,
-            Err(problem) => return problem.into(),
+        let brokers = &source.topic.brokers;
+        let (consumer, surveyor) = &match (brokers.consumer(), brokers.surveyor()) {
+            (Ok(consumer), Ok(surveyor)) => (consumer, surveyor),
+            (Err(problem), _) | (_, Err(problem)) => return problem.into(),
         };
         let (surveys, surveyed) = bounded(1);
         std::thread::scope(|scope| {
             let (_going, ended) = bounded::<()>(0);
-            scope.spawn(move || survey(source, consumer, &surveys, &ended));
+            scope.spawn(move || survey(source, surveyor, &surveys, &ended));
             let (partitions, pending) = Default::default();
             let mut session =
                 Session { source, consumer, dead_letters: None, topic_id: 0, partitions, pending };
@@ -99,28 +113,27 @@ impl Session<'_> {
         surveyed: &Receiver<Result<Survey, KafkaProblem>>,
     ) -> Result<std::convert::Infallible, Stop> {
         loop {
-            let (count, error) = self.poll();
+            authenticate(self.consumer.client())?;
+            let (count, error) = self.poll()?;
             self.send_round()?;
             if count == 0 {
                 self.settle()?;
             }
             match error.as_ref().map(|error| (error, error.rdkafka_error_code())) {
+                // These errors name no partition.
                 Some((_, Some(RDKafkaErrorCode::AutoOffsetReset | RDKafkaErrorCode::LogTruncation))) => {
-                    return Err(self.diagnose()?);
+                    self.take(Survey::take(
+                        &self.source.topic.brokers.surveyor()?,
+                        &self.source.topic.name,
+                    )?)?;
+                    self.confirm(&Vec::from_iter(self.partitions.keys().copied()))?;
+                    return Err(Stop::Restart);
                 }
-                // librdkafka reconnects by itself after these errors, and a survey reports it if that fails.
-                None
-                | Some((
-                    _,
-                    Some(
-                        RDKafkaErrorCode::BrokerTransportFailure
-                        | RDKafkaErrorCode::AllBrokersDown
-                        | RDKafkaErrorCode::Resolve
-                        | RDKafkaErrorCode::OperationTimedOut,
-                    ),
-                )) => {}
                 // Any other error ends the session. It could be a corrupt batch, which librdkafka would skip.
-                Some((error, _)) => return Err(self.consumer.context().explain(error).into()),
+                Some((error, _)) if !Context::is_passing(error) => {
+                    return Err(self.consumer.context().explain(error).into());
+                }
+                _ => {}
             }
             match surveyed.try_recv() {
                 Ok(Ok(survey)) => self.take(survey)?,
@@ -131,17 +144,29 @@ impl Session<'_> {
     }
 
     /// Buffers one round of messages, stopping at the first error. Returns their number, and the error if any.
-    fn poll(&mut self) -> (usize, Option<KafkaError>) {
-        let (mut count, mut bytes) = (0, 0);
+    fn poll(&mut self) -> Result<(usize, Option<KafkaError>), Stop> {
+        let (mut count, mut bytes, consumer) = (0, 0, self.consumer);
         let mut wait = Duration::from_millis(if self.pending.is_empty() { 100 } else { 2 });
         while count < ROUND_MESSAGES && bytes < ROUND_BYTES {
-            let message = match self.consumer.poll(std::mem::take(&mut wait)) {
+            let message = match consumer.poll(std::mem::take(&mut wait)) {
                 None => break,
-                Some(Err(error)) => return (count, Some(error)),
+                Some(Err(error)) => return Ok((count, Some(error))),
                 Some(Ok(message)) => message,
             };
-            let Some(partition) = self.partitions.get_mut(&message.partition()) else { continue };
-            partition.messages.push(message.offset(), message.payload());
+            let (number, offset) = (message.partition(), message.offset());
+            let place = leader_epoch(&message).map(|epoch| (offset, epoch));
+            let Some(mut partition) = self.partitions.get_mut(&number) else { continue };
+            if partition.is_unconfirmed
+                || offset < partition.next
+                || place.map(|it| it.1) != partition.last_read.map(|it| it.1)
+            {
+                if !self.admit(number, offset, place)? {
+                    continue;
+                }
+                partition = self.partitions.entry(number).or_default();
+            }
+            partition.last_read = place;
+            partition.messages.push(offset, message.payload());
             if self.source.topic.is_corrections {
                 let id =
                     message.headers().and_then(|all| all.iter().find(|header| header.key == "id")?.value);
@@ -149,7 +174,27 @@ impl Session<'_> {
             }
             (count, bytes) = (count + 1, bytes + message.payload_len());
         }
-        (count, None)
+        Ok((count, None))
+    }
+
+    /// Returns whether to take a message that is the first of a session or of a leader epoch, or is at an offset that
+    /// was already read. Fails if the message shows that the log was truncated.
+    #[cold]
+    fn admit(&mut self, number: i32, offset: i64, place: Option<(i64, i32)>) -> Result<bool, Stop> {
+        self.send_round()?;
+        let partition = self.partitions.entry(number).or_default();
+        let (is_new, is_last_read) = (offset >= partition.next, place == partition.last_read);
+        if !is_last_read && (partition.is_unconfirmed || !is_new) {
+            self.confirm(&[number])?;
+        }
+        self.partitions.entry(number).or_default().is_unconfirmed = false;
+        Ok(is_new)
+    }
+
+    /// Fails if these partitions no longer have what was read from them, or have lost what comes next.
+    fn confirm(&mut self, numbers: &[i32]) -> Result<(), Stop> {
+        self.finish_round()?;
+        self.source.find_gap(numbers)?.map_or(Ok(()), |gap| Err(Stop::Gap(gap)))
     }
 
     /// Parses the buffered messages, waits until the previous round is logged, and submits them to the service.
@@ -165,12 +210,14 @@ impl Session<'_> {
                 .try_for_each(|(number, messages, ids)| self.correct(number, &messages, ids));
         }
         let reading = topic.reading.with_horizon(service.state().history.latest().snapshot.horizon);
+        let reading = if topic.brokers.registry.is_some() { Cow::Owned(reading.in_utf8()) } else { reading };
         let mut batches = Vec::new();
         for (number, messages, _) in round {
-            // With `--id-from row`, a message's id is made from its topic, partition and offset.
-            let parsed = read_messages(&messages, &reading, || {
-                format!("{}/{:x}/{number}", topic.source(), self.topic_id)
-            });
+            let decoded =
+                topic.brokers.registry.as_ref().map(|it| self.source.decode(it, &messages)).transpose()?;
+            let values = decoded.as_ref().map_or(&messages, |(values, _)| values);
+            let mut parsed = read_messages(values, &reading, || self.id_prefix(number));
+            parsed.rejects.extend(decoded.into_iter().flat_map(|(_, rejects)| rejects));
             self.copy_rejects(number, &messages, &parsed.rejects)?;
             let (mut batch, skipped) = (Batch { source: topic.source(), ..Batch::default() }, parsed.skipped);
             parsed.add_to(&mut batch);
@@ -187,6 +234,21 @@ impl Session<'_> {
         Ok(())
     }
 
+    /// Returns the start of the ids that `--id-from row` gives to the round's messages of one partition. Their offsets
+    /// follow it. Offsets are used again after a truncation, so from then on the leader epoch is a part of the id.
+    fn id_prefix(&self, number: i32) -> String {
+        let epoch = self.partitions.get(&number).and_then(|it| Some(it.last_read?.1));
+        let epoch = epoch.filter(|epoch| {
+            self.source.logged().truncated_after.get(&number).is_some_and(|last| epoch > last)
+        });
+        format!(
+            "{}/{:x}/{number}{}",
+            self.source.name(),
+            self.topic_id,
+            epoch.map(|it| format!("/{it}")).unwrap_or_default()
+        )
+    }
+
     /// Submits a batch together with the offsets after it, blocking while the service has no room.
     pub(super) fn send(&mut self, batch: Batch, next: BTreeMap<i32, i64>, skipped: u64) -> Result<(), Stop> {
         let (source, mark) = (self.source, self.mark(next, skipped));
@@ -200,9 +262,14 @@ impl Session<'_> {
     /// Advances the partitions to the offsets in `next`, and returns the mark that records those offsets in the log.
     pub(super) fn mark(&mut self, next: BTreeMap<i32, i64>, skipped: u64) -> Mark {
         next.iter().for_each(|(number, next)| self.partitions.entry(*number).or_default().next = *next);
+        // A corrections topic logs its messages one by one, so the round's last message may lie further on.
+        let last = |(number, next): (&i32, &i64)| {
+            self.partitions[number].last_read.map(|(offset, epoch)| (*number, (offset.min(next - 1), epoch)))
+        };
+        let last_read = next.iter().filter_map(last).collect();
         Mark::Offsets(
             self.source.name(),
-            Offsets { topic_id: self.topic_id, next, skipped, ..Offsets::default() },
+            Offsets { topic_id: self.topic_id, next, skipped, last_read, ..Offsets::default() },
         )
     }
 
@@ -212,7 +279,8 @@ impl Session<'_> {
             pending.wait()?;
         }
         for partition in self.partitions.values_mut() {
-            let reached = partition.goal.take_if(|(end, _)| *end <= partition.next);
+            let reached =
+                partition.goal.take_if(|(end, _)| *end <= partition.next && !partition.is_unconfirmed);
             partition.complete_ms = partition.complete_ms.max(reached.map_or(0, |(_, at_ms)| at_ms));
         }
         let Some(complete_ms) = self.partitions.values().map(|it| it.complete_ms).min() else {
@@ -226,18 +294,39 @@ impl Session<'_> {
     }
 
     /// Finishes the round when no messages are waiting. Also logs the offsets that the consumer passed without yielding
-    /// a message, which belong to transaction markers and aborted messages.
+    /// a message, which belong to transaction markers, aborted messages and messages that compaction has removed.
     fn settle(&mut self) -> Result<(), Stop> {
         self.finish_round()?;
-        if self.partitions.values().all(|partition| partition.next >= partition.end) {
+        let is_behind = |partition: &Partition| partition.is_unconfirmed || partition.next < partition.end;
+        if !self.partitions.values().any(is_behind) {
             return Ok(());
         }
-        let positions = self.check(self.consumer.position())?;
-        let positions =
-            positions.elements().into_iter().filter_map(|it| Some((it.partition(), it.offset().to_raw()?)));
-        let passed: BTreeMap<_, _> = positions
-            .filter(|(number, at)| self.partitions.get(number).is_some_and(|it| *at > it.next))
-            .collect();
+        let mut passed = BTreeMap::new();
+        for position in self.check(self.consumer.position())?.elements() {
+            let (number, at) = (position.partition(), position.offset().to_raw().unwrap_or(-1));
+            let Some(partition) = self.partitions.get_mut(&number).filter(|it| is_behind(it)) else {
+                continue;
+            };
+            let stalled = partition.stalled.filter(|(next, _)| *next == partition.next);
+            let has_stalled =
+                partition.stalled.insert(stalled.unwrap_or((partition.next, Instant::now()))).1.elapsed()
+                    > STALL;
+            let (next, topic) = (partition.next, &self.source.topic);
+            if !partition.is_unconfirmed && at > next {
+                passed.insert(number, at);
+            } else if has_stalled && self.source.status().problem.is_none() {
+                if partition.is_unconfirmed {
+                    self.confirm(&[number])?;
+                }
+                passed.extend(
+                    Probe::new(&topic.brokers, &topic.name, number)?
+                        .empty_until(next)?
+                        .map(|end| (number, end)),
+                );
+                let partition = self.partitions.entry(number).or_default();
+                (partition.is_unconfirmed, partition.stalled) = (false, None);
+            }
+        }
         if passed.is_empty() { Ok(()) } else { self.send(self.nothing(), passed, 0) }
     }
 
@@ -254,13 +343,24 @@ impl Session<'_> {
         if !partitions.is_empty() {
             // A topic that was never read starts at its earliest retained offsets. A partition that is added later must
             // be read from offset 0.
+            let oldest = offsets(self.consumer, name, &partitions, Edge::Start);
             let starts = match logged.next.is_empty() {
-                true => offsets(self.consumer, name, &partitions, Edge::Start)?,
+                true => oldest.clone()?,
                 false => {
                     partitions.iter().map(|it| (*it, logged.next.get(it).copied().unwrap_or(0))).collect()
                 }
             };
-            self.check(list(name, &starts).and_then(|list| self.consumer.incremental_assign(&list)))?;
+            let mut first = starts.clone();
+            for (number, first) in &mut first {
+                let partition = self.partitions.entry(*number).or_default();
+                partition.last_read = logged.last_read.get(number).copied();
+                // Retention may have deleted the last message that was read, and that is no loss.
+                let oldest =
+                    oldest.as_ref().ok().and_then(|all| all.get(number)).map_or(0, |it| *it.min(first));
+                let again = partition.last_read.map_or(*first, |(offset, _)| offset.max(oldest));
+                (partition.is_unconfirmed, *first) = (again < *first, again);
+            }
+            self.check(list(name, &first).and_then(|list| self.consumer.incremental_assign(&list)))?;
             if starts.keys().all(|number| logged.next.contains_key(number)) {
                 self.mark(starts, 0);
             } else {
@@ -277,27 +377,6 @@ impl Session<'_> {
         self.finish_round()
     }
 
-    /// Identifies the gap behind an offset-reset or truncation error. The error names no partition, so this compares
-    /// each partition's position with the offsets that the brokers have.
-    fn diagnose(&mut self) -> Result<Stop, Stop> {
-        self.take(Survey::take(self.consumer, &self.source.topic.name)?)?;
-        let read: BTreeMap<_, _> = self.partitions.iter().map(|(number, it)| (*number, it.next)).collect();
-        let edges = |edge| {
-            offsets(self.consumer, &self.source.topic.name, &Vec::from_iter(read.keys().copied()), edge)
-        };
-        let (starts, ends) = (edges(Edge::Start)?, edges(Edge::End)?);
-        let gone = starts.into_iter().map(|(number, start)| (number, read[&number]..start));
-        let gone: BTreeMap<_, _> = gone.filter(|(_, gone)| !gone.is_empty()).collect();
-        let cut: BTreeMap<_, _> =
-            read.clone().into_iter().filter(|(number, next)| ends.get(number) < Some(next)).collect();
-        Ok(Stop::Gap(match (gone.is_empty(), cut.is_empty()) {
-            (false, _) => Gap::Deleted(gone),
-            (true, false) => Gap::Truncated(cut),
-            // Some partition was truncated and has grown back, and there is no way to tell which one.
-            (true, true) => Gap::Truncated(read),
-        }))
-    }
-
     /// Returns an empty batch of this source, for logging offsets without events.
     pub(super) fn nothing(&self) -> Batch {
         Batch { source: self.source.name(), ..Batch::default() }
@@ -306,39 +385,6 @@ impl Session<'_> {
     fn check<T>(&self, outcome: KafkaResult<T>) -> Result<T, KafkaProblem> {
         outcome.map_err(|error| self.consumer.context().explain(&error))
     }
-}
-
-/// Surveys the topic and commits the logged offsets periodically, until `ended` disconnects.
-///
-/// This runs on its own thread, so that a slow broker does not hold up reading from the others.
-fn survey(
-    source: &TopicSource,
-    consumer: &BaseConsumer<Context>,
-    to: &Sender<Result<Survey, KafkaProblem>>,
-    ended: &Receiver<()>,
-) {
-    let mut committed = (BTreeMap::new(), Instant::now());
-    loop {
-        let _ = to.try_send(Survey::take(consumer, &source.topic.name));
-        if ended.recv_timeout(SURVEY) != Err(RecvTimeoutError::Timeout) {
-            return;
-        }
-        // The commit only serves tools that show a consumer group's lag, so a failed one is left to a later commit.
-        let logged = source.logged().next;
-        if !logged.is_empty() && (logged != committed.0 || committed.1.elapsed() > SURVEY * 30) {
-            let _ =
-                list(&source.topic.name, &logged).and_then(|list| consumer.commit(&list, CommitMode::Async));
-            committed = (logged, Instant::now());
-        }
-    }
-}
-
-fn list(topic: &str, offsets: &BTreeMap<i32, i64>) -> KafkaResult<TopicPartitionList> {
-    let mut list = TopicPartitionList::new();
-    offsets
-        .iter()
-        .try_for_each(|(number, next)| list.add_partition_offset(topic, *number, Offset::Offset(*next)))
-        .map(|()| list)
 }
 
 /// Estimates a partition's progress in event time as the median time of the last 100 events, which a single outlier

@@ -43,7 +43,7 @@ pub enum Gap {
     Deleted(BTreeMap<i32, Range<i64>>),
     /// The topic was deleted and created again. Holds the next offset to read in each partition of the old topic.
     Recreated(BTreeMap<i32, i64>),
-    /// Partitions were truncated to before the read position. Holds the next offset to read in each of them.
+    /// Partitions were truncated to before the read position. Holds the offset from which each of them has changed.
     Truncated(BTreeMap<i32, i64>),
 }
 
@@ -77,7 +77,7 @@ pub struct SourceStatus {
     pub gap: Option<Gap>,
     /// The error, other than a gap, that currently keeps the source from reading.
     pub problem: Option<String>,
-    /// Whether the source is waiting for room in the engine's queue.
+    /// Whether the source is waiting for room in the engine's queue, or for the schema registry.
     pub is_paused: bool,
     /// How many offsets the source is behind the last known end of the topic.
     pub lag_records: u64,
@@ -92,6 +92,8 @@ pub struct TopicSource {
     pub(super) status: Mutex<SourceStatus>,
     /// A lock that serializes calls to `accept_gap`.
     pub(super) accepting: Mutex<()>,
+    /// The ids of the schemas that the registry still did not know after the last wait for it.
+    pub(super) unknown_schemas: Mutex<Vec<u32>>,
 }
 
 impl TopicSource {
@@ -133,8 +135,8 @@ impl SourceStatus {
     pub fn state(&self) -> &'static str {
         match self {
             Self { gap: Some(_), .. } => "stopped",
-            Self { problem: Some(_), .. } => "failing",
             Self { is_paused: true, .. } => "paused",
+            Self { problem: Some(_), .. } => "failing",
             Self { complete_ms: 0, .. } => "starting",
             _ => "reading",
         }

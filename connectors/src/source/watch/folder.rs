@@ -21,6 +21,9 @@ const IDLE_SHARE: f64 = 0.005;
 /// How long a file must be unchanged before it is applied.
 const QUIET: Duration = Duration::from_secs(1);
 
+/// The longest pause before a file is tried again that the system failed to read. The pause doubles up to this.
+const MAX_RETRY: Duration = Duration::from_secs(30);
+
 /// The suffixes that tools give to downloads and copies in progress. Files with these suffixes are ignored.
 const UNFINISHED: [&str; 7] = [".tmp", ".temp", ".part", ".partial", ".crdownload", ".filepart", "~"];
 
@@ -63,6 +66,7 @@ impl Watcher {
             seen,
             problems: Arc::clone(&problems),
             folders: Vec::new(),
+            unreadable: Vec::new(),
             list_at: since,
         };
         std::thread::spawn(move || {
@@ -75,7 +79,8 @@ impl Watcher {
         Self { problems, _stop: stop }
     }
 
-    /// Returns the files that could not be applied, each with the reason. A file is tried again when it changes.
+    /// Returns the files that could not be applied, each with the reason. A file is tried again when it changes,
+    /// or after a pause if the fault was not in its contents.
     pub fn problems(&self) -> BTreeMap<String, String> {
         self.problems.lock().clone()
     }
@@ -90,6 +95,8 @@ struct Watch {
     problems: Problems,
     /// The folders that had files at the last listing, each with its stamp from before that listing.
     folders: Vec<(PathBuf, Option<Stamp>)>,
+    /// The names of the folders that could not be listed.
+    unreadable: Vec<String>,
     /// When the files are listed again even if no folder has changed.
     list_at: Instant,
 }
@@ -107,9 +114,16 @@ impl Watch {
         let parents = self.seen.keys().filter_map(|path| path.parent()).chain([self.folder.as_path()]);
         let parents: std::collections::HashSet<_> = parents.collect();
         self.folders = parents.into_iter().map(|folder| (folder.to_owned(), folder_stamp(folder))).collect();
-        let listing = files_in(&self.folder);
-        self.report(".", listing.as_ref().err().map(ToString::to_string));
-        let Ok(paths) = listing else { return };
+        let (paths, errors) = files_in(&self.folder);
+        let unreadable: BTreeMap<_, _> =
+            errors.iter().map(|it| (self.name(it.file.as_ref()), it.to_string())).collect();
+        let readable_again = self.unreadable.iter().filter(|name| !unreadable.contains_key(*name));
+        readable_again.for_each(|name| self.report(name, None));
+        unreadable.iter().for_each(|(name, problem)| self.report(name, Some(problem.clone())));
+        self.unreadable = unreadable.into_keys().collect();
+        if self.unreadable.iter().any(|name| name == ".") {
+            return;
+        }
         let mut before = std::mem::take(&mut self.seen);
         let mut due = Vec::new();
         for path in paths {
@@ -129,11 +143,8 @@ impl Watch {
             self.seen.insert(path, seen);
         }
         before.keys().for_each(|gone| self.report(&self.name(gone), None));
-        if self.seen.values().all(|seen| seen.wait.is_none()) {
-            self.list_at = Instant::now() + start.elapsed().div_f64(IDLE_SHARE);
-        } else {
-            self.list_at = start;
-        }
+        let next_due = self.seen.values().filter_map(|seen| Some(seen.since + seen.wait?));
+        self.list_at = next_due.fold(Instant::now() + start.elapsed().div_f64(IDLE_SHARE), Instant::min);
         // Of two corrections to one id the later one wins, so files are applied in order of modification time.
         due.sort();
         let open = if due.is_empty() { Default::default() } else { writers::open_for_writing() };
@@ -153,6 +164,12 @@ impl Watch {
                 Err(Skip::Service(
                     Unavailable::Full | Unavailable::Shed | Unavailable::Disk(_) | Unavailable::Closed,
                 )) => return,
+                Err(skip) if skip.may_pass() => {
+                    let age = seen.since.elapsed();
+                    seen.wait = Some(age + age.min(MAX_RETRY));
+                    self.report(&name, Some(format!("{skip}; it is tried again")));
+                    continue;
+                }
                 Err(skip) => Some(skip.to_string()),
             };
             seen.wait = None;
@@ -161,7 +178,8 @@ impl Watch {
     }
 
     fn name(&self, path: &Path) -> String {
-        path.strip_prefix(&self.folder).unwrap_or(path).display().to_string()
+        let name = path.strip_prefix(&self.folder).unwrap_or(path).display().to_string();
+        if name.is_empty() { ".".into() } else { name }
     }
 
     /// Sets or clears a file's problem, and logs a warning if the problem is new.

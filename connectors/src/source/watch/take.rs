@@ -37,6 +37,13 @@ pub(super) enum Skip {
     Service(#[from] Unavailable),
 }
 
+impl Skip {
+    /// Returns whether the system failed, as for lack of permission or of disk space, and not the file's contents.
+    pub(super) fn may_pass(&self) -> bool {
+        matches!(self, Self::Io(error) | Self::Read(ReadError { problem: Problem::Io(error), .. }) if error.raw_os_error().is_some() || matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied | io::ErrorKind::StorageFull))
+    }
+}
+
 /// Applies the file at `path`, unless a file with the same contents was already applied.
 ///
 /// `found` is the stamp that the caller saw, and `quiet` is how long the file has had that stamp.

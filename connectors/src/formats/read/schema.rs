@@ -1,0 +1,56 @@
+//! A schema from a registry, in any of its three languages, which turns the messages that were written with it into JSON.
+
+use super::avro::AvroSchema;
+use super::protobuf::ProtobufSchema;
+
+/// The text of a schema, and the name by which other schemas refer to it.
+pub struct SchemaText {
+    /// The name of an Avro type, or the path of a Protobuf file.
+    pub name: String,
+    /// The schema itself.
+    pub text: String,
+}
+
+/// A parsed schema.
+pub struct MessageSchema(Language);
+
+enum Language {
+    Avro(AvroSchema),
+    Protobuf(ProtobufSchema),
+    /// The messages are JSON already, so the schema is not needed.
+    Json,
+}
+
+/// A function that appends a message, without its framing, to a buffer as JSON.
+type Decoder<'a> = Box<dyn Fn(&[u8], &mut Vec<u8>) -> Result<(), String> + 'a>;
+
+impl MessageSchema {
+    /// Parses a schema in the `language` `AVRO`, `PROTOBUF` or `JSON`. Each of the `references` comes after those that
+    /// it refers to itself.
+    pub fn parse(language: &str, text: &str, references: &[SchemaText]) -> Result<Self, String> {
+        Ok(Self(match language {
+            "AVRO" => Language::Avro(AvroSchema::parse(
+                text,
+                &Vec::from_iter(references.iter().map(|it| &*it.text)),
+            )?),
+            "PROTOBUF" => Language::Protobuf(ProtobufSchema::parse(
+                text,
+                references.iter().map(|it| (&*it.name, &*it.text)),
+            )?),
+            "JSON" => Language::Json,
+            _ => return Err(format!("its type is {language:?}, and not AVRO, PROTOBUF or JSON")),
+        }))
+    }
+
+    /// Returns a decoder of messages. Making it is slow, so use it for many.
+    pub fn decoder(&self) -> Decoder<'_> {
+        match &self.0 {
+            Language::Avro(schema) => Box::new(schema.decoder()),
+            Language::Protobuf(schema) => Box::new(|message, out| schema.decode(message, out)),
+            Language::Json => Box::new(|message, out| {
+                out.extend_from_slice(message);
+                Ok(())
+            }),
+        }
+    }
+}
