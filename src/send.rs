@@ -59,7 +59,7 @@ pub(crate) fn warn(warning: &str) {
 #[derive(clap::Args)]
 #[command(after_help = crate::outcome::EXIT_CODES)]
 pub(crate) struct Send {
-    /// The input: JSON lines, JSON, CSV, TSV or Parquet (plain, gzip or zstd), a folder, or - for stdin
+    /// The input: JSON, CSV, a server's log, Parquet or Avro (plain or compressed), a folder, or - for stdin
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     #[command(flatten)]

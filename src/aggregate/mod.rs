@@ -30,7 +30,7 @@ const EPOCH_ROWS: NonZeroU64 = NonZeroU64::new(100_000).unwrap();
 #[derive(clap::Args)]
 #[command(after_help = crate::outcome::EXIT_CODES)]
 pub(crate) struct Aggregate {
-    /// The input: JSON lines, JSON, CSV, TSV or Parquet (plain, gzip or zstd), a folder, a server's archive, or - for
+    /// The input: JSON, CSV, a server's log, Parquet or Avro (plain or compressed), a folder, a server's archive, or - for
     /// stdin
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,

@@ -1,79 +1,91 @@
-//! A real Apache Kafka broker on loopback, for what librdkafka's mock cluster cannot show. Maven fetches it once.
+//! Real Apache Kafka brokers on loopback, for what librdkafka's mock cluster cannot show. Maven fetches Kafka once.
 
-use std::net::TcpStream;
-use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use clicktally_experiments::bench::KafkaBroker;
 
+use crate::certificates::write_certificates;
 use crate::harness::Scratch;
-use crate::tools::{Daemon, Port, install_once, program};
+use crate::tools::{Port, install_once, program};
+use crate::topics::Topics;
 
 pub(crate) const USER: &str = "tester";
 pub(crate) const PASSWORD: &str = "a-password-of-the-test";
 
-const POM: &str = "<project><modelVersion>4.0.0</modelVersion>
-    <groupId>clicktally</groupId><artifactId>test-broker</artifactId><version>1</version>
-    <dependencies><dependency>
-        <groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>4.1.0</version>
-    </dependency></dependencies></project>";
-
 /// A broker that is killed when it is dropped.
 pub(crate) struct Broker {
-    _daemon: Daemon,
-    /// The port that needs no authentication.
+    process: KafkaBroker,
+    /// The port that needs no authentication, and whose clients may do anything.
     pub(crate) plain: Port,
-    /// The port for SASL, with the mechanism SCRAM-SHA-512.
+    /// The port for SASL over TLS, with the mechanisms SCRAM-SHA-512 and OAUTHBEARER, which takes unsigned tokens. The
+    /// folder has the CA's certificate as `ca.pem`.
     pub(crate) sasl: Port,
     _controller: Port,
-    _folder: Scratch,
+    pub(crate) folder: Scratch,
 }
 
 impl Broker {
-    pub(crate) fn start() -> Self {
-        let (folder, [plain, sasl, controller]) = (Scratch::new(), [(); 3].map(|()| Port::free()));
+    /// Starts a cluster of one, with further `settings`.
+    pub(crate) fn start(settings: &str) -> (Self, Topics) {
+        let ([broker], topics) = Self::cluster(settings);
+        (broker, topics)
+    }
+
+    pub(crate) fn cluster<const N: usize>(settings: &str) -> ([Self; N], Topics) {
+        let controllers = [(); N].map(|()| Port::free());
+        let voters =
+            Vec::from_iter(controllers.iter().enumerate().map(|(id, port)| format!("{id}@{port}"))).join(",");
+        let mut ids = 0..;
+        let settings = |id| format!("node.id={id}\ncontroller.quorum.voters={voters}\n{settings}");
+        let mut brokers = controllers.map(|controller| Self::new(controller, &settings(ids.next().unwrap())));
+        brokers.iter_mut().for_each(|broker| broker.process.start().unwrap());
+        brokers.iter_mut().for_each(Self::restart);
+        let topics = Topics(Vec::from_iter(brokers.iter().map(|broker| broker.plain.to_string())).join(","));
+        (brokers, topics)
+    }
+
+    fn new(controller: Port, settings: &str) -> Self {
+        let (folder, [plain, sasl]) = (Scratch::new(), [(); 2].map(|()| Port::free()));
+        write_certificates(&folder);
+        folder.write("store.pem", folder.read("server.key") + &folder.read("server.pem"));
         let settings = format!(
-            "process.roles=broker,controller
-            node.id=1
-            controller.quorum.voters=1@{controller}
-            controller.listener.names=CONTROLLER
-            listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT
-            listeners=PLAINTEXT://{plain},SASL_PLAINTEXT://{sasl},CONTROLLER://{controller}
-            sasl.enabled.mechanisms=SCRAM-SHA-512
-            listener.name.sasl_plaintext.scram-sha-512.sasl.jaas.config=\
+            "listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL
+            listeners=PLAINTEXT://{plain},SASL_SSL://{sasl},CONTROLLER://{controller}
+            ssl.keystore.type=PEM
+            ssl.keystore.location=store.pem
+            sasl.enabled.mechanisms=SCRAM-SHA-512,OAUTHBEARER
+            listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config=\
                 org.apache.kafka.common.security.scram.ScramLoginModule required;
-            log.dirs=data
-            offsets.topic.num.partitions=1
-            offsets.topic.replication.factor=1
-            transaction.state.log.num.partitions=1
-            transaction.state.log.replication.factor=1
-            transaction.state.log.min.isr=1"
+            listener.name.sasl_ssl.oauthbearer.sasl.jaas.config=\
+                org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required \
+                unsecuredLoginStringClaim_sub=\"broker\";
+            broker.heartbeat.interval.ms=500
+            broker.session.timeout.ms=4000
+            {settings}"
         );
-        folder.write("server.properties", settings);
-        let (mvn, java) = (program("maven", "mvn"), program("openjdk", "java"));
-        let jars = install_once("kafka", |prefix| {
-            let mut command = Command::new(mvn);
-            command.args(["--batch-mode", "--quiet", "dependency:copy-dependencies"]);
-            command.arg(format!("-DoutputDirectory={}", prefix.display()));
+        let (maven, java) = (program("maven", "mvn"), program("openjdk", "java"));
+        let jars = install_once("kafka", |jars| {
+            let mut command = KafkaBroker::fetch(&maven, &folder.path(""), jars).unwrap();
             command.env("JAVA_HOME", java.canonicalize().unwrap().ancestors().nth(2).unwrap());
-            command.current_dir(folder.write("pom.xml", POM).path(""));
             command
         });
-        let run = |args: &str| {
-            let mut command = Command::new(&java);
-            command.args(["-Xmx512m", "-XX:TieredStopAtLevel=1", "-cp"]).arg(jars.join("*"));
-            command.args(args.split(' ')).current_dir(folder.path(""));
-            command
-        };
-        let format =
-            "kafka.tools.StorageTool format -t Y2xpY2t0YWxseS10ZXN0cw -c server.properties --add-scram";
-        let output =
-            run(&format!("{format} SCRAM-SHA-512=[name={USER},password={PASSWORD}]")).output().unwrap();
-        assert!(output.status.success(), "Kafka needs Java 17: {}", String::from_utf8_lossy(&output.stderr));
-        let server = run("kafka.Kafka server.properties").stdout(Stdio::null()).stderr(Stdio::null()).spawn();
-        let (daemon, start) = (Daemon(server.unwrap()), Instant::now());
-        while TcpStream::connect(sasl.to_string()).is_err() {
-            assert!(start.elapsed() < Duration::from_secs(120), "the broker did not start");
-            std::thread::sleep(Duration::from_millis(100));
-        }
-        Self { _daemon: daemon, plain, sasl, _controller: controller, _folder: folder }
+        let java = [java.to_str().unwrap(), "-Xmx512m", "-XX:TieredStopAtLevel=1"];
+        let user = format!("SCRAM-SHA-512=[name={USER},password={PASSWORD}]");
+        let process =
+            KafkaBroker::new(&java, &jars, &folder.path(""), &settings, &["--add-scram", &user]).unwrap();
+        Self { process, plain, sasl, _controller: controller, folder }
+    }
+
+    pub(crate) fn kill(&mut self) {
+        self.process.kill();
+    }
+
+    /// Starts the broker unless it is running, and waits until it accepts connections.
+    pub(crate) fn restart(&mut self) {
+        self.process.start().and_then(|()| self.process.wait_for(&self.sasl.to_string())).unwrap();
+    }
+
+    /// Opens the file that holds the first messages of a topic's partition 0.
+    pub(crate) fn segment(&self, topic: &str) -> std::fs::File {
+        let path = self.folder.path(&format!("data/{topic}-0/{:020}.log", 0));
+        std::fs::File::options().read(true).write(true).open(path).unwrap()
     }
 }

@@ -26,13 +26,17 @@ pub(crate) struct Database {
     daemon: Option<Daemon>,
     pub(crate) sort: DatabaseKind,
     port: Port,
-    scratch: Scratch,
+    /// The folder of the server. For MySQL, it has the certificate of a private CA as `ca.pem`.
+    pub(crate) scratch: Scratch,
 }
 
 impl Database {
     pub(crate) fn new(sort: DatabaseKind) -> Self {
         let mut database = Self { daemon: None, sort, port: Port::free(), scratch: Scratch::new() };
         database.scratch.write("password", PASSWORD);
+        if sort == DatabaseKind::MySql {
+            crate::certificates::write_certificates(&database.scratch);
+        }
         if sort == DatabaseKind::Postgres && is_root() {
             std::os::unix::fs::chown(database.scratch.path(""), Some(NOBODY), None).unwrap();
         }
@@ -92,7 +96,8 @@ impl Database {
     pub(crate) fn start(&mut self) {
         let port = self.port.0;
         let mysql = format!(
-            "--no-defaults --datadir=DATA --bind-address=127.0.0.1 --port={port} --socket=DATA/socket --loose-mysqlx=0"
+            "--no-defaults --datadir=DATA --bind-address=127.0.0.1 --port={port} --socket=DATA/socket --loose-mysqlx=0 \
+             --ssl-cert=DATA/../server.pem --ssl-key=DATA/../server.key"
         );
         let mut command = match self.sort {
             _ if self.daemon.is_some() => return,

@@ -2,6 +2,8 @@
 
 mod aggregate;
 mod broker;
+mod certificates;
+mod clickhouse;
 mod corrections;
 mod dashboard;
 mod databases;
@@ -9,7 +11,10 @@ mod doubtful;
 mod experiments;
 mod formats;
 mod harness;
+mod inspect;
 mod layers;
+mod logs;
+mod nginx;
 mod rejects;
 mod serve;
 mod tools;

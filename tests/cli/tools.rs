@@ -102,3 +102,26 @@ impl std::fmt::Display for Port {
         write!(f, "127.0.0.1:{}", self.0)
     }
 }
+
+/// Waits until a server accepts connections on a port. `log` gives the server's own account if it never does.
+pub(crate) fn wait_for_port(port: &Port, log: impl Fn() -> String) {
+    let start = std::time::Instant::now();
+    while std::net::TcpStream::connect(port.to_string()).is_err() {
+        assert!(start.elapsed().as_secs() < 90, "the server did not start: {}", log());
+        std::thread::sleep(std::time::Duration::from_millis(50));
+    }
+}
+
+/// Returns a Python that has Confluent's serializers, `protoc`, and writers of Avro and Parquet files.
+pub(crate) fn python() -> PathBuf {
+    let prefix = install_once("serializers", |prefix| {
+        let packages = "confluent-kafka[avro,protobuf,json,schemaregistry]==2.16.2 grpcio-tools pyarrow";
+        let mut command = Command::new("sh");
+        command
+            .args(["-fc", r#"python3 -m venv "$0" && "$0/bin/pip" install --quiet $1"#])
+            .arg(prefix)
+            .arg(packages);
+        command
+    });
+    prefix.join("bin/python")
+}

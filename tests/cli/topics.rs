@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::message::OwnedMessage;
@@ -12,6 +14,9 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde_json::Value;
 
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The flag for a server that reads transactions from the mock cluster, whose markers have no checksum.
+pub(crate) const UNCHECKED: &str = "--kafka-property check.crcs=false";
 
 /// librdkafka's mock cluster: one broker on loopback, in this process.
 pub(crate) struct Mock(pub(crate) MockCluster<'static, DefaultProducerContext>, pub(crate) Topics);
@@ -35,6 +40,27 @@ impl Topics {
             .set("bootstrap.servers", &self.0)
             .extend(properties.iter().map(|(a, b)| (a.to_string(), b.to_string())));
         config
+    }
+
+    pub(crate) fn admin(&self) -> AdminClient<DefaultClientContext> {
+        self.config(&[]).create().unwrap()
+    }
+
+    /// Creates a topic on real brokers, with a replica on each, and waits until it can be read.
+    pub(crate) fn create(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) {
+        let topic =
+            NewTopic::new(name, partitions, TopicReplication::Fixed(self.0.split(',').count() as i32));
+        let topic = settings.iter().fold(topic, |topic, (name, value)| topic.set(name, value));
+        let (admin, start) = (self.admin(), std::time::Instant::now());
+        // A broker listens a moment before the controller counts it.
+        while let Err(error) = &wait(admin.create_topics([&topic], &AdminOptions::new())).unwrap()[0] {
+            assert!(start.elapsed() < PATIENCE, "{error:?}");
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        while self.consumer().fetch_watermarks(name, partitions - 1, PATIENCE).is_err() {
+            assert!(start.elapsed() < PATIENCE * 2);
+            std::thread::sleep(Duration::from_millis(100));
+        }
     }
 
     /// Produces (partition, value) messages. An empty value is sent as a tombstone.
@@ -71,7 +97,7 @@ impl Topics {
     pub(crate) fn read(&self, topic: &str) -> Vec<OwnedMessage> {
         let (consumer, mut list, mut messages) = (self.consumer(), TopicPartitionList::new(), Vec::new());
         for partition in consumer.fetch_metadata(Some(topic), PATIENCE).unwrap().topics()[0].partitions() {
-            list.add_partition_offset(topic, partition.id(), Offset::Offset(0)).unwrap();
+            list.add_partition_offset(topic, partition.id(), Offset::Beginning).unwrap();
         }
         consumer.assign(&list).unwrap();
         let mut open: Vec<_> = list.elements().iter().map(|it| it.partition()).collect();
@@ -102,4 +128,15 @@ fn send<'a>(producer: &BaseProducer, topic: &str, messages: impl IntoIterator<It
         producer.send(record).unwrap();
     }
     producer.flush(PATIENCE).unwrap();
+}
+
+/// Polls a future until it is ready, without an async runtime. An admin request always ends, if only by its timeout.
+pub(crate) fn wait<T>(future: impl Future<Output = T>) -> T {
+    let mut future = std::pin::pin!(future);
+    loop {
+        match future.as_mut().poll(&mut std::task::Context::from_waker(std::task::Waker::noop())) {
+            std::task::Poll::Ready(outcome) => return outcome,
+            std::task::Poll::Pending => std::thread::sleep(Duration::from_millis(10)),
+        }
+    }
 }

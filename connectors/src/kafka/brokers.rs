@@ -1,7 +1,7 @@
 //! Holds the address and properties of a Kafka cluster, and creates librdkafka clients from them.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
@@ -39,6 +39,8 @@ const FIXED: [&str; 9] = [
 pub struct Brokers {
     servers: String,
     properties: BTreeMap<String, String>,
+    /// A file of further certificates to trust for the registry and the token endpoint.
+    ca_file: Option<PathBuf>,
     oidc: Option<Arc<Oidc>>,
     pub(crate) registry: Option<Arc<Registry>>,
 }
@@ -61,7 +63,8 @@ impl Brokers {
         {
             return Err(KafkaProblem(format!("the property {name} is clicktally's to set")));
         }
-        let ca_file = https_ca_file(&properties).map(Path::to_owned);
+        let of_brokers = properties.get("ssl.ca.location").map(PathBuf::from).filter(|path| path.is_file());
+        let ca_file = properties.remove("https.ca.location").map(PathBuf::from).or(of_brokers);
         let oidc = Oidc::take(&mut properties, ca_file.as_deref()).map_err(KafkaProblem)?.map(Arc::new);
         // The OpenSSL that is built in looks for root certificates only where it was built, unless it is told otherwise.
         if !properties.keys().any(|name| name.starts_with("ssl.ca.")) {
@@ -72,14 +75,14 @@ impl Brokers {
                 given.filter(|it| !it.is_empty()).unwrap_or("probe".into()),
             );
         }
-        let brokers = Self { servers: servers.to_owned(), properties, oidc, registry: None };
+        let brokers = Self { servers: servers.to_owned(), properties, ca_file, oidc, registry: None };
         brokers.config(&[]).create_native_config().map_err(|error| Context::default().explain(&error))?;
         Ok(brokers)
     }
 
     /// Makes the cluster's topics decode their messages with the schema registry at `url`.
     pub fn with_registry(self, url: &str) -> Result<Self, KafkaProblem> {
-        Ok(Self { registry: Some(Registry::new(url, https_ca_file(&self.properties))?.into()), ..self })
+        Ok(Self { registry: Some(Registry::new(url, self.ca_file.as_deref())?.into()), ..self })
     }
 
     /// Creates a consumer that reads only committed messages. The caller assigns its partitions.
@@ -136,12 +139,6 @@ impl Brokers {
         defaults.iter().copied().chain(given).for_each(|(name, value)| _ = config.set(name, value));
         config
     }
-}
-
-/// Returns the file of extra certificates to trust for the registry and the token endpoint, if a property names one.
-fn https_ca_file(properties: &BTreeMap<String, String>) -> Option<&Path> {
-    let of_brokers = properties.get("ssl.ca.location").map(Path::new).filter(|path| path.is_file());
-    properties.get("https.ca.location").map(Path::new).or(of_brokers)
 }
 
 /// Gives a client a fresh OIDC token if it needs one. It is cheap, and must be called whenever a client is about to be used.

@@ -1,22 +1,36 @@
 //! `bench kafka`: measures how fast a server catches up on a topic, against a consumer that discards what it reads.
 
-use std::io::{self, Write};
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::TcpListener;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use apache_avro::Schema;
+use apache_avro::types::Value;
+use apache_avro::writer::datum::GenericDatumWriter;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
+use super::broker::KafkaBroker;
 use super::options::{Bench, BenchError};
 use super::server::Server;
 use crate::workload::Workload;
 
-const TOPIC: &str = "clicks";
-/// The rows per partition. The mock cluster keeps only 5 MiB of each partition, so a long topic needs many.
-const PARTITION_ROWS: u64 = 25_000;
+const PARTITIONS: i32 = 8;
+/// The rows per partition of the mock cluster, which keeps only 5 MiB of each.
+const MOCK_PARTITION_ROWS: u64 = 25_000;
 const PATIENCE: Duration = Duration::from_secs(60);
+
+const SCHEMA: &str = r#"{"type": "record", "name": "Click", "fields": [
+    {"name": "click_id", "type": "string"}, {"name": "ad_id", "type": "string"},
+    {"name": "ts", "type": {"type": "long", "logicalType": "timestamp-millis"}},
+    {"name": "country", "type": "string"}, {"name": "device", "type": "string"},
+    {"name": "user_id", "type": ["null", "string"]}, {"name": "ip", "type": ["null", "string"]}]}"#;
+
+/// The encodings, which are also the names of their topics.
+const TOPICS: [&str; 2] = ["JSON", "Avro"];
 
 pub(super) fn run(
     bench: &Bench,
@@ -25,64 +39,132 @@ pub(super) fn run(
     out: &mut dyn Write,
 ) -> Result<(), BenchError> {
     let workload = Workload { clicks: bench.rows(), ..Workload::default() };
-    let (rows, partitions) = (workload.clicks, workload.clicks.div_ceil(PARTITION_ROWS) as i32);
-    let cluster = MockCluster::new(1).map_err(io::Error::other)?;
-    cluster.create_topic(TOPIC, partitions, 1).map_err(io::Error::other)?;
-    let (brokers, mut config) = (cluster.bootstrap_servers(), ClientConfig::new());
+    let rows = workload.clicks;
+    let (_broker, mock, brokers, partitions);
+    match start_broker(scratch) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            writeln!(
+                out,
+                "Java or Maven is missing, so librdkafka's mock cluster stands in for Apache Kafka."
+            )?;
+            (mock, partitions) =
+                (MockCluster::new(1).map_err(io::Error::other)?, rows.div_ceil(MOCK_PARTITION_ROWS) as i32);
+            TOPICS
+                .iter()
+                .try_for_each(|topic| mock.create_topic(topic, partitions, 1))
+                .map_err(io::Error::other)?;
+            brokers = mock.bootstrap_servers();
+        }
+        started => ((_broker, brokers), partitions) = (started?, PARTITIONS),
+    }
+    let (registry, mut config) = (serve_schema()?, ClientConfig::new());
     config.set("bootstrap.servers", &brokers);
     produce(&config, &workload, partitions)?;
 
-    let (distinct, mut seconds) = (workload.originals().count() as u64, [vec![], vec![]]);
-    for run in 0..bench.runs {
-        seconds[0].push(consume(&config, rows, partitions).map_err(io::Error::other)?);
-        let flags = ["--kafka", &brokers, "--topic", TOPIC, "--memory", &bench.memory];
-        let (start, server) =
-            (Instant::now(), Server::start(bench, clicktally, &scratch.join(run.to_string()), &flags)?);
-        let status = loop {
-            let status = server.get("/v1/status")?;
-            if status["received"] == rows || status["sources"][0]["problem"].is_string() {
-                break status;
+    let distinct = workload.originals().count() as u64;
+    writeln!(out, "{rows} messages in {partitions} partitions, {} workers.\n", bench.workers)?;
+    writeln!(out, "| | a bare consumer | clicktally, durable and counted |\n|---|---|---|")?;
+    for topic in TOPICS {
+        let mut seconds = [vec![], vec![]];
+        for run in 0..bench.runs {
+            seconds[0].push(consume(&config, topic, rows, partitions).map_err(io::Error::other)?);
+            let mut flags = vec!["--kafka", &brokers, "--topic", topic, "--memory", &bench.memory];
+            flags.extend(["--schema-registry", &registry].into_iter().filter(|_| topic == "Avro"));
+            let (start, server) = (
+                Instant::now(),
+                Server::start(bench, clicktally, &scratch.join(format!("{topic}-{run}")), &flags)?,
+            );
+            let status = loop {
+                let status = server.get("/v1/status")?;
+                if status["received"] == rows || status["sources"][0]["problem"].is_string() {
+                    break status;
+                }
+                std::thread::sleep(Duration::from_millis(20));
+            };
+            seconds[1].push(start.elapsed().as_secs_f64());
+            if status["counted"] != distinct {
+                return Err(BenchError::Differ(format!("{distinct} should be counted: {status}")));
             }
-            std::thread::sleep(Duration::from_millis(20));
-        };
-        seconds[1].push(start.elapsed().as_secs_f64());
-        if status["counted"] != distinct {
-            return Err(BenchError::Differ(format!("{distinct} should be counted: {status}")));
         }
+        let [bare, ours] = seconds.map(|mut seconds| {
+            seconds.sort_by(f64::total_cmp);
+            rows as f64 / seconds[seconds.len() / 2]
+        });
+        writeln!(
+            out,
+            "| {topic} | {bare:.0} messages/s | {ours:.0} clicks/s ({:.0}%) |",
+            ours / bare * 100.0
+        )?;
     }
-    let [bare, ours] = seconds.map(|mut seconds| {
-        seconds.sort_by(f64::total_cmp);
-        rows as f64 / seconds[seconds.len() / 2]
-    });
-    writeln!(
-        out,
-        "{rows} messages in {partitions} partitions, {} workers. The totals equal what was sent.\n",
-        bench.workers
-    )?;
-    writeln!(out, "| | |\n|---|---|\n| a bare consumer | {bare:.0} messages/s |")?;
-    Ok(writeln!(
-        out,
-        "| clicktally, durable and counted | {ours:.0} clicks/s ({:.0}%) |",
-        ours / bare * 100.0
-    )?)
+    Ok(writeln!(out, "\nThe totals equal what was sent.")?)
 }
 
+/// Fetches and starts a broker on loopback, and returns it with its address.
+fn start_broker(scratch: &Path) -> io::Result<(KafkaBroker, String)> {
+    let jars = scratch.join("jars");
+    let fetched = KafkaBroker::fetch("mvn".as_ref(), scratch, &jars)?.output()?;
+    if !fetched.status.success() {
+        return Err(io::Error::other(format!(
+            "Maven could not fetch Kafka: {}",
+            String::from_utf8_lossy(&fetched.stdout)
+        )));
+    }
+    let listeners = [TcpListener::bind("127.0.0.1:0")?, TcpListener::bind("127.0.0.1:0")?];
+    let (address, controller) = (listeners[0].local_addr()?.to_string(), listeners[1].local_addr()?);
+    let settings = format!(
+        "controller.quorum.voters=1@{controller}
+        listeners=PLAINTEXT://{address},CONTROLLER://{controller}
+        num.partitions={PARTITIONS}"
+    );
+    let mut broker = KafkaBroker::new(&["java", "-Xmx1g"], &jars, scratch, &settings, &[])?;
+    drop(listeners);
+    broker.start().and_then(|()| broker.wait_for(&address)).map(|()| (broker, address))
+}
+
+/// Starts a thread that answers every request with [`SCHEMA`], as a registry would, and returns its URL.
+fn serve_schema() -> io::Result<String> {
+    let (listener, body) =
+        (TcpListener::bind("127.0.0.1:0")?, serde_json::json!({"schema": SCHEMA}).to_string());
+    let url = format!("http://{}", listener.local_addr()?);
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            BufReader::new(&stream)
+                .lines()
+                .map_while(Result::ok)
+                .take_while(|line| !line.is_empty())
+                .for_each(drop);
+            let _ = write!(
+                stream,
+                "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}",
+                body.len()
+            );
+        }
+    });
+    Ok(url)
+}
+
+/// Writes the workload to each of the [`TOPICS`].
 fn produce(config: &ClientConfig, workload: &Workload, partitions: i32) -> io::Result<()> {
     // The mock answers a fetch with one batch per partition, so linger to make the batches large.
-    let producer: BaseProducer = config
-        .clone()
+    let mut config = config.clone();
+    config
         .set("linger.ms", "1000")
         .set("queue.buffering.max.messages", "0")
-        .create()
-        .map_err(io::Error::other)?;
-    let mut line = Vec::new();
+        .set("enable.idempotence", "true");
+    let producer: BaseProducer = config.create().map_err(io::Error::other)?;
+    let schema = Schema::parse_str(SCHEMA).map_err(io::Error::other)?;
+    let writer = GenericDatumWriter::builder(&schema).build().map_err(io::Error::other)?;
     for row in 0..workload.clicks {
-        line.clear();
-        workload.write_rows(row..row + 1, &mut line)?;
-        let record = BaseRecord::<(), _>::to(TOPIC)
-            .partition((row % partitions as u64) as i32)
-            .payload(line.trim_ascii_end());
-        producer.send(record).map_err(|(error, _)| io::Error::other(error))?;
+        let (mut json, mut avro) = (Vec::new(), vec![0, 0, 0, 0, 1]);
+        workload.write_rows(row..row + 1, &mut json)?;
+        let record = Value::try_from(serde_json::from_slice::<serde_json::Value>(&json)?)
+            .and_then(|it| it.resolve(&schema));
+        record.and_then(|record| writer.write_value(&mut avro, record)).map_err(io::Error::other)?;
+        for (topic, value) in TOPICS.into_iter().zip([json.trim_ascii_end(), &avro]) {
+            let record =
+                BaseRecord::<(), _>::to(topic).partition((row % partitions as u64) as i32).payload(value);
+            producer.send(record).map_err(|(error, _)| io::Error::other(error))?;
+        }
         if row % 500_000 == 499_999 || row + 1 == workload.clicks {
             producer.flush(PATIENCE).map_err(io::Error::other)?;
         }
@@ -91,17 +173,22 @@ fn produce(config: &ClientConfig, workload: &Workload, partitions: i32) -> io::R
 }
 
 /// Reads and discards `rows` messages with the server's fetch settings, and returns the seconds that it took.
-fn consume(config: &ClientConfig, rows: u64, partitions: i32) -> rdkafka::error::KafkaResult<f64> {
+fn consume(
+    config: &ClientConfig,
+    topic: &str,
+    rows: u64,
+    partitions: i32,
+) -> rdkafka::error::KafkaResult<f64> {
     let (start, mut config, mut list) = (Instant::now(), config.clone(), TopicPartitionList::new());
     config
         .set("group.id", "bare")
         .set("enable.auto.commit", "false")
         .set("enable.auto.offset.store", "false");
-    config.set("fetch.queue.backoff.ms", "10").set("fetch.wait.max.ms", "100");
+    config.set("fetch.queue.backoff.ms", "10").set("fetch.wait.max.ms", "100").set("check.crcs", "true");
     config.set("queued.max.messages.kbytes", "16384").set("fetch.max.bytes", "16777216");
     let consumer: BaseConsumer = config.create()?;
     (0..partitions)
-        .try_for_each(|partition| list.add_partition_offset(TOPIC, partition, Offset::Offset(0)))?;
+        .try_for_each(|partition| list.add_partition_offset(topic, partition, Offset::Offset(0)))?;
     consumer.assign(&list)?;
     for _ in 0..rows {
         consumer.poll(PATIENCE).ok_or(rdkafka::error::KafkaError::NoMessageReceived)??;

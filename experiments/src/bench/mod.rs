@@ -2,6 +2,7 @@
 //! and repeated runs alternate between the programs.
 
 mod aggregate;
+mod broker;
 mod cluster;
 mod history;
 mod http;
@@ -15,4 +16,5 @@ mod serve;
 mod server;
 mod validity;
 
+pub use self::broker::KafkaBroker;
 pub use self::options::{Bench, BenchError};

@@ -77,7 +77,7 @@ pub(super) enum Subject {
     History,
     /// Ingest by two processes with one worker each, compared with one process with two
     Cluster,
-    /// Catching up on a topic of librdkafka's mock cluster, compared with a bare consumer
+    /// Catching up on JSON and Avro topics of Apache Kafka, which needs Java and Maven, compared with a bare consumer
     Kafka,
     /// The heaviest requests: the memory that each takes under --memory 512MiB, and what they and age cost ingest
     Limits,

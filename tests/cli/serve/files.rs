@@ -136,3 +136,24 @@ fn a_large_file_goes_on_from_where_a_crash_left_it() {
     eventually(|| server.totals()[1] == 300_000);
     assert_eq!(server.totals()[0], 300_000);
 }
+
+#[test]
+fn the_watched_folder_goes_on_past_a_folder_and_tries_a_file_again() {
+    let scratch = Scratch::new();
+    scratch.write("drop/a/kept", "").write("drop/z.csv", format!("click_id,ad_id,ts\n1,a,{T0}\n"));
+    // Permissions would not stop root, but a link to its own parent is a folder that nobody can list to its end.
+    std::os::unix::fs::symlink("..", scratch.path("drop/a/loop")).unwrap();
+    // Compressed Parquet goes through a temporary file, whose folder is missing at first.
+    scratch.write("in.csv", format!("click_id,ad_id,ts\n2,a,{T0}\n"));
+    scratch.write("drop/b.gz", gzip(&scratch.run("aggregate in.csv --output parquet").bytes));
+    let mut command = scratch.command(
+        "serve --data-dir data --listen 127.0.0.1:0 --watch drop --id-from content --set ts=1780000000",
+    );
+    command.env("TMPDIR", scratch.path("temporary"));
+    let server = Server::spawn(command);
+    eventually(|| server.total() == 1 && server.log().contains("it is tried again"));
+    assert!(server.get("/v1/status").to_string().contains("a/loop"));
+    scratch.write("temporary/exists", "");
+    std::fs::remove_file(scratch.path("drop/a/loop")).unwrap();
+    eventually(|| server.total() == 2 && !server.get("/v1/status").to_string().contains("a/loop"));
+}

@@ -1,6 +1,5 @@
-//! Tests Kafka as a source, against librdkafka's mock cluster and against a real broker.
+//! Tests Kafka as a source, against librdkafka's mock cluster.
 
-use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
 use rdkafka::consumer::Consumer;
 use rdkafka::message::Headers;
 use rdkafka::producer::Producer;
@@ -10,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Server, T0, eventually, now_seconds};
 use crate::harness::Scratch;
 use crate::tools::Port;
-use crate::topics::{Mock, PATIENCE, Topics};
+use crate::topics::{Mock, PATIENCE, Topics, UNCHECKED};
 
 pub(super) fn click(id: impl std::fmt::Display, seconds: i64) -> String {
     format!(r#"{{"click_id":"{id}","ad_id":"a","ts":{seconds}}}"#)
@@ -23,7 +22,7 @@ impl Server {
         sources.as_array().unwrap().iter().find(|source| source["name"] == name).unwrap().clone()
     }
 
-    fn watermark(&self) -> i64 {
+    pub(super) fn watermark(&self) -> i64 {
         self.get("/v1/status")["watermark"]
             .as_str()
             .map_or(0, |it| it.parse::<jiff::Timestamp>().unwrap().as_second())
@@ -45,7 +44,7 @@ fn every_offset_is_received_once_and_poison_goes_to_the_dead_letters() {
     topics.begin("clicks", [(0, &*click(1, T0)), (0, &click(3, T0))]).commit_transaction(PATIENCE).unwrap();
     topics.produce("fixes", [(0, "click_id,diff\n3,-1"), (0, r#"{"diff":7}"#)]);
     let flags = format!(
-        "--kafka {} --topic clicks --corrections-topic fixes --dead-letter-topic bad --where env!=test --grace 0s",
+        "--kafka {} --topic clicks --corrections-topic fixes --dead-letter-topic bad --where env!=test --grace 0s {UNCHECKED}",
         topics.0
     );
     let (server, start) = (Server::start(&scratch, &flags), now_seconds());
@@ -187,98 +186,28 @@ fn a_wrong_address_or_setting_is_told_without_the_password() {
     }
 }
 
-/// Tests that need a real broker, because the mock cluster lacks the behaviour.
-mod real_broker {
-    use super::*;
-    use crate::broker::{Broker, PASSWORD, USER};
-
-    fn admin(topics: &Topics) -> AdminClient<rdkafka::client::DefaultClientContext> {
-        topics.config(&[]).create().unwrap()
-    }
-
-    /// Polls a future until it is ready, without an async runtime.
-    fn wait<T>(future: impl Future<Output = T>) -> T {
-        let (mut future, mut outcome) = (std::pin::pin!(future), None);
-        eventually(|| {
-            if let std::task::Poll::Ready(ready) =
-                future.as_mut().poll(&mut std::task::Context::from_waker(std::task::Waker::noop()))
-            {
-                outcome = Some(ready);
-            }
-            outcome.is_some()
-        });
-        outcome.unwrap()
-    }
-
-    fn new_topic() -> (Broker, Topics, String) {
-        let broker = Broker::start();
-        let (topics, name) = (Topics(broker.plain.to_string()), "clicks".to_owned());
-        let (admin, epochs) = (admin(&topics), format!("{name}.epochs"));
-        let new = [&name, &epochs].map(|name| NewTopic::new(name, 1, TopicReplication::Fixed(1)));
-        assert!(wait(admin.create_topics(&new, &AdminOptions::new())).unwrap().iter().all(Result::is_ok));
-        (broker, topics, name)
-    }
-
-    #[test]
-    fn aborted_records_are_not_counted() {
-        let (_broker, topics, name) = new_topic();
-        topics.begin(&name, [(0, &*click("kept", T0))]).commit_transaction(PATIENCE).unwrap();
-        topics.begin(&name, [(0, &*click("aborted", T0))]).abort_transaction(PATIENCE).unwrap();
-        let scratch = Scratch::new();
-        let server = Server::start(&scratch, &format!("--kafka {} --topic {name}", topics.0));
-        eventually(|| server.source(&format!("kafka/default/{name}"))["offsets"]["0"] == 4);
-        assert_eq!(server.totals()[..2], [1, 1]);
-    }
-
-    #[test]
-    fn an_added_partition_is_read_from_its_start() {
-        let (_broker, topics, name) = new_topic();
-        let scratch = Scratch::new();
-        let server = Server::start(&scratch, &format!("--kafka {} --topic {name}", topics.0));
-        eventually(|| server.source(&format!("kafka/default/{name}"))["state"] == "reading");
-        let admin = admin(&topics);
-        assert!(
-            wait(admin.create_partitions(&[NewPartitions::new(&name, 2)], &AdminOptions::new())).unwrap()[0]
-                .is_ok()
-        );
-        eventually(|| topics.consumer().fetch_watermarks(&name, 1, PATIENCE).is_ok());
-        topics.produce(&name, [(1, &*click(1, T0))]);
-        eventually(|| server.total() == 1);
-    }
-
-    #[test]
-    fn a_sink_fences_the_producer_before_it() {
-        let (_broker, topics, name) = new_topic();
-        let (zombie, scratch) = (topics.begin(&name, [(0, r#"{"clicks":99}"#)]), Scratch::new());
-        let server = Server::start(
-            &scratch,
-            &format!("--sink kafka://{}/{name} --kafka-property transactional.id=test-{name}", topics.0),
-        );
-        let epoch = server.clicks(&[("1", "a", 0)]);
-        eventually(|| server.get("/v1/status")["sinks"][0]["epoch"].as_u64() >= Some(epoch));
-        assert!(zombie.commit_transaction(PATIENCE).is_err());
-        assert_eq!(topics.fold(&name).iter().map(|row| row["clicks"].clone()).collect::<Value>(), json!([1]));
-    }
-
-    #[test]
-    fn sasl_takes_the_right_password_and_says_when_it_is_wrong() {
-        let (scratch, (broker, _, name)) = (Scratch::new(), new_topic());
-        let flags = |password| {
-            let properties = [
-                ("security.protocol", "sasl_plaintext"),
-                ("sasl.mechanism", "SCRAM-SHA-512"),
-                ("sasl.username", USER),
-                ("sasl.password", password),
-            ];
-            format!("--kafka {} --topic {name}", broker.sasl)
-                + &properties.map(|(name, value)| format!(" --kafka-property {name}={value}")).concat()
-        };
-        scratch
-            .write("in", click(1, T0))
-            .run(&format!("send in {}", flags("wrong")))
-            .fails(1, "uthentication");
-        scratch.run(&format!("send in {}", flags(PASSWORD))).prints(0, &[]);
-        let server = Server::start(&scratch, &flags(PASSWORD));
-        eventually(|| server.total() == 1);
-    }
+#[test]
+fn a_message_may_hold_a_list_several_lines_or_a_line_of_a_log() {
+    let (scratch, Mock(_cluster, topics)) = (Scratch::new(), Mock::new(&[("clicks", 1)]));
+    let row = click("", T0);
+    let log = r#"::1 - - [28/May/2026:22:26:40 +0200] "GET /c HTTP/1.1" 302 0"#;
+    let messages = [
+        format!("[{row},{row}]"),
+        format!("{row}\n{{broken\n{row}\n"),
+        row.clone(),
+        log.into(),
+        "[]".into(),
+        "\0\0\0\0\u{7}\u{2}a".into(),
+    ];
+    topics.produce("clicks", messages.iter().map(|message| (0, &**message)));
+    let server =
+        Server::start(&scratch, &format!("--kafka {} --topic clicks --id-from row --set ad_id=a", topics.0));
+    eventually(|| server.source("kafka/default/clicks")["offsets"]["0"] == 6);
+    assert_eq!(
+        (server.totals(), server.source("kafka/default/clicks")["skipped"].take()),
+        ([8, 6, 0, 0], json!(1))
+    );
+    let rejects = server.get("/v1/rejects")["rejects"].take();
+    assert_eq!([&rejects[0]["offset"], &rejects[1]["offset"]], [5, 1]);
+    assert!(rejects[0]["message"].as_str().unwrap().contains("--schema-registry"));
 }

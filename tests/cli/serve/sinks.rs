@@ -1,4 +1,4 @@
-//! Tests the path from Kafka through the server to the Kafka, SQL and Redis sinks, over real connections and while each
+//! Tests the path from Kafka through the server to the Kafka, SQL, ClickHouse and Redis sinks, over real connections and while each
 //! of them crashes.
 
 use std::collections::BTreeMap;
@@ -14,9 +14,10 @@ use serde_json::{Value, json};
 use super::kafka::click;
 use super::oracle::{FRAUD, Traffic};
 use super::{Server, T0, TINY, eventually};
+use crate::clickhouse::ClickHouse;
 use crate::databases::{Database, DatabaseKind, PASSWORD};
 use crate::harness::Scratch;
-use crate::topics::Mock;
+use crate::topics::{Mock, UNCHECKED};
 
 const COLUMNS: [&str; 14] = [
     "time",
@@ -71,10 +72,15 @@ fn in_topic(rows: Vec<Value>) -> Rows {
 }
 
 pub(super) fn in_table(database: &Database) -> Rows {
-    let mut rows = database.query(&format!("SELECT {} FROM ad_click_agg", COLUMNS.join(", ")));
+    of_sql(database.query(&format!("SELECT {} FROM ad_click_agg", COLUMNS.join(", "))))
+}
+
+fn of_sql(mut rows: Rows) -> Rows {
     for row in &mut rows {
         row[0] = row[0][..19].replace(' ', "T") + "Z";
-        row[13] = row[13].trim_end_matches('0').trim_end_matches('.').to_owned();
+        if row[13].contains('.') {
+            row[13] = row[13].trim_end_matches('0').trim_end_matches('.').to_owned();
+        }
     }
     normalize(rows)
 }
@@ -129,6 +135,8 @@ fn the_api_the_topics_the_tables_and_the_counters_equal_batch_whatever_crashes()
     let us = Mock::new(&[("clicks", 2)]);
     let mut databases = [DatabaseKind::Postgres, DatabaseKind::MySql, DatabaseKind::Redis].map(Database::new);
     let [postgres, mysql, redis] = databases.each_ref().map(|database| database.url(PASSWORD));
+    let mut clickhouse = ClickHouse::new();
+    let clickhouse_url = clickhouse.url(PASSWORD);
     let config = format!(
         r#"limits = {{ history = "300KiB", queue = "20KiB" }}
         kafka = [
@@ -140,6 +148,7 @@ fn the_api_the_topics_the_tables_and_the_counters_equal_batch_whatever_crashes()
             {{ url = "kafka://{0}/settled", form = "settled", by = ["country"] }},
             {{ url = "{postgres}", form = "settled" }},
             {{ url = "{mysql}" }},
+            {{ url = "{clickhouse_url}" }},
             {{ url = "{redis}", ttl = "1d" }},
         ]"#,
         eu.1.0, us.1.0
@@ -147,7 +156,7 @@ fn the_api_the_topics_the_tables_and_the_counters_equal_batch_whatever_crashes()
     let start = || {
         Server::start(
             scratch.write("config.toml", &config),
-            &format!("--config config.toml --clock event --grace 1m --fraud {TINY}"),
+            &format!("--config config.toml --clock event --grace 1m --fraud {TINY} {UNCHECKED}"),
         )
     };
 
@@ -177,6 +186,11 @@ fn the_api_the_topics_the_tables_and_the_counters_equal_batch_whatever_crashes()
             database => {
                 databases.iter_mut().for_each(Database::start);
                 databases[database - 3].crash();
+                if database == 3 {
+                    clickhouse.crash()
+                } else if database == 5 {
+                    clickhouse.start()
+                }
             }
         }
         if turn % 2 == 1 {
@@ -197,6 +211,15 @@ fn the_api_the_topics_the_tables_and_the_counters_equal_batch_whatever_crashes()
             database.query("SELECT ad_id, clicks FROM top_n_ads WHERE window_minutes = 60 ORDER BY place");
         rows.iter().map(|row| json!({"ad_id": row[0], "clicks": row[1].parse::<i64>().unwrap()})).collect()
     };
+    let places = clickhouse.query(
+        "SELECT ad_id, clicks FROM top_n_ads FINAL WHERE window_minutes = 60 AND clicks > 0 ORDER BY place",
+    );
+    assert_eq!(
+        Value::from_iter(
+            places.iter().map(|row| json!({"ad_id": row[0], "clicks": row[1].parse::<i64>().unwrap()}))
+        ),
+        top
+    );
     let in_key = serde_json::from_str(&redis.redis::<String>(&["GET", "clicktally:top:60m"])).unwrap();
     assert!(top.as_array().unwrap().len() > 30);
     assert_eq!(
@@ -220,6 +243,8 @@ fn the_api_the_topics_the_tables_and_the_counters_equal_batch_whatever_crashes()
     assert_eq!(in_topic(eu.1.fold("settled")), expected(&traffic, &[Dimension::Country]));
     assert!(in_table(postgres) == all);
     assert!(in_table(mysql) == all);
+    let columns = COLUMNS.map(|name| format!("toString({name})")).join(", ");
+    assert!(of_sql(clickhouse.query(&format!("SELECT {columns} FROM ad_click_agg FINAL"))) == all);
     assert_eq!(in_redis(redis), expected(&traffic, &[Dimension::AdId]));
     assert!(!(server.log() + &server.get("/v1/status").to_string()).contains(PASSWORD));
 }
@@ -228,7 +253,11 @@ fn the_api_the_topics_the_tables_and_the_counters_equal_batch_whatever_crashes()
 fn a_settled_sink_gets_each_minute_once_and_then_only_its_restatements() {
     let (scratch, Mock(_cluster, topics)) = (Scratch::new(), Mock::new(&[("out", 1), ("out.epochs", 1)]));
     let postgres = Database::new(DatabaseKind::Postgres);
-    let sinks = format!("--settled-sink kafka://{}/out --settled-sink {}", topics.0, postgres.url(PASSWORD));
+    let sinks = format!(
+        "--settled-sink kafka://{}/out --settled-sink {} {UNCHECKED}",
+        topics.0,
+        postgres.url(PASSWORD)
+    );
     let start =
         |sinks: &str| Server::start(&scratch, &format!("--clock event --grace 1m --memory 1KiB {sinks}"));
     let mut seen = 0;

@@ -204,6 +204,7 @@ fn gather<'t>(
             format!("not a JSON object: {}", &cause[..cause.floor_char_boundary(200)]),
         )
     };
+    let mut nested = None;
     for (key, value) in serde_json::from_str::<Members<'_>>(object).map_err(malformed)?.0 {
         let (path, value) = (format!("{prefix}{key}"), value.get());
         if value.starts_with('{') && layout.reaches_into(&path) {
@@ -235,7 +236,9 @@ fn gather<'t>(
             }
             b'{' | b'[' => {
                 let cause = layout.not_a_value(slot, value);
-                return Err(Fault::value(Rejection::BadField, &path, value, cause));
+                // The other members are still read, so that the file is not taken to lack them.
+                nested.get_or_insert(Fault::value(Rejection::BadField, &path, value, cause));
+                continue;
             }
             b'"' => match serde_json::from_str(value) {
                 Err(_) if layout.optional & 1 << slot != 0 && !layout.reaches_into(&path) => continue,
@@ -248,7 +251,7 @@ fn gather<'t>(
         }
         cells[slot] = Some(cell);
     }
-    Ok(())
+    nested.map_or(Ok(()), Err)
 }
 
 /// Returns the keys of a row, with the keys of nested objects, and of the first object in a list, as dotted paths.

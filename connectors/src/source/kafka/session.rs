@@ -60,6 +60,7 @@ pub(super) struct Session<'a> {
     /// The batches of the round that is being logged. The next round is sent only after they are logged, since
     /// otherwise a failure could leave a hole in the offsets.
     pending: Vec<Pending>,
+    started: Instant,
 }
 
 /// The read progress of one partition, and its messages in the current round.
@@ -99,8 +100,15 @@ impl Session<'_> {
             let (_going, ended) = bounded::<()>(0);
             scope.spawn(move || survey(source, surveyor, &surveys, &ended));
             let (partitions, pending) = Default::default();
-            let mut session =
-                Session { source, consumer, dead_letters: None, topic_id: 0, partitions, pending };
+            let mut session = Session {
+                source,
+                consumer,
+                dead_letters: None,
+                topic_id: 0,
+                partitions,
+                pending,
+                started: Instant::now(),
+            };
             let Err(stop) = session.read(&surveyed);
             // The next session starts from the logged offsets, so all pending writes must finish first.
             session.pending.drain(..).for_each(|pending| drop(pending.wait()));
@@ -367,7 +375,10 @@ impl Session<'_> {
                 self.send(self.nothing(), starts, 0)?;
             }
         }
-        self.source.report(ends.as_ref().err());
+        // An error that ends every session at once must not look mended in between.
+        if ends.is_err() || self.started.elapsed() > STALL {
+            self.source.report(ends.as_ref().err());
+        }
         for (number, end) in ends.into_iter().flatten() {
             self.consumer.context().forget_trouble();
             let partition = self.partitions.entry(number).or_default();
