@@ -27,9 +27,9 @@ pub(super) fn rewrite(
     }
     let derived = match derive(&cells, layout) {
         Ok(derived) => derived,
-        Err(fault) => {
+        Err((slot, fault)) => {
             visit(Row { cells: Err(fault), ..row });
-            return 0;
+            return 1 << slot;
         }
     };
     // A column that only happens to have a field's name, such as a `device` object, does not give that field.
@@ -58,15 +58,15 @@ pub(super) fn rewrite(
     derived.iter().fold(0, |slots, (slot, _)| slots | 1 << slot)
 }
 
-/// Returns the values of the empty cells that a dotted path or a join can fill.
-fn derive(cells: &[&str], layout: &Layout<'_>) -> Result<Vec<(usize, String)>, Fault> {
+/// Returns the values of the empty cells that a dotted path or a join can fill, or the slot that has a fault.
+fn derive(cells: &[&str], layout: &Layout<'_>) -> Result<Vec<(usize, String)>, (usize, Fault)> {
     fn get<'c>(cells: &[&'c str], derived: &'c [(usize, String)], slot: usize) -> &'c str {
         derived.iter().find(|it| it.0 == slot).map_or(cells[slot], |it| clean(&it.1))
     }
     let mut derived = Vec::new();
     for path in layout.paths.iter().filter(|path| !cells[path.from].is_empty()) {
         if get(cells, &derived, path.slot).is_empty() {
-            let twice = |GivenTwice| Fault::given_twice(layout.name(path.slot));
+            let twice = |GivenTwice| (path.slot, Fault::given_twice(layout.name(path.slot)));
             derived.retain(|it| it.0 != path.slot);
             derived
                 .extend(follow(cells[path.from], path.rest).map_err(twice)?.map(|value| (path.slot, value)));
@@ -84,11 +84,9 @@ fn derive(cells: &[&str], layout: &Layout<'_>) -> Result<Vec<(usize, String)>, F
             && serde_json::from_str::<&serde_json::value::RawValue>(value).is_ok()
             && is_json(value)
     }) {
-        Some((slot, value)) => Err(Fault::value(
-            Rejection::BadField,
-            layout.name(*slot),
-            value,
-            layout.not_a_value(*slot, value),
+        Some((slot, value)) => Err((
+            *slot,
+            Fault::value(Rejection::BadField, layout.name(*slot), value, layout.not_a_value(*slot, value)),
         )),
         None => Ok(derived),
     }
