@@ -52,6 +52,10 @@ fn what_cannot_be_known_is_a_doubt_and_not_a_guess() {
             b"1780000000 shoes x\n1780000001 tents y\n",
             &["--map ad_id=COLUMN", "--delimiter ' ' --columns c1,c2,c3 --map ts=c1"],
         ),
+        (b"click_id,ad_id,date,time\n1,a,05/06/2026,10:00:00\n", &["the day or the month first", "ts=date+time"]),
+        (b"#Fields: date time cs-uri-stem cs-uri-query\n2026-05-28 20:26:40 /c ad=a\n2026-05-28 20:26:40 /imp ad=a\n", &["differ in cs-uri-stem (/c, /imp)"]),
+        (b"id,ad_id,ts,click\n1,a,1780000000,1\n2,a,1780000000,0\n", &["--where click=1"]),
+        (br#"[{"ts":1780000000,"b":{"click_id":1,"ad":"a"}},{"ts":1780000001,"b":{"click_id":1,"ad":"a"}}]"#, &["click_id=b.click_id"]),
         (b"click_id,diff\n1,-1\n", &["it is a diff file"]),
     ] {
         let run = Scratch::new().pipe("inspect -", content);

@@ -136,9 +136,27 @@ fn own_words_and_units() {
     );
     aggregate(rows, &format!("{flags} --price-unit cents")).prints(0, &table("DE,1,0,2500"));
     aggregate(rows, flags).prints(0, &table("DE,1,0,250000")).says("add --price-unit micros");
+    aggregate(rows, "--translate type:tap=clik").fails(2, "clik");
     counts("content,ad_id,ts\nx,a,1780000000\nx,a,1780000001\n", "--id-from content", &["a,1"])
         .says("content-hash");
     counts("content,ad_id,ts\nx,a,1780000000\nx,a,1780000001\n", "--id-from content-hash", &["a,2"]);
+}
+
+#[test]
+fn content_ids_depend_on_nothing_but_the_text() {
+    let wrapper = |user| format!(r#"{{"user":"{user}","events":[{{"ad_id":"a","ts":1780000000}}]}}"#);
+    let line = "::1 - - [28/May/2026:22:26:40 +0200] \"GET /?ad=a HTTP/1.1\" 302 0 \"-\"";
+    let scratch = Scratch::new();
+    scratch.write("one", wrapper(1)).write("two", wrapper(2));
+    scratch
+        .run(&format!("aggregate one two one --rows events --id-from content {BY_AD}"))
+        .prints(0, &["ad_id,clicks", "a,2"]);
+    scratch
+        .write("cut", format!("{line} \"x\"\n{line}"))
+        .write("grown", format!("{line} \"x\"\n{line} \"y\""));
+    let run = scratch.run(&format!("aggregate cut grown --map ad_id=url.ad --id-from content {BY_AD}"));
+    run.prints(3, &["ad_id,clicks", "a,2"]).says("cut:2: malformed: the last line is cut short");
+    counts("ad_id,ts\na,1780000000\n".repeat(2), "--id-from content", &["a,1"]);
 }
 
 /// Stored events have these ids, so another way to make them would count a log twice that is sent again.
@@ -194,6 +212,9 @@ schema = {"type": "record", "name": "Click", "fields": [{"name": k, "type": v} f
 for codec in ("null", "deflate", "bzip2", "xz"):
     with open(codec, "wb") as file:
         fastavro.writer(file, schema, rows, codec=codec)
+with open("floats", "wb") as file:
+    fields = [{"name": "click_id", "type": "double"}, {"name": "ts", "type": "double"}]
+    fastavro.writer(file, {**schema, "fields": fields}, [{"click_id": 2.0**60, "ts": 1.78e18}])
 table = pyarrow.Table.from_pylist(rows)
 labels = pyarrow.array([[("country", "de")]] * len(rows), pyarrow.map_(pyarrow.string(), pyarrow.string()))
 pyarrow.parquet.write_table(table.set_column(3, "labels", labels), "parquet", row_group_size=8500)"#;
@@ -215,6 +236,10 @@ pyarrow.parquet.write_table(table.set_column(3, "labels", labels), "parquet", ro
     for files in ["null", "deflate", "bzip2 xz", "parquet parquet"] {
         scratch.run(&format!("aggregate {files} {flags}")).prints(0, &rows);
     }
+    scratch
+        .run(&format!("aggregate floats --set ad_id=a {BY_AD}"))
+        .prints(0, &["ad_id,clicks", "a,1"])
+        .says("may have become one");
     let bytes = std::fs::read(scratch.path("deflate")).unwrap();
     for length in [30, bytes.len() - 1, bytes.len() - 20] {
         aggregate(&bytes[..length], flags).fails(1, "cut short or damaged");

@@ -29,6 +29,6 @@ pub use self::problem::KafkaProblem;
 #[cfg(feature = "kafka")]
 pub use self::producer::Producer;
 #[cfg(feature = "kafka")]
-pub(crate) use self::registry::Registry;
+pub(crate) use self::registry::{Lookup, Registry};
 #[cfg(feature = "kafka")]
-pub(crate) use self::survey::{Edge, Survey, offsets, partitions};
+pub(crate) use self::survey::{Edge, Survey, describe, offsets, partitions};

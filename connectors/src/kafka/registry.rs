@@ -26,10 +26,19 @@ const ABSENCE: Duration = Duration::from_secs(1);
 /// The registry's error code for an id that no schema has.
 const SCHEMA_NOT_FOUND: u32 = 40403;
 
+/// What the registry says about a schema id.
+#[derive(Clone)]
+pub(crate) enum Lookup {
+    Found(Arc<MessageSchema>),
+    Unknown,
+    /// The schema exists and cannot be parsed, for this reason.
+    Unusable(String),
+}
+
 pub(crate) struct Registry {
     endpoint: Endpoint,
-    /// By id, each schema, or the time at which the registry said that there is none.
-    cache: Mutex<HashMap<u32, Result<Arc<MessageSchema>, Instant>>>,
+    /// By id, each answer and its time.
+    cache: Mutex<HashMap<u32, (Lookup, Instant)>>,
 }
 
 #[derive(Deserialize)]
@@ -63,23 +72,26 @@ impl Registry {
         })
     }
 
-    /// Returns the schema with this id, or `None` if the registry says that there is none. Any other failure is an
-    /// error, because it says nothing about the messages.
-    pub(crate) fn schema(&self, id: u32) -> Result<Option<Arc<MessageSchema>>, KafkaProblem> {
+    /// Looks up the schema with this id. It fails if the registry does, which says nothing about the messages.
+    pub(crate) fn schema(&self, id: u32) -> Result<Lookup, KafkaProblem> {
         match self.cache.lock().get(&id) {
-            Some(Ok(schema)) => return Ok(Some(Arc::clone(schema))),
-            Some(Err(asked)) if asked.elapsed() < ABSENCE => return Ok(None),
-            _ => {}
+            // The registry's ids are signed numbers.
+            _ if id > i32::MAX as u32 => return Ok(Lookup::Unknown),
+            Some((Lookup::Unknown, asked)) if asked.elapsed() > ABSENCE => {}
+            Some((lookup, _)) => return Ok(lookup.clone()),
+            None => {}
         }
         let fetch = || {
-            let Some(registered) = self.get(&format!("/schemas/ids/{id}"))? else { return Ok(None) };
+            let Some(registered) = self.get(&format!("/schemas/ids/{id}"))? else {
+                return Ok(Lookup::Unknown);
+            };
             let (language, mut references) =
                 (registered.schema_type.as_deref().unwrap_or("AVRO"), Vec::new());
             if language != "JSON" {
                 self.add_references(&registered, &mut Vec::new(), &mut references)?;
             }
-            MessageSchema::parse(language, &registered.schema, &references)
-                .map(|schema| Some(Arc::new(schema)))
+            Ok(MessageSchema::parse(language, &registered.schema, &references)
+                .map_or_else(Lookup::Unusable, |it| Lookup::Found(it.into())))
         };
         let schema = fetch().map_err(|cause: String| {
             KafkaProblem(format!("schema {id} cannot be had from the registry: {cause}"))
@@ -88,7 +100,7 @@ impl Registry {
         if cache.len() == MAX_CACHED {
             cache.clear();
         }
-        cache.insert(id, schema.clone().ok_or_else(Instant::now));
+        cache.insert(id, (schema.clone(), Instant::now()));
         Ok(schema)
     }
 

@@ -37,11 +37,20 @@ impl Survey {
 
     fn ask(consumer: &BaseConsumer<Context>, topic: &str) -> Result<Self, KafkaProblem> {
         let at_ms = jiff::Timestamp::now().as_millisecond();
-        let (partitions, broker) = metadata(consumer, topic)?;
-        let topic_id = topic_id(consumer, topic, broker)
-            .ok_or_else(|| KafkaProblem(format!("topic {topic} cannot be described")))?;
+        let (topic_id, partitions) = describe(consumer, topic)?;
         Ok(Self { at_ms, topic_id, ends: offsets(consumer, topic, &partitions, Edge::End), partitions })
     }
+}
+
+/// Returns a topic's UUID, or 0 if it has none, and its partitions.
+pub(crate) fn describe(
+    consumer: &BaseConsumer<Context>,
+    topic: &str,
+) -> Result<(u128, Vec<i32>), KafkaProblem> {
+    let (partitions, broker) = metadata(consumer, topic)?;
+    let id = topic_id(consumer, topic, broker)
+        .ok_or_else(|| KafkaProblem(format!("topic {topic} cannot be described")))?;
+    Ok((id, partitions))
 }
 
 pub(crate) fn partitions(consumer: &BaseConsumer<Context>, topic: &str) -> Result<Vec<i32>, KafkaProblem> {

@@ -118,7 +118,7 @@ pub(super) struct Tables {
     server: Server,
     /// The version of the rows of the current round.
     version: u64,
-    /// The Unix time of a row that was written, or 0 if there is none. If that row goes, the table was emptied.
+    /// The Unix time of the oldest row, or 0 if there is none. If that row goes, the table has lost rows.
     witness: u64,
     may_lack_rows: bool,
     /// The rows that are not inserted yet, as JSON lines.
@@ -146,6 +146,10 @@ impl Tables {
             (tables.may_lack_rows, tables.witness) = (true, 0);
         }
         Ok(tables)
+    }
+
+    fn saw(&mut self, minute: Minute) {
+        self.witness = if self.witness == 0 { seconds(minute) } else { self.witness.min(seconds(minute)) };
     }
 
     fn has_witness(&self) -> Result<bool, SinkError> {
@@ -185,7 +189,9 @@ impl Target for Tables {
     }
 
     fn check(&mut self) -> Result<(), SinkError> {
-        self.has_witness()?.then_some(()).ok_or(SinkError::Lost("the table ad_click_agg was emptied"))
+        self.has_witness()?
+            .then_some(())
+            .ok_or(SinkError::Lost("the oldest rows of ad_click_agg were deleted"))
     }
 
     fn interval(&self) -> Duration {
@@ -201,7 +207,7 @@ impl Target for Tables {
         let rest = format!("FROM (SELECT DISTINCT time FROM ad_click_agg WHERE time >= toDateTime({first}))");
         let times = self.server.select(["intDiv(toUInt32(time), 60)"], &rest)?.concat();
         let minutes: BTreeSet<Minute> = times.iter().filter_map(|text| text.parse().ok()).collect();
-        self.witness = self.witness.max(minutes.last().map_or(0, |last| seconds(*last)));
+        minutes.first().into_iter().for_each(|first| self.saw(*first));
         Ok(wanted.map_or(minutes.clone(), |wanted| &minutes & wanted))
     }
 
@@ -234,7 +240,7 @@ impl Target for Tables {
                 seconds(*time)
             )
             .expect("a String takes any text");
-            self.witness = self.witness.max(seconds(*time));
+            self.saw(*time);
         }
         if self.pending.len() > INSERT_BYTES { self.insert_pending() } else { Ok(()) }
     }

@@ -75,7 +75,7 @@ impl Topics {
         // The cursor is read again, because creating the producer ends its predecessor's open transaction.
         let producer = Producer::transactional(brokers, topic, &format!("clicktally-{topic}"))?;
         let ((cursor, recorded), surveyor) = (last_round()?, brokers.surveyor()?);
-        let extent = Extent::of(&surveyor, topic)?;
+        let extent = Extent::of(&surveyor, topic)?.partitioned_as(recorded.as_ref());
         let may_lack_rows = recorded.is_none_or(|recorded| !extent.covers(&recorded));
         let (brokers, rows, scratch) = (brokers.clone(), topic.to_owned(), scratch.to_owned());
         Ok(Self {
@@ -188,7 +188,9 @@ impl Target for Topics {
                 members += &format!(r#","{metric}":{quote}{}{quote}"#, metric.spell(metrics.get(metric)));
             }
             members += &format!(r#","status":"{status}","epoch":{epoch}}}"#);
-            let mut record = BaseRecord::to(&self.rows).key(key.as_bytes());
+            let mut record = BaseRecord::to(&self.rows)
+                .key(key.as_bytes())
+                .partition(self.extent.partition_of(key.as_bytes()));
             record.payload = (*metrics != Metrics::default()).then_some(members.as_bytes());
             self.producer.send_record(record, &[("epoch", &epoch), ("status", status)])?;
         }

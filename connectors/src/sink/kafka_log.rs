@@ -21,6 +21,8 @@ pub(super) struct Extent {
     id: String,
     starts: BTreeMap<i32, i64>,
     ends: BTreeMap<i32, i64>,
+    /// The number of partitions that the topic had when it was first written.
+    first_partitions: u32,
 }
 
 impl Extent {
@@ -30,7 +32,32 @@ impl Extent {
             id: format!("{topic_id:x}"),
             starts: offsets(surveyor, topic, &partitions, Edge::Start)?,
             ends: ends?,
+            first_partitions: partitions.len() as u32,
         })
+    }
+
+    /// Returns the extent with the number of partitions that the same topic was written with `before`.
+    pub(super) fn partitioned_as(self, before: Option<&Self>) -> Self {
+        Self {
+            first_partitions: before.filter(|it| it.id == self.id).unwrap_or(&self).first_partitions,
+            ..self
+        }
+    }
+
+    /// Returns a key's partition, as the Java client's murmur2 chooses it. Partitions that were added later are not
+    /// used, because a key that moved would leave its old value behind.
+    pub(super) fn partition_of(&self, key: &[u8]) -> i32 {
+        const MIX: u32 = 0x5bd1_e995;
+        let (words, rest) = key.as_chunks();
+        let mut hash = words.iter().fold(0x9747_b28c ^ key.len() as u32, |hash, word| {
+            let word = u32::from_le_bytes(*word).wrapping_mul(MIX);
+            hash.wrapping_mul(MIX) ^ (word ^ word >> 24).wrapping_mul(MIX)
+        });
+        if !rest.is_empty() {
+            hash = (hash ^ rest.iter().rfold(0, |word, &byte| word << 8 | u32::from(byte))).wrapping_mul(MIX);
+        }
+        let hash = (hash ^ hash >> 13).wrapping_mul(MIX);
+        (((hash ^ hash >> 15) & 0x7fff_ffff) % self.first_partitions.max(1)) as i32
     }
 
     /// Returns whether the topic still has every offset that it had `before`.
@@ -82,4 +109,34 @@ pub(super) fn read(
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use rdkafka::bindings::rd_kafka_msg_partitioner_murmur2;
+
+    use super::*;
+
+    /// An earlier release left the choice to librdkafka, and its keys must stay where they are.
+    #[test]
+    #[allow(unsafe_code, reason = "the crate does not wrap the partitioner")]
+    fn keys_go_where_librdkafka_puts_them() {
+        let extent = Extent { id: String::new(), starts: [].into(), ends: [].into(), first_partitions: 1009 };
+        let text = r#"{"time":"2026-05-28T20:26:00Z","ad_id":"é靴"}"#.as_bytes();
+        for key in (1..text.len()).map(|start| &text[start..]) {
+            let null = std::ptr::null_mut();
+            // SAFETY: The function reads only the key.
+            let expected = unsafe {
+                rd_kafka_msg_partitioner_murmur2(
+                    std::ptr::null(),
+                    key.as_ptr().cast(),
+                    key.len(),
+                    1009,
+                    null,
+                    null,
+                )
+            };
+            assert_eq!(extent.partition_of(key), expected);
+        }
+    }
 }

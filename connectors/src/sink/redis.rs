@@ -4,7 +4,7 @@
 //! remembers how many ads each hash has, and checks that before each write and from time to time.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use clicktally_dataflow::{Labels, Metrics, Minute, minute_of};
 use redis::{Client, Cmd, Value};
@@ -30,7 +30,8 @@ pub(super) struct Counters {
     ttl: Duration,
     /// The number of ads in each hash that exists. It is complete once a round has been committed.
     lengths: BTreeMap<Hash, usize>,
-    has_committed: bool,
+    /// The time of the last commit, and the names of the keys that it wrote.
+    committed: Option<(Instant, Vec<String>)>,
     /// The hash at which the next check starts.
     next_checked: Hash,
 }
@@ -41,7 +42,7 @@ impl Counters {
             nodes: Nodes::connect(client)?,
             ttl,
             lengths: BTreeMap::new(),
-            has_committed: false,
+            committed: None,
             next_checked: (0, 0),
         })
     }
@@ -70,7 +71,7 @@ impl Target for Counters {
     }
 
     fn may_lack_rows(&self) -> bool {
-        !self.has_committed
+        self.committed.is_none()
     }
 
     fn check(&mut self) -> Result<(), SinkError> {
@@ -80,7 +81,11 @@ impl Target for Counters {
         self.next_checked = rest.next().map_or((0, 0), |(hash, _)| *hash);
         let found: Vec<usize> =
             self.nodes.run(hashes.into_iter().map(|hash| on(hash, |key| Cmd::hlen(key))).collect())?;
-        if found == expected && self.begin()?.is_some() { Ok(()) } else { Err(EVICTED) }
+        // The top lists expire, so they are missed only while they are recent.
+        let keys =
+            self.committed.iter().filter(|(at, _)| at.elapsed() < self.ttl / 2).flat_map(|(_, keys)| keys);
+        let exist: Vec<bool> = self.nodes.run(keys.map(|key| (key.clone(), Cmd::exists(key))).collect())?;
+        if found == expected && !exist.contains(&false) { Ok(()) } else { Err(EVICTED) }
     }
 
     fn is_atomic(&self) -> bool {
@@ -157,8 +162,11 @@ impl Target for Counters {
             named("epoch", |key| Cmd::set(key, cursor.epoch)),
             named("resume_from", |key| Cmd::set(key, json!(cursor).to_string())),
         ];
-        self.nodes.run::<Value>(tops.chain(own).collect())?;
-        (self.lengths, self.has_committed) = (self.lengths.split_off(&(cursor.minutes.start, 0)), true);
+        let commands: Vec<_> = tops.chain(own).collect();
+        let keys = commands.iter().map(|(key, _)| key.clone()).collect();
+        self.nodes.run::<Value>(commands)?;
+        (self.lengths, self.committed) =
+            (self.lengths.split_off(&(cursor.minutes.start, 0)), Some((Instant::now(), keys)));
         Ok(())
     }
 }

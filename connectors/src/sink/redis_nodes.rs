@@ -73,8 +73,10 @@ impl Nodes {
             }
             let results: Vec<Vec<Value>> = pipeline.query(&mut self.connections[node]).map_err(|error| {
                 // The error lists every command of the batch, and the first says it all.
-                let text = refused(error).to_string();
-                SinkError::Target(text[..text.floor_char_boundary(300)].into())
+                match error.clone().into_server_errors().as_deref() {
+                    Some([(_, first), ..]) => refused(first.clone()),
+                    _ => refused(error),
+                }
             })?;
             for (&index, reply) in transactions.values().flatten().zip(results.into_iter().flatten()) {
                 replies[index] = reply;

@@ -68,14 +68,17 @@ impl Sink {
                 .with_min_delay(MIN_BACKOFF)
                 .with_max_delay(MAX_BACKOFF)
                 .without_max_times();
-            let mut pauses = backoff.build();
+            let (mut pauses, mut was_lost) = (backoff.build(), false);
             while let Err(error) = shared
                 .connect(&service, &scratch)
                 .and_then(|target| shared.follow(target, &service, &windows))
             {
                 shared.update(|status| status.losses += u64::from(matches!(error, SinkError::Lost(_))));
-                let was_well = shared.update(|status| status.problem.replace(error.to_string()).is_none());
-                if was_well {
+                let before = shared.update(|status| status.problem.replace(error.to_string()));
+                // A target that has lost rows may then fail for the reason that it lost them, which is logged too.
+                let follows_a_loss =
+                    std::mem::replace(&mut was_lost, matches!(error, SinkError::Lost(_))) && !was_lost;
+                if before.is_none() || follows_a_loss {
                     pauses = backoff.build();
                     tracing::error!(
                         sink = shared.settings.name,

@@ -112,6 +112,14 @@ fn a_log_that_is_cut_back_and_grows_again_stops_the_source_and_its_new_messages_
         (server.totals()[..3].to_vec(), server.source(SOURCE)["gaps"].take()),
         (vec![401, 401, 0], json!(2))
     );
+
+    // The topic is replaced by a longer one, between two surveys if the machine is quick.
+    wait(topics.admin().delete_topics(&["clicks"], &AdminOptions::new())).unwrap();
+    topics.create("clicks", 1, &[]);
+    produce(&topics, 0..300);
+    accept(&server, "partition 0 from offset 251 on");
+    eventually(|| server.source(SOURCE)["offsets"]["0"] == 300);
+    assert_eq!(server.total(), 701);
 }
 
 #[test]
@@ -168,7 +176,7 @@ fn compaction_is_no_gap_and_a_damaged_batch_is_not_counted() {
 #[test]
 fn a_sink_fences_only_its_own_predecessor_and_writes_lost_rows_again() {
     let (scratch, (_broker, topics)) = (Scratch::new(), Broker::start(""));
-    topics.create("out", 1, &[]);
+    ["out", "out.epochs"].iter().for_each(|name| topics.create(name, 1, &[]));
     let zombie = topics.begin("out", [(0, r#"{"clicks":99}"#)]);
     let flags = format!("--sink kafka://{}/out --kafka-property transactional.id=test-out", topics.0);
     let server = Server::start(&scratch, &flags);
@@ -196,8 +204,10 @@ fn a_sink_fences_only_its_own_predecessor_and_writes_lost_rows_again() {
     assert_eq!(server.get("/v1/status")["sinks"][0]["losses"], 1);
     drop(server);
     delete_all();
+    wait(topics.admin().create_partitions(&[NewPartitions::new("out", 7)], &AdminOptions::new())).unwrap();
     Server::start(&scratch, &flags).wait_for_sinks();
     assert_eq!(clicks(), json!([2, 2]));
+    assert!(topics.read("out").iter().all(|message| message.partition() == 0));
 }
 
 #[test]

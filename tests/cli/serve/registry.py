@@ -153,7 +153,8 @@ def produce(url: str, brokers: str) -> None:
     producer.produce("debezium", change(deleted, SerializationContext("debezium", MessageField.VALUE)))
     producer.produce("debezium", None)
     whole = serializers["avro"](events()[0], SerializationContext("avro", MessageField.VALUE))
-    for value in (whole[:-1], b"\0\0\0\3\xe7unknown", whole):
+    unusable = client.register_schema("unusable", Schema("not a schema", "PROTOBUF")).to_bytes(5)
+    for value in (whole[:-1], b"\0\0\0\3\xe7unknown", unusable + b"\0", whole):
         producer.produce("poison", value)
     assert producer.flush(60) == 0
     Path("expected.jsonl").write_text("".join(json.dumps(event) + "\n" for event in events()))

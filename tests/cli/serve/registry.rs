@@ -69,8 +69,7 @@ fn avro_protobuf_and_json_schema_count_as_their_json_does_and_wait_for_the_regis
     let fields = ["event_id", "ad_id", "ts", "type", "price", "device"]
         .map(|name| format!("{name}=after.{name},"))
         .concat();
-    let changes =
-        format!("--set pricing=cpc --where after.event_id!= --map {fields}country=after.place.country");
+    let changes = format!("--set pricing=cpc --where op!=d --map {fields}country=after.place.country");
     for server in [
         avro,
         start("protobuf", "p%40ss", reading),
@@ -82,12 +81,15 @@ fn avro_protobuf_and_json_schema_count_as_their_json_does_and_wait_for_the_regis
             "/v1/counts?from=2026-01-01&step=1m&by=ad_id,country,device&metrics={metrics}&format=csv"
         );
         assert_eq!(server.call("GET", &counts, &[], b"").text, expected, "{}", server.get("/v1/rejects"));
-        assert_eq!(server.totals()[..3], [250, 200, 50]);
+        assert_eq!(server.totals()[1..3], [200, 50]);
     }
 
-    eventually(|| poison.totals()[0] == 3);
+    let has_paused = |problem: &str| problem.contains("cannot be used") && problem.contains("POST /v1/gaps");
+    eventually(|| poison.source("kafka/default/poison")["problem"].as_str().is_some_and(has_paused));
+    poison.post("/v1/gaps?source=kafka/default/poison", "").is(200);
+    eventually(|| poison.totals()[0] == 4);
     let rejects = poison.get("/v1/rejects")["rejects"].take();
-    let causes = [&rejects[0], &rejects[1]].map(|it| it["message"].as_str().unwrap());
+    let causes = [&rejects[1], &rejects[2]].map(|it| it["message"].as_str().unwrap());
     assert!(causes[0].contains("no schema 999") && causes[1].contains("does not fit schema"), "{rejects}");
     assert_eq!(
         (poison.totals()[1], poison.source("kafka/default/poison")["state"].take()),

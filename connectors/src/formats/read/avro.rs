@@ -66,7 +66,18 @@ impl AvroSchema {
     /// Parses a schema. `references` are the schemas that it refers to, each after those that it refers to itself.
     pub(super) fn parse(text: &str, references: &[&str]) -> Result<Self, String> {
         apache_avro::util::max_allocation_bytes(MAX_ALLOCATION_BYTES);
-        let (schema, mut schemas) = guarded(|| Schema::parse_str_with_list(text, references))?;
+        let lenient = |text: &str| {
+            let mut schema = serde_json::from_str(text)?;
+            relax(&mut schema);
+            Ok::<_, serde_json::Error>(schema.to_string())
+        };
+        let (text, references) = guarded(|| {
+            Ok::<_, serde_json::Error>((
+                lenient(text)?,
+                references.iter().map(|it| lenient(it)).collect::<Result<Vec<_>, _>>()?,
+            ))
+        })?;
+        let (schema, mut schemas) = guarded(|| Schema::parse_str_with_list(&text, &references))?;
         schemas.push(schema);
         Ok(Self { names: names(schemas.iter().collect())?, schemas })
     }
@@ -88,6 +99,38 @@ impl AvroSchema {
             write(&mut Json(out), &value, schema, &self.names);
             Ok(())
         }
+    }
+}
+
+/// Rewrites what registries accept in a schema and the decoder does not, without changing how values are encoded.
+fn relax(schema: &mut serde_json::Value) {
+    use serde_json::Value::{Array, Object, String};
+    match schema {
+        String(name) => *name = name.replace('-', "_"),
+        Array(parts) => parts.iter_mut().for_each(relax),
+        Object(members) => {
+            // A default serves only readers of another schema. A UUID is its text, even where it is empty.
+            members.remove("default");
+            if members.get("type").is_some_and(|it| it == "string") {
+                members.remove("logicalType");
+            }
+            let is_connects =
+                members.get("connect.name").is_some_and(|it| it == "org.apache.kafka.connect.data.Decimal");
+            if let Some(scale) = members
+                .get("connect.parameters")
+                .and_then(|it| it["scale"].as_str()?.parse::<u32>().ok())
+                .filter(|_| is_connects)
+            {
+                members.extend([("logicalType".into(), "decimal".into()), ("scale".into(), scale.into())]);
+            }
+            if members.get("logicalType").is_some_and(|it| it == "decimal") && !members.contains_key("size") {
+                members.insert("precision".into(), 1000.into());
+            }
+            let is_named =
+                |key: &str| ["name", "namespace", "type", "fields", "items", "values"].contains(&key);
+            members.iter_mut().filter(|(key, _)| is_named(key)).for_each(|(_, part)| relax(part));
+        }
+        _ => {}
     }
 }
 
@@ -131,8 +174,8 @@ fn write(json: &mut Json<'_>, value: &Value, schema: &Schema, names: &Names) {
         (Value::Boolean(value), _) => json.literal(value),
         (Value::Int(value), _) => json.integer(*value),
         (Value::Long(value), _) => json.integer(*value),
-        (Value::Float(value), _) => json.quoted(typed::float(*value)),
-        (Value::Double(value), _) => json.quoted(typed::float(*value)),
+        (Value::Float(value), _) => json.float(*value, f32::MANTISSA_DIGITS),
+        (Value::Double(value), _) => json.float(*value, f64::MANTISSA_DIGITS),
         (Value::String(text) | Value::Enum(_, text), _) => json.text(text),
         (Value::Bytes(bytes) | Value::Fixed(_, bytes), _) => json.bytes(bytes),
         (Value::Uuid(uuid), _) => json.quoted(uuid),
@@ -148,5 +191,22 @@ fn write(json: &mut Json<'_>, value: &Value, schema: &Schema, names: &Names) {
         (Value::Duration(duration), _) => json.bytes(&<[u8; 12]>::from(*duration)),
         // Besides a null, this leaves only pairs of a value and a schema that the decoder never gives.
         _ => json.literal("null"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_schema_that_only_a_lenient_registry_takes() {
+        let schema = r#"{"type": "record", "name": "Click", "namespace": "ad-server", "fields": [
+            {"name": "a", "type": {"type": "string", "logicalType": "uuid"}, "default": null},
+            {"name": "b", "type": {"type": "bytes", "logicalType": "decimal", "scale": 2}},
+            {"name": "c", "type": {"type": "bytes", "connect.name": "org.apache.kafka.connect.data.Decimal",
+                "connect.parameters": {"scale": "1"}}}]}"#;
+        let mut json = Vec::new();
+        AvroSchema::parse(schema, &[]).unwrap().decoder()(b"\0\x022\x022", &mut json).unwrap();
+        assert_eq!(json, br#"{"a":"","b":"0.50","c":"5"}"#);
     }
 }

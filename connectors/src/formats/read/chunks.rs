@@ -48,8 +48,15 @@ impl<'a> Chunks<'a> {
 
     /// Reads the `content` that `source` was opened to.
     pub(super) fn of(source: &'a Source, content: Content, layout: &Layout<'_>) -> Result<Self, Problem> {
+        let refuse_rows = || match layout.reading.rows.is_some() && !layout.is_diff {
+            true => {
+                Err(Problem::Format("--rows finds a list in JSON or Avro, and this file is a table".into()))
+            }
+            false => Ok(()),
+        };
         let (reader, header) = match content {
             Content::Parquet(file) => {
+                refuse_rows()?;
                 let (reader, header) = parquet::Reader::open(file, source.max_bytes, layout)?;
                 (Reader::Parquet(Box::new(reader)), Some(header))
             }
@@ -62,11 +69,7 @@ impl<'a> Chunks<'a> {
                 (Reader::Text(text, syntax), header)
             }
         };
-        if header.is_some() && layout.reading.rows.is_some() && !layout.is_diff {
-            return Err(Problem::Format(
-                "--rows finds a list in JSON or Avro, and this file is a table".into(),
-            ));
-        }
+        header.iter().try_for_each(|_| refuse_rows())?;
         Ok(Self { source, reader, rows: 0, content_ids: ContentIds::default(), header })
     }
 
@@ -82,7 +85,9 @@ impl<'a> Chunks<'a> {
         };
         let Some(body) = body else { return Ok(None) };
         let hashes = layout.content.map(|_| body.hashes()).unwrap_or_default();
-        let ids = hashes.into_iter().map(|row| self.content_ids.next(row, layout.reading.max_content_rows));
+        let ids = hashes
+            .into_iter()
+            .map(|(row, file)| self.content_ids.next(row, file, layout.reading.max_content_rows));
         let chunk = Chunk { rows_before: self.rows, body, content_ids: ids.collect::<Result<_, _>>()? };
         self.rows += chunk.rows() as u64;
         Ok(Some(chunk))
@@ -90,20 +95,21 @@ impl<'a> Chunks<'a> {
 }
 
 impl Body<'_> {
-    /// Returns the hash of each row. A row in a wrapper includes the wrapper's members that the flags name.
-    fn hashes(&self) -> Vec<u128> {
+    /// Returns the hash of each row, with the number of its file among concatenated ones. The hash of a row in a wrapper
+    /// covers the rest of the wrapper too.
+    fn hashes(&self) -> Vec<(u128, u64)> {
         let text = match self {
             Self::Text(text) => text,
-            Self::Parquet(batch) => return batch.hashes.clone(),
+            Self::Parquet(batch) => return batch.hashes.iter().map(|&row| (row, 0)).collect(),
         };
         let mut hashes = Vec::new();
         for (part, rows) in text.parts() {
-            let mut outer: Vec<_> =
-                part.outer.iter().flat_map(|it| &it.cells).map(|it| it.1.as_bytes()).collect();
-            // The order of the slots depends on the order of the flags, which must not change an id.
-            outer.sort_unstable();
-            let row_hash = |row: &[u8]| hash([row.trim_ascii()].into_iter().chain(outer.iter().copied()));
-            hashes.extend(rows.iter().map(|(_, range)| row_hash(&text.bytes[range.clone()])));
+            let outer = part.outer.as_ref().and_then(|outer| outer.hash).map(u128::to_le_bytes);
+            let row_hash =
+                |row: &[u8]| hash([row.trim_ascii()].into_iter().chain(outer.as_ref().map(|it| &it[..])));
+            hashes.extend(
+                rows.iter().map(|(_, range)| (row_hash(&text.bytes[range.clone()]), part.later_headers)),
+            );
         }
         hashes
     }

@@ -18,15 +18,22 @@ pub(super) fn hash<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> u128 {
 
 /// How often each row of one file has been seen.
 #[derive(Default)]
-pub(super) struct ContentIds(HashMap<[u8; 16], u32>);
+pub(super) struct ContentIds {
+    seen: HashMap<[u8; 16], u32>,
+    /// The number of the current file among concatenated ones.
+    file: u64,
+}
 
 impl ContentIds {
     /// Returns the id of the next row, which has the hash `row`. Fails if the file has over `max_rows` distinct rows.
-    pub(super) fn next(&mut self, row: u128, max_rows: usize) -> io::Result<Id<'static>> {
-        let seen = self.0.entry(row.to_le_bytes()).or_default();
+    pub(super) fn next(&mut self, row: u128, file: u64, max_rows: usize) -> io::Result<Id<'static>> {
+        if file != self.file {
+            *self = Self { file, ..Self::default() };
+        }
+        let seen = self.seen.entry(row.to_le_bytes()).or_default();
         let id = hash([&row.to_le_bytes()[..], &seen.to_le_bytes()]);
         *seen = seen.saturating_add(1);
-        if self.0.len() > max_rows {
+        if self.seen.len() > max_rows {
             let cure = "split the file where no row is repeated across the cut, or give more --memory";
             let message = format!("--id-from content takes {max_rows} different rows in a file; {cure}");
             return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));

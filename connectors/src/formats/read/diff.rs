@@ -217,6 +217,12 @@ fn set_once<T: PartialEq>(
 }
 
 fn adjustment(fields: &Fields<'_>, kind: Kind, clicks: i64) -> Result<Adjustment, Fault> {
+    let reading = fields.context.layout.reading;
+    if fields[Field::Time].is_empty() && (reading.id_from_row || reading.id_from_content()) {
+        return Err(refuse(
+            "the row has no id, and a diff file's rows get none from their content or number; give it the click_id that `explain` shows",
+        ));
+    }
     if fields[Field::AdId].is_empty() || fields[Field::Time].is_empty() {
         return Err(refuse(
             "the row has no id; to adjust a total it needs ad_id and a column named time or minute, not ts",

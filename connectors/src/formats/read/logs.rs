@@ -24,6 +24,8 @@ pub(super) struct Log {
     slots: Vec<Option<usize>>,
     pub(super) present: Slots,
     pub(super) line_end: u8,
+    /// The number of quotes in the first line of an access log.
+    quotes: usize,
 }
 
 impl Log {
@@ -41,7 +43,7 @@ impl Log {
             lines.iter().filter(|line| access_cells(&String::from_utf8_lossy(line)).is_some()).count();
         let columns = || ACCESS_COLUMNS.map(String::from).into();
         (requests > 0 && requests * 2 >= lines.len())
-            .then(|| Self::new(false, columns(), line_end, layout))
+            .then(|| Ok(Self { quotes: quotes(lines[0]), ..Self::new(false, columns(), line_end, layout)? }))
             .transpose()
     }
 
@@ -60,7 +62,14 @@ impl Log {
         let (slots, present) = layout.assign(&columns)?;
         layout.require(present, &columns)?;
         let is_cloudfront = columns.iter().any(|name| name.starts_with("x-edge-"));
-        Ok(Self { is_w3c, is_cloudfront, columns, slots, present, line_end })
+        Ok(Self { is_w3c, is_cloudfront, columns, slots, present, line_end, quotes: 0 })
+    }
+
+    /// Returns a fault if a last line without a line end has fewer fields than the first, as in a log that was copied
+    /// while the line was written. Its content id would differ from that of the whole line.
+    pub(super) fn cut_short(&self, last_line: &[u8]) -> Option<Fault> {
+        (quotes(last_line) < self.quotes)
+            .then(|| Fault::new(Rejection::Malformed, "the last line is cut short"))
     }
 
     /// Splits a line, and returns its cells by slot.
@@ -108,6 +117,10 @@ impl Log {
         };
         cells.into_iter().enumerate().map(decode).collect()
     }
+}
+
+fn quotes(line: &[u8]) -> usize {
+    line.windows(2).filter(|pair| pair[0] != b'\\' && pair[1] == b'"').count()
 }
 
 /// Splits a line of an access log into the [`ACCESS_COLUMNS`], or returns `None` if it is not such a line.

@@ -158,6 +158,7 @@ impl Reader<'_> {
             (_, Err(Problem::MissingColumn { wanted, .. })) => {
                 format!("not a JSON object, and as a table or a log it has {wanted}")
             }
+            (_, Err(Problem::Damaged(cause))) => format!("the message is cut short or damaged: {cause}"),
             (_, Err(problem)) => problem.to_string(),
         };
         self.parsed

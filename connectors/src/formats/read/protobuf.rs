@@ -16,7 +16,7 @@ use super::typed::{self, Json};
 const MAIN_FILE: &str = "the-registered-schema.proto";
 
 /// The parts that matter of the files that a registry knows without a reference, besides those of `google/protobuf`.
-const BUILT_IN: [(&str, &str); 7] = [
+const BUILT_IN: [(&str, &str); 9] = [
     (
         "confluent/meta.proto",
         r#"package confluent; import "google/protobuf/descriptor.proto";
@@ -35,6 +35,9 @@ const BUILT_IN: [(&str, &str); 7] = [
         "google/type/date.proto",
         "package google.type; message Date { int32 year = 1; int32 month = 2; int32 day = 3; }",
     ),
+    ("google/type/datetime.proto", "package google.type; message TimeZone { string id = 1; }
+        message DateTime { int32 year = 1; int32 month = 2; int32 day = 3; int32 hours = 4; int32 minutes = 5; int32 seconds = 6; }"),
+    ("google/type/postal_address.proto", "package google.type; message PostalAddress { string region_code = 2; }"),
     ("google/type/decimal.proto", "package google.type; message Decimal { string value = 1; }"),
     (
         "google/type/latlng.proto",
@@ -157,8 +160,8 @@ fn write(json: &mut Json<'_>, value: &Value, kind: &Kind) {
         Value::I64(value) => json.integer(*value),
         Value::U32(value) => json.integer(*value),
         Value::U64(value) => json.integer(*value),
-        Value::F32(value) => json.quoted(typed::float(*value)),
-        Value::F64(value) => json.quoted(typed::float(*value)),
+        Value::F32(value) => json.float(*value, f32::MANTISSA_DIGITS),
+        Value::F64(value) => json.float(*value, f64::MANTISSA_DIGITS),
         Value::String(text) => json.text(text),
         Value::Bytes(bytes) => json.bytes(bytes),
         Value::EnumNumber(number) => match kind.as_enum().and_then(|it| it.get_value(*number)) {

@@ -27,9 +27,9 @@ pub(super) fn rewrite(
     }
     let derived = match derive(&cells, layout) {
         Ok(derived) => derived,
-        Err((slot, fault)) => {
+        Err((found, fault)) => {
             visit(Row { cells: Err(fault), ..row });
-            return 1 << slot;
+            return found;
         }
     };
     // A column that only happens to have a field's name, such as a `device` object, does not give that field.
@@ -55,18 +55,24 @@ pub(super) fn rewrite(
     let cells = if row.origin.is_lossy { check_utf8(&cells, layout) } else { Ok(&cells[..]) };
     let may_have_replacement = row.origin.may_have_replacement || !derived.is_empty();
     visit(Row { cells, origin: Origin { may_have_nul: true, may_have_replacement, ..row.origin }, ..row });
+    slots(&derived)
+}
+
+fn slots(derived: &[(usize, String)]) -> Slots {
     derived.iter().fold(0, |slots, (slot, _)| slots | 1 << slot)
 }
 
-/// Returns the values of the empty cells that a dotted path or a join can fill, or the slot that has a fault.
-fn derive(cells: &[&str], layout: &Layout<'_>) -> Result<Vec<(usize, String)>, (usize, Fault)> {
+/// Returns the values of the empty cells that a dotted path or a join can fill, or a fault and the slots that
+/// were found up to it.
+fn derive(cells: &[&str], layout: &Layout<'_>) -> Result<Vec<(usize, String)>, (Slots, Fault)> {
     fn get<'c>(cells: &[&'c str], derived: &'c [(usize, String)], slot: usize) -> &'c str {
         derived.iter().find(|it| it.0 == slot).map_or(cells[slot], |it| clean(&it.1))
     }
     let mut derived = Vec::new();
     for path in layout.paths.iter().filter(|path| !cells[path.from].is_empty()) {
         if get(cells, &derived, path.slot).is_empty() {
-            let twice = |GivenTwice| (path.slot, Fault::given_twice(layout.name(path.slot)));
+            let twice =
+                |GivenTwice| (layout.reachable(1 << path.from), Fault::given_twice(layout.name(path.slot)));
             derived.retain(|it| it.0 != path.slot);
             derived
                 .extend(follow(cells[path.from], path.rest).map_err(twice)?.map(|value| (path.slot, value)));
@@ -85,7 +91,7 @@ fn derive(cells: &[&str], layout: &Layout<'_>) -> Result<Vec<(usize, String)>, (
             && is_json(value)
     }) {
         Some((slot, value)) => Err((
-            *slot,
+            slots(&derived),
             Fault::value(Rejection::BadField, layout.name(*slot), value, layout.not_a_value(*slot, value)),
         )),
         None => Ok(derived),

@@ -13,7 +13,7 @@ use super::layout::Layout;
 use super::logs::Log;
 use super::row::{Cut, Header, MAX_ROW_BYTES, count_lines, cut_line};
 use super::syntax::{Part, Syntax, TextRows};
-use super::wrappers::{MAX_WRAPPER_BYTES, unwrap};
+use super::wrappers::{MAX_WRAPPER_BYTES, Outer, unwrap};
 
 const CHUNK_BYTES: usize = 1 << 19;
 
@@ -177,6 +177,16 @@ impl Text {
                                 parts.push(Part::new(rows.len(), syntax, 0));
                             }
                             Cut::Gap { taken, lines }
+                        }
+                        Cut::Row { text, taken, lines }
+                            if text.end == rest.len()
+                                && let fault @ Some(_) = log.cut_short(rest) =>
+                        {
+                            parts.push(Part {
+                                outer: Some(Outer { fault, ..Outer::default() }),
+                                ..Part::new(rows.len(), syntax, 0)
+                            });
+                            Cut::Row { text, taken, lines }
                         }
                         other => other,
                     }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use clicktally_dataflow::{Kind, Pricing};
 use foldhash::HashMap;
 
 use super::field::Field;
@@ -29,6 +30,12 @@ impl Translations {
                 None => (latest.ok_or_else(malformed)?, left),
             };
             latest = Some(field);
+            match (field, to.trim()) {
+                (_, "") => {}
+                (Field::Type, word) => _ = word.parse::<Kind>().map_err(|error| error.to_string())?,
+                (Field::Pricing, word) => _ = word.parse::<Pricing>().map_err(|error| error.to_string())?,
+                _ => {}
+            }
             if !all.0.iter().any(|it| it.0 == field) {
                 all.0.push((field, HashMap::default()));
             }

@@ -98,6 +98,17 @@ impl Json<'_> {
         self.literal(format_args!("\"{value}\""));
     }
 
+    /// Writes a float. One that is too large to tell neighbouring integers apart gets an exponent, by which an id is
+    /// known to be rounded.
+    pub(super) fn float(&mut self, value: impl Into<f64> + Display + Copy, mantissa_bits: u32) {
+        let number: f64 = value.into();
+        let scientific = (number.abs() >= 2f64.powi(mantissa_bits as i32)).then(|| format!("{number:.16e}"));
+        match scientific.as_ref().and_then(|text| text.split_once('e')) {
+            Some((mantissa, exponent)) => self.quoted(format_args!("{mantissa}E+{exponent:0>2}")),
+            None => self.quoted(float(value)),
+        }
+    }
+
     pub(super) fn text(&mut self, text: &str) {
         serde_json::to_writer(&mut *self.0, text).expect("a Vec takes any bytes");
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use clicktally_dataflow::Rejection;
 use serde_json::value::RawValue;
 
+use super::content_ids::hash;
 use super::error::Fault;
 use super::field::normalize_name;
 use super::json;
@@ -20,6 +21,8 @@ pub(super) const MAX_WRAPPER_BYTES: usize = 256 << 20;
 pub(super) struct Outer {
     pub(super) cells: Vec<(usize, String)>,
     pub(super) present: Slots,
+    /// The hash of the text around the rows. It is computed only for `--id-from content`.
+    pub(super) hash: Option<u128>,
     /// The reason that the wrapper gives no rows. The wrapper then stands as one row.
     pub(super) fault: Option<Fault>,
 }
@@ -31,6 +34,9 @@ pub(super) fn unwrap(wrapper: &[u8], path: &str, layout: &Layout<'_>) -> (Outer,
         // A diff file that is read with the same flags as the events need not be wrapped like them.
         outer.fault = Some(fault).filter(|_| !layout.is_diff);
         rows = std::iter::once(0..wrapper.len()).collect();
+    }
+    if let Some((first, last)) = rows.first().zip(rows.last()).filter(|_| layout.content.is_some()) {
+        outer.hash = Some(hash([&wrapper[..first.start], &wrapper[last.end..]]));
     }
     (outer, rows)
 }

@@ -1,23 +1,26 @@
 //! Decodes messages in Confluent's framing: a zero byte, the schema's id in four bytes, and the encoded value.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+
 use std::time::{Duration, Instant};
 
 use clicktally_dataflow::{DeadLetter, Rejection};
 use clicktally_engine::service::Unavailable;
 
 use super::topic::TopicSource;
-use crate::formats::{MessageSchema, Messages};
-use crate::kafka::{KafkaProblem, Registry};
+use crate::formats::Messages;
+use crate::kafka::{KafkaProblem, Lookup, Registry};
 
 /// How long a round waits for schemas that the registry does not know, since a replica may lag behind a producer.
 const GRACE: Duration = Duration::from_secs(10);
 
 const RETRY: Duration = Duration::from_secs(1);
 
-/// The schemas of some messages, by id. A schema that the registry does not know is `None`.
-type Schemas = BTreeMap<u32, Option<Arc<MessageSchema>>>;
+/// The most schemas that are remembered as given up.
+const MAX_GIVEN_UP: usize = 10_000;
+
+/// The schemas of some messages, by id.
+type Schemas = BTreeMap<u32, Lookup>;
 
 /// Returns a message's schema id and value, or `None` if it is not framed.
 fn unframe(message: &[u8]) -> Option<(u32, &[u8])> {
@@ -34,22 +37,26 @@ impl TopicSource {
         messages: &Messages,
     ) -> Result<(Messages, Vec<DeadLetter>), Unavailable> {
         let schemas = self.wait_for_schemas(registry, messages)?;
-        let decoders: BTreeMap<_, _> =
-            schemas.iter().filter_map(|(id, it)| Some((*id, it.as_ref()?.decoder()))).collect();
+        let decoders = schemas.iter().map(|(id, lookup)| match lookup {
+            Lookup::Found(schema) => (*id, Ok(schema.decoder())),
+            Lookup::Unknown => (
+                *id,
+                Err(format!("the registry has no schema {id}; check that it is the producer's registry")),
+            ),
+            Lookup::Unusable(cause) => (*id, Err(format!("its schema {id} cannot be used: {cause}"))),
+        });
+        let decoders: BTreeMap<_, _> = decoders.collect();
         let (mut decoded, mut rejects) = (Messages::default(), Vec::new());
         for (offset, message) in messages.iter() {
             let Some((id, value)) = unframe(message) else {
                 decoded.push(offset, Some(message));
                 continue;
             };
-            let outcome = match decoders.get(&id) {
-                Some(decode) => decoded
+            let outcome = decoders[&id].as_ref().map_err(String::clone).and_then(|decode| {
+                decoded
                     .push_with(offset, |out| decode(value, out))
-                    .map_err(|cause| format!("it does not fit schema {id}: {cause}")),
-                None => {
-                    Err(format!("the registry has no schema {id}; check that it is the producer's registry"))
-                }
-            };
+                    .map_err(|cause| format!("it does not fit schema {id}: {cause}"))
+            });
             rejects.extend(outcome.err().map(|cause| DeadLetter {
                 line: offset.cast_unsigned(),
                 reason: Rejection::Malformed,
@@ -62,25 +69,40 @@ impl TopicSource {
 
     fn wait_for_schemas(&self, registry: &Registry, messages: &Messages) -> Result<Schemas, Unavailable> {
         let mut schemas: Schemas =
-            messages.iter().filter_map(|(_, it)| Some((unframe(it)?.0, None))).collect();
-        let (mut unknown_since, mut has_paused) = (None, false);
+            messages.iter().filter_map(|(_, it)| Some((unframe(it)?.0, Lookup::Unknown))).collect();
+        let (mut answering_since, mut has_paused) = (Instant::now(), false);
         loop {
-            let mut missing = schemas.iter_mut().filter(|(_, schema)| schema.is_none());
-            let fetched =
-                missing.try_for_each(|(id, schema)| registry.schema(*id).map(|found| *schema = found));
-            let problem = match (fetched, schemas.iter().find(|(_, schema)| schema.is_none())) {
+            let fetched = schemas
+                .iter_mut()
+                .try_for_each(|(id, lookup)| registry.schema(*id).map(|found| *lookup = found));
+            let mut waits = self.schema_waits.lock();
+            if waits.given_up.len() > MAX_GIVEN_UP {
+                waits.given_up.clear();
+            }
+            if fetched.is_ok() && answering_since.elapsed() > GRACE {
+                waits
+                    .given_up
+                    .extend(schemas.iter().filter(|it| matches!(it.1, Lookup::Unknown)).map(|it| *it.0));
+            }
+            let lacking = schemas
+                .iter()
+                .find(|(id, it)| !matches!(it, Lookup::Found(_)) && !waits.given_up.contains(id));
+            waits.unusable = None;
+            let problem = match (fetched, lacking) {
                 (Err(problem), _) => {
-                    unknown_since = None;
+                    answering_since = Instant::now();
                     problem
                 }
-                (_, Some((id, _)))
-                    if unknown_since.get_or_insert_with(Instant::now).elapsed() < GRACE
-                        && !self.has_given_up(&schemas) =>
-                {
-                    KafkaProblem(format!("the registry does not know schema {id} yet"))
+                (_, Some((id, Lookup::Unusable(cause)))) => {
+                    waits.unusable = Some(*id);
+                    let cure =
+                        format!("to reject its messages and go on, POST /v1/gaps?source={}", self.name());
+                    KafkaProblem(format!("the registry's schema {id} cannot be used: {cause}; {cure}"))
                 }
-                _ => break,
+                (_, Some((id, _))) => KafkaProblem(format!("the registry does not know schema {id} yet")),
+                (_, None) => break,
             };
+            drop(waits);
             if self.service.epochs().has_changed().is_err() {
                 return Err(Unavailable::Closed);
             }
@@ -90,17 +112,15 @@ impl TopicSource {
             std::thread::sleep(RETRY);
         }
         if has_paused {
-            *self.unknown_schemas.lock() =
-                schemas.iter().filter(|it| it.1.is_none()).map(|it| *it.0).collect();
             self.update(|status| status.is_paused = false);
             self.report(None);
         }
         Ok(schemas)
     }
 
-    /// Returns whether an earlier round has already waited in vain for each of the unknown schemas.
-    fn has_given_up(&self, schemas: &Schemas) -> bool {
-        let unknown = self.unknown_schemas.lock();
-        schemas.iter().all(|(id, schema)| schema.is_some() || unknown.contains(id))
+    /// Stops waiting for a schema that cannot be used, so that its messages are rejected. Returns whether there was one.
+    pub(super) fn give_up_schema(&self) -> bool {
+        let mut waits = self.schema_waits.lock();
+        waits.unusable.take().map(|id| waits.given_up.insert(id)).is_some()
     }
 }

@@ -35,10 +35,11 @@ impl TopicSource {
     /// Accepts the loss of the messages that are missing at this moment, and resumes from the first message after them.
     /// A topic that was recreated is read from its start, and a partition that was truncated from where it was cut.
     ///
-    /// Returns how many offsets are known to be lost, or `None` if the source has not stopped at a gap.
+    /// Returns how many offsets are known to be lost, or `None` if the source has not stopped at a gap. A source
+    /// that is paused at a schema which cannot be used goes on too, and rejects that schema's messages.
     pub fn accept_gap(&self) -> Result<Option<u64>, KafkaProblem> {
         let _turn = self.accepting.lock();
-        let Some(gap) = self.status().gap else { return Ok(None) };
+        let Some(gap) = self.status().gap else { return Ok(self.give_up_schema().then_some(0)) };
         let (consumer, name) = (self.topic.brokers.surveyor()?, &self.topic.name);
         let Survey { topic_id, partitions, .. } = Survey::take(&consumer, name)?;
         let (mut next, logged) = (offsets(&consumer, name, &partitions, Edge::Start)?, self.logged());

@@ -22,7 +22,7 @@ impl TopicSource {
             service,
             status: Mutex::default(),
             accepting: Mutex::default(),
-            unknown_schemas: Mutex::default(),
+            schema_waits: Mutex::default(),
         });
         let shared = Arc::clone(&source);
         clicktally_engine::spawn("kafka", move || shared.run()).map(|_| source)

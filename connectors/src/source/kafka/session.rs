@@ -18,7 +18,7 @@ use super::surveys::{list, survey};
 use super::topic::{Gap, TopicSource};
 use crate::formats::{Messages, read_messages};
 use crate::kafka::{
-    Context, Edge, KafkaProblem, Probe, Producer, Survey, authenticate, leader_epoch, offsets,
+    Context, Edge, KafkaProblem, Probe, Producer, Survey, authenticate, describe, leader_epoch, offsets,
 };
 
 /// The most messages in a round. A round also ends at `ROUND_BYTES`, or when no more messages are waiting.
@@ -54,6 +54,7 @@ impl From<Unavailable> for Stop {
 pub(super) struct Session<'a> {
     pub(super) source: &'a TopicSource,
     consumer: &'a BaseConsumer<Context>,
+    surveyor: &'a BaseConsumer<Context>,
     pub(super) dead_letters: Option<Producer>,
     topic_id: u128,
     partitions: BTreeMap<i32, Partition>,
@@ -103,6 +104,7 @@ impl Session<'_> {
             let mut session = Session {
                 source,
                 consumer,
+                surveyor,
                 dead_letters: None,
                 topic_id: 0,
                 partitions,
@@ -130,10 +132,7 @@ impl Session<'_> {
             match error.as_ref().map(|error| (error, error.rdkafka_error_code())) {
                 // These errors name no partition.
                 Some((_, Some(RDKafkaErrorCode::AutoOffsetReset | RDKafkaErrorCode::LogTruncation))) => {
-                    self.take(Survey::take(
-                        &self.source.topic.brokers.surveyor()?,
-                        &self.source.topic.name,
-                    )?)?;
+                    self.take(Survey::take(self.surveyor, &self.source.topic.name)?)?;
                     self.confirm(&Vec::from_iter(self.partitions.keys().copied()))?;
                     return Err(Stop::Restart);
                 }
@@ -212,6 +211,14 @@ impl Session<'_> {
             round.push((number, std::mem::take(&mut partition.messages), std::mem::take(&mut partition.ids)));
         }
         let (topic, service) = (&self.source.topic, &self.source.service);
+        // A consumer goes on reading a topic that was recreated, whose messages must not get the old topic's ids.
+        if !round.is_empty()
+            && topic.reading.makes_ids_from_rows()
+            && ![0, describe(self.surveyor, &topic.name)?.0].contains(&self.topic_id)
+        {
+            self.finish_round()?;
+            return Err(Stop::Gap(Gap::Recreated(self.source.logged().next)));
+        }
         if topic.is_corrections {
             return round
                 .into_iter()

@@ -1,6 +1,6 @@
 //! The settings and status of a Kafka source, and the gaps that can stop it. These types exist in every build.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -92,8 +92,16 @@ pub struct TopicSource {
     pub(super) status: Mutex<SourceStatus>,
     /// A lock that serializes calls to `accept_gap`.
     pub(super) accepting: Mutex<()>,
-    /// The ids of the schemas that the registry still did not know after the last wait for it.
-    pub(super) unknown_schemas: Mutex<Vec<u32>>,
+    pub(super) schema_waits: Mutex<SchemaWaits>,
+}
+
+/// Which schemas a source waits for, by id.
+#[derive(Default)]
+pub(super) struct SchemaWaits {
+    /// The schema that cannot be used and has paused the source.
+    pub(super) unusable: Option<u32>,
+    /// The schemas whose messages are rejected without a wait.
+    pub(super) given_up: BTreeSet<u32>,
 }
 
 impl TopicSource {
@@ -122,9 +130,9 @@ impl TopicSource {
         let problem = problem.map(|problem| format!("{brokers:?}: {problem}"));
         match (self.update(|status| std::mem::replace(&mut status.problem, problem.clone())), problem) {
             (None, Some(problem)) => {
-                tracing::error!(source, "Kafka cannot be read, and is tried again: {problem}")
+                tracing::error!(source, "the topic cannot be read, and is tried again: {problem}")
             }
-            (Some(_), None) => tracing::info!(source, "Kafka is read again"),
+            (Some(_), None) => tracing::info!(source, "the topic is read again"),
             _ => {}
         }
     }

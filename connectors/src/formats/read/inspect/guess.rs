@@ -60,7 +60,12 @@ pub(super) fn structure(sample: &Sample, flags: &ReadingFlags) -> Option<Reading
                 only.chars().find(|c| "\u{1}^~".contains(*c)).or(only.contains(' ').then_some(' '))?.into(),
             );
         }
-        Some(names) if flags.columns.is_empty() && names.iter().any(|name| is_time(name.trim(), None)) => {
+        Some(names)
+            if flags.columns.is_empty()
+                && names.iter().any(|name| {
+                    TIME_FORMATS.map(Some).into_iter().chain([None]).any(|it| is_time(name.trim(), it))
+                }) =>
+        {
             flags.columns = (1..=names.len()).map(|number| format!("c{number}")).collect();
         }
         None if flags.rows.is_none() && !sample.is_table => {
@@ -96,7 +101,11 @@ pub(super) fn fields(sample: &Sample, reading: &Reading, flags: &mut ReadingFlag
             {
                 false
             }
-            Field::ClickId => column.distinct().len() * 2 > column.values.len(),
+            // A column with a vague name is an id only if its values mostly differ.
+            Field::ClickId => {
+                ["clickid", "eventid", "clid"].iter().any(|it| normalize_name(&column.name).ends_with(it))
+                    || column.distinct().len() * 2 > column.values.len()
+            }
             Field::Type => all(column, |word| word.parse::<Kind>().is_ok() || type_of(word).is_some()),
             Field::Price => all(column, |text| text.parse::<f64>().is_ok()),
             _ => true,
@@ -132,7 +141,15 @@ pub(super) fn fields(sample: &Sample, reading: &Reading, flags: &mut ReadingFlag
             .map(Into::into);
     }
     if let Some(ads) = source(flags, Field::AdId).filter(|_| flags.conditions.is_empty()) {
-        flags.conditions.extend(click_path(sample, ads));
+        doubts.extend(request_flags(sample, ads, flags));
+        let is_mark =
+            |column: &Column| column.distinct().len() == 2 && column.texts().all(|it| it == "0" || it == "1");
+        flags
+            .conditions
+            .extend(named(sample, "click clicked isclick", is_mark).map(|it| format!("{}=1", it.name)));
+    }
+    if let Some((list, _)) = flags.map.iter().find_map(|it| it.split_once('=')?.1.rsplit_once(".0.")) {
+        doubts.push(format!("only the first item of {list} is read; if each item is an event, read them with --rows, from JSON or Avro"));
     }
     doubts
 }
@@ -148,6 +165,7 @@ fn time_flags(
         TIME_FORMATS.into_iter().filter(|it| all(column, |text| is_time(text, Some(it)))).collect::<Vec<_>>()
     };
     let is_standard = |column: &Column| all(column, |text| is_time(text, flags.ts_format.as_deref()));
+    let joined;
     let column = match column {
         None if is_given => return None,
         None => {
@@ -156,16 +174,26 @@ fn time_flags(
             };
             let mut times: Vec<_> =
                 sample.columns.iter().filter(|it| is_standard(it) || !formats(it).is_empty()).collect();
-            times.sort_by_key(|it| (!is_named(it), usize::MAX - it.values.len()));
+            times.sort_by_key(|it| {
+                (
+                    it.name.rsplit('.').next().and_then(Field::named) != Some(Field::Ts),
+                    !is_named(it),
+                    usize::MAX - it.values.len(),
+                )
+            });
             let [date, time] = ["date", "time"].map(|name| named(sample, name, |_| true));
-            let name = match (times.first(), date.zip(time)) {
-                (Some(column), _) => column.name.clone(),
-                (None, Some((date, time))) => format!("{}+{}", date.name, time.name),
+            let column = match (times.first(), date.zip(time)) {
+                (Some(column), _) => *column,
+                (None, Some((date, time))) => {
+                    let values = date.values.iter().zip(time.texts()).map(|((row, date), time)| (*row, format!("{date} {time}")));
+                    joined = Column { name: format!("{}+{}", date.name, time.name), values: values.collect() };
+                    &joined
+                }
                 _ if flags.rows.is_some() => return Some("no row has a time; take it from the wrapper with --map ts=^.NAME".into()),
                 _ => return Some("no column looks like a time; name it with --map ts=COLUMN, and its format with --ts-format".into()),
             };
-            flags.map.push(format!("ts={name}"));
-            *times.first()?
+            flags.map.push(format!("ts={}", column.name));
+            column
         }
         Some(column) => column,
     };
@@ -184,22 +212,38 @@ fn time_flags(
         time_in(text, flags.ts_format.as_deref(), &TimeZone::UTC)
             != time_in(text, flags.ts_format.as_deref(), &TimeZone::fixed(jiff::tz::offset(1)))
     };
-    (flags.input_tz.is_none() && column.texts().any(is_local)).then(|| {
-        format!("{} has no offset and is read in UTC; if it is a local time, add --input-tz", column.name)
-    })
+    // The times of a W3C log are in UTC by its standard.
+    (flags.input_tz.is_none() && !sample.format.starts_with("W3C") && column.texts().any(is_local)).then(
+        || format!("{} has no offset and is read in UTC; if it is a local time, add --input-tz", column.name),
+    )
 }
 
-/// Returns the condition that keeps only a log's clicks, if all requests that name an ad are for one path.
-fn click_path(sample: &Sample, ads: &Column) -> Option<String> {
-    let paths = sample.column("path").or(sample.column("cs-uri-stem")).filter(|_| ads.name.contains('.'))?;
-    let of_ads =
-        paths.values.iter().filter(|(row, _)| ads.values.binary_search_by_key(row, |it| it.0).is_ok());
-    let of_ads = Column { name: String::new(), values: of_ads.cloned().collect() };
-    let path = match of_ads.distinct()[..] {
-        [only] => only,
-        ref several => several.iter().find(|path| path.contains("click"))?,
-    };
-    Some(format!("{}={path}", paths.name))
+/// Adds the condition that keeps only a log's clicks, if all requests that name an ad are for one path. Returns a doubt
+/// for each way in which those requests differ.
+fn request_flags(sample: &Sample, ads: &Column, flags: &mut ReadingFlags) -> Vec<String> {
+    let mut doubts = Vec::new();
+    for names in [["path", "cs-uri-stem"], ["method", "cs-method"], ["status", "sc-status"]] {
+        let Some(column) =
+            names.iter().find_map(|name| sample.column(name)).filter(|_| ads.name.contains('.'))
+        else {
+            continue;
+        };
+        let of_ads =
+            column.values.iter().filter(|(row, _)| ads.values.binary_search_by_key(row, |it| it.0).is_ok());
+        match &(Column { name: String::new(), values: of_ads.cloned().collect() }).distinct()[..] {
+            [only] if names[0] == "path" => flags.conditions.push(format!("{}={only}", column.name)),
+            [] | [_] => {}
+            several => {
+                flags.conditions.extend((names[0] == "path").then(|| format!("{}!=", ads.name)));
+                doubts.push(format!(
+                    "the requests that name an ad differ in {0} ({1}), and all count as clicks; leave any out with --where {0}!=VALUE",
+                    column.name,
+                    several[..several.len().min(5)].join(", ")
+                ));
+            }
+        }
+    }
+    doubts
 }
 
 /// Returns the column that `fits` and whose name, or the end of whose path, comes first among `names`.
