@@ -5,9 +5,9 @@ use std::num::{NonZeroU32, NonZeroU64};
 use std::path::{Path, PathBuf};
 
 use clicktally_app::{BillingSettings, Thresholds};
-use clicktally_connectors::parse_zone;
 use clicktally_connectors::sink::Form;
-use clicktally_dataflow::{Dimension, Kind, Plan, Reason};
+use clicktally_connectors::{Webhook, parse_zone};
+use clicktally_dataflow::{Kind, Plan, Reason};
 use clicktally_engine::service::Follow;
 use clicktally_serve::Scope;
 use serde::Deserialize;
@@ -25,6 +25,8 @@ pub(crate) struct Config {
     pub(crate) plan: Option<Plan>,
     pub(crate) epoch_size: Option<NonZeroU64>,
     pub(crate) max_future: Option<Span>,
+    pub(crate) dimensions: Vec<String>,
+    pub(crate) keep: Vec<String>,
     pub(crate) data_dir: Option<PathBuf>,
     pub(crate) listen: Option<String>,
     pub(crate) watch: Option<PathBuf>,
@@ -94,9 +96,23 @@ pub(crate) struct AlertsConfig {
     traffic_factor: Option<f64>,
     dead_letter_rate: Option<f64>,
     kafka_retention: Option<Span>,
+    webhook: Option<String>,
+    /// The environment variable that holds the URL of the webhook.
+    webhook_env: Option<String>,
 }
 
 impl AlertsConfig {
+    pub(crate) fn webhook(&self) -> Result<Option<Webhook>, Error> {
+        let url = self
+            .webhook
+            .clone()
+            .map(Ok)
+            .or(self.webhook_env.as_deref().map(crate::units::env))
+            .transpose()?;
+        url.map(|url| Webhook::new(&url).map_err(|why| Error::Usage(format!("[alerts] webhook: {why}"))))
+            .transpose()
+    }
+
     pub(crate) fn parse(&self) -> Result<Thresholds, Error> {
         let usual = Thresholds::default();
         let given = Thresholds {
@@ -122,6 +138,11 @@ pub(crate) struct TokenConfig {
     pub(crate) token_env: Option<String>,
     pub(crate) scopes: Vec<Scope>,
     pub(crate) advertiser: Option<String>,
+    /// The name that is logged with each change that the token makes.
+    pub(crate) name: Option<String>,
+    /// The fields that the token never sees.
+    #[serde(default)]
+    pub(crate) hide: Vec<String>,
 }
 
 #[derive(Clone, Copy, Deserialize, clap::ValueEnum)]
@@ -182,7 +203,7 @@ pub(crate) struct SinkConfig {
     pub(crate) url: Option<String>,
     pub(crate) url_env: Option<String>,
     pub(crate) form: Form,
-    pub(crate) by: Option<Vec<Dimension>>,
+    pub(crate) by: Option<Vec<String>>,
     pub(crate) ttl: Option<Span>,
     pub(crate) properties: Properties,
     pub(crate) properties_env: Properties,

@@ -5,8 +5,8 @@ use std::time::Duration;
 use clicktally_connectors::kafka::Brokers;
 use clicktally_connectors::sink::{Address, Form, SinkSettings};
 use clicktally_connectors::source::Topic;
-use clicktally_connectors::{Reading, is_plain_name};
-use clicktally_dataflow::Dimension;
+use clicktally_connectors::{Declarations, Reading, is_plain_name};
+use clicktally_dataflow::{By, Dimension};
 
 use crate::config::{Config, KafkaConfig, Properties, SinkConfig};
 use crate::outcome::Error;
@@ -172,7 +172,11 @@ impl FeedArgs {
     }
 
     /// Returns the sinks that the flags name or, if they name none, those in the config file.
-    pub(crate) fn sinks(&self, config: &Config) -> Result<Vec<SinkSettings>, Error> {
+    pub(crate) fn sinks(
+        &self,
+        config: &Config,
+        declarations: &Declarations,
+    ) -> Result<Vec<SinkSettings>, Error> {
         let of_flag =
             |form| move |url: &String| SinkConfig { url: Some(url.clone()), form, ..SinkConfig::default() };
         let given: Vec<_> = self
@@ -215,15 +219,24 @@ impl FeedArgs {
             if is_redis && !(60..=366 * 86_400).contains(&ttl.as_secs()) {
                 return Err(usage("[[sinks]]", "give a ttl from 1m to 366d"));
             }
-            let is_kept = |dimension: &Dimension| {
-                it.by.as_ref().map_or(!is_redis || *dimension == Dimension::AdId, |by| by.contains(dimension))
+            let column = |name: &String| match declarations.column(name) {
+                Ok(By::Reason) => Err(usage("[[sinks]] by", "a sink's rows cannot be grouped by reason")),
+                column => column.map_err(|why| usage("[[sinks]] by", why)),
             };
+            let by = it.by.map(|by| by.iter().map(column).collect::<Result<Vec<_>, _>>()).transpose()?;
+            let by_default = |column| {
+                column == By::Dimension(Dimension::AdId)
+                    || !(is_redis || column == By::Extra(declarations.currency))
+            };
+            let is_kept = |column: By| by.as_ref().map_or(by_default(column), |by| by.contains(&column));
             urls.push(url);
             sinks.push(SinkSettings {
                 name,
                 address,
                 form: it.form,
-                by: Dimension::ALL.iter().copied().filter(is_kept).collect(),
+                by: Dimension::ALL.iter().copied().filter(|it| is_kept(By::Dimension(*it))).collect(),
+                extras: declarations.extras().into_iter().filter(|it| is_kept(By::Extra(*it))).collect(),
+                currency: declarations.currency,
                 ttl,
             });
         }

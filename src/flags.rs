@@ -1,10 +1,13 @@
 //! Flags that several commands share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clicktally_connectors::{QueryParams, ReadError, ReadingFlags, Source, parse_duration};
 use clicktally_dataflow::Dimension;
+
+use crate::config::Config;
+use crate::outcome::Error;
 
 /// How a file's own columns become an event's fields.
 #[derive(Default, clap::Args)]
@@ -16,6 +19,12 @@ pub(crate) struct ReadingArgs {
     /// Give every row this value, whatever the file says
     #[arg(long, value_name = "FIELD=VALUE", value_delimiter = ',')]
     set: Vec<String>,
+    /// Also count by this column, as by the built-in dimensions; can be repeated, up to 16 times
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    dimension: Vec<String>,
+    /// Keep this column, or user_agent, in the archive and for `explain`; can be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    keep: Vec<String>,
     /// Name the columns of a file without a header; _ skips a column
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     columns: Vec<String>,
@@ -60,11 +69,28 @@ pub(crate) struct ReadingArgs {
     max_future: Option<Duration>,
 }
 
+impl ReadingArgs {
+    /// Returns the flags, with the config file's dimensions and kept fields unless a flag names some.
+    pub(crate) fn with_config(self, config: &Config) -> ReadingFlags {
+        let flags = ReadingFlags::from(self);
+        let or_else = |given: Vec<String>, configured: &Vec<String>| {
+            if given.is_empty() { configured.clone() } else { given }
+        };
+        ReadingFlags {
+            dimensions: or_else(flags.dimensions, &config.dimensions),
+            keep: or_else(flags.keep, &config.keep),
+            ..flags
+        }
+    }
+}
+
 impl From<ReadingArgs> for ReadingFlags {
     fn from(args: ReadingArgs) -> Self {
         Self {
             map: args.map,
             set: args.set,
+            dimensions: args.dimension,
+            keep: args.keep,
             columns: args.columns,
             delimiter: args.delimiter,
             encoding: args.encoding,
@@ -97,7 +123,7 @@ pub(crate) struct QueryArgs {
     /// The range that ends with the newest event's minute, such as 5m or 1h
     #[arg(long, value_name = "DURATION")]
     last: Option<String>,
-    /// Length of a row's bucket, such as 5m, 1h or 1d, or `all` [default: 1m]
+    /// Length of a row's bucket, such as 5m, 1h, 1d, 1w or 1mo, or `all` [default: 1m]
     #[arg(long, value_name = "DURATION")]
     step: Option<String>,
     /// Dimensions to group by, or `none` [default: ad_id,country]
@@ -106,8 +132,8 @@ pub(crate) struct QueryArgs {
     /// Time zone of buckets and dates [default: UTC]
     #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
     tz: Option<String>,
-    /// Any of clicks, invalid_clicks, billable_clicks, impressions, deliveries, conversions, cost and
-    /// unique_users [default: clicks]
+    /// Any of clicks, invalid_clicks, billable_clicks, impressions, deliveries, conversions, cost, unique_users, ctr,
+    /// cvr, cpc and ecpm [default: clicks]
     #[arg(long, value_name = "METRICS")]
     metrics: Option<String>,
     /// `zero` gives each series a row for every bucket
@@ -131,6 +157,15 @@ pub(crate) struct QueryArgs {
     /// Only this device
     #[arg(long, value_name = "VALUE")]
     device: Vec<String>,
+    /// Only this value of any dimension, a declared one or currency too
+    #[arg(long, value_name = "NAME=VALUE", value_parser = name_and_value)]
+    filter: Vec<(String, String)>,
+}
+
+fn name_and_value(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .map(|(name, value)| (name.trim().into(), value.into()))
+        .ok_or("give NAME=VALUE, as in country=DE")
 }
 
 impl From<QueryArgs> for QueryParams {
@@ -142,11 +177,31 @@ impl From<QueryArgs> for QueryParams {
             .iter()
             .zip(values)
             .flat_map(|(&of, values)| values.into_iter().map(move |it| (of, it)));
-        Self { from, to, last, step, by, tz, metrics, fill, filters: filters.collect() }
+        Self {
+            from,
+            to,
+            last,
+            step,
+            by,
+            tz,
+            metrics,
+            fill,
+            filters: filters.collect(),
+            named_filters: args.filter,
+            ..Self::default()
+        }
     }
 }
 
 /// Returns the sources that `paths` name, with folders expanded into their files.
 pub(crate) fn sources(paths: &[PathBuf]) -> Result<Vec<Source>, ReadError> {
     Ok(paths.iter().map(|path| Source::expand(path)).collect::<Result<Vec<_>, _>>()?.concat())
+}
+
+/// Returns the source that `path` names, which must be one file.
+pub(crate) fn one_source(path: &Path) -> Result<Source, Error> {
+    let [source] = Source::expand(path)?
+        .try_into()
+        .map_err(|_| Error::Usage(format!("{}: give one file", path.display())))?;
+    Ok(source)
 }

@@ -85,6 +85,8 @@ fn arguments(flags: &ReadingFlags) -> Vec<String> {
         ("--map", list(&flags.map)),
         ("--set", list(&flags.set)),
         ("--translate", list(&flags.translate)),
+        ("--dimension", flags.dimensions.clone()),
+        ("--keep", flags.keep.clone()),
         ("--missing", flags.missing.clone()),
         ("--integer", list(&flags.integer)),
         ("--ts-format", one(&flags.ts_format)),

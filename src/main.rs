@@ -3,6 +3,8 @@
 
 mod aggregate;
 mod audit;
+mod backup;
+mod catalog;
 mod config;
 mod demo;
 mod experiments;
@@ -10,10 +12,12 @@ mod feeds;
 mod flags;
 mod fraud;
 mod inspect;
+mod invoice;
 mod logging;
 mod outcome;
 mod peers;
 mod progress;
+mod reloadable;
 mod send;
 mod serve;
 mod simulate;
@@ -45,12 +49,18 @@ enum Command {
     Send(send::Send),
     /// Apply a diff file to a server, or list or revert its corrections
     Correct(send::Correct),
+    /// Give a server its catalog of ads and prices, or print it
+    Catalog(catalog::Catalog),
+    /// Issue an advertiser's invoice on a server, or print its invoices
+    Invoice(invoice::Invoice),
     /// Check a server's counts against its raw records, or against outside files
     Reconcile(audit::Reconcile),
     /// List the events behind a server's count, and how each arrived
     Explain(audit::Explain),
     /// Account for every difference between auctions won and beacons billed, from files
     Bridge(audit::Bridge),
+    /// Copy a running server's data folder
+    Backup(backup::Backup),
     /// Rebuild a data folder from a raw archive alone
     Rebuild(storage::Rebuild),
     /// Verify every checksum of a data folder and its archive, and say how to mend any damage
@@ -84,6 +94,9 @@ fn main() -> ExitCode {
         Command::Serve(serve) => serve.run(None),
         Command::Send(send) => send.run(),
         Command::Correct(correct) => correct.run(),
+        Command::Catalog(catalog) => catalog.run(),
+        Command::Invoice(invoice) => invoice.run(),
+        Command::Backup(backup) => backup.run(),
         Command::Reconcile(reconcile) => reconcile.run(),
         Command::Explain(explain) => explain.run(),
         Command::Bridge(bridge) => bridge.run(),

@@ -47,6 +47,8 @@ pub(crate) enum Error {
     Correction(#[from] Refusal),
     #[error("{0}")]
     Unanswered(#[from] QueryError),
+    #[error("the costs are in {}, which cannot be added up; add currency to --by, or give --filter currency={}", .0.0.join(" and "), .0.0[0])]
+    Currencies(#[from] clicktally_engine::MixedCurrency),
     #[error("{0}")]
     Open(#[from] clicktally_engine::service::OpenError),
     #[error("the archive: {0}")]

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use clicktally_connectors::kafka::{Brokers, Producer};
 use clicktally_connectors::{
-    Client, Epochs, Reading, ReadingFlags, Source, is_plain_name, parse_duration, read_diff, read_events,
+    Client, Epochs, ReadingFlags, ServerFields, is_plain_name, parse_duration, read_diff, read_events,
 };
 use clicktally_dataflow::WarningKind;
 
 use crate::feeds::PropertyArgs;
-use crate::flags::{ReadingArgs, sources};
+use crate::flags::{ReadingArgs, one_source, sources};
 use crate::outcome::{Error, Finished, Outcome, say};
 use crate::progress::Progress;
 use crate::summary::{Summary, count};
@@ -48,8 +48,38 @@ impl ServerArgs {
     }
 }
 
-fn reading(args: ReadingArgs) -> Result<Reading, Error> {
-    Ok(ReadingFlags::from(args).parse()?.respelled())
+/// Adds the server's dimensions and kept fields to the flags, and returns all that it has declared. Flags that are wrong
+/// whatever it has declared fail before it is asked.
+pub(crate) fn declare_as(client: &Client, flags: &mut ReadingFlags) -> Result<ServerFields, Error> {
+    flags
+        .clone()
+        .parse()
+        .map(drop)
+        .or_else(|error| if error.names_unknown_field() { Ok(()) } else { Err(error) })?;
+    let fields = client.fields(warn)?;
+    for (given, declared, flag) in
+        [(&mut flags.dimensions, &fields.dimensions, "dimension"), (&mut flags.keep, &fields.keep, "keep")]
+    {
+        if let Some(name) =
+            given.iter().find(|name| !declared.iter().any(|it| it.eq_ignore_ascii_case(name.trim())))
+        {
+            return Err(Error::Usage(format!(
+                "--{flag}: the server would ignore {name:?}; start it with --{flag} {name}"
+            )));
+        }
+        given.clone_from(declared);
+    }
+    Ok(fields)
+}
+
+/// Returns the zone that `--tz` names, for which `billing` stands for the server's billing zone.
+pub(crate) fn zone_of(client: &Client, tz: Option<String>) -> Result<Option<String>, Error> {
+    Ok(match tz.as_deref() {
+        Some("billing") => {
+            Some(client.get("/v1/days", &[], warn)?["tz"].as_str().unwrap_or("UTC").to_owned())
+        }
+        _ => tz,
+    })
 }
 
 pub(crate) fn warn(warning: &str) {
@@ -86,7 +116,10 @@ enum Destination {
 
 impl Send {
     pub(crate) fn run(self) -> Outcome {
-        let (reading, files) = (reading(self.reading)?, sources(&self.files)?);
+        let (mut flags, files) = (ReadingFlags::from(self.reading), sources(&self.files)?);
+        if self.kafka.is_some() {
+            flags.clone().parse()?;
+        }
         let destination = match self.kafka.zip(self.topic) {
             None => Destination::Server(self.server.client()?),
             Some((_, topic)) if !is_plain_name(&topic) => {
@@ -104,6 +137,10 @@ impl Send {
                 Destination::Topic(Producer::connect(&brokers, &topic, self.server.retry_for)?, topic)
             }
         };
+        if let Destination::Server(client) = &destination {
+            declare_as(client, &mut flags)?;
+        }
+        let reading = flags.parse()?.respelled();
         let mut summary = Summary::new(self.rejects.as_deref(), &files)?;
         let mut progress = Progress::new(&files, true);
         let (mut accepted, mut refused, mut has_conflicts) = (0, 0, false);
@@ -221,21 +258,13 @@ impl Correct {
         let client = self.server.client()?.unhurried();
         let answer = match (self.file, self.revert) {
             (Some(path), _) => {
-                let [source]: [Source; 1] = Source::expand(&path)?
-                    .try_into()
-                    .map_err(|_| Error::Usage("give one diff file".into()))?;
-                let mut flags = ReadingFlags::from(self.reading);
-                let billing_zone = || {
-                    client
-                        .get("/v1/days", &[], warn)
-                        .map(|days| days["tz"].as_str().unwrap_or("UTC").to_owned())
-                };
-                flags.input_tz = match self.tz.as_deref() {
-                    Some("billing") => Some(billing_zone()?),
-                    _ => self.tz.or(flags.input_tz),
-                };
+                let (source, mut flags) = (one_source(&path)?, ReadingFlags::from(self.reading));
+                declare_as(&client, &mut flags)?;
+                flags.input_tz = zone_of(&client, self.tz)?.or(flags.input_tz);
                 let mut diff = read_diff(&source, &flags.parse()?.respelled())?;
-                if !diff.zoneless_dates.is_empty() && billing_zone()? != "UTC" {
+                if !diff.zoneless_dates.is_empty()
+                    && zone_of(&client, Some("billing".into()))?.as_deref() != Some("UTC")
+                {
                     diff.warnings.extend(diff.zoneless_dates.iter());
                 }
                 if diff.skipped > 0 {
@@ -275,7 +304,7 @@ impl Correct {
 }
 
 /// Makes a request, and every few seconds meanwhile says how far the server has come with it.
-fn with_progress<T>(client: &Client, request: impl FnOnce() -> T) -> T {
+pub(crate) fn with_progress<T>(client: &Client, request: impl FnOnce() -> T) -> T {
     let (ends, ended) = std::sync::mpsc::channel::<()>();
     std::thread::scope(|scope| {
         scope.spawn(move || {

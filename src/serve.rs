@@ -11,21 +11,22 @@ use clicktally_connectors::{ReadingFlags, parse_duration};
 use clicktally_dataflow::{Kind, Options, Plan};
 use clicktally_engine::MemoryBudget;
 use clicktally_engine::service::{self, ClockSettings, Follow};
-use clicktally_serve::{Access, Limits, Settings, Token, standing_rankings};
+use clicktally_serve::{Limits, Settings, standing_rankings};
 
-use crate::config::{Config, LimitsConfig, LogFormat, TokenConfig};
+use crate::config::{Config, LimitsConfig, LogFormat};
 use crate::feeds::FeedArgs;
 use crate::flags::ReadingArgs;
 use crate::fraud::Fraud;
 use crate::logging::start_logging;
-use crate::outcome::{Error, Finished, Outcome};
+use crate::outcome::{Error, Finished, Outcome, say};
 use crate::peers::PeerArgs;
+use crate::reloadable::Fixed;
 use crate::storage::{StorageArgs, too_small};
 
 #[derive(Default, clap::Args)]
 #[command(mut_args = with_variable)]
 #[command(
-    after_help = "The reading flags apply to the files of --watch and the events of --kafka; --max-future applies to requests too."
+    after_help = "The reading flags apply to the files of --watch and the events of --kafka; --dimension, --keep and --max-future apply to requests too."
 )]
 pub(crate) struct Serve {
     /// The folder for all durable data; it is created if it is missing
@@ -43,6 +44,9 @@ pub(crate) struct Serve {
     /// A TOML file of settings; flags and their environment variables override it
     #[arg(long, value_name = "FILE", env = "CLICKTALLY_CONFIG")]
     config: Option<PathBuf>,
+    /// Check the settings and exit, without opening the data folder or connecting to anything
+    #[arg(long)]
+    check: bool,
     /// Check clicks against the validity rules; a [fraud] table in the config file also turns them on, and tunes them
     #[arg(long, env = "CLICKTALLY_FRAUD", value_parser = BoolishValueParser::new())]
     fraud: bool,
@@ -104,31 +108,46 @@ impl Serve {
             return Err(Error::Usage("the reference plan forgets nothing, so it takes no --horizon".into()));
         }
 
-        let flags = ReadingFlags::from(self.reading);
+        let flags = self.reading.with_config(&config);
+        let declared = ReadingFlags {
+            dimensions: flags.dimensions.clone(),
+            keep: flags.keep.clone(),
+            ..ReadingFlags::default()
+        };
         let max_future = flags.max_future.or(config.max_future.map(|span| span.0));
-        let has_flags = flags != ReadingFlags { max_future: flags.max_future, ..ReadingFlags::default() };
+        let has_flags = flags != ReadingFlags { max_future: flags.max_future, ..declared.clone() };
         let flagged = ReadingFlags { max_future, agents: agents.clone(), ..flags }.parse()?;
-        let reading = ReadingFlags { max_future, agents, ..ReadingFlags::default() }.parse()?;
+        let reading = ReadingFlags { max_future, agents, ..declared }.parse()?;
+        let billing = config.billing.parse()?;
+        let declarations = reading.declarations().clone().with_currency(&billing.currency);
         let [flagged, reading] = [flagged, reading].map(|it| {
             it.with_max_diff_rows(service.budget.correction_rows()).within_memory(service.budget.0)
         });
-        let (topics, sinks) = (self.feeds.topics(&config, &flagged, &reading)?, self.feeds.sinks(&config)?);
+        let (topics, sinks) =
+            (self.feeds.topics(&config, &flagged, &reading)?, self.feeds.sinks(&config, &declarations)?);
         service.sources =
             topics.iter().filter(|topic| !topic.is_corrections).map(|topic| topic.source()).collect();
-        let (billing, reconcile_every) =
-            (config.billing.parse()?, self.reconcile_every.or(config.reconcile_every.map(|span| span.0)));
+        let reconcile_every = self.reconcile_every.or(config.reconcile_every.map(|span| span.0));
         if reconcile_every.is_some_and(|every| !(1..=30 * 86_400).contains(&every.as_secs())) {
             return Err(Error::Usage("--reconcile-every: give from 1s to 30d".into()));
         }
-        let alerts = config.alerts.parse()?;
+        let listen = address(
+            self.listen.as_ref().or(config.listen.as_ref()).map_or("127.0.0.1:8080", String::as_str),
+        )?;
+        let origins =
+            if self.allow_origin.is_empty() { config.allow_origin.clone() } else { self.allow_origin };
+        let fixed = Fixed {
+            listen,
+            origins,
+            is_insecure: self.insecure || config.insecure,
+            kept: declarations.kept.clone(),
+        };
+        let (reloadable, callers) = fixed.load(&config)?;
+        let reload = Box::new(move || {
+            let loaded = Config::load(self.config.as_deref()).and_then(|config| fixed.load(&config));
+            loaded.map(|(reloadable, _)| reloadable).map_err(|error| error.to_string())
+        });
         let watch = self.watch.or(config.watch);
-
-        let listen = address(self.listen.or(config.listen).as_deref().unwrap_or("127.0.0.1:8080"))?;
-        let tokens: Vec<_> = config.tokens.into_iter().map(token).collect::<Result<_, _>>()?;
-        let origins = if self.allow_origin.is_empty() { config.allow_origin } else { self.allow_origin };
-        let fingerprints = std::collections::BTreeSet::from_iter(tokens.iter().map(Token::fingerprint));
-        let callers = format!("{fingerprints:?} {origins:?} {}", self.insecure || config.insecure);
-        let access = Access::new(listen, tokens, &origins, self.insecure || config.insecure)?;
 
         let data_dir = self
             .data_dir
@@ -139,10 +158,16 @@ impl Serve {
                 "a server's reading flags apply to --watch and --kafka; for other files, give them to `send`";
             return Err(Error::Usage(message.into()));
         }
-        let watch = watch.map(|folder| Ok::<_, Error>((watched(folder, &data_dir)?, flagged))).transpose()?;
+        let watch = watch
+            .map(|folder| Ok::<_, Error>((watched(folder, &data_dir, self.check)?, flagged)))
+            .transpose()?;
 
         start_logging(self.log_format.or(config.log_format), self.log_level.or(config.log_level))?;
         too_small(service.budget).inspect(|warning| tracing::warn!("{warning}"));
+        if self.check {
+            say("the settings are valid");
+            return Ok(Finished::Clean);
+        }
         let limits = limits(&config.limits, service.budget);
         if let Some(peers) = &mut peers {
             peers.alike = vec![
@@ -152,6 +177,7 @@ impl Serve {
                 ("--clock or --grace", format!("{clock:?}")),
                 ("--horizon or --retention", format!("{:?}", service.retention)),
                 ("--max-future", format!("{max_future:?}")),
+                ("--dimension, --keep or the currency", format!("{declarations:?}")),
                 ("[[tokens]], --allow-origin or --insecure", callers),
                 ("[limits]", format!("{} {}", limits.body_bytes, limits.unpacked_bytes)),
             ];
@@ -170,11 +196,12 @@ impl Serve {
                 sinks,
                 billing,
                 reconcile_every,
-                alerts,
+                declarations,
                 on_listen,
-                access,
+                reload,
                 limits,
             },
+            reloadable,
             peers,
         )?;
         Ok(Finished::Clean)
@@ -200,7 +227,7 @@ impl Serve {
 /// Gives a flag without an environment variable the `CLICKTALLY_*` variable that its name implies. The reading flags
 /// cannot declare theirs, because other commands share them and must not be affected by a server's environment.
 fn with_variable(flag: clap::Arg) -> clap::Arg {
-    match flag.get_long().filter(|_| flag.get_env().is_none()) {
+    match flag.get_long().filter(|_| flag.get_env().is_none() && flag.get_id() != "check") {
         Some(name) => {
             let variable = format!("CLICKTALLY_{}", name.to_uppercase().replace('-', "_"));
             flag.env(&*variable.leak()).hide_env_values(true)
@@ -221,18 +248,12 @@ fn address(text: &str) -> Result<SocketAddr, Error> {
     })
 }
 
-fn token(config: TokenConfig) -> Result<Token, Error> {
-    let secret = match (config.token, config.token_env) {
-        (Some(secret), None) => secret,
-        (None, Some(name)) => crate::units::env(&name)?,
-        _ => return Err(Error::Usage("each of [[tokens]] needs either token or token_env".into())),
-    };
-    Ok(Token::new(&secret, config.scopes, config.advertiser)?)
-}
-
-/// Creates the watched folder. Fails if it contains the data folder, where the server would find its own files.
-fn watched(folder: PathBuf, data_dir: &PathBuf) -> Result<PathBuf, Error> {
+/// Creates the watched folder, unless the settings are only checked. Fails if it contains the data folder, where the server would find its own files.
+fn watched(folder: PathBuf, data_dir: &PathBuf, is_check: bool) -> Result<PathBuf, Error> {
     let create = |path: &PathBuf| {
+        if is_check {
+            return path.canonicalize().or_else(|_| std::path::absolute(path)).map_err(Error::at(path));
+        }
         std::fs::create_dir_all(path).and_then(|()| path.canonicalize()).map_err(Error::at(path))
     };
     if create(data_dir)?.starts_with(create(&folder)?) {

@@ -10,6 +10,7 @@ use clicktally_engine::service::{AuditError, Published};
 
 use crate::credits::named_ads;
 use crate::seams::{SeamRow, check_seams};
+use crate::settings::Thresholds;
 use crate::state::App;
 
 const KINDS: [&str; 8] =
@@ -35,18 +36,22 @@ fn alert(kind: &'static str, subject: impl Into<String>, message: String) -> Ale
 }
 
 /// Returns the latest epoch and its alerts. With a filter, checks only the matching traffic and skips the pipeline.
-pub fn check_alerts(app: &App, filter: &Filter) -> Result<(u64, Vec<Alert>), AuditError> {
+pub fn check_alerts(
+    app: &App,
+    thresholds: &Thresholds,
+    filter: &Filter,
+) -> Result<(u64, Vec<Alert>), AuditError> {
     let at = app.service.state().history.latest().clone();
-    let mut alerts = no_conversions(app, &at, filter)?;
+    let mut alerts = no_conversions(app, thresholds, &at, filter)?;
     for it in app.paces()?.2.into_iter().filter(|pace| pace.is_exhausted() && pace.passes(filter)) {
         let [daily, total] = [it.limits.daily, it.limits.total]
             .map(|limit| limit.map(|it| format!(" of {it}")).unwrap_or_default());
         let message = format!("it has spent {}{daily} today, and {}{total} in all", it.today, it.total);
         alerts.push(alert("budget_exhausted", it.campaign_id, message));
     }
-    alerts.extend(traffic(app, &at, filter));
+    alerts.extend(traffic(thresholds, &at, filter));
     if *filter == Filter::default() {
-        alerts.extend(pipeline(app));
+        alerts.extend(pipeline(app, thresholds));
         app.last.lock().alerts =
             KINDS.map(|kind| (kind, alerts.iter().filter(|it| it.kind == kind).count())).into();
     }
@@ -54,7 +59,12 @@ pub fn check_alerts(app: &App, filter: &Filter) -> Result<(u64, Vec<Alert>), Aud
 }
 
 /// Returns an alert for each ad that has had many clicks and no conversion in about the last day.
-fn no_conversions(app: &App, at: &Published, filter: &Filter) -> Result<Vec<Alert>, AuditError> {
+fn no_conversions(
+    app: &App,
+    thresholds: &Thresholds,
+    at: &Published,
+    filter: &Filter,
+) -> Result<Vec<Alert>, AuditError> {
     // The range starts on a whole hour, so that the rollups can answer the query.
     let minutes = at.snapshot.now.saturating_sub(DAY).next_multiple_of(60)..at.snapshot.now + 1;
     let query = Query {
@@ -63,8 +73,7 @@ fn no_conversions(app: &App, at: &Published, filter: &Filter) -> Result<Vec<Aler
         by: vec![By::Dimension(Dimension::AdId)],
         ..Query::default()
     };
-    let ((max_bytes, folder), least) =
-        (&app.settings.spill, app.settings.alerts.clicks_without_conversions as i64);
+    let ((max_bytes, folder), least) = (&app.settings.spill, thresholds.clicks_without_conversions as i64);
     let rows = Rows::within(&at.snapshot.counts, &query, *max_bytes, folder)?;
     let mut idle: Vec<_> =
         rows.iter().filter(|row| row.metrics.clicks >= least && row.metrics.conversions == 0).collect();
@@ -85,7 +94,7 @@ fn no_conversions(app: &App, at: &Published, filter: &Filter) -> Result<Vec<Aler
 ///
 /// The usual number is the median for the same minutes on those of the past seven days that had clicks in them. If none
 /// had, it is the median over the preceding hour.
-fn traffic(app: &App, at: &Published, filter: &Filter) -> Option<Alert> {
+fn traffic(thresholds: &Thresholds, at: &Published, filter: &Filter) -> Option<Alert> {
     let end = at.times.first_open(Kind::Click);
     let read = |minutes: Range<Minute>| {
         let table = at
@@ -108,13 +117,13 @@ fn traffic(app: &App, at: &Published, filter: &Filter) -> Option<Alert> {
         "the {TRAFFIC_MINUTES} minutes to {} have {now} clicks, and usually {usual}",
         format_minute(end)
     );
-    (high >= TRAFFIC_CLICKS && high as f64 >= low as f64 * app.settings.alerts.traffic_factor)
+    (high >= TRAFFIC_CLICKS && high as f64 >= low as f64 * thresholds.traffic_factor)
         .then(|| alert("traffic", "clicks", message))
 }
 
 /// Returns the alerts about the pipeline in this hour and the one before.
-fn pipeline(app: &App) -> Vec<Alert> {
-    let (thresholds, now) = (app.settings.alerts, minute_of(jiff::Timestamp::now().as_millisecond()));
+fn pipeline(app: &App, thresholds: &Thresholds) -> Vec<Alert> {
+    let now = minute_of(jiff::Timestamp::now().as_millisecond());
     let (mut alerts, mut sources) = (Vec::new(), BTreeMap::<String, (u64, u64)>::new());
     match check_seams(app, now.saturating_sub(60)..now + 1) {
         Err(error) => alerts.push(alert("seam", "archive", error.to_string())),

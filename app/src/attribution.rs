@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use clicktally_connectors::format_instant;
-use clicktally_dataflow::{ALL_TIME, Dimension, Event, Filter, Minute, Query};
+use clicktally_dataflow::{ALL_TIME, By, Dimension, Filter, FullEvent, Minute, OwnedRecord, Query};
 use clicktally_engine::service::AuditError;
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::credits::{Credit, attribute};
+use crate::hidden::Hidden;
 use crate::state::App;
 
 /// A report may scan at most this many times `scanned_clicks` events, which bounds its time.
@@ -26,7 +27,9 @@ pub struct AttributionRequest {
     /// Whether the caller may see the events of advertisers that the filter leaves out.
     pub sees_all: bool,
     /// The dimensions of the credited click that rows are grouped by.
-    pub by: Vec<Dimension>,
+    pub by: Vec<By>,
+    /// The fields that the caller must not see.
+    pub hidden: Hidden,
     /// The most conversions that each list shows.
     pub limit: usize,
 }
@@ -64,11 +67,11 @@ pub struct Conversion {
 
 /// Credits each conversion of a range to a click, and sums the credits.
 pub fn attribution(app: &App, request: &AttributionRequest) -> Result<AttributionReport, AuditError> {
-    let AttributionRequest { minutes, window, filter, sees_all, by, limit } = request;
+    let AttributionRequest { minutes, window, filter, sees_all, by, hidden, limit } = request;
     check_size(app, minutes.start.saturating_sub(*window)..minutes.end)?;
     // An advertiser must not see another advertiser's conversions or clicks.
     let own = filter.only(Dimension::AdvertiserId);
-    let is_foreign = |event: &Event<'_>| {
+    let is_foreign = |event: &FullEvent<'_>| {
         !sees_all
             && !event.dimensions[Dimension::AdvertiserId as usize].is_empty()
             && !own.passes(event.dimensions.map(str::as_bytes))
@@ -77,19 +80,19 @@ pub fn attribution(app: &App, request: &AttributionRequest) -> Result<Attributio
     let at =
         attribute(&app.service, minutes.clone(), *window, app.settings.report_events(), |mut credit| {
             credit.click.take_if(|click| is_foreign(click));
-            let dimensions = credit.click.unwrap_or(credit.conversion).dimensions;
-            if is_foreign(&credit.conversion) || !filter.passes(dimensions.map(str::as_bytes)) {
+            let credited = credit.click.unwrap_or(credit.conversion);
+            if is_foreign(&credit.conversion) || !filter.passes(credited.labels()) {
                 return;
             }
             let list = if credit.click.is_some() {
-                let labels = by.iter().map(|&it| dimensions[it as usize].to_owned()).collect();
+                let labels = by.iter().map(|it| it.value(credited.labels()).to_owned()).collect();
                 report.rows.entry(labels).or_default()[usize::from(!credit.is_named())] += 1;
                 &mut report.credits
             } else {
                 report.all_unattributed += 1;
                 &mut report.unattributed
             };
-            list.extend((list.len() < *limit).then(|| Conversion::from(&credit)));
+            list.extend((list.len() < *limit).then(|| Conversion::new(&credit, hidden)));
         })?;
     Ok(AttributionReport { epoch: at.snapshot.epoch, ..report })
 }
@@ -112,8 +115,13 @@ fn check_size(app: &App, minutes: Range<Minute>) -> Result<(), AuditError> {
     Ok(())
 }
 
-impl From<&Credit<'_>> for Conversion {
-    fn from(credit @ Credit { conversion, click }: &Credit<'_>) -> Self {
+impl Conversion {
+    fn new(credit: &Credit<'_>, hidden: &Hidden) -> Self {
+        let show = |event: FullEvent<'_>| {
+            hidden.event(OwnedRecord::from_full(&event).expect("it was packed before").record())
+        };
+        let (conversion, click) = (show(credit.conversion), credit.click.map(show));
+        let (conversion, click) = (conversion.record().event(), click.as_ref().map(|it| it.record().event()));
         Self {
             event_id: conversion.id.to_string(),
             ts: format_instant(conversion.ts_ms),

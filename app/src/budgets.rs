@@ -8,7 +8,7 @@ use std::num::NonZeroU32;
 use std::ops::Range;
 
 use clicktally_dataflow::{
-    ALL_TIME, Buckets, By, Counts, Dimension, Filter, Minute, Money, Query, QueryError, minute_of,
+    ALL_TIME, Buckets, By, Counts, Dimension, Extra, Filter, Minute, Money, Query, QueryError, minute_of,
 };
 use clicktally_engine::CampaignBudget;
 use clicktally_engine::service::Service;
@@ -24,6 +24,11 @@ pub struct Pace {
     pub campaign_id: String,
     /// The campaign's daily and total limits.
     pub limits: CampaignBudget,
+    /// The currency of the limits and the spend. It is the one in which the campaign has spent, or the deployment's if there
+    /// is none or that is one of several.
+    pub currency: String,
+    /// The other currencies in which the campaign has spent, which do not count against the budget.
+    pub other_currencies: Vec<String>,
     /// The spend in the current billing day.
     pub today: Money,
     /// The spend over all time.
@@ -70,10 +75,10 @@ pub struct Spend {
     /// What the cache was built for: the campaigns with their advertisers, the time zone of the hours, and the first
     /// minute of `hours`. The cache is rebuilt when any of these changes.
     pub(super) of: Option<(BTreeMap<String, Option<String>>, TimeZone, Minute)>,
-    /// Each campaign's spend over all time.
-    pub(super) totals: BTreeMap<String, Money>,
-    /// Each campaign's spend in each hour, keyed by the hour's first minute.
-    pub(super) hours: BTreeMap<String, BTreeMap<Minute, Money>>,
+    /// Each campaign's spend in each currency over all time.
+    pub(super) totals: BTreeMap<String, BTreeMap<String, Money>>,
+    /// The spend of each campaign and currency in each hour, keyed by the hour's first minute.
+    pub(super) hours: BTreeMap<[String; 2], BTreeMap<Minute, Money>>,
 }
 
 impl Spend {
@@ -83,6 +88,7 @@ impl Spend {
         &mut self,
         service: &Service,
         zone: &TimeZone,
+        currency: Extra,
     ) -> Result<(u64, Range<Minute>, Vec<Pace>), QueryError> {
         let (spend, kept_from) = (self, service.storage().state.rollups[0]);
         let (at, budgets, trail) = {
@@ -117,11 +123,16 @@ impl Spend {
             Some(trail) => trail.steps().iter().for_each(|step| counts.add(&step.changes, ALL_TIME)),
             None => (next, counts) = (Spend { of, ..Spend::default() }, at.counts.clone()),
         }
-        next.add(&counts)?;
+        next.add(&counts, currency)?;
         *spend = Spend { epoch: at.epoch, ..next };
 
         let pace = |(campaign_id, limits): (String, CampaignBudget)| {
-            let within = |minutes: &Range<Minute>| spend.within(&campaign_id, minutes);
+            let mut totals = spend.totals.get(&campaign_id).cloned().unwrap_or_default();
+            totals.retain(|_, total| total.nanos() != 0);
+            let only_foreign =
+                totals.keys().next().filter(|_| !totals.contains_key(currency.default_value()));
+            let key = [campaign_id, only_foreign.map_or(currency.default_value(), String::as_str).to_owned()];
+            let within = |minutes: &Range<Minute>| spend.within(&key, minutes);
             let rests: Vec<_> = past
                 .iter()
                 .filter(|(_, day)| within(day) > 0)
@@ -135,9 +146,12 @@ impl Spend {
                 days => rests.iter().sum::<i128>() / days,
             };
             let [today, projected] = [spent, spent + rest.max(0) / 1000 * 1000].map(Money::from_nanos);
+            let [campaign_id, currency] = key;
             Pace {
-                total: spend.totals.get(&campaign_id).copied().unwrap_or_default(),
+                total: totals.remove(&currency).unwrap_or_default(),
+                other_currencies: totals.into_keys().collect(),
                 campaign_id,
+                currency,
                 limits,
                 today,
                 projected,
@@ -147,24 +161,29 @@ impl Spend {
     }
 
     /// Adds the cost in `counts` to the cache. A budget that names an advertiser counts only that advertiser's cost.
-    pub(super) fn add(&mut self, counts: &Counts) -> Result<(), QueryError> {
+    pub(super) fn add(&mut self, counts: &Counts, currency: Extra) -> Result<(), QueryError> {
         let Some((owners, zone, from)) = self.of.as_ref().filter(|(owners, ..)| !owners.is_empty()) else {
             return Ok(());
         };
         let mut query = Query {
-            by: [Dimension::CampaignId, Dimension::AdvertiserId].map(By::Dimension).into(),
+            by: vec![
+                By::Dimension(Dimension::CampaignId),
+                By::Dimension(Dimension::AdvertiserId),
+                By::Extra(currency),
+            ],
             ..Query::default()
         };
         query.filter.require(Dimension::CampaignId, owners.keys().cloned());
         let hourly = Query { minutes: *from..ALL_TIME.end, buckets: every(60, zone), ..query.clone() };
         for (query, is_hourly) in [(query, false), (hourly, true)] {
             for row in counts.table(&query, usize::MAX)?.rows() {
-                let campaign = row.labels.first().to_owned();
+                let [campaign, currency] =
+                    [0, 2].map(|index| row.labels.texts().nth(index).unwrap_or_default().to_owned());
                 if owners[&campaign].as_deref().is_none_or(|owner| row.labels.texts().nth(1) == Some(owner)) {
                     let sum = if is_hourly {
-                        self.hours.entry(campaign).or_default().entry(row.time).or_default()
+                        self.hours.entry([campaign, currency]).or_default().entry(row.time).or_default()
                     } else {
-                        self.totals.entry(campaign).or_default()
+                        self.totals.entry(campaign).or_default().entry(currency).or_default()
                     };
                     *sum += row.metrics.cost;
                 }
@@ -175,7 +194,7 @@ impl Spend {
 
     /// Returns a campaign's spend in `minutes`, in billionths of the currency unit. The hour in which the range starts
     /// is prorated.
-    pub(super) fn within(&self, campaign: &str, minutes: &Range<Minute>) -> i128 {
+    pub(super) fn within(&self, campaign: &[String; 2], minutes: &Range<Minute>) -> i128 {
         let hours = self
             .hours
             .get(campaign)

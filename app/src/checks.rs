@@ -17,7 +17,10 @@ pub fn reconcile(
     raw: &RawEventReader<'_>,
     minutes: Range<Minute>,
 ) -> Result<Reconciled, AuditError> {
-    let (found, finished_ms) = (recount(raw, minutes.clone())?, jiff::Timestamp::now().as_millisecond());
+    let (found, finished_ms) = (
+        recount(raw, minutes.clone(), &app.settings.declarations.extras())?,
+        jiff::Timestamp::now().as_millisecond(),
+    );
     let found = Reconciled { epoch: raw.at.snapshot.epoch, minutes, finished_ms, ..found };
     let Reconciled { epoch, drift_rows, drift_clicks, .. } = found;
     if drift_rows > 0 {

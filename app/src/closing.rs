@@ -61,7 +61,7 @@ impl BillingSettings {
 }
 
 /// Closes a day unless it is already closed. Returns the closed day, and whether this call closed it.
-pub fn close_day(app: &App, day: Day) -> Result<(ClosedDay, bool), CloseError> {
+pub fn close_day(app: &App, day: Day, by: Option<String>) -> Result<(ClosedDay, bool), CloseError> {
     if day.minutes.start > minute_of(jiff::Timestamp::now().as_millisecond()) {
         return Err(CloseError::NotBegun(day.date));
     }
@@ -72,7 +72,7 @@ pub fn close_day(app: &App, day: Day) -> Result<(ClosedDay, bool), CloseError> {
         if !day.is_forced {
             check_ready(app, &raw, &day)?;
         }
-        service.close_day(Day { doubts: doubts_of(app, &raw, &day)?, ..day }, &raw.at.snapshot)?;
+        service.close_day(Day { doubts: doubts_of(app, &raw, &day)?, ..day }, &raw.at.snapshot, by)?;
     }
     let closed = service.state().days[&date].clone();
     // Wait for the close to be archived. Otherwise losing this disk could lose a day that was already billed.

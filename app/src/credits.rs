@@ -6,15 +6,15 @@ use std::ops::Range;
 
 use clicktally_batch::Truth;
 use clicktally_dataflow::{
-    Correction, Dimension, Event, Filter, Key, Kind, Minute, Record, Records, Selection,
+    Correction, Dimension, Filter, FullEvent, Key, Kind, Minute, Record, Records, Selection,
 };
 use clicktally_engine::service::{AuditError, Published, Scanner, Service};
 
 /// A conversion, and the click that it is credited to.
 pub(crate) struct Credit<'a> {
-    pub(crate) conversion: Event<'a>,
+    pub(crate) conversion: FullEvent<'a>,
     /// The click that the conversion names or, failing that, the user's last valid click within the window.
-    pub(crate) click: Option<Event<'a>>,
+    pub(crate) click: Option<FullEvent<'a>>,
 }
 
 impl Credit<'_> {
@@ -37,6 +37,8 @@ pub(crate) fn attribute(
     let scanner = service.scanner()?;
     let (found, at) = (gather(&scanner, minutes, window, max_events)?, scanner.at.clone());
     drop(scanner);
+    let filled: Vec<_> = records(&found).map(|event| at.snapshot.catalog.fill(event)).collect();
+    drop(found);
     let (schedule, has_blocks) = {
         let state = service.state();
         (state.schedule.clone(), state.corrections.iter().any(|listed| listed.contents.has_blocks()))
@@ -44,7 +46,7 @@ pub(crate) fn attribute(
     let corrections = if has_blocks { service.raw_events_at(at.clone())?.corrections()? } else { Vec::new() };
     let blocks = corrections.iter().flat_map(|it| it.rows.blocks.clone()).collect();
     let blocks = Correction { blocks, ..Correction::default() };
-    let truth = Truth::new(records(&found).map(Record::event), [&blocks], &schedule);
+    let truth = Truth::new(filled.iter().map(|it| it.record().full()), [&blocks], &schedule);
     let mut events: Vec<_> = truth.events().collect();
     events.sort_by_key(|(event, _)| (event.ts_ms, event.kind, event.id));
 
@@ -53,7 +55,7 @@ pub(crate) fn attribute(
         (clicks.map(|(click, _)| (click.id, *click)).collect(), HashMap::new());
     for &(event, invalid) in &events {
         if event.kind == Kind::Conversion {
-            let is_recent = |click: &&Event<'_>| event.ts_ms - click.ts_ms <= i64::from(window) * 60_000;
+            let is_recent = |click: &&FullEvent<'_>| event.ts_ms - click.ts_ms <= i64::from(window) * 60_000;
             let named = event.click_id.and_then(|id| by_id.get(&id)).copied();
             visit(Credit {
                 conversion: *event,

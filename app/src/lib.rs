@@ -1,4 +1,4 @@
-//! clicktally's business rules: audits, alerts, budgets, attribution and closing a day.
+//! clicktally's business rules: audits, alerts, budgets, attribution, closing a day and invoices.
 //!
 //! Everything here is blocking and returns plain values. `clicktally-serve` and the command line parse the requests and
 //! render the results.
@@ -12,9 +12,13 @@ mod checks;
 mod closing;
 mod credits;
 mod feeds;
+mod hidden;
+mod invoicing;
+mod notifier;
 mod seams;
 mod settings;
 mod state;
+mod uncatalogued;
 
 pub use self::against::{Against, AgainstError, Differences, ReadingReport};
 pub use self::alerts::{Alert, check_alerts};
@@ -27,6 +31,10 @@ pub use self::budgets::{Pace, Spend};
 pub use self::checks::{check_settled, explain_count, reconcile, unsettled_warning};
 pub use self::closing::{CloseError, close_day};
 pub use self::feeds::Feeds;
+pub use self::hidden::{HIDDEN, Hidden};
+pub use self::invoicing::{InvoicingError, invoice};
+pub use self::notifier::Notifier;
 pub use self::seams::{SeamRow, check_seams};
 pub use self::settings::{AppSettings, BillingSettings, Thresholds};
-pub use self::state::{App, LastChecks};
+pub use self::state::{App, LastChecks, Uncatalogued};
+pub use self::uncatalogued::count_uncatalogued;

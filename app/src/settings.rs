@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use clicktally_connectors::Declarations;
+
 /// The thresholds at which alerts fire.
 #[derive(Debug, Clone, Copy)]
 pub struct Thresholds {
@@ -31,7 +33,7 @@ impl Default for Thresholds {
 pub struct BillingSettings {
     /// The time zone that defines a billing day, as its name and its rules.
     pub tz: (String, jiff::tz::TimeZone),
-    /// The currency of every price.
+    /// The currency of a price that names none.
     pub currency: String,
 }
 
@@ -40,8 +42,8 @@ pub struct BillingSettings {
 pub struct AppSettings {
     /// The time zone and currency of statements.
     pub billing: BillingSettings,
-    /// The thresholds at which alerts fire.
-    pub alerts: Thresholds,
+    /// The declared dimensions, the kept fields and the currency.
+    pub declarations: Declarations,
     /// The most clicks that one scan may hold in memory.
     pub scanned_clicks: usize,
     /// The most bytes of rows that one read may hold in memory, and the folder that it spills the rest to.

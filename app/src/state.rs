@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use clicktally_dataflow::{Minute, QueryError};
 use clicktally_engine::service::Service;
@@ -22,6 +23,8 @@ pub struct App {
     pub last: Mutex<LastChecks>,
     pub(crate) settings: AppSettings,
     spend: Mutex<Spend>,
+    /// This lock is held while the ads without a row in the catalog are counted.
+    pub(crate) counting_ads: Mutex<()>,
 }
 
 /// The latest result of each check.
@@ -33,16 +36,43 @@ pub struct LastChecks {
     pub funnel: Funnel,
     /// The number of alerts of each kind at the latest unfiltered check.
     pub alerts: Vec<(&'static str, usize)>,
+    /// The latest count of the ads that have events and no row in the catalog.
+    pub uncatalogued: Option<Uncatalogued>,
+}
+
+/// The ads that have events and no row in the catalog.
+#[derive(Clone)]
+pub struct Uncatalogued {
+    /// The number of such ads.
+    pub ads: u64,
+    /// The first few of them.
+    pub examples: Vec<String>,
+    pub(crate) epoch: u64,
+    /// The number of ads that the catalog had then.
+    pub(crate) catalog_ads: usize,
+    pub(crate) took: Duration,
+    pub(crate) finished: Instant,
 }
 
 impl App {
     /// Wraps a service whose sources and sinks have already been started.
     pub fn new(service: Arc<Service>, feeds: Feeds, settings: AppSettings) -> Self {
-        Self { service, feeds, settings, last: Mutex::default(), spend: Mutex::default() }
+        Self {
+            service,
+            feeds,
+            settings,
+            last: Mutex::default(),
+            spend: Mutex::default(),
+            counting_ads: Mutex::default(),
+        }
     }
 
     /// Returns the latest epoch, the minutes of its billing day, and the pace of each campaign that has a budget.
     pub fn paces(&self) -> Result<(u64, Range<Minute>, Vec<Pace>), QueryError> {
-        self.spend.lock().paces(&self.service, &self.settings.billing.tz.1)
+        self.spend.lock().paces(
+            &self.service,
+            &self.settings.billing.tz.1,
+            self.settings.declarations.currency,
+        )
     }
 }

@@ -1,46 +1,50 @@
 //! A batch implementation that computes every answer from scratch, as simply as possible.
 //!
 //! This is the oracle that the dataflow is checked against. It takes only the value types from `clicktally-dataflow`:
-//! it works on unpacked events, and has its own code for deduplication, corrections, validity, summing and ranking.
+//! it works on unpacked events, and has its own code for deduplication, corrections, the catalog, validity, summing and
+//! ranking.
 
+mod catalog;
 mod validity;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use clicktally_dataflow::{
-    Action, Adjustment, By, Correction, Event, Id, Kind, Labels, MAX_CONFLICTS, Metric, Metrics, Minute,
-    Money, Pricing, Query, Reason, Row, Schedule, TopK,
+    Action, Adjustment, By, Catalog, Correction, Event, FullEvent, Id, Kind, Labels, MAX_CONFLICTS, Metric,
+    Metrics, Minute, Money, Pairs, Pricing, Query, Reason, Row, Schedule, TopK,
 };
 
+use self::catalog::Filled;
 pub use self::validity::is_blocked;
 
 /// The expected state for a set of events, an ordered list of corrections and a schedule of rules.
 #[derive(Debug)]
 pub struct Truth<'a> {
     distinct: usize,
-    /// The ids whose copies differ in a dimension or in price, each with its distinct versions.
+    /// The distinct copies of each id whose copies differ in a dimension or in price.
     versions: BTreeMap<(Kind, Id<'a>), BTreeSet<Version<'a>>>,
     /// The events that remain after deduplication and corrections, each with the reason that it is invalid, if any.
-    events: Vec<(Event<'a>, Option<Reason>)>,
+    events: Vec<(FullEvent<'a>, Option<Reason>)>,
     adjustments: Vec<&'a Adjustment>,
+    catalog: Catalog,
 }
 
-/// The dimensions, price and pricing of a copy.
-type Version<'a> = ([&'a str; 6], Option<u64>, Option<Pricing>);
+/// The built-in dimensions, price and pricing of a copy, and its extra dimensions.
+type Version<'a> = (([&'a str; 6], Option<u64>, Option<Pricing>), Pairs<'a>);
 
 impl<'a> Truth<'a> {
     /// Computes the state from every copy received (in any order), the corrections in force (oldest first) and the
     /// schedule of rules.
     pub fn new(
-        copies: impl IntoIterator<Item = Event<'a>>,
+        copies: impl IntoIterator<Item = impl Into<FullEvent<'a>>>,
         corrections: impl IntoIterator<Item = &'a Correction>,
         schedule: &Schedule,
     ) -> Self {
-        let mut events: BTreeMap<(Kind, Id<'a>), Event<'a>> = BTreeMap::new();
+        let mut events: BTreeMap<(Kind, Id<'a>), FullEvent<'a>> = BTreeMap::new();
         let mut versions = BTreeMap::<_, BTreeSet<_>>::new();
-        for copy in copies {
+        for copy in copies.into_iter().map(Into::into) {
             let winner = events.entry((copy.kind, copy.id)).or_insert(copy);
-            let both = [*winner, copy].map(|it| (it.dimensions, it.price_micros, it.pricing));
+            let both = [*winner, copy].map(|it| ((it.dimensions, it.price_micros, it.pricing), it.extras));
             if both[0] != both[1] {
                 versions.entry((copy.kind, copy.id)).or_default().extend(both);
             }
@@ -56,7 +60,7 @@ impl<'a> Truth<'a> {
                 match action {
                     Action::Void => drop(events.remove(&id)),
                     Action::Assert(version) => {
-                        events.insert(id, version.record().event());
+                        events.insert(id, version.record().full());
                         scores.remove(&id);
                     }
                     Action::Score(_) => {}
@@ -71,14 +75,20 @@ impl<'a> Truth<'a> {
             blocks.extend(&correction.blocks);
         }
         for (id, event) in &mut events {
-            event.fraud_score = scores.get(id).copied().or(event.fraud_score);
+            event.event.fraud_score = scores.get(id).copied().or(event.fraud_score);
         }
         Self {
             distinct,
             versions,
             events: validity::judge(events.into_values().collect(), schedule, &blocks),
             adjustments,
+            catalog: Catalog::default(),
         }
+    }
+
+    /// Returns the state in which [`Self::rows`] counts each event and adjustment as the catalog fills it in.
+    pub fn with_catalog(self, catalog: &Catalog) -> Self {
+        Self { catalog: catalog.clone(), ..self }
     }
 
     /// Returns the number of distinct events received, regardless of corrections.
@@ -89,12 +99,24 @@ impl<'a> Truth<'a> {
     /// Returns the ids whose copies differ in a dimension or in price, each with its number of versions beyond the
     /// first, up to [`MAX_CONFLICTS`].
     pub fn conflicts(&self) -> impl Iterator<Item = ((Kind, Id<'a>), u32)> {
-        self.versions.iter().map(|(id, versions)| (*id, (versions.len() as u32 - 1).min(MAX_CONFLICTS)))
+        let conflicts = |versions: &BTreeSet<Version<'a>>| {
+            let mut values = BTreeMap::<_, BTreeSet<_>>::new();
+            for (name, value) in versions.iter().flat_map(|(_, extras)| extras.iter()) {
+                values.entry(name).or_default().insert(value);
+            }
+            let built_in = BTreeSet::from_iter(versions.iter().map(|(built_in, _)| built_in));
+            (values.values().map(BTreeSet::len).fold(built_in.len(), usize::max) as u32 - 1)
+                .min(MAX_CONFLICTS)
+        };
+        self.versions
+            .iter()
+            .map(move |(id, versions)| (*id, conflicts(versions)))
+            .filter(|(_, count)| *count > 0)
     }
 
     /// Returns the events that remain after deduplication and corrections, each with the reason that it is invalid, if
     /// any.
-    pub fn events(&self) -> impl Iterator<Item = (&Event<'a>, Option<Reason>)> {
+    pub fn events(&self) -> impl Iterator<Item = (&FullEvent<'a>, Option<Reason>)> {
         self.events.iter().map(|(event, invalid)| (event, *invalid))
     }
 
@@ -102,14 +124,17 @@ impl<'a> Truth<'a> {
     pub fn rows(&self, query: &Query) -> Vec<Row> {
         let mut rows: BTreeMap<RowKey<'_>, (Metrics, BTreeSet<&str>)> = BTreeMap::new();
         for &(ref event, invalid) in &self.events {
-            let Some(key) = row_of(query, (event.ts_ms / 60_000) as Minute, event.dimensions, invalid) else {
-                continue;
-            };
+            let filled = Filled::event(event, &self.catalog);
+            let Some(key) = row_of(query, &filled, invalid) else { continue };
             let (metrics, users) = rows.entry(key).or_default();
             if invalid.is_some() {
                 metrics.invalid_clicks += 1;
             } else {
-                metrics.cost += cost(event);
+                metrics.cost += cost(&Event {
+                    price_micros: filled.price_micros,
+                    pricing: filled.pricing,
+                    ..event.event
+                });
             }
             match event.kind {
                 Kind::Click => {
@@ -124,8 +149,9 @@ impl<'a> Truth<'a> {
             }
         }
         for adjustment in &self.adjustments {
-            let dimensions = adjustment.dimensions.each_ref().map(String::as_str);
-            let Some(key) = row_of(query, adjustment.minute, dimensions, None) else { continue };
+            let Some(key) = row_of(query, &Filled::adjustment(adjustment, &self.catalog), None) else {
+                continue;
+            };
             let (metrics, _) = rows.entry(key).or_default();
             metrics.clicks += adjustment.clicks;
             metrics.cost += adjustment.cost;
@@ -151,18 +177,16 @@ impl<'a> Truth<'a> {
 type RowKey<'a> = (Vec<&'a str>, Minute);
 
 /// Returns the labels and bucket of the row that an event or adjustment counts in, or `None` if the query excludes it.
-fn row_of<'a>(
-    query: &Query,
-    minute: Minute,
-    dimensions: [&'a str; 6],
-    invalid: Option<Reason>,
-) -> Option<RowKey<'a>> {
-    if !query.minutes.contains(&minute) || !query.filter.passes(dimensions.map(str::as_bytes)) {
+fn row_of<'a>(query: &Query, filled: &Filled<'a>, invalid: Option<Reason>) -> Option<RowKey<'a>> {
+    let &Filled { minute, dimensions, ref extras, .. } = filled;
+    let labels = dimensions.into_iter().chain(extras.iter().flat_map(|(name, value)| [*name, *value]));
+    if !query.minutes.contains(&minute) || !query.filter.passes(labels.map(str::as_bytes)) {
         return None;
     }
     let labels = query.by.iter().map(|by| match by {
         By::Dimension(dimension) => dimensions[*dimension as usize],
         By::Reason => invalid.map_or("", Reason::word),
+        By::Extra(extra) => extras.get(extra.name()).copied().unwrap_or(extra.default_value()),
     });
     Some((labels.collect(), query.buckets.start(minute)))
 }

@@ -1,16 +1,16 @@
 //! The oracle's implementation of the validity rules, which follows `docs/validity.md` directly.
 
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 
-use clicktally_dataflow::{Block, Event, Ip, Kind, Minute, Reason, Schedule, Target};
+use clicktally_dataflow::{Block, Event, FullEvent, Ip, Kind, Minute, Reason, Schedule, Target};
 
 /// Pairs each event with the first reason that makes it invalid, if any. Only clicks can be invalid.
 pub(crate) fn judge<'a>(
-    mut events: Vec<Event<'a>>,
+    mut events: Vec<FullEvent<'a>>,
     schedule: &Schedule,
     blocks: &[&Block],
-) -> Vec<(Event<'a>, Option<Reason>)> {
+) -> Vec<(FullEvent<'a>, Option<Reason>)> {
     if schedule.changes().is_empty() {
         return events.into_iter().map(|event| (event, None)).collect();
     }
@@ -72,7 +72,14 @@ fn subnet(click: &Event<'_>) -> Option<Vec<u8>> {
         Ip::V4(octets) => Some(octets[..3].to_vec()),
         Ip::Masked(octets) => Some(octets.to_vec()),
         Ip::V6(octets) => Some(octets[..6].to_vec()),
-        Ip::Opaque(_) => None,
+        ip @ Ip::Opaque(_) => {
+            let start = Ipv6Addr::from_bits(ip.erased_network()?.0);
+            Some(
+                start
+                    .to_ipv4_mapped()
+                    .map_or(start.octets()[..6].to_vec(), |start| start.octets()[..3].to_vec()),
+            )
+        }
     }
 }
 
@@ -89,7 +96,10 @@ pub fn is_blocked(click: &Event<'_>, block: &Block) -> bool {
                 Some(Ip::V6(octets)) => holds(u128::from_be_bytes(octets)),
                 // A masked address is blocked only if every address that it could stand for is blocked.
                 Some(Ip::Masked([a, b, c])) => holds(mapped([a, b, c, 0])) && holds(mapped([a, b, c, 255])),
-                Some(Ip::Opaque(_)) | None => false,
+                Some(ip @ Ip::Opaque(_)) => {
+                    ip.erased_network().is_some_and(|(start, known)| bits <= known && holds(start))
+                }
+                None => false,
             }
         }
     };

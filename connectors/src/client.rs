@@ -46,6 +46,18 @@ pub enum ClientError {
     },
 }
 
+/// What a server has declared beyond the built-in fields.
+#[derive(Debug, Default, serde::Deserialize)]
+#[serde(default)]
+pub struct ServerFields {
+    /// The declared dimensions.
+    pub dimensions: Vec<String>,
+    /// The kept fields.
+    pub keep: Vec<String>,
+    /// The deployment's currency, and after it every other one that the server has seen.
+    pub currencies: Vec<String>,
+}
+
 /// A client for one clicktally server.
 pub struct Client {
     agent: ureq::Agent,
@@ -94,6 +106,26 @@ impl Client {
         Self { patience, ..self }
     }
 
+    /// Returns what the server has declared, which is nothing for a release that has no such route.
+    pub fn fields(&self, warn: impl Fn(&str)) -> Result<ServerFields, ClientError> {
+        match self.get("/v1/fields", &[], warn) {
+            Err(ClientError::Refused { status: 404, .. }) => Ok(ServerFields::default()),
+            answer => Ok(serde_json::from_value(answer?).unwrap_or_default()),
+        }
+    }
+
+    /// Sends a file with `PUT`, or with `PATCH` unless it `is_whole`, and returns the JSON response.
+    pub fn upload(
+        &self,
+        path: &str,
+        is_whole: bool,
+        query: &[(&str, &str)],
+        body: &[u8],
+        warn: impl Fn(&str),
+    ) -> Result<Value, ClientError> {
+        self.call(if is_whole { Method::PUT } else { Method::PATCH }, path, query, body, parse, warn)
+    }
+
     /// Streams a GET response of any size into `file`, replacing its contents, and returns the response's epoch.
     pub fn download(
         &self,
@@ -102,15 +134,27 @@ impl Client {
         file: &mut File,
         warn: impl Fn(&str),
     ) -> Result<u64, ClientError> {
+        let save = |body: &mut dyn io::Read| {
+            file.set_len(0).and_then(|()| file.rewind()).and_then(|()| io::copy(body, file)).map(drop)
+        };
+        self.stream(path, query, save, warn)
+    }
+
+    /// Passes a GET response of any size to `take`, again for each retry, and returns the response's epoch.
+    pub fn stream(
+        &self,
+        path: &str,
+        query: &[(&str, &str)],
+        mut take: impl FnMut(&mut dyn io::Read) -> io::Result<()>,
+        warn: impl Fn(&str),
+    ) -> Result<u64, ClientError> {
         let read = |mut response: Response<Body>| {
             let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
             let Some(epoch) = header("clicktally-epoch").and_then(|it| it.parse::<u64>().ok()) else {
                 return parse(response);
             };
             header("clicktally-warning").inspect(|warning| warn(warning));
-            file.set_len(0)
-                .and_then(|()| file.rewind())
-                .and_then(|()| io::copy(&mut response.body_mut().as_reader(), file))?;
+            take(&mut response.body_mut().as_reader())?;
             Ok(serde_json::json!({"epoch": epoch}))
         };
         Ok(self.call(Method::GET, path, query, b"", read, &warn)?["epoch"].as_u64().unwrap_or(0))
@@ -132,6 +176,11 @@ impl Client {
     /// Sends a GET request and returns the JSON response.
     pub fn get(&self, path: &str, query: &[(&str, &str)], warn: impl Fn(&str)) -> Result<Value, ClientError> {
         self.call(Method::GET, path, query, b"", parse, warn)
+    }
+
+    /// Returns the resource at `path/id`.
+    pub fn get_one(&self, path: &str, id: &str, warn: impl Fn(&str)) -> Result<Value, ClientError> {
+        self.get(&format!("{path}/{}", encode(id)), &[], warn)
     }
 
     /// Creates or replaces the resource at `path/id` with the JSON value `thing`.
@@ -219,7 +268,7 @@ impl Client {
         if body.len() > 4 << 20 {
             request = request.header("expect", "100-continue");
         }
-        let response = if matches!(*method, Method::POST | Method::PUT) {
+        let response = if matches!(*method, Method::POST | Method::PUT | Method::PATCH) {
             self.agent
                 .run(self.agent.configure_request(request.body(body)?).timeout_global(self.timeout).build())
         } else {

@@ -119,3 +119,31 @@ impl std::fmt::Display for Endpoint {
         f.write_str(&self.host)
     }
 }
+
+/// An address that is posted JSON documents. It may hold a secret, so `Debug` shows only the host.
+#[derive(Clone)]
+pub struct Webhook(Endpoint, &'static str);
+
+impl Webhook {
+    /// Parses an HTTP or HTTPS URL, which may have `user:password@`. The error never repeats the URL.
+    pub fn new(url: &str) -> Result<Self, String> {
+        Ok(Self(
+            Endpoint::new(url, None, Duration::from_secs(10))?,
+            if url.ends_with('/') { "/" } else { "" },
+        ))
+    }
+
+    /// Posts a document, and fails unless the answer has a status of 2xx.
+    pub fn post(&self, document: &serde_json::Value) -> Result<(), String> {
+        match self.0.call(self.1, Some(("application/json", document.to_string().as_bytes())))? {
+            (200..300, _) => Ok(()),
+            (status, _) => Err(format!("{} answered {status}", self.0)),
+        }
+    }
+}
+
+impl std::fmt::Debug for Webhook {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}", self.0)
+    }
+}

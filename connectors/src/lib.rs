@@ -11,14 +11,16 @@ pub mod kafka;
 pub mod sink;
 pub mod source;
 
-pub use self::client::{Client, ClientError};
+pub use self::client::{Client, ClientError, ServerFields};
 pub use self::formats::{
-    Agents, BadFlag, BadQuery, Cell, Column, ColumnReport, Diff, Epochs, Format, Inspection, Parsed, Problem,
-    QueryParams, ReadError, Reading, ReadingFlags, Sheet, Source, Trial, check_correction_id,
-    format_correction, format_event, format_id, format_instant, format_minute, inspect, is_diff_file,
-    is_plain_name, parse_duration, parse_money, parse_time, parse_zone, query_cells, query_columns,
-    read_diff, read_events, top_list_cells,
+    Agents, BadFlag, BadQuery, CatalogFile, Cell, Column, ColumnReport, Declarations, Diff, Epochs,
+    EventTable, Format, Inspection, Parsed, Problem, QueryParams, ReadError, Reading, ReadingFlags, Sheet,
+    Source, Trial, check_correction_id, format_correction, format_event, format_id, format_instant,
+    format_minute, inspect, is_diff_file, is_plain_name, is_reserved, parse_currency, parse_duration,
+    parse_money, parse_time, parse_zone, query_cells, query_columns, read_catalog, read_diff, read_events,
+    top_list_cells, write_catalog,
 };
+pub use self::http::Webhook;
 
 /// The fuzz targets decode messages through these.
 #[cfg(feature = "kafka")]

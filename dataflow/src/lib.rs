@@ -26,6 +26,8 @@
 //! | read the sums, or what a step changed | [`Counts::table`] on an [`Output`], with a [`Query`] |
 //! | maintain a top-k list | a [`Ranking`] in the [`Options`] |
 //! | detect invalid clicks | [`Rules`] in an [`Input`] |
+//! | count by your own dimensions, or by currency | a [`FullEvent`], and an [`Extra`] in a [`Query`] |
+//! | join events with a table of ads and prices | [`Dataflow::patch_catalog`], with a [`Catalog`] |
 //! | fetch individual events | [`Dataflow::select`] |
 //! | outgrow memory, or one process | a [`Store`], or a [`ClusterNetwork`]; `clicktally-engine` provides both |
 //!
@@ -41,12 +43,13 @@ mod store;
 
 pub use self::counts::{Counts, Remote, Summary, Table};
 pub use self::model::{
-    ALL_TIME, ARCHIVE_FORMAT_KEY, Action, Adjustment, Block, Buckets, By, Correction, DAY, DeadLetter,
-    Diagnostic, Dimension, Event, Filter, Finding, Findings, Group, Id, InvalidEvent, Ip, Key, Kind, Labels,
-    MAX_CONFLICTS, Metric, Metrics, Minute, Money, OwnedRecord, Policy, PolicyState, Pricing, Query,
-    QueryError, QueryRequest, Ranking, Reason, Record, Records, Rejection, Revision, Row, Rules, Ruling,
-    Schedule, Score, Selection, Tally, Target, Time, TopK, UnknownWord, Warning, WarningKind, Warnings,
-    Window, leaders, minute_of, minute_start,
+    ALL_TIME, ARCHIVE_FORMAT_KEY, Action, AdRows, Adjustment, Block, Buckets, By, CURRENCY, Catalog,
+    CatalogBuilder, CatalogRow, Correction, DAY, DeadLetter, Diagnostic, Dimension, ErasedValue, Eraser,
+    Event, Extra, Filter, Finding, Findings, FullEvent, Group, Id, InvalidEvent, Ip, Key, Kind, Labels,
+    MAX_CONFLICTS, Measure, Metric, Metrics, Minute, Money, OwnedRecord, Pairs, Policy, PolicyState, Pricing,
+    Query, QueryError, QueryRequest, Ranking, Ratio, Reason, Record, Records, Rejection, RepeatedRow,
+    Revision, Row, Rules, Ruling, Schedule, Score, Selection, Tally, Target, Time, TopK, UnknownWord,
+    Warning, WarningKind, Warnings, Window, leaders, minute_of, minute_start,
 };
 pub use self::runtime::{
     ClusterNetwork, Dataflow, DataflowError, EventSnapshot, Frozen, Input, Link, Options, Output, Plan,

@@ -14,8 +14,8 @@ pub mod service;
 mod shard;
 mod wal;
 
-pub use self::archive::{ArchivedCorrection, has_horizon, read_corrections, verify_file};
-pub use self::billing::{BillingError, ClosedDay, Page};
+pub use self::archive::{ArchivedCorrection, ArchivedSettings, read_corrections, verify_file};
+pub use self::billing::{BillingError, ClosedDay, IssuedInvoice, Ledger, Page};
 pub use self::cluster::{
     Cluster, ClusterError, ClusterStatus, Command, Engine, Peers, Snapshot, Totals, WORST_IDS,
     conflict_warning, follow, sort_worst_first,
@@ -23,6 +23,11 @@ pub use self::cluster::{
 pub use self::env::{
     ArchiveError, Cancellation, FileError, Location, MemoryBudget, Thread, simulated, spawn,
 };
-pub use self::format::{Arrival, Batch, CampaignBudget, Day, FileMark, Line, Lines, Mark, Offsets, Times};
+pub use self::format::{
+    Arrival, Batch, CampaignBudget, Carried, Day, FileMark, Invoice, InvoiceBody, Line, Lines, Mark, Offsets,
+    Times,
+};
 pub use self::lsm::{CallerRecords, Disk, Health, Usage};
-pub use self::query::{Change, Rows, View, changes_between};
+pub use self::query::{
+    AdsWithoutRows, Change, MixedCurrency, Rows, View, ads_without_rows, changes_between, check_currency,
+};

@@ -10,19 +10,41 @@ use std::time::Duration;
 
 use clicktally_dataflow::format::{decode_prefix, encode};
 use clicktally_dataflow::{
-    Correction, Dataflow, DataflowError, Input, Minute, Options, Output, Partition, PolicyState,
-    RetentionBounds, Store,
+    Adjustment, Catalog, Correction, Dataflow, DataflowError, Eraser, Input, Minute, Options, Output,
+    Partition, PolicyState, RetentionBounds, Store,
 };
+use serde::{Deserialize, Serialize};
 
 use crate::env::{self, MemoryBudget};
 use crate::format::v1;
-use crate::lsm::{CallerRecords, Disk, Health, Seal, Stamp, TableSet, Usage};
+use crate::lsm::{CallerRecords, Disk, Health, Seal, Shared, Stamp, TableSet, Usage};
 
 /// Limits on how long one epoch is delayed for a seal in progress. Each pair is a size of the unsealed state, in
 /// thousandths of its budget, and the longest delay up to that size. Above the last size, the delay has no limit.
 const HOLDS: [(usize, Duration); 2] = [(800, Duration::from_millis(100)), (1400, Duration::from_millis(300))];
 /// The approximate size in memory of one row of a correction.
 const ROW_BYTES: usize = 160;
+
+/// What one step of the dataflow does.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Step {
+    Input(Input),
+    /// Applies a patch of the catalog, given the adjustments in force of its ads.
+    Catalog(Catalog, Vec<Adjustment>),
+    /// Replaces erased values in all state, which must be sealed.
+    Erase(Eraser),
+}
+
+impl Step {
+    /// Returns the step that the other processes take when this process takes this one.
+    pub(crate) fn for_others(&self) -> Self {
+        match self {
+            Self::Input(input) => Self::Input(input.for_others()),
+            Self::Catalog(patch, _) => Self::Catalog(patch.clone(), Vec::new()),
+            Self::Erase(eraser) => Self::Erase(eraser.clone()),
+        }
+    }
+}
 
 pub(crate) struct Shard {
     pub(crate) dataflow: Dataflow,
@@ -40,6 +62,8 @@ struct Sealing {
     usage: Usage,
     /// The seal in progress. It stays here until the dataflow has switched to the SSTables that it wrote.
     pending: Option<Arc<Seal>>,
+    /// The catalog as of the latest seal that has started.
+    catalog: Catalog,
 }
 
 impl Shard {
@@ -51,14 +75,22 @@ impl Shard {
             rest => decode_prefix(rest)
                 .map(|(v1::Rest { policy_state, notes }, _)| (policy_state.into(), notes.to_vec()))?,
         };
-        let sealing = disk.map(|disk| {
+        let open = |disk: Disk| {
             let tables = disk.shared.tables();
-            Sealing { disk, usage: tables.usage(), tables, pending: None }
-        });
+            io::Result::Ok(Sealing {
+                disk,
+                usage: tables.usage(),
+                catalog: tables.catalog()?,
+                tables,
+                pending: None,
+            })
+        };
+        let sealing = disk.map(open).transpose()?;
         let dataflow = match &sealing {
-            Some(Sealing { disk, tables, .. }) => {
+            Some(Sealing { disk, tables, catalog, .. }) => {
                 let options = Options { recalled_bytes: disk.shared.budget.unsealed() / 2, ..options };
-                let mut dataflow = Dataflow::resume(options, tables.clone(), policy_state)?;
+                let mut dataflow =
+                    Dataflow::resume(options, tables.clone(), policy_state.with_catalog(catalog.clone()))?;
                 dataflow.limit_resent_clicks(disk.shared.budget.step_rows());
                 dataflow
             }
@@ -67,12 +99,35 @@ impl Shard {
         Ok((Self { dataflow, corrections: BTreeMap::new(), unsealed_bytes: 0, sealing }, notes))
     }
 
-    pub(crate) fn step(&mut self, input: Input) -> Result<Output, DataflowError> {
-        let output = self.dataflow.step(input)?;
+    /// Runs a step at the current minute `now`. An erasure tells `progress` the share of it that is done.
+    pub(crate) fn step(
+        &mut self,
+        step: Step,
+        now: Minute,
+        progress: &mut dyn FnMut(f64),
+    ) -> Result<Output, DataflowError> {
+        let output = match step {
+            Step::Input(input) => self.dataflow.step(input)?,
+            Step::Catalog(patch, adjustments) => self.dataflow.patch_catalog(&patch, &adjustments)?,
+            Step::Erase(eraser) => {
+                // The erasure is logged, and no later epoch can be applied before it.
+                while let Some(Err(error)) = self.shared().map(|shared| shared.erase(&eraser, progress)) {
+                    tracing::error!(%error, "the sealed state cannot be rewritten for an erasure; this is tried again");
+                    env::sleep(Duration::from_secs(5));
+                }
+                self.make_room(now)?;
+                self.dataflow.erase_blocks(&eraser)?
+            }
+        };
         let rows =
             self.corrections.values().map(|it| it.actions.len() + it.adjustments.len() + it.blocks.len());
         self.unsealed_bytes = output.unsealed_bytes + rows.sum::<usize>() * ROW_BYTES;
         Ok(output)
+    }
+
+    /// Returns the shard's folder of SSTables, if it has a disk.
+    pub(crate) fn shared(&self) -> Option<&Arc<Shared>> {
+        self.sealing.as_ref().map(|sealing| &sealing.disk.shared)
     }
 
     /// Returns the memory budget, which only a shard with a disk has.
@@ -87,11 +142,12 @@ impl Shard {
 
     /// Returns the state of this shard's memory and disk, or `None` if it has no disk.
     pub(crate) fn health(&self) -> Option<Health> {
-        let Sealing { disk: Disk { shared, .. }, tables, usage, pending } = self.sealing.as_ref()?;
+        let Sealing { disk: Disk { shared, .. }, tables, usage, pending, .. } = self.sealing.as_ref()?;
         Some(Health {
             is_full: self.unsealed_bytes >= shared.budget.unsealed(),
             unsealed_bytes: self.unsealed_bytes,
             is_sealing: pending.is_some(),
+            has_stale_files: shared.has_stale_files(),
             checkpoint_epoch: tables.stamp.epoch,
             rollups: tables.kept().rollups,
             usage: *usage,
@@ -105,7 +161,8 @@ impl Shard {
     /// This waits while the unsealed state is growing faster than the seal in progress is written, within the limits of
     /// `HOLDS`. A short delay before each epoch is better than one long stall.
     pub(crate) fn make_room(&mut self, now: Minute) -> Result<(), DataflowError> {
-        let Some(Sealing { disk: Disk { shared, .. }, tables, usage, pending }) = &mut self.sealing else {
+        let Some(Sealing { disk: Disk { shared, .. }, tables, usage, pending, .. }) = &mut self.sealing
+        else {
             return Ok(());
         };
         let (start, full) =
@@ -148,7 +205,17 @@ impl Shard {
         let Some(sealing) = &mut self.sealing else { return Ok(()) };
         let (frozen, corrections) = (self.dataflow.freeze()?, std::mem::take(&mut self.corrections));
         let rest = encode(&v1::Rest { policy_state: frozen.policy_state().into(), notes: &notes });
-        let seal = Arc::new(Seal { stamp, frozen, corrections, records, kept, rest, progress: 0.into() });
+        let sealed_catalog = std::mem::replace(&mut sealing.catalog, self.dataflow.catalog().clone());
+        let seal = Arc::new(Seal {
+            stamp,
+            frozen,
+            corrections,
+            records,
+            sealed_catalog,
+            kept,
+            rest,
+            progress: 0.into(),
+        });
         (self.unsealed_bytes, sealing.pending) = (0, Some(Arc::clone(&seal)));
         Ok(sealing.disk.seal(seal)?)
     }

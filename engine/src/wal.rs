@@ -15,7 +15,7 @@ use crate::format::frame::{self, Frame, HEADER_BYTES};
 const FORMAT: Format = Format {
     name: "log",
     magic: b"clicktally-L",
-    version: 2,
+    version: 3,
     cure: "restore the data folder from a backup; or move its archive out of it, if it is inside, and make a new folder with `clicktally rebuild --archive ARCHIVE --data-dir NEW`",
 };
 
@@ -194,6 +194,12 @@ pub(crate) fn visit<E: From<FileError>>(
         visit(entry)
     })?;
     if next == epochs.end { Ok(()) } else { Err(FORMAT.corrupt(path, last_frame.end, MISMATCH).into()) }
+}
+
+/// Returns how many bytes of a segment hold `epochs`, which must start the segment and be synced.
+pub(crate) fn length_of(epochs: Range<u64>, path: &Path) -> Result<u64, FileError> {
+    let file = File::open(path, Mode::Read).map_err(FileError::at(path))?;
+    Ok(read_segment(&file, path, epochs, |_| Ok::<(), FileError>(()))?.last_frame.end)
 }
 
 /// Verifies every entry of a segment, and returns the epoch after its last. `expected` is the epoch that the segment

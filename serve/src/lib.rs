@@ -4,5 +4,5 @@ mod http;
 mod routes;
 mod server;
 
-pub use self::http::{Access, BadAccess, Limits, Scope, Settings, Token, standing_rankings};
+pub use self::http::{Access, BadAccess, Limits, Reloadable, Scope, Settings, Token, standing_rankings};
 pub use self::server::{ServeError, serve};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use clicktally_connectors::Source;
-use clicktally_engine::{ArchivedCorrection, has_horizon, read_corrections, verify_file};
+use clicktally_engine::{ArchivedCorrection, ArchivedSettings, read_corrections, verify_file};
 
 use crate::flags::sources;
 use crate::outcome::Error;
@@ -18,8 +18,8 @@ pub(super) struct Inputs {
     pub(super) diffs: Vec<Source>,
     /// The archive's corrections and reverts, each once and in the order that the server applied them.
     pub(super) archived: Vec<ArchivedCorrection>,
-    /// Whether the server of an archive among the inputs had a horizon.
-    pub(super) has_horizon: bool,
+    /// The horizon and the catalog of the server of an archive among the inputs.
+    pub(super) settings: ArchivedSettings,
     /// Whether an archive's events were named without its corrections.
     pub(super) lacks_corrections: bool,
 }
@@ -56,13 +56,10 @@ impl Inputs {
             }
         }
         let commands = sources(&Vec::from_iter(archives.iter().map(|folder| folder.join("commands"))))?;
+        let mut settings = ArchivedSettings::default();
+        commands.iter().filter_map(Source::path).try_for_each(|path| settings.read(path))?;
         Ok(Self {
-            has_horizon: commands
-                .iter()
-                .filter_map(Source::path)
-                .map(has_horizon)
-                .collect::<Result<Vec<_>, _>>()?
-                .contains(&true),
+            settings,
             lacks_corrections: archived.is_empty()
                 && archives.iter().any(|it| it.join("corrections").is_dir()),
             files: sources(&events)?,

@@ -9,8 +9,10 @@ use std::io::IsTerminal;
 use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 
-use clicktally_connectors::{Epochs, Format, QueryParams, ReadingFlags, read_diff, read_events};
-use clicktally_dataflow::{Options, Plan};
+use clicktally_connectors::{
+    Epochs, Format, QueryParams, ReadingFlags, read_catalog, read_diff, read_events,
+};
+use clicktally_dataflow::{Dimension, Options, Plan};
 use clicktally_engine::{Command, Disk, Engine};
 
 use self::archive::Inputs;
@@ -37,9 +39,15 @@ pub(crate) struct Aggregate {
     /// A diff file to apply after the events, as an epoch of its own; can be repeated
     #[arg(long, value_name = "FILE")]
     diff: Vec<PathBuf>,
+    /// A table of ads, which gives events the campaign, advertiser, dimensions and price that they lack
+    #[arg(long, value_name = "FILE")]
+    catalog: Option<PathBuf>,
     /// Print the N ads with the most clicks; --by and --metrics rank by something else
     #[arg(long, value_name = "N", conflicts_with = "fill", value_parser = clap::value_parser!(u32).range(1..))]
     top: Option<u32>,
+    /// With --top, print a list for each value of this dimension
+    #[arg(long, value_name = "DIMENSION", requires = "top")]
+    per: Option<String>,
     /// Print each epoch's diffs in place of the final result
     #[arg(long, conflicts_with = "fill")]
     changes: bool,
@@ -93,21 +101,35 @@ impl Aggregate {
     pub(crate) fn run(self) -> Outcome {
         let config = Config::load(self.config.as_deref())?;
         let (workers, format) = (config.workers(self.workers)?, self.format()?);
-        if self.files.iter().chain(&self.diff).filter(|path| *path == Path::new("-")).count() > 1 {
+        if self
+            .files
+            .iter()
+            .chain(&self.diff)
+            .chain(&self.catalog)
+            .filter(|path| *path == Path::new("-"))
+            .count()
+            > 1
+        {
             return Err(Error::Usage("stdin can be read only once; give - once".into()));
         }
         if self.stats.is_some() && self.stats == self.rejects {
             return Err(Error::Usage("give --stats and --rejects a file each".into()));
         }
-        let mut words = QueryParams::from(self.query);
+        let flags = self.reading.with_config(&config);
+        // The other reading flags describe the files of events.
+        let (dimensions, keep, input_tz) =
+            (flags.dimensions.clone(), flags.keep.clone(), flags.input_tz.clone());
+        let plain = ReadingFlags { dimensions, keep, input_tz, ..ReadingFlags::default() }.parse()?;
+        let declarations = plain.declarations().clone().with_currency(&config.billing.parse()?.currency);
+        let mut words = QueryParams { per: self.per, declarations, ..self.query.into() };
         let (by, step) = if self.top.is_some() { ("ad_id", "all") } else { ("ad_id,country", "1m") };
         words.by.get_or_insert_with(|| by.into());
         words.step.get_or_insert_with(|| step.into());
         let question = words.parse()?;
         let is_by_column = self.epoch_from.is_some();
         let Fraud { rules, from, agents } = Fraud::new(self.fraud, config.fraud.as_ref())?;
-        let flags = ReadingFlags { agents, ..self.reading.into() };
         let reading = ReadingFlags {
+            agents,
             epoch_from: self.epoch_from,
             max_future: flags.max_future.or(config.max_future.map(|span| span.0)),
             ..flags
@@ -118,17 +140,19 @@ impl Aggregate {
         let reading = reading.within_memory(budget.map_or(usize::MAX, |budget| budget.0));
         let event_reading = if rules.any() { reading.clone() } else { reading.only_for(&question) };
 
-        // Counts are kept only by the dimensions that this one question needs.
-        let dimensions = question.dimensions().collect();
+        // Counts are kept only by the dimensions that this one question needs, and by ad to find those without a row.
+        let dimensions =
+            question.dimensions().chain(self.catalog.as_ref().map(|_| Dimension::AdId)).collect();
 
         let asks_validity = question.asks_validity();
         let results = Results::new(question, self.top.map(|top| top as usize), self.changes, format, budget)?;
         let rankings = results.ranking().into_iter().collect();
         let plan = self.plan.or(config.plan).unwrap_or_default();
 
-        let Inputs { files, diffs, archived, has_horizon, lacks_corrections } =
+        let Inputs { files, diffs, archived, settings, lacks_corrections } =
             Inputs::new(&self.files, &self.diff)?;
-        let inputs = [&files[..], &diffs[..]].concat();
+        let catalog_file = self.catalog.as_deref().map(crate::flags::one_source).transpose()?;
+        let inputs = [&files[..], &diffs[..], catalog_file.as_slice()].concat();
         let mut summary = Summary::new(self.rejects.as_deref(), &inputs)?;
         let options = Options { plan, workers, dimensions, rankings, ..Options::default() };
         budget.and_then(too_small).into_iter().for_each(|warning| summary.warn(warning));
@@ -151,7 +175,15 @@ impl Aggregate {
                 .0
             }
         };
-        engine.advance(0, vec![Command::Rules(from.unwrap_or(0), rules)])?;
+        let mut commands = vec![Command::Rules(from.unwrap_or(0), rules)];
+        let mut catalog = settings.catalog;
+        if let Some(source) = &catalog_file {
+            let file = read_catalog(source, &plain, budget.map_or(1 << 31, |budget| budget.catalog()))?;
+            summary.add_warnings(source.name(), &file.warnings);
+            catalog = file.catalog;
+        }
+        commands.extend((!catalog.is_empty()).then(|| Command::Catalog(catalog, Vec::new())));
+        engine.advance(0, commands)?;
         if asks_validity && !rules.any() {
             summary.warn("no click is invalid while the rules are off; turn them on with --fraud".into());
         }
@@ -179,7 +211,7 @@ impl Aggregate {
         if lacks_corrections {
             summary.warn("the archive has corrections, which were not applied; name the archive's own folder to apply them".into());
         }
-        if has_horizon {
+        if settings.has_horizon {
             summary.warn(archive::HORIZON_WARNING.into());
         }
         let mut epochs = summary.read.div_ceil(rows.get()) + 1..;

@@ -6,7 +6,9 @@ use clicktally_connectors::{Cell, Column, Format, Sheet, query_cells, query_colu
 use clicktally_dataflow::{
     Buckets, Metric, Query, QueryError, QueryRequest, Ranking, Records, Selection, TopK, WarningKind,
 };
-use clicktally_engine::{Engine, MemoryBudget, Rows, Snapshot, View, changes_between};
+use clicktally_engine::{
+    Engine, MemoryBudget, Rows, Snapshot, View, ads_without_rows, changes_between, check_currency,
+};
 
 use super::printer::Printer;
 use crate::outcome::Error;
@@ -36,9 +38,8 @@ impl Results {
         format: Format,
         budget: Option<MemoryBudget>,
     ) -> Result<Self, Error> {
-        let can_rank = matches!(question.buckets, Buckets::All)
-            && question.metrics.len() == 1
-            && !question.by.is_empty();
+        let can_rank =
+            matches!(question.buckets, Buckets::All) && question.shown.len() == 1 && !question.by.is_empty();
         if top.is_some() && !can_rank {
             return Err(Error::Usage("--top ranks a dimension by one metric over the whole range; check --by, --metrics and --step".into()));
         }
@@ -71,11 +72,18 @@ impl Results {
         }
         let Some((view, listed)) = &mut self.printed else { return Ok(()) };
         let epoch = [Cell::Number(snapshot.epoch.cast_signed())];
+        if snapshot.has_other_currency(self.question.currency.default_value()) {
+            view.expect_currencies();
+        }
         let mut advance = || {
-            view.advance(&snapshot.counts, &snapshot.changes, snapshot.now).map_err(|error| match error {
-                QueryError::TooManyRows(_) => Error::Memory("the answer that --changes follows"),
-                other => other.into(),
-            })
+            let diffs =
+                view.advance(&snapshot.counts, &snapshot.changes, snapshot.now).map_err(
+                    |error| match error {
+                        QueryError::TooManyRows(_) => Error::Memory("the answer that --changes follows"),
+                        other => other.into(),
+                    },
+                )?;
+            Ok::<_, Error>(view.check_currency().map(|()| diffs)?)
         };
         if let Some(depth) = self.top {
             let leaders = match snapshot.leaders.first() {
@@ -130,7 +138,22 @@ impl Results {
             let total = snapshot.counts.table(&query, 1)?.rows().next().unwrap_or_default().metrics;
             self.question.cost_warning(&total).into_iter().for_each(|warning| summary.warn(warning.into()));
         }
+        if !snapshot.catalog.is_empty() {
+            let ads = ads_without_rows(
+                snapshot,
+                self.budget.map_or(usize::MAX, |it| it.0 / 4),
+                &std::env::temp_dir(),
+            )?;
+            if ads.count > 0 {
+                summary.warn(format!(
+                    "the catalog has no row for {} with events, such as {:?}",
+                    count(ads.count, "ad"),
+                    ads.examples[0]
+                ));
+            }
+        }
         if self.printed.is_none() {
+            check_currency::<Error>(&self.question, snapshot)?;
             self.print(snapshot, clicks)?;
         }
         if self.negative_rows > 0 {

@@ -3,6 +3,7 @@
 use std::io;
 
 use clicktally_connectors::{Cell, Column, Format, QueryParams, Sheet};
+use clicktally_dataflow::{CURRENCY, Extra};
 use serde_json::Value;
 
 use crate::flags::QueryArgs;
@@ -54,8 +55,19 @@ pub(crate) struct Explain {
 
 impl Explain {
     pub(crate) fn run(self) -> Outcome {
-        let QueryParams { from, to, last, tz, filters, step: None, by: None, metrics: None, fill: None } =
-            self.query.into()
+        let QueryParams {
+            from,
+            to,
+            last,
+            tz,
+            filters,
+            named_filters,
+            step: None,
+            by: None,
+            metrics: None,
+            fill: None,
+            ..
+        } = self.query.into()
         else {
             return Err(Error::Usage(
                 "explain takes a range and filters, and no --step, --by, --metrics or --fill".into(),
@@ -74,10 +86,10 @@ impl Explain {
             .into_iter()
             .filter_map(|(name, it)| Some((name, it?)))
             .chain(filters.into_iter().map(|(of, it)| (of.word(), it)))
+            .chain(named_filters.iter().map(|(name, it)| (name.as_str(), it.clone())))
             .collect();
         let (client, mut cursor) = (self.server.client()?.unhurried(), None::<String>);
-        let (mut sheet, mut sum) =
-            (Sheet::new(io::stdout(), Format::Csv, COLUMNS.map(Column::Text).into())?, 0);
+        let (fields, mut output, mut sum) = (client.fields(warn)?, None, 0);
         loop {
             let query: Vec<_> = words
                 .iter()
@@ -87,6 +99,25 @@ impl Explain {
             let mut page = client.get("/v1/explain", &query, warn)?;
             let [events, adjustments] = ["events", "adjustments"]
                 .map(|name| page[name].as_array_mut().map(std::mem::take).unwrap_or_default());
+            let (columns, sheet): &mut (Vec<_>, _) = match &mut output {
+                Some(output) => output,
+                none => {
+                    // The server's own fields follow the others, and the currency only if there is a need for it.
+                    let has_currency =
+                        fields.currencies.len() > 1 || events.iter().any(|it| it[CURRENCY].is_string());
+                    let named =
+                        fields.dimensions.iter().chain(&fields.keep).map(|name| Extra::new(name).name());
+                    let columns = Vec::from_iter(
+                        COLUMNS.into_iter().chain(has_currency.then_some(CURRENCY)).chain(named),
+                    );
+                    let sheet = Sheet::new(
+                        io::stdout(),
+                        Format::Csv,
+                        columns.iter().copied().map(Column::Text).collect(),
+                    )?;
+                    none.insert((columns, sheet))
+                }
+            };
             // Each copy that lost a conflict gets a row under its event.
             let with_lost = |mut event: Value| {
                 let mut lost = event["lost"].as_array_mut().map(std::mem::take).unwrap_or_default();
@@ -106,12 +137,14 @@ impl Explain {
                     )
                 };
                 sheet.row(
-                    COLUMNS.map(|name| text(&row[name])).iter().map(|cell| Cell::Text(cell.as_bytes())),
+                    Vec::from_iter(columns.iter().map(|name| text(&row[name])))
+                        .iter()
+                        .map(|cell| Cell::Text(cell.as_bytes())),
                 )?;
             }
             cursor = page["cursor"].as_str().map(str::to_owned);
             if cursor.is_none() {
-                sheet.finish()?;
+                sheet.flush()?;
                 let [counted, invalid, adjusted] =
                     ["counted", "invalid", "adjustments"].map(|it| page["made_of"][it].as_i64().unwrap_or(0));
                 let (epoch, total) = (&page["epoch"], counted + invalid + adjusted);

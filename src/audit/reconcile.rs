@@ -6,13 +6,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clicktally_app::{Against, ReadingReport};
-use clicktally_connectors::{Cell, Client, Column, Format, Parsed, QueryParams, ReadingFlags, Sheet, Source};
-use clicktally_dataflow::{Dimension, Metric, Warnings};
+use clicktally_connectors::{
+    Cell, Client, Column, Format, Parsed, QueryParams, ReadingFlags, ServerFields, Sheet, Source,
+};
+use clicktally_dataflow::{CURRENCY, Dimension, Extra, Metric, Warnings};
 use serde_json::Value;
 
 use crate::flags::{ReadingArgs, sources};
 use crate::outcome::{Error, Finished, Outcome, say};
-use crate::send::{ServerArgs, warn};
+use crate::send::{ServerArgs, declare_as, warn};
 use crate::summary::{Summary, count};
 
 /// The approximate size of the parts in which a diff file is applied.
@@ -72,6 +74,7 @@ impl Reconcile {
         if self.against.is_empty() {
             return own(client, &range, self.apply);
         }
+        let fields = declare_as(&client, &mut flags)?;
         let mut diff = BufWriter::new(tempfile::tempfile()?);
         let against = Against {
             client: &client,
@@ -80,6 +83,7 @@ impl Reconcile {
             query: question.at(0),
             flags,
             advertisers: &advertisers,
+            currencies: &fields.currencies,
             warn: &warn,
         };
         let files = sources(&self.against)?;
@@ -121,7 +125,7 @@ fn apply(client: &Client, epoch: u64, mut diff: impl BufRead) -> Result<(), Erro
 fn own(client: Client, range: &[(&str, &str)], apply: bool) -> Outcome {
     let query = [range, &[("apply", if apply { "true" } else { "false" })]].concat();
     let mut answer = client.post("/v1/reconcile", &query, b"", warn)?;
-    print(&answer)?;
+    print(&answer, &client.fields(warn)?)?;
     if answer["rebuilding"] == true {
         say("the server is making its state anew from its raw records");
         // Give the server time to stop taking requests. Until then it would only repeat the same answer.
@@ -139,8 +143,15 @@ fn own(client: Client, range: &[(&str, &str)], apply: bool) -> Outcome {
 }
 
 /// Prints the drift as CSV, with one line for each metric that differs in each row, and then the summary.
-fn print(answer: &Value) -> Result<(), Error> {
-    let names = || Dimension::ALL.iter().map(|it| it.word()).chain(["time"]);
+fn print(answer: &Value, fields: &ServerFields) -> Result<(), Error> {
+    let declared = || {
+        fields
+            .dimensions
+            .iter()
+            .map(|name| Extra::new(name).name())
+            .chain((fields.currencies.len() > 1).then_some(CURRENCY))
+    };
+    let names = || Dimension::ALL.iter().map(|it| it.word()).chain(declared()).chain(["time"]);
     let mut sheet = Sheet::new(
         io::stdout(),
         Format::Csv,

@@ -1,11 +1,11 @@
 //! Compares a server with external files of events. The resulting diff voids the events that only the server has, and
 //! asserts those that are missing, voided or different there.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 
 use clicktally_connectors::{Epochs, ReadingFlags, Source, format_event, format_id, read_events};
-use clicktally_dataflow::{Dimension, Event, Key, Kind, OwnedRecord, Record};
+use clicktally_dataflow::{Dimension, Event, FullEvent, Key, Kind, OwnedRecord, Pairs, Record};
 use serde_json::Value;
 
 use super::files::{Against, AgainstError, ReadingReport};
@@ -45,7 +45,7 @@ impl Against<'_> {
                 for record in parsed.events.iter().flat_map(|(_, records)| records.iter()) {
                     accepted += 1;
                     if self.query.minutes.contains(&record.minute()) {
-                        *spoken.entry(record.kind()).or_insert(0) |= fields(&record.event());
+                        spoken.entry(record.kind()).or_insert_with(Spoken::default).add(&record.full());
                         in_range += 1;
                     }
                     by_id.push(bucket(record.key()), record, Some((index, lines.next().unwrap_or(0))))?;
@@ -67,7 +67,7 @@ impl Against<'_> {
         }
         let (epoch, served) = self.download(&[("of", "events")])?;
         let mut clicks = 0;
-        read_served(&Source::file(served.path()), |record| {
+        self.read_served(&Source::file(served.path()), |record| {
             clicks += i64::from(record.kind() == Kind::Click);
             if spoken.contains_key(&record.kind()) {
                 by_id.push(bucket(record.key()), record, None)
@@ -85,7 +85,8 @@ impl Against<'_> {
                 line,
                 cause,
             };
-            let mut assert = |cause, event: &Event<'_>, place| {
+            let mut assert = |cause, event: Record<'_>, place| {
+                let event = event.full();
                 if !self.advertisers.is_empty() && event.dimensions[ADVERTISER].is_empty() {
                     return Err(refuse(
                         place,
@@ -93,35 +94,41 @@ impl Against<'_> {
                     ));
                 }
                 unpriced += u64::from(event.price_micros.is_some() && event.pricing.is_none());
-                Ok((cause, format_event(event), 1))
+                Ok((cause, format_event(&event), 1))
             };
             let mut rows = Vec::new();
             all.sort_unstable();
             for copies in all.chunk_by(|a, b| a.0.key() == b.0.key()) {
                 let theirs = copies.iter().find_map(|(record, place)| Some((*record, (**place)?)));
-                match (theirs, copies.iter().find(|it| it.1.is_none()).map(|it| it.0.event())) {
-                    (Some(theirs), None) => {
-                        absent.extend(self.query.minutes.contains(&theirs.0.minute()).then_some(theirs))
-                    }
+                match (theirs, copies.iter().find(|it| it.1.is_none()).map(|it| it.0)) {
+                    (Some(theirs), None) => absent.extend(
+                        self.query
+                            .minutes
+                            .contains(&theirs.0.minute())
+                            .then_some((theirs.0, theirs.1, "voided")),
+                    ),
                     // A void needs only the id, but all the fields are written for whoever reviews the diff.
-                    (None, Some(ours)) => rows.push(("extra", format_event(&ours), -1)),
+                    (None, Some(ours)) => rows.push(("extra", format_event(&ours.full()), -1)),
                     (Some((theirs, place)), Some(ours)) => {
-                        let due = self.overlay(theirs.event(), ours, spoken[&ours.kind]);
-                        rows.extend((due != ours).then(|| assert("different", &due, place)).transpose()?);
+                        let differs = self.overlay(theirs, ours, &spoken[&ours.kind()])?.record() != ours;
+                        absent.extend(differs.then_some((theirs, place, "different")));
                     }
                     (None, None) => {}
                 }
             }
-            // The server may still have the absent events at another time, or voided, with fields that the files lack.
+            // The server may still have the absent events at another time, or voided, with fields that the files lack. An
+            // assert starts from the event as it was received, so that it goes on following the catalog.
             for absent in absent.chunks(IDS_AT_ONCE) {
-                let known = self.look_up(absent.iter().map(|(record, _)| *record))?;
-                for &(theirs, place) in absent {
-                    let Some(ours) = known.get(theirs.key()).map(OwnedRecord::record) else {
+                let known = self.look_up(absent.iter().map(|(record, ..)| *record))?;
+                for &(theirs, place, cause) in absent {
+                    let Some([ours, filled]) =
+                        known.get(theirs.key()).map(|it| it.each_ref().map(OwnedRecord::record))
+                    else {
                         bare += u64::from(theirs.event().price_micros.is_none());
-                        rows.push(assert("missing", &theirs.event(), place)?);
+                        rows.push(assert("missing", theirs, place)?);
                         continue;
                     };
-                    let Event { id, dimensions, .. } = ours.event();
+                    let Event { id, dimensions, .. } = filled.event();
                     let owner = dimensions[ADVERTISER];
                     if !self.advertisers.is_empty()
                         && !owner.is_empty()
@@ -133,13 +140,14 @@ impl Against<'_> {
                         );
                         return Err(refuse(place, cause));
                     }
-                    let due = self.overlay(theirs.event(), ours.event(), spoken[&ours.kind()]);
+                    let spoken = &spoken[&ours.kind()];
+                    let due = self.overlay(theirs, ours, spoken)?;
                     if self.query.minutes.contains(&ours.minute())
-                        && self.query.filter.passes(ours.dimensions())
+                        && self.query.filter.passes(filled.labels())
                     {
-                        rows.push(assert("voided", &due, place)?);
-                    } else if due != ours.event() {
-                        rows.push(assert("different", &due, place)?);
+                        rows.push(assert(cause, due.record(), place)?);
+                    } else if self.overlay(theirs, filled, spoken)?.record() != filled {
+                        rows.push(assert("different", due.record(), place)?);
                     }
                 }
             }
@@ -162,16 +170,25 @@ impl Against<'_> {
 
     /// Overlays the files' event on the server's. When the comparison is limited to certain advertisers, a row without
     /// an advertiser keeps the server's advertiser.
-    fn overlay<'e>(&self, theirs: Event<'e>, ours: Event<'e>, spoken: u16) -> Event<'e> {
+    fn overlay(&self, theirs: Record<'_>, ours: Record<'_>, spoken: &Spoken) -> io::Result<OwnedRecord> {
+        let (theirs, ours, [mut extras, mut kept]) = (theirs.full(), ours.full(), <[Vec<u8>; 2]>::default());
         let is_silent = !self.advertisers.is_empty() && theirs.dimensions[ADVERTISER].is_empty();
-        overlay(theirs, ours, spoken & !(u16::from(is_silent) << ADVERTISER))
+        let event =
+            overlay(theirs.event, ours.event, spoken.built_in & !(u16::from(is_silent) << ADVERTISER));
+        let [extras, kept] = [(theirs.extras, ours.extras, &mut extras), (theirs.kept, ours.kept, &mut kept)]
+            .map(|(theirs, ours, buffer)| {
+                let unspoken = ours.iter().filter(|(name, _)| !spoken.names.contains(*name));
+                Pairs::pack(BTreeMap::from_iter(unspoken.chain(theirs.iter())), buffer).unwrap_or_default()
+            });
+        OwnedRecord::from_full(&FullEvent { event, extras, kept }).map_err(io::Error::other)
     }
 
-    /// Fetches the server's version of each event by id, whatever its time and even if it is voided.
+    /// Fetches the server's version of each event by id, whatever its time and even if it is voided: as it was
+    /// received, and as the catalog fills it in.
     fn look_up<'e>(
         &self,
         events: impl Iterator<Item = Record<'e>>,
-    ) -> Result<HashMap<Key, OwnedRecord>, AgainstError> {
+    ) -> Result<HashMap<Key, [OwnedRecord; 2]>, AgainstError> {
         let void = |record: Record<'_>| {
             let mut row = format_id(&record.event());
             row["diff"] = (-1).into();
@@ -179,11 +196,19 @@ impl Against<'_> {
         };
         let answer =
             self.client.post("/v1/lookup", &[], String::from_iter(events.map(void)).as_bytes(), self.warn)?;
-        let (body, mut known) = (answer["events"].to_string(), HashMap::new());
-        read_served(&Source::memory("the server's answer", body.into(), u64::MAX), |record| {
-            known.insert(record.to_key(), record.to_owned());
-            Ok(())
-        })?;
+        let mut known = HashMap::new();
+        for (index, list) in
+            ["events", "filled"].into_iter().enumerate().filter(|(_, list)| answer[list].is_array())
+        {
+            self.read_served(
+                &Source::memory("the server's answer", answer[list].to_string().into(), u64::MAX),
+                |record| {
+                    known.entry(record.to_key()).or_insert_with(|| [(); 2].map(|()| record.to_owned()))
+                        [index] = record.to_owned();
+                    Ok(())
+                },
+            )?;
+        }
         Ok(known)
     }
 
@@ -204,19 +229,34 @@ impl Against<'_> {
             ));
         }
     }
+
+    /// Visits the events that the server sent, parsing them without the user's reading flags.
+    fn read_served(
+        &self,
+        source: &Source,
+        mut visit: impl FnMut(Record<'_>) -> io::Result<()>,
+    ) -> Result<(), AgainstError> {
+        let plain =
+            ReadingFlags { max_future: Some(std::time::Duration::from_secs(1 << 32)), ..self.plain_flags() };
+        let read = read_events::<AgainstError>(source, &plain.parse()?, Epochs::ONE, 2, |parsed| {
+            Ok(parsed.events.iter().flat_map(|(_, records)| records.iter()).try_for_each(&mut visit)?)
+        });
+        read.map(drop)
+    }
 }
 
-/// Visits the events that the server sent, parsing them without the user's reading flags.
-fn read_served(
-    source: &Source,
-    mut visit: impl FnMut(Record<'_>) -> io::Result<()>,
-) -> Result<(), AgainstError> {
-    let plain =
-        ReadingFlags { max_future: Some(std::time::Duration::from_secs(1 << 32)), ..ReadingFlags::default() };
-    let read = read_events::<AgainstError>(source, &plain.parse()?, Epochs::ONE, 2, |parsed| {
-        Ok(parsed.events.iter().flat_map(|(_, records)| records.iter()).try_for_each(&mut visit)?)
-    });
-    read.map(drop)
+/// The fields that the files have for some event of one type. The files say nothing about the others.
+#[derive(Default)]
+struct Spoken {
+    built_in: u16,
+    names: BTreeSet<String>,
+}
+
+impl Spoken {
+    fn add(&mut self, event: &FullEvent<'_>) {
+        self.built_in |= fields(event);
+        self.names.extend(event.extras.iter().chain(event.kept.iter()).map(|(name, _)| name.to_owned()));
+    }
 }
 
 /// Returns a mask with a bit set for each field that the event has, in the bit order that [`overlay`] uses.

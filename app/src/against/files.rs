@@ -66,6 +66,8 @@ pub struct Against<'a> {
     pub flags: ReadingFlags,
     /// The advertisers that the files cover, or empty for all. No other advertiser's bill may change.
     pub advertisers: &'a [String],
+    /// The server's currency, and after it every other one that it has seen.
+    pub currencies: &'a [String],
     /// The callback that receives each warning.
     pub warn: &'a dyn Fn(&str),
 }
@@ -109,7 +111,8 @@ impl Against<'_> {
         let everyone =
             Against { range: &range, query: self.query.clone(), flags: self.flags.clone(), ..*self };
         for (ad, owner) in everyone.owners()?.into_iter().filter(|(ad, _)| ads.contains(ad)) {
-            if let Some([_, owner]) = owner.filter(|[_, it]| !it.is_empty() && !self.advertisers.contains(it))
+            if let Some([_, owner, _]) =
+                owner.filter(|[_, it, _]| !it.is_empty() && !self.advertisers.contains(it))
             {
                 (self.warn)(&format!(
                     "the files bill ad {ad:?}, whose clicks in the range are all {owner:?}'s; check --advertiser-id"
@@ -117,6 +120,15 @@ impl Against<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Returns the flags that read what the server sends, which only declare its fields.
+    pub(super) fn plain_flags(&self) -> ReadingFlags {
+        ReadingFlags {
+            dimensions: self.flags.dimensions.clone(),
+            keep: self.flags.keep.clone(),
+            ..ReadingFlags::default()
+        }
     }
 
     /// Downloads the range from `/v1/export` into a temporary file, with `more` parameters. Returns the epoch too.

@@ -1,24 +1,29 @@
 //! Compares a server with external files of totals. The resulting diff has an adjustment for each total that differs.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::path::Path;
 
-use clicktally_connectors::{Reading, ReadingFlags, Source, format_minute, read_diff};
-use clicktally_dataflow::{Adjustment, Dimension, Money, Query, Warnings};
+use clicktally_connectors::{Reading, Source, format_minute, read_diff};
+use clicktally_dataflow::{Adjustment, CURRENCY, Dimension, Money, Query, Warnings};
 use serde_json::Value;
 
 use super::files::{Against, AgainstError, as_totals};
 
 impl Against<'_> {
-    /// Returns the campaign and advertiser of each ad in the range, or `None` for an ad that has several such pairs.
-    pub(super) fn owners(&self) -> Result<HashMap<String, Option<[String; 2]>>, AgainstError> {
-        let (_, served) =
-            self.download(&[("of", "counts"), ("by", "ad_id,campaign_id,advertiser_id"), ("step", "1d")])?;
+    /// Returns the campaign, advertiser and currency of each ad in the range, or `None` for an ad that has several. The
+    /// currency is empty unless the server has more than one.
+    pub(super) fn owners(&self) -> Result<HashMap<String, Option<[String; 3]>>, AgainstError> {
+        let by = format!(
+            "ad_id,campaign_id,advertiser_id{}",
+            if self.currencies.len() > 1 { ",currency" } else { "" }
+        );
+        let (_, served) = self.download(&[("of", "counts"), ("by", &by), ("step", "1d")])?;
         let mut owners = HashMap::new();
-        for Adjustment { dimensions: [ad, campaign, advertiser, ..], .. } in read_served(served.path())? {
-            let owner = [campaign, advertiser];
-            owners.entry(ad).or_insert(Some(owner.clone())).take_if(|other| *other != owner);
+        for total in self.read_served_totals(served.path())? {
+            let [ad, campaign, advertiser, ..] = total.values();
+            let owner = [campaign, advertiser, total.extras().get(CURRENCY)].map(str::to_owned);
+            owners.entry(ad.to_owned()).or_insert(Some(owner.clone())).take_if(|other| *other != owner);
         }
         Ok(owners)
     }
@@ -50,11 +55,12 @@ impl Against<'_> {
                 "the range and each total must start a bucket; check --step and --tz".into(),
             ));
         }
-        let by = Dimension::ALL
-            .iter()
-            .filter(|&&of| theirs.iter().any(|it| !it.dimensions[of as usize].is_empty()));
+        let by =
+            Dimension::ALL.iter().filter(|&&of| theirs.iter().any(|it| !it.values()[of as usize].is_empty()));
+        let extras =
+            BTreeSet::from_iter(theirs.iter().flat_map(|it| it.extras().iter()).map(|(name, _)| name));
         let (by, has_cost) = (
-            by.map(|it| it.word()).collect::<Vec<_>>().join(","),
+            by.map(|it| it.word()).chain(extras).collect::<Vec<_>>().join(","),
             theirs.iter().any(|it| it.cost != Money::default()),
         );
         let metrics = if has_cost { "clicks,cost" } else { "clicks" };
@@ -62,7 +68,7 @@ impl Against<'_> {
             self.download(&[("of", "counts"), ("by", &by), ("step", self.step), ("metrics", metrics)])?;
 
         let mut due = BTreeMap::<_, (i64, Money)>::new();
-        for (rows, sign) in [(theirs, 1), (read_served(served.path())?, -1)] {
+        for (rows, sign) in [(theirs, 1), (self.read_served_totals(served.path())?, -1)] {
             for Adjustment { minute, dimensions, clicks, cost } in rows {
                 let sum = due.entry((minute, dimensions)).or_default();
                 sum.0 += clicks * sign;
@@ -75,6 +81,8 @@ impl Against<'_> {
         {
             // Fill in the ad's campaign and advertiser, since an adjustment without an advertiser is on nobody's bill.
             let owner = owners.get(&dimensions[0]).cloned().flatten();
+            let currency =
+                owner.as_ref().map(|it| it[2].clone()).filter(|it| !it.is_empty() && !by.contains(CURRENCY));
             ownerless += u64::from(owner.is_none() && !by.contains("advertiser_id"));
             costless += u64::from(!has_cost);
             for (dimension, value) in
@@ -89,11 +97,15 @@ impl Against<'_> {
                     "a total has no advertiser_id, and could be any of several advertisers'; add that column, or reconcile one advertiser at a time",
                 ));
             }
-            let mut row: Value = Dimension::ALL
+            let adjustment = Adjustment { minute, dimensions, clicks, cost };
+            let values = Dimension::ALL
                 .iter()
                 .map(|it| it.word())
-                .zip(dimensions)
-                .filter(|(_, it)| !it.is_empty())
+                .zip(adjustment.values())
+                .filter(|(_, it)| !it.is_empty());
+            let mut row: Value = values
+                .chain(adjustment.extras().iter())
+                .chain(currency.as_deref().map(|it| (CURRENCY, it)))
                 .collect();
             (row["time"], row["cost"]) = (format_minute(minute).into(), cost.to_string().into());
             write(["extra", "different", "missing"][(clicks.signum() + 1) as usize], row, clicks)?;
@@ -108,10 +120,10 @@ impl Against<'_> {
         }
         Ok(epoch)
     }
-}
 
-fn read_served(path: &Path) -> Result<Vec<Adjustment>, AgainstError> {
-    Ok(read_totals(&Source::file(path), &as_totals(ReadingFlags::default()).parse()?)?.0)
+    fn read_served_totals(&self, path: &Path) -> Result<Vec<Adjustment>, AgainstError> {
+        Ok(read_totals(&Source::file(path), &as_totals(self.plain_flags()).parse()?)?.0)
+    }
 }
 
 fn read_totals(file: &Source, reading: &Reading) -> Result<(Vec<Adjustment>, Warnings), AgainstError> {

@@ -11,7 +11,8 @@ use std::path::Path;
 
 use clicktally_batch::Truth;
 use clicktally_dataflow::{
-    Correction, Event, Filter, Kind, Minute, OwnedRecord, Reason, Record, Rules, Schedule, minute_of,
+    Correction, Event, Filter, FullEvent, Kind, Minute, OwnedRecord, Reason, Record, Rules, Schedule,
+    minute_of,
 };
 use clicktally_engine::service::{AuditError, RawEventReader};
 use serde::{Deserialize, Serialize};
@@ -127,15 +128,15 @@ impl<'a> Bridge<'a> {
                 }
             }
             let corrections = dealt.of(lot.buckets.clone());
-            let left = Truth::new(copies.into_iter().map(Record::event), &corrections, &Schedule::default());
+            let left = Truth::new(copies.into_iter().map(Record::full), &corrections, &Schedule::default());
             let as_clicks = left
                 .events()
                 .filter(|(it, _)| it.kind == kind)
-                .map(|(it, _)| Event { kind: Kind::Click, ..*it });
+                .map(|(it, _)| FullEvent { event: Event { kind: Kind::Click, ..it.event }, ..*it });
             Truth::new(as_clicks, [&dealt.rest], &schedule).events().try_for_each(|(beacon, invalid)| {
                 by_auction(
                     &mut auctions,
-                    OwnedRecord::new(beacon).map_err(io::Error::other)?.record(),
+                    OwnedRecord::from_full(beacon).map_err(io::Error::other)?.record(),
                     Part::Left(invalid),
                 )
             })
@@ -147,12 +148,12 @@ impl<'a> Bridge<'a> {
         {
             (0..count).for_each(|_| tally.unjoinable(part));
         }
-        let is_wanted = |event: &Event<'_>| {
-            minutes.contains(&minute_of(event.ts_ms)) && filter.passes(event.dimensions.map(str::as_bytes))
+        let is_wanted = |event: &FullEvent<'_>| {
+            minutes.contains(&minute_of(event.ts_ms)) && filter.passes(event.labels())
         };
         auctions.drain(|lot| {
-            let mut joined = HashMap::<_, (Event<'_>, Vec<Part>)>::new();
-            for (event, part) in lot.iter().map(|(record, part)| (record.event(), *part)) {
+            let mut joined = HashMap::<_, (FullEvent<'_>, Vec<Part>)>::new();
+            for (event, part) in lot.iter().map(|(record, part)| (record.full(), *part)) {
                 match event.auction.map(|key| joined.entry(key).or_insert((event, Vec::new()))) {
                     Some((first, parts)) => {
                         (*first, _) = (
@@ -167,7 +168,7 @@ impl<'a> Bridge<'a> {
             let mut joined: Vec<_> = joined.into_values().filter(|(first, _)| is_wanted(first)).collect();
             joined.sort_unstable_by_key(|(first, _)| first.auction);
             joined.into_iter().try_for_each(|(event, parts)| {
-                tally.auction(&parts).try_for_each(|what| unmatched(Unmatched { what, event }))
+                tally.auction(&parts).try_for_each(|what| unmatched(Unmatched { what, event: event.event }))
             })
         })?;
         Ok(tally.finish())
@@ -306,7 +307,7 @@ pub fn bridge(
         raw.max_bytes,
     )?;
     raw.scan(&(minutes.start.saturating_sub(MARGIN)..minutes.end.saturating_add(MARGIN)), |copy| {
-        bridge.add(copy.record)
+        bridge.add(raw.at.snapshot.catalog.fill_into(copy.record, &mut Vec::new()))
     })?;
     Ok(bridge.finish(&minutes, filter, unmatched)?)
 }

@@ -23,7 +23,7 @@ pub(crate) fn doubts(raw: &RawEventReader<'_>, minutes: &Range<Minute>) -> Resul
     let (mut warnings, mut conflicts, mut worst) = (Warnings::default(), 0, Vec::new());
     by_id.drain(|lot| {
         let (copies, corrections) = (|| lot.iter().map(|(copy, ())| copy), dealt.of(lot.buckets.clone()));
-        let truth = Truth::new(copies().map(|copy| copy.event()), &corrections, &Schedule::default());
+        let truth = Truth::new(copies().map(|copy| copy.full()), &corrections, &Schedule::default());
         for (event, _) in truth.events().filter(|(it, _)| minutes.contains(&minute_of(it.ts_ms))) {
             if event.price_micros.is_some() && event.pricing.is_none() {
                 warnings.add(WarningKind::Unpriced, "", &event.id.to_string());

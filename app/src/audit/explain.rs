@@ -37,7 +37,8 @@ pub struct Subject {
 /// One event, with how it is counted and how it arrived.
 #[derive(Debug, Clone)]
 pub struct Explained {
-    /// The version of the event that counts or, if the event is voided, the version that would count.
+    /// The version of the event that counts or, if the event is voided, the version that would count. The catalog has filled
+    /// in this and the copies in `lost`.
     pub record: OwnedRecord,
     /// Whether a correction has voided the event.
     pub is_voided: bool,
@@ -106,7 +107,7 @@ pub(crate) fn explain(
     let is_wanted = |event: Record<'_>| {
         event.kind() == *kind
             && minutes.contains(&event.minute())
-            && filter.passes(event.dimensions())
+            && filter.passes(at.snapshot.catalog.fill_into(event, &mut Vec::new()).labels())
             && key.as_ref().is_none_or(|key| key.bytes() == event.key())
     };
 
@@ -115,13 +116,10 @@ pub(crate) fn explain(
         blocks: corrections.iter().flat_map(|it| it.rows.blocks.clone()).collect(),
         ..Correction::default()
     };
-    let truth = Truth::new(
-        counted.iter().flat_map(Records::iter).map(Record::event),
-        [&blocks],
-        &raw_events.schedule,
-    );
+    let truth =
+        Truth::new(counted.iter().flat_map(Records::iter).map(Record::full), [&blocks], &raw_events.schedule);
     for (event, invalid) in truth.events() {
-        let record = OwnedRecord::new(event).map_err(std::io::Error::other)?;
+        let record = OwnedRecord::from_full(event).map_err(std::io::Error::other)?;
         if is_wanted(record.record()) {
             let mut blockers = corrections.iter().rev().filter(|_| invalid == Some(Reason::Blocked));
             let blocker = blockers
@@ -197,6 +195,9 @@ pub(crate) fn explain(
         let winner = event.record.record();
         event.lost.retain(|copy| copy.record().conflicts_with(winner));
         event.lost.sort_unstable();
+        for copy in event.lost.iter_mut().chain([&mut event.record]) {
+            *copy = at.snapshot.catalog.fill(copy.record());
+        }
         event.correction =
             named.get(event.record.record().key()).map(|(id, _)| id.to_string()).or(event.correction.take());
     }
@@ -204,12 +205,11 @@ pub(crate) fn explain(
         (a.record.record().ts_ms(), &a.record).cmp(&(b.record.record().ts_ms(), &b.record))
     });
 
-    let is_wanted = |it: &Adjustment| {
-        minutes.contains(&it.minute) && filter.passes(it.dimensions.iter().map(String::as_bytes))
-    };
-    let adjustments = corrections.iter().filter(|_| *kind == Kind::Click && key.is_none());
-    let adjustments = adjustments.flat_map(|of| {
-        of.rows.adjustments.iter().filter(|it| is_wanted(it)).map(|it| (of.id.clone(), it.clone()))
+    let adjusting = corrections.iter().filter(|_| *kind == Kind::Click && key.is_none());
+    let adjustments = adjusting.flat_map(|of| {
+        let in_range = of.rows.adjustments.iter().filter(|it| minutes.contains(&it.minute));
+        in_range.map(|it| (of.id.clone(), at.snapshot.catalog.fill_adjustment(it)))
     });
-    Ok(Explanation { at, events, adjustments: adjustments.collect() })
+    let adjustments = adjustments.filter(|(_, it)| filter.passes(it.labels())).collect();
+    Ok(Explanation { at, events, adjustments })
 }

@@ -10,8 +10,8 @@ use std::ops::Range;
 
 use clicktally_batch::Truth;
 use clicktally_dataflow::{
-    Action, Buckets, By, Correction, DAY, Dimension, Event, Key, Labels, Metrics, Minute, OwnedRecord, Query,
-    Record, Records, Row, Schedule,
+    Action, Buckets, By, Correction, DAY, Dimension, Extra, FullEvent, Key, Labels, Metrics, Minute,
+    OwnedRecord, Query, Record, Records, Row, Schedule,
 };
 use clicktally_engine::service::{AuditError, RawEventReader};
 
@@ -24,7 +24,7 @@ const LISTED: usize = 10_000;
 /// A row whose served metrics differ from a recount of its raw records.
 #[derive(Debug, Clone)]
 pub struct Drift {
-    /// The values of the row's six dimensions.
+    /// The values of the row's six dimensions, and then those of the extra dimensions that were compared.
     pub labels: Labels,
     /// The minute of event time that the row counts.
     pub time: Minute,
@@ -109,7 +109,11 @@ impl<'a> BucketedCorrections<'a> {
 }
 
 /// Compares the served counts in `minutes` with a recount from the raw records and the corrections.
-pub(crate) fn recount(raw: &RawEventReader<'_>, minutes: Range<Minute>) -> Result<Reconciled, AuditError> {
+pub(crate) fn recount(
+    raw: &RawEventReader<'_>,
+    minutes: Range<Minute>,
+    extras: &[Extra],
+) -> Result<Reconciled, AuditError> {
     check_horizon(raw, &minutes)?;
     let (corrections, mut all) = (raw.corrections()?, Reconciled::default());
     let dealt = BucketedCorrections::new(corrections.iter().map(|it| &*it.rows));
@@ -128,7 +132,7 @@ pub(crate) fn recount(raw: &RawEventReader<'_>, minutes: Range<Minute>) -> Resul
         // is widened only if there is drift to explain.
         let mut found = Reconciled::default();
         for margin in [MARGIN, 2 * DAY, Minute::MAX] {
-            found = reconcile_day(raw, &day, margin, &dealt, &adjusted)?;
+            found = reconcile_day(raw, &day, margin, &dealt, &adjusted, extras)?;
             if found.drift_rows == 0 || !raw.has_before(day.start.saturating_sub(margin))? {
                 break;
             }
@@ -146,7 +150,7 @@ pub(crate) fn recount(raw: &RawEventReader<'_>, minutes: Range<Minute>) -> Resul
 pub fn counted_events(
     raw: &RawEventReader<'_>,
     minutes: Range<Minute>,
-    mut visit: impl FnMut(&Event<'_>) -> io::Result<()>,
+    mut visit: impl FnMut(&FullEvent<'_>) -> io::Result<()>,
 ) -> Result<(), AuditError> {
     check_horizon(raw, &minutes)?;
     let corrections = raw.corrections()?;
@@ -162,11 +166,12 @@ fn reconcile_day(
     margin: Minute,
     dealt: &BucketedCorrections<'_>,
     adjusted: &HashMap<(Minute, &str), u64>,
+    extras: &[Extra],
 ) -> Result<Reconciled, AuditError> {
     let (mut found, mut by_minute) = (Reconciled::default(), Spool::new(raw.folder, raw.max_bytes / 2)?);
     // Start a minute early, because the `repeat` rule looks at the previous minute.
     decide(raw, &(day.start.saturating_sub(1)..day.end), margin, dealt, |event, first_epoch| {
-        let record = OwnedRecord::new(event).map_err(io::Error::other)?;
+        let record = OwnedRecord::from_full(event).map_err(io::Error::other)?;
         let minute = record.record().minute();
         let adjustment = adjusted.get(&(minute, event.dimensions[0])).filter(|_| day.contains(&minute));
         found.after_adjustments += u64::from(adjustment.is_some_and(|epoch| first_epoch() > *epoch));
@@ -175,11 +180,18 @@ fn reconcile_day(
     let mut before = Records::default();
     by_minute.drain(|lot| {
         let minutes = lot.buckets.start.max(day.start)..lot.buckets.end.min(day.end);
-        let events = before.iter().chain(lot.iter().map(|(record, _)| record)).map(Record::event);
-        let by = Dimension::ALL.iter().copied().map(By::Dimension).collect();
+        let events = before.iter().chain(lot.iter().map(|(record, _)| record)).map(Record::full);
+        let by = Dimension::ALL
+            .iter()
+            .copied()
+            .map(By::Dimension)
+            .chain(extras.iter().copied().map(By::Extra))
+            .collect();
         let buckets = Buckets::Every(std::num::NonZeroU32::MIN, jiff::tz::TimeZone::UTC);
         let query = Query { minutes, by, buckets, ..Query::default() };
-        let recounted = Truth::new(events, [&dealt.rest], &raw.schedule).rows(&query);
+        let recounted = Truth::new(events, [&dealt.rest], &raw.schedule)
+            .with_catalog(&raw.at.snapshot.catalog)
+            .rows(&query);
         found.compare(raw.at.snapshot.counts.table(&query, usize::MAX)?.rows(), recounted);
         before = lot
             .iter()
@@ -199,7 +211,7 @@ fn decide(
     minutes: &Range<Minute>,
     margin: Minute,
     dealt: &BucketedCorrections<'_>,
-    mut visit: impl FnMut(&Event<'_>, &dyn Fn() -> u64) -> io::Result<()>,
+    mut visit: impl FnMut(&FullEvent<'_>, &dyn Fn() -> u64) -> io::Result<()>,
 ) -> Result<(), AuditError> {
     let mut by_id = Spool::new(raw.folder, raw.max_bytes / 2)?;
     raw.copies(minutes, minutes.start.saturating_sub(margin)..minutes.end, |copy| {
@@ -218,7 +230,7 @@ fn decide(
             firsts
         };
         let truth =
-            Truth::new(lot.iter().map(|(record, _)| record.event()), &corrections, &Schedule::default());
+            Truth::new(lot.iter().map(|(record, _)| record.full()), &corrections, &Schedule::default());
         let mut events = truth
             .events()
             .map(|(event, _)| event)

@@ -52,7 +52,10 @@ pub fn settling(
                 let first = firsts.entry(copy.to_key()).or_insert((copy, arrival_ms));
                 *first = (first.0.min(copy), first.1.min(arrival_ms));
             }
-            firsts.retain(|_, (it, _)| day.contains(&it.minute()) && filter.passes(it.dimensions()));
+            firsts.retain(|_, (it, _)| {
+                day.contains(&it.minute())
+                    && filter.passes(raw.at.snapshot.catalog.fill_into(*it, &mut Vec::new()).labels())
+            });
             // An id's winning copy may be arbitrarily earlier, so ask the dataflow in which minute each id counts.
             for keys in Vec::from_iter(firsts.keys().cloned()).chunks(KEYS_AT_ONCE) {
                 let found = raw

@@ -11,14 +11,14 @@ mod write;
 pub use self::names::{check_correction_id, is_plain_name};
 pub use self::query_params::{BadQuery, QueryParams, parse_duration};
 pub use self::read::{
-    Agents, BadFlag, ColumnReport, Diff, Epochs, Inspection, Parsed, Problem, ReadError, Reading,
-    ReadingFlags, Source, Trial, inspect, is_diff_file, parse_money, parse_time, parse_zone, read_diff,
-    read_events,
+    Agents, BadFlag, CatalogFile, ColumnReport, Declarations, Diff, Epochs, Inspection, Parsed, Problem,
+    ReadError, Reading, ReadingFlags, Source, Trial, inspect, is_diff_file, is_reserved, parse_currency,
+    parse_money, parse_time, parse_zone, read_catalog, read_diff, read_events,
 };
 #[cfg(feature = "kafka")]
 pub use self::read::{MessageSchema, SchemaText};
 pub(crate) use self::read::{Messages, files_in, read_messages};
 pub use self::write::{
-    Cell, Column, Format, Sheet, format_correction, format_event, format_id, format_instant, format_minute,
-    query_cells, query_columns, top_list_cells,
+    Cell, Column, EventTable, Format, Sheet, format_correction, format_event, format_id, format_instant,
+    format_minute, query_cells, query_columns, top_list_cells, write_catalog,
 };

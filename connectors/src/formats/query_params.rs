@@ -4,11 +4,13 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use clicktally_dataflow::{
-    ALL_TIME, Buckets, By, Dimension, Filter, Metric, Minute, QueryRequest, Window, minute_of,
+    ALL_TIME, Buckets, By, Dimension, Filter, Measure, Metric, Minute, QueryRequest, Window, minute_of,
 };
 use jiff::tz::TimeZone;
 
-use super::read::{normalize_dimension, parse_time, parse_zone};
+use super::read::{
+    Declarations, UNKNOWN_CURRENCY, normalize_dimension, parse_currency, parse_time, parse_zone,
+};
 
 /// The error for a query parameter that is invalid.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -30,7 +32,7 @@ pub struct QueryParams {
     /// The length of a range that ends with the current minute, such as `1h`. It cannot be combined
     /// with `from` or `to`.
     pub last: Option<String>,
-    /// The length of a time bucket. The default, `all`, makes one bucket of the whole range.
+    /// The length of a time bucket, or `1w` or `1mo`. The default, `all`, makes one bucket of the whole range.
     pub step: Option<String>,
     /// The dimensions to group by, separated by commas; by default `none`.
     pub by: Option<String>,
@@ -42,29 +44,94 @@ pub struct QueryParams {
     pub fill: Option<String>,
     /// The dimension values to filter on. A row must match one of the values of each dimension that is listed.
     pub filters: Vec<(Dimension, String)>,
+    /// Further filters by the name of their dimension, which may be the currency or a declared one.
+    pub named_filters: Vec<(String, String)>,
+    /// The dimension for each of whose values there is a top list.
+    pub per: Option<String>,
+    /// The dimensions that may be named beyond the built-in ones.
+    pub declarations: Declarations,
 }
 
 impl QueryParams {
     /// Parses and validates the parameters. The range is rounded outwards to whole minutes.
     pub fn parse(&self) -> Result<QueryRequest, BadQuery> {
         let zone = read("tz", &self.tz, parse_zone)?.unwrap_or(TimeZone::UTC);
-        let step =
-            read("step", &self.step, |step| if step == "all" { Ok(None) } else { minutes(step).map(Some) })?;
-        let by = read("by", &self.by, |by| if by == "none" { Ok(Vec::new()) } else { list::<By>(by) })?;
-        let metrics = read("metrics", &self.metrics, list)?.unwrap_or(vec![Metric::Clicks]);
+        let buckets = read("step", &self.step, |step| match step {
+            "all" => Ok(Buckets::All),
+            "1w" => Ok(Buckets::Weeks(zone.clone())),
+            "1mo" => Ok(Buckets::Months(zone.clone())),
+            _ => minutes(step)
+                .map(|it| Buckets::Every(it, zone.clone()))
+                .map_err(|cause| cause + ", nor 1w or 1mo"),
+        })?;
+        let column = |word: &str| self.declarations.column(word);
+        let by = read("by", &self.by, |by| if by == "none" { Ok(Vec::new()) } else { list(by, column) })?;
+        let (mut by, per) = (by.unwrap_or_default(), read("per", &self.per, column)?);
+        if let Some(per) = per {
+            by.retain(|it| *it != per);
+            if by.is_empty() {
+                return Err(BadQuery {
+                    word: "per",
+                    cause: "give another dimension than the one that is ranked".into(),
+                });
+            }
+            by.insert(0, per);
+        }
+        let measure = |word: &str| word.parse::<Measure>().map_err(|error| error.to_string());
+        let shown = read("metrics", &self.metrics, |text| list(text, measure))?
+            .unwrap_or(vec![Measure::Sum(Metric::Clicks)]);
+        let mut metrics = Vec::new();
+        for metric in shown.iter().flat_map(|measure| measure.sums()) {
+            metrics.extend((!metrics.contains(&metric)).then_some(metric));
+        }
         let fill_zero = read("fill", &self.fill, |fill| match fill {
             "zero" | "none" => Ok(fill == "zero"),
             _ => Err(format!("{fill:?} is neither zero nor none")),
         })?;
-        if metrics.contains(&Metric::UniqueUsers) && by.as_ref().is_some_and(|by| by.contains(&By::Reason)) {
+        if metrics.contains(&Metric::UniqueUsers) && by.contains(&By::Reason) {
             return Err(BadQuery {
                 word: "metrics",
                 cause: "unique_users cannot be split by reason; ask for them apart".into(),
             });
         }
+        let (window, filter, fill_zero) = (self.window(&zone)?, self.filter()?, fill_zero.unwrap_or(false));
+        let (buckets, is_per_value, currency) =
+            (buckets.unwrap_or_default(), per.is_some(), self.declarations.currency);
+        Ok(QueryRequest { window, filter, by, buckets, shown, metrics, is_per_value, currency, fill_zero })
+    }
+
+    fn filter(&self) -> Result<Filter, BadQuery> {
+        let bad = |cause| BadQuery { word: "filter", cause };
+        let mut all: Vec<_> = self.filters.iter().map(|(of, value)| (By::Dimension(*of), value)).collect();
+        for (name, value) in &self.named_filters {
+            match self.declarations.column(name.trim()).map_err(bad)? {
+                By::Reason => {
+                    return Err(bad("rows can be grouped by reason, and not filtered by it".into()));
+                }
+                column => all.push((column, value)),
+            }
+        }
         let mut filter = Filter::default();
+        for extra in self
+            .declarations
+            .extras()
+            .into_iter()
+            .filter(|it| all.iter().any(|(of, _)| *of == By::Extra(*it)))
+        {
+            let values = all.iter().filter(|(of, _)| *of == By::Extra(extra)).map(|(_, value)| value.trim());
+            let spell = |value: &str| match extra == self.declarations.currency {
+                true if value.is_empty() || value.eq_ignore_ascii_case(extra.default_value()) => {
+                    Ok(extra.default_value().into())
+                }
+                true => parse_currency(value)
+                    .map(String::from)
+                    .ok_or_else(|| bad(format!("{value:?} {UNKNOWN_CURRENCY}"))),
+                false => Ok(value.to_owned()),
+            };
+            filter.require_extra(extra, values.map(spell).collect::<Result<Vec<_>, _>>()?);
+        }
         for &dimension in Dimension::ALL {
-            let values = self.filters.iter().filter(|(of, _)| *of == dimension);
+            let values = all.iter().filter(|(of, _)| *of == By::Dimension(dimension));
             let mut values: Vec<String> =
                 values.map(|(_, value)| normalize_dimension(dimension, value.trim()).into()).collect();
             // Counts stored by the first release may have `UK`, which it did not normalize to `GB`, so match both.
@@ -75,14 +142,7 @@ impl QueryParams {
                 filter.require(dimension, values);
             }
         }
-        Ok(QueryRequest {
-            window: self.window(&zone)?,
-            filter,
-            by: by.unwrap_or_default(),
-            buckets: step.flatten().map_or(Buckets::All, |step| Buckets::Every(step, zone)),
-            metrics,
-            fill_zero: fill_zero.unwrap_or(false),
-        })
+        Ok(filter)
     }
 
     fn window(&self, zone: &TimeZone) -> Result<Window, BadQuery> {
@@ -114,10 +174,10 @@ fn read<T>(
 }
 
 /// Parses a comma-separated list. Fails if an item is repeated.
-fn list<T: std::str::FromStr<Err: ToString> + PartialEq>(text: &str) -> Result<Vec<T>, String> {
+fn list<T: PartialEq>(text: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>, String> {
     let mut items = Vec::new();
     for word in text.split(',').map(str::trim) {
-        let item = word.parse::<T>().map_err(|error| error.to_string())?;
+        let item = parse(word)?;
         if items.contains(&item) {
             return Err(format!("{word} is listed twice"));
         }

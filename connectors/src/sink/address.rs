@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use clicktally_dataflow::Dimension;
+use clicktally_dataflow::{Dimension, Extra};
 
 use super::target::{Form, SinkError};
 #[cfg(feature = "databases")]
@@ -21,6 +21,10 @@ pub struct SinkSettings {
     pub form: Form,
     /// The dimensions that rows are grouped by. The other dimensions are written empty.
     pub by: Vec<Dimension>,
+    /// The declared dimensions that rows are grouped by too, and the currency if it is always to be written.
+    pub extras: Vec<Extra>,
+    /// The currency dimension. Rows are grouped by it once there are several, so that no cost adds two.
+    pub currency: Extra,
     /// How long after its end a minute expires in Redis.
     pub ttl: Duration,
 }

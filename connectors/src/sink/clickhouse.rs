@@ -11,6 +11,7 @@ use std::time::Duration;
 use clicktally_dataflow::{Dimension, Labels, Metrics, Minute};
 use serde_json::{Value, json};
 
+use super::grouping::{Grouping, extra_of, labels_of};
 use super::target::{ANSWERING, Cursor, Ending, METRICS, SinkError, Target, Update, read_metrics};
 use crate::http::{Endpoint, encode};
 
@@ -123,6 +124,8 @@ pub(super) struct Tables {
     may_lack_rows: bool,
     /// The rows that are not inserted yet, as JSON lines.
     pending: String,
+    /// The extra dimensions that have been added to the sorting key of the table of counts.
+    extras: Vec<String>,
 }
 
 impl Tables {
@@ -141,7 +144,18 @@ impl Tables {
             version = version.max(server.number("max(version)", &format!("FROM {name}"))?);
         }
         let witness = server.number("witness", "FROM clicktally_epoch FINAL")?;
-        let mut tables = Self { server, version, witness, may_lack_rows: false, pending: String::new() };
+        let key = server.select(
+            ["sorting_key"],
+            "FROM system.tables WHERE database = currentDatabase() AND name = 'ad_click_agg'",
+        )?;
+        let key = key.concat().concat();
+        let extras = key
+            .split(", ")
+            .skip(1 + Dimension::ALL.len())
+            .map(|name| name.trim_matches('`').to_owned())
+            .collect();
+        let mut tables =
+            Self { server, version, witness, may_lack_rows: false, pending: String::new(), extras };
         if !tables.has_witness()? {
             (tables.may_lack_rows, tables.witness) = (true, 0);
         }
@@ -175,6 +189,22 @@ fn seconds(minute: Minute) -> u64 {
 }
 
 impl Target for Tables {
+    fn prepare(&mut self, grouping: &Grouping) -> Result<(), SinkError> {
+        for name in grouping.extras.iter().map(|extra| extra.name()) {
+            if !self.extras.iter().any(|it| it == name) {
+                // Rows replace each other by the sorting key, which can take a column only as that is added.
+                let key = String::from_iter(self.extras.iter().map(|it| format!(", `{it}`")));
+                let key = format!("time, {DIMENSIONS}{key}, `{name}`");
+                self.server.post(
+                    &format!("ALTER TABLE ad_click_agg ADD COLUMN `{name}` String, MODIFY ORDER BY ({key})"),
+                    "",
+                )?;
+                self.extras.push(name.into());
+            }
+        }
+        Ok(())
+    }
+
     fn begin(&mut self) -> Result<Option<Cursor>, SinkError> {
         // The clock keeps versions rising even if the tables' highest one cannot be seen yet, as on a replica.
         self.version = (self.version + 1).max(jiff::Timestamp::now().as_microsecond().unsigned_abs());
@@ -212,23 +242,31 @@ impl Target for Tables {
     }
 
     fn rows(&mut self, minute: Minute) -> Result<HashMap<Labels, Metrics>, SinkError> {
-        let columns = DIMENSIONS.split(", ").chain(METRICS.map(|metric| metric.word()));
+        let extras = Vec::from_iter(self.extras.iter().map(|name| format!("`{name}`")));
+        let columns = DIMENSIONS
+            .split(", ")
+            .chain(METRICS.map(|metric| metric.word()))
+            .chain(extras.iter().map(String::as_str));
         let rows = self.server.select(
             columns,
             &format!("FROM ad_click_agg FINAL WHERE time = toDateTime({})", seconds(minute)),
         )?;
         let read = |row: &Vec<String>| {
             let texts = || row.iter().map(String::as_str);
-            (Labels::new(texts().take(6)), read_metrics(texts().skip(6)))
+            let extras = self.extras.iter().map(String::as_str).zip(texts().skip(6 + METRICS.len()));
+            (labels_of(texts(), extras), read_metrics(texts().skip(6)))
         };
         Ok(rows.iter().map(read).collect())
     }
 
     fn put(&mut self, updates: &[Update], ending: &Ending<'_>) -> Result<(), SinkError> {
         for Update { time, labels, metrics, status } in updates {
+            let extras = self.extras.iter().map(|name| (name.as_str(), extra_of(labels, name)));
             let dimensions = Dimension::ALL
                 .iter()
+                .map(|it| it.word())
                 .zip(labels.texts())
+                .chain(extras)
                 .map(|(name, it)| format!(r#""{name}":{},"#, Value::from(it)));
             let metrics =
                 METRICS.iter().map(|&metric| format!(r#""{metric}":{},"#, metric.spell(metrics.get(metric))));

@@ -8,15 +8,16 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use clicktally_dataflow::{Dimension, Labels, Metric, Metrics, Minute, minute_of};
+use clicktally_dataflow::{CURRENCY, Dimension, Labels, Metric, Metrics, Minute, minute_of};
 use rdkafka::consumer::BaseConsumer;
 use rdkafka::producer::BaseRecord;
 
 use serde_json::{Value, json};
 
+use super::grouping::labels_of;
 use super::kafka_log::{Extent, read};
 use super::target::{Cursor, Ending, METRICS, SinkError, Target, Update, read_metrics, top_list};
-use crate::formats::format_minute;
+use crate::formats::{format_minute, is_reserved};
 use crate::kafka::{Brokers, Context, PATIENCE, Producer};
 
 /// The age at which a round commits its transaction and starts another, since brokers abort one that lasts a minute.
@@ -161,8 +162,14 @@ impl Target for Topics {
                 .split(|&byte| byte == b'\n')
                 .filter_map(|line| serde_json::from_slice::<Value>(line).ok())
             {
+                let members = row
+                    .as_object()
+                    .into_iter()
+                    .flatten()
+                    .filter(|(name, _)| *name == CURRENCY || !is_reserved(name));
+                let extras = members.filter_map(|(name, value)| Some((name.as_str(), value.as_str()?)));
                 let labels =
-                    Labels::new(Dimension::ALL.iter().map(|it| row[it.word()].as_str().unwrap_or("")));
+                    labels_of(Dimension::ALL.iter().map(|it| row[it.word()].as_str().unwrap_or("")), extras);
                 let text = |value: &Value| {
                     value.as_str().map_or(value.as_i64().unwrap_or(0).to_string(), str::to_owned)
                 };
@@ -179,7 +186,9 @@ impl Target for Topics {
         let epoch = ending.cursor.epoch.to_string();
         for Update { time, labels, metrics, status } in updates {
             let mut members = format!(r#"{{"time":"{}""#, format_minute(*time));
-            for (dimension, value) in Dimension::ALL.iter().zip(labels.texts()) {
+            for (dimension, value) in
+                Dimension::ALL.iter().map(|it| it.word()).zip(labels.texts()).chain(labels.extras())
+            {
                 members += &format!(r#","{dimension}":{}"#, Value::from(value));
             }
             let key = format!("{members}}}");

@@ -7,6 +7,7 @@
 mod address;
 #[cfg(feature = "databases")]
 mod clickhouse;
+mod grouping;
 #[cfg(feature = "kafka")]
 mod kafka;
 #[cfg(feature = "kafka")]

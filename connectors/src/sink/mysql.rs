@@ -55,6 +55,8 @@ fn refused(error: mysql::Error) -> SinkError {
 }
 
 impl Database for Conn {
+    const QUOTE: char = '`';
+
     fn run(&mut self, sql: &str) -> Result<Vec<Vec<String>>, SinkError> {
         let text = |value| {
             if let Value::Bytes(bytes) = value {
@@ -75,6 +77,14 @@ impl Database for Conn {
         Ok(!self.run(&format!("SHOW TABLES LIKE '{}'", table.name.replace('_', "\\_")))?.is_empty())
     }
 
+    fn columns(&mut self, table: &Table) -> Result<Vec<String>, SinkError> {
+        Ok(self
+            .run(&format!("SHOW COLUMNS FROM {}", table.name))?
+            .into_iter()
+            .filter_map(|row| row.into_iter().next())
+            .collect())
+    }
+
     fn create(&mut self, table: &Table) -> Result<(), SinkError> {
         let name = table.name;
         let columns = table.list(usize::MAX, |name, sort| match sort {
@@ -92,7 +102,7 @@ impl Database for Conn {
     }
 
     fn upsert(&mut self, table: &Table, rows: &[Vec<String>]) -> Result<(), SinkError> {
-        let all = table.columns.len();
+        let all = table.len();
         let (row, set) = (
             format!("({})", table.list(all, |_, _| "?".into())),
             table.list(all, |it, _| format!("{it} = VALUES({it})")),

@@ -34,6 +34,8 @@ fn type_of(sort: ColumnType) -> &'static str {
 }
 
 impl Database for Client {
+    const QUOTE: char = '"';
+
     fn run(&mut self, sql: &str) -> Result<Vec<Vec<String>>, SinkError> {
         let row = |message| match message {
             SimpleQueryMessage::Row(row) => {
@@ -46,6 +48,14 @@ impl Database for Client {
 
     fn has(&mut self, table: &Table) -> Result<bool, SinkError> {
         Ok(self.run(&format!("SELECT 1 WHERE to_regclass('{}') IS NULL", table.name))?.is_empty())
+    }
+
+    fn columns(&mut self, table: &Table) -> Result<Vec<String>, SinkError> {
+        Ok(self
+            .run(&format!("SELECT attname FROM pg_attribute WHERE attrelid = to_regclass('{}')", table.name))?
+            .into_iter()
+            .filter_map(|row| row.into_iter().next())
+            .collect())
     }
 
     fn create(&mut self, table: &Table) -> Result<(), SinkError> {
@@ -64,7 +74,7 @@ impl Database for Client {
         if rows.is_empty() {
             return Ok(());
         }
-        let all = table.columns.len();
+        let all = table.len();
         let arrays = (1..=all).map(|number| format!("${number}::text[]")).collect::<Vec<_>>().join(", ");
         let sql = format!(
             "INSERT INTO {} ({names}) SELECT {} FROM unnest({arrays}) AS given ({names}) ON CONFLICT ({}) DO UPDATE SET {}",

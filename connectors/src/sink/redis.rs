@@ -1,4 +1,5 @@
-//! The sink target for Redis. Each minute and metric is one expiring hash that maps ad ids to values.
+//! The sink target for Redis. Each minute and metric is one expiring hash that maps ad ids to values. The
+//! cost in another currency than the deployment's is a metric of its own, such as `cost_EUR`.
 //!
 //! Redis may evict any key, and a later write would make the hash again with only some of its ads. So the sink
 //! remembers how many ads each hash has, and checks that before each write and from time to time.
@@ -6,10 +7,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
-use clicktally_dataflow::{Labels, Metrics, Minute, minute_of};
+use clicktally_dataflow::{CURRENCY, Labels, Metrics, Minute, minute_of};
 use redis::{Client, Cmd, Value};
 use serde_json::json;
 
+use super::grouping::{Grouping, extra_of, labels_of};
 use super::redis_nodes::Nodes;
 use super::target::{Cursor, Ending, METRICS, SinkError, Target, Update, read_metrics, top_list};
 use crate::formats::format_minute;
@@ -22,8 +24,11 @@ const CHECKED_HASHES: usize = 2000;
 const EVICTED: SinkError =
     SinkError::Lost("if Redis evicts keys, give it more memory, or the sink a shorter ttl");
 
-/// A minute, and the index of a metric in [`METRICS`].
-type Hash = (Minute, usize);
+/// A minute, the index of a metric in [`METRICS`], and a currency unless it is the deployment's.
+type Hash = (Minute, usize, Option<[u8; 3]>);
+
+/// The index of the cost in [`METRICS`].
+const COST: usize = METRICS.len() - 1;
 
 pub(super) struct Counters {
     nodes: Nodes,
@@ -34,6 +39,8 @@ pub(super) struct Counters {
     committed: Option<(Instant, Vec<String>)>,
     /// The hash at which the next check starts.
     next_checked: Hash,
+    /// The currencies other than the deployment's.
+    currencies: Vec<[u8; 3]>,
 }
 
 impl Counters {
@@ -43,8 +50,15 @@ impl Counters {
             ttl,
             lengths: BTreeMap::new(),
             committed: None,
-            next_checked: (0, 0),
+            next_checked: Hash::default(),
+            currencies: Vec::new(),
         })
+    }
+
+    /// Returns every hash that a minute may have.
+    fn hashes(&self, minute: Minute) -> Vec<Hash> {
+        let costs = self.currencies.iter().map(|code| (minute, COST, Some(*code)));
+        (0..METRICS.len()).map(|metric| (minute, metric, None)).chain(costs).collect()
     }
 
     fn set_length(&mut self, hash: Hash, length: usize) {
@@ -53,8 +67,9 @@ impl Counters {
 }
 
 /// Returns a command on a hash, with the hash's key.
-fn on((minute, metric): Hash, command: impl FnOnce(&str) -> Cmd) -> (String, Cmd) {
-    named(&format!("{}:{}", METRICS[metric], format_minute(minute)), command)
+fn on((minute, metric, currency): Hash, command: impl FnOnce(&str) -> Cmd) -> (String, Cmd) {
+    let currency = currency.map(|code| format!("_{}", code.escape_ascii())).unwrap_or_default();
+    named(&format!("{}{currency}:{}", METRICS[metric], format_minute(minute)), command)
 }
 
 fn named(name: &str, command: impl FnOnce(&str) -> Cmd) -> (String, Cmd) {
@@ -64,6 +79,12 @@ fn named(name: &str, command: impl FnOnce(&str) -> Cmd) -> (String, Cmd) {
 }
 
 impl Target for Counters {
+    fn prepare(&mut self, grouping: &Grouping) -> Result<(), SinkError> {
+        self.currencies =
+            grouping.costs_apart.iter().filter_map(|code| code.as_bytes().try_into().ok()).collect();
+        Ok(())
+    }
+
     fn begin(&mut self) -> Result<Option<Cursor>, SinkError> {
         let cursor: Option<String> =
             self.nodes.run(vec![named("resume_from", |key| Cmd::get(key))])?.pop().flatten();
@@ -78,7 +99,7 @@ impl Target for Counters {
         let mut rest = self.lengths.range(self.next_checked..);
         let (hashes, expected): (Vec<Hash>, Vec<usize>) =
             rest.by_ref().take(CHECKED_HASHES).map(|(hash, length)| (*hash, *length)).unzip();
-        self.next_checked = rest.next().map_or((0, 0), |(hash, _)| *hash);
+        self.next_checked = rest.next().map_or(Hash::default(), |(hash, _)| *hash);
         let found: Vec<usize> =
             self.nodes.run(hashes.into_iter().map(|hash| on(hash, |key| Cmd::hlen(key))).collect())?;
         // The top lists expire, so they are missed only while they are recent.
@@ -103,16 +124,28 @@ impl Target for Counters {
     }
 
     fn rows(&mut self, minute: Minute) -> Result<HashMap<Labels, Metrics>, SinkError> {
-        let commands = (0..METRICS.len()).map(|metric| on((minute, metric), |key| Cmd::hgetall(key)));
-        let hashes: Vec<HashMap<String, String>> = self.nodes.run(commands.collect())?;
-        hashes.iter().enumerate().for_each(|(metric, hash)| self.set_length((minute, metric), hash.len()));
+        let keys = self.hashes(minute);
+        let hashes: Vec<HashMap<String, String>> =
+            self.nodes.run(keys.iter().map(|&it| on(it, |key| Cmd::hgetall(key))).collect())?;
+        keys.iter().zip(&hashes).for_each(|(key, hash)| self.set_length(*key, hash.len()));
+        let (own, costs) = hashes.split_at(METRICS.len());
         let row = |ad: &String| {
             (
                 Labels::new([ad.as_str()]),
-                read_metrics(hashes.iter().map(|hash| hash.get(ad).map_or("0", String::as_str))),
+                read_metrics(own.iter().map(|hash| hash.get(ad).map_or("0", String::as_str))),
             )
         };
-        Ok(hashes.iter().flat_map(HashMap::keys).map(row).collect())
+        let mut rows: HashMap<_, _> = own.iter().flat_map(HashMap::keys).map(row).collect();
+        for (code, (ad, cost)) in
+            self.currencies.iter().zip(costs).flat_map(|(code, hash)| hash.iter().map(move |it| (code, it)))
+        {
+            let labels = labels_of(
+                [ad.as_str()].into_iter(),
+                [(CURRENCY, &*String::from_utf8_lossy(code))].into_iter(),
+            );
+            rows.insert(labels, read_metrics(["0"; COST].into_iter().chain([cost.as_str()])));
+        }
+        Ok(rows)
     }
 
     fn put(&mut self, updates: &[Update], ending: &Ending<'_>) -> Result<(), SinkError> {
@@ -121,10 +154,12 @@ impl Target for Counters {
         for updates in updates.chunk_by(|a, b| a.time == b.time) {
             let seconds =
                 (i64::from(updates[0].time) + 1 - i64::from(ending.now)) * 60 + self.ttl.as_secs() as i64;
-            for (index, metric) in METRICS.into_iter().enumerate() {
-                let (hash, before, mut set, mut gone) =
-                    ((updates[0].time, index), commands.len(), Vec::new(), Vec::new());
-                for Update { labels, metrics, .. } in updates {
+            for hash in self.hashes(updates[0].time) {
+                let (metric, before, mut set, mut gone) =
+                    (METRICS[hash.1], commands.len(), Vec::new(), Vec::new());
+                let is_of_hash =
+                    |it: &&Update| extra_of(&it.labels, CURRENCY).as_bytes().try_into().ok() == hash.2;
+                for Update { labels, metrics, .. } in updates.iter().filter(is_of_hash) {
                     match metrics.get(metric) {
                         0 => gone.push(labels.first()),
                         value => set.push((labels.first(), metric.spell(value))),
@@ -166,7 +201,7 @@ impl Target for Counters {
         let keys = commands.iter().map(|(key, _)| key.clone()).collect();
         self.nodes.run::<Value>(commands)?;
         (self.lengths, self.committed) =
-            (self.lengths.split_off(&(cursor.minutes.start, 0)), Some((Instant::now(), keys)));
+            (self.lengths.split_off(&(cursor.minutes.start, 0, None)), Some((Instant::now(), keys)));
         Ok(())
     }
 }

@@ -6,10 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
-use clicktally_dataflow::{ALL_TIME, By, Counts, Dimension, Filter, Kind, Labels, Metrics, Minute, Query};
+use clicktally_dataflow::{ALL_TIME, Counts, Dimension, Filter, Kind, Labels, Metrics, Minute};
 use clicktally_engine::service::{Published, Service, Trail};
 
 use super::address::SinkSettings;
+use super::grouping::Grouping;
 use super::target::{Cursor, Ending, Form, RESTATED, SinkError, Target, Update};
 
 /// The most rows that are passed to a target at once.
@@ -42,10 +43,18 @@ pub(super) fn run(
     windows: &[u32],
     may_have_more: bool,
 ) -> Result<(u64, u64), SinkError> {
+    let SinkSettings { by, extras, currency, address, .. } = settings;
+    let grouping_at =
+        |at: &Published| Grouping::new(by, extras, *currency, address.word() != "redis", &at.snapshot);
+    let grouping = grouping_at(service.state().history.latest());
+    target.prepare(&grouping)?;
     let recorded = target.begin()?;
     check_owner(recorded.as_ref(), service, others)?;
     let recorded = recorded.filter(|_| !target.may_lack_rows());
-    let Plan { at, cursor, before, trail, mut minutes } = Plan::new(service, settings, recorded);
+    let Plan { at, cursor, before, trail, mut minutes } = Plan::new(service, settings, &grouping, recorded);
+    if grouping_at(&at) != grouping {
+        return Err(SinkError::Target("a new currency has come since the round began".into()));
+    }
     let (counts, tops) =
         (&at.snapshot.counts, windows.iter().copied().zip(&at.snapshot.leaders).collect::<Vec<_>>());
     // Minutes that the service's retention has dropped are left unchanged in the target.
@@ -61,7 +70,7 @@ pub(super) fn run(
         (Ending { cursor: &cursor, now: at.snapshot.now, tops: &tops }, Vec::new(), 0);
     for &time in minutes.range(kept..) {
         let had = before.as_ref().is_some_and(|before| before.contains(&time));
-        let read = |counts: &Counts, filter| rows_of(counts, time, filter, &settings.by);
+        let read = |counts: &Counts, filter| grouping.rows(counts, time, filter);
         let due = match &changes {
             Some(changes) => {
                 let mut moved = BTreeMap::new();
@@ -125,7 +134,12 @@ struct Plan {
 }
 
 impl Plan {
-    fn new(service: &Service, settings: &SinkSettings, recorded: Option<Cursor>) -> Self {
+    fn new(
+        service: &Service,
+        settings: &SinkSettings,
+        grouping: &Grouping,
+        recorded: Option<Cursor>,
+    ) -> Self {
         let state = service.state();
         let (at, life) =
             (state.history.latest().clone(), |epoch| format!("{:016x}", state.incarnation_of(epoch)));
@@ -136,11 +150,13 @@ impl Plan {
         let start = u64::from(at.snapshot.now).saturating_sub(settings.ttl.as_secs() / 60) as Minute;
         let (epoch, form, by) = (at.snapshot.epoch, settings.form, settings.by.clone());
         let (origin, sink) = (format!("{:x}", state.origin), settings.name.clone());
-        let cursor = Cursor { epoch, life: life(epoch), origin, sink, form, by, minutes: start..end };
+        let extras = grouping.extras.iter().map(|it| it.name().to_owned()).collect();
+        let cursor = Cursor { epoch, life: life(epoch), origin, sink, form, by, extras, minutes: start..end };
 
         let recorded = recorded.filter(|it| it.epoch <= epoch && it.life == life(it.epoch));
-        let recorded =
-            recorded.filter(|it| (it.form, &it.by) == (form, &cursor.by) && it.minutes.start <= start);
+        let recorded = recorded.filter(|it| {
+            (it.form, &it.by, &it.extras) == (form, &cursor.by, &cursor.extras) && it.minutes.start <= start
+        });
         let mut minutes = BTreeSet::new();
         if let Some(recorded) = &recorded {
             minutes.extend(state.changed_minutes.since(recorded.epoch, start..recorded.minutes.end));
@@ -165,33 +181,6 @@ fn changes_by_minute(trail: &Trail, apart: bool) -> BTreeMap<Minute, Vec<Counts>
         }
     }
     all
-}
-
-/// Returns a minute's nonzero rows, grouped by `by`. Labels have all six dimensions, with the unused ones empty.
-fn rows_of(
-    counts: &Counts,
-    minute: Minute,
-    filter: Filter,
-    by: &[Dimension],
-) -> Result<BTreeMap<Labels, Metrics>, SinkError> {
-    let query = Query {
-        minutes: minute..minute + 1,
-        filter,
-        by: by.iter().copied().map(By::Dimension).collect(),
-        ..Query::default()
-    };
-    let all_six = |labels: Labels| {
-        let mut texts = labels.texts();
-        Labels::new(
-            Dimension::ALL.iter().map(|it| by.contains(it).then(|| texts.next()).flatten().unwrap_or("")),
-        )
-    };
-    let table = counts.table(&query, usize::MAX)?;
-    Ok(table
-        .rows()
-        .filter(|row| row.metrics != Metrics::default())
-        .map(|row| (all_six(row.labels), row.metrics))
-        .collect())
 }
 
 /// Returns the rows to write in order to turn `held` into `now`. A row to delete has all metrics zero.

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use clicktally_dataflow::{Labels, Metrics, Minute, TopK, minute_of};
 
+use super::grouping::{Grouping, extra_of, labels_of};
 use super::target::{Cursor, Ending, METRICS, RESTATED, SinkError, Target, Update, read_metrics};
 
 /// The type of a column, which each database maps to one of its own SQL types.
@@ -21,11 +22,13 @@ pub(super) enum ColumnType {
 pub(super) struct Table {
     pub(super) name: &'static str,
     pub(super) columns: &'static [(&'static str, ColumnType)],
+    /// The quoted names of the columns of text that follow those: one for each extra dimension.
+    pub(super) further: Vec<String>,
     /// The number of leading columns that form the primary key.
     pub(super) key: usize,
 }
 
-/// The table of counts. Its key has a hash of the six dimensions, whose values could exceed an index's size limit.
+/// The table of counts. Its key has a hash of the dimensions, whose values could exceed an index's size limit.
 pub(super) const COUNTS: Table = Table {
     name: "ad_click_agg",
     columns: &[
@@ -47,6 +50,7 @@ pub(super) const COUNTS: Table = Table {
         ("status", ColumnType::Text),
         ("epoch", ColumnType::Number),
     ],
+    further: Vec::new(),
     key: 2,
 };
 const TOPS: Table = Table {
@@ -59,16 +63,21 @@ const TOPS: Table = Table {
         ("time", ColumnType::Time),
         ("epoch", ColumnType::Number),
     ],
+    further: Vec::new(),
     key: 2,
 };
 const CURSOR: Table = Table {
     name: "clicktally_epoch",
     columns: &[("id", ColumnType::Number), ("epoch", ColumnType::Number), ("resume_from", ColumnType::Text)],
+    further: Vec::new(),
     key: 1,
 };
 
 /// A database connection that treats times as UTC. Values are read as text, and written as text parameters.
 pub(super) trait Database {
+    /// The character around a quoted name.
+    const QUOTE: char;
+
     /// Runs a statement and returns its rows. `sql` must not contain any text from users.
     fn run(&mut self, sql: &str) -> Result<Vec<Vec<String>>, SinkError>;
 
@@ -77,13 +86,25 @@ pub(super) trait Database {
 
     fn create(&mut self, table: &Table) -> Result<(), SinkError>;
 
+    /// Returns the names of the table's columns.
+    fn columns(&mut self, table: &Table) -> Result<Vec<String>, SinkError>;
+
     fn upsert(&mut self, table: &Table, rows: &[Vec<String>]) -> Result<(), SinkError>;
 }
 
 impl Table {
     /// Formats each of the first `count` columns with `format`, and joins the results with commas.
     pub(super) fn list(&self, count: usize, format: impl Fn(&str, ColumnType) -> String) -> String {
-        self.columns.iter().take(count).map(|(name, sort)| format(name, *sort)).collect::<Vec<_>>().join(", ")
+        let all = self
+            .columns
+            .iter()
+            .copied()
+            .chain(self.further.iter().map(|name| (name.as_str(), ColumnType::Text)));
+        all.take(count).map(|(name, sort)| format(name, sort)).collect::<Vec<_>>().join(", ")
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.columns.len() + self.further.len()
     }
 
     pub(super) fn names(&self, count: usize) -> String {
@@ -94,6 +115,8 @@ impl Table {
 /// The sink's three tables in one database: the counts, the top-K lists and the cursor.
 pub(super) struct Tables<D> {
     database: D,
+    /// The table of counts, and the names of the extra dimensions that it has been given columns for.
+    counts: (Table, Vec<&'static str>),
     /// The minute and the top-K lists that were last written, so that unchanged lists are not written again.
     tops: Option<(Minute, Vec<TopK>)>,
 }
@@ -110,11 +133,37 @@ impl<D: Database> Tables<D> {
                 database.create(&table)?;
             }
         }
-        Ok(Self { database, tops: None })
+        Ok(Self { database, counts: (COUNTS, Vec::new()), tops: None })
+    }
+
+    /// Deletes a minute's rows that have these keys.
+    fn delete(&mut self, minute: Minute, keys: &[String]) -> Result<(), SinkError> {
+        let (time, keys) = (format_time(minute), keys.join("', '"));
+        self.database
+            .run(&format!("DELETE FROM {} WHERE time = '{time}' AND row_key IN ('{keys}')", COUNTS.name))
+            .map(drop)
     }
 }
 
 impl<D: Database> Target for Tables<D> {
+    fn prepare(&mut self, grouping: &Grouping) -> Result<(), SinkError> {
+        let names = Vec::from_iter(grouping.extras.iter().map(|extra| extra.name()));
+        if names != self.counts.1 {
+            // A declared name has only letters, digits and `_`, but it may be a keyword.
+            let (present, quote) =
+                (self.database.columns(&COUNTS)?, |name| format!("{0}{name}{0}", D::QUOTE));
+            for name in names.iter().filter(|name| !present.iter().any(|it| it == *name)) {
+                self.database.run(&format!(
+                    "ALTER TABLE {} ADD COLUMN {} text NOT NULL DEFAULT ('')",
+                    COUNTS.name,
+                    quote(name)
+                ))?;
+            }
+            self.counts = (Table { further: names.iter().map(quote).collect(), ..COUNTS }, names);
+        }
+        Ok(())
+    }
+
     fn begin(&mut self) -> Result<Option<Cursor>, SinkError> {
         self.database.run("BEGIN")?;
         // The row lock waits for any open transaction of a crashed process, which may still commit.
@@ -147,18 +196,26 @@ impl<D: Database> Target for Tables<D> {
     }
 
     fn rows(&mut self, minute: Minute) -> Result<HashMap<Labels, Metrics>, SinkError> {
-        let sql = format!(
-            "SELECT {} FROM {} WHERE time = '{}'",
-            COUNTS.names(15),
-            COUNTS.name,
-            format_time(minute)
-        );
-        let read = |row: Vec<String>| {
-            let texts =
-                |range| row.get::<std::ops::Range<usize>>(range).into_iter().flatten().map(String::as_str);
-            (Labels::new(texts(2..8)), read_metrics(texts(8..15)))
-        };
-        Ok(self.database.run(&sql)?.into_iter().map(read).collect())
+        let ((table, names), time) = (&self.counts, format_time(minute));
+        let (mut rows, mut stale) = (HashMap::new(), Vec::new());
+        for row in self.database.run(&format!(
+            "SELECT {} FROM {} WHERE time = '{time}'",
+            table.names(usize::MAX),
+            table.name
+        ))? {
+            let texts = |from| row.iter().skip(from).map(String::as_str);
+            let labels = labels_of(texts(2), names.iter().copied().zip(texts(table.columns.len())));
+            // A row that was written under a dimension that the sink no longer has cannot be found by its labels.
+            match texts(1)
+                .next()
+                .filter(|key| *key != row_key(&labels) && key.bytes().all(|it| it.is_ascii_hexdigit()))
+            {
+                Some(key) => stale.push(key.to_owned()),
+                None => _ = rows.insert(labels, read_metrics(texts(8))),
+            }
+        }
+        stale.chunks(5000).try_for_each(|keys| self.delete(minute, keys))?;
+        Ok(rows)
     }
 
     fn put(&mut self, updates: &[Update], ending: &Ending<'_>) -> Result<(), SinkError> {
@@ -166,22 +223,18 @@ impl<D: Database> Target for Tables<D> {
         let (gone, rows): (Vec<_>, Vec<_>) =
             updates.iter().partition(|it| it.metrics == Metrics::default() && it.status != RESTATED);
         for gone in gone.chunk_by(|a, b| a.time == b.time) {
-            let keys =
-                gone.iter().map(|it| format!("'{}'", row_key(&it.labels))).collect::<Vec<_>>().join(", ");
-            self.database.run(&format!(
-                "DELETE FROM {} WHERE time = '{}' AND row_key IN ({keys})",
-                COUNTS.name,
-                format_time(gone[0].time)
-            ))?;
+            self.delete(gone[0].time, &Vec::from_iter(gone.iter().map(|it| row_key(&it.labels))))?;
         }
         let row = |Update { time, labels, metrics, status }: &Update| {
             let mut row = vec![format_time(*time), row_key(labels)];
             row.extend(labels.texts().take(6).map(str::to_owned));
             row.extend(METRICS.map(|metric| metric.spell(metrics.get(metric))));
             row.extend([status.to_string(), ending.cursor.epoch.to_string()]);
+            row.extend(self.counts.1.iter().map(|name| extra_of(labels, name).to_owned()));
             row
         };
-        self.database.upsert(&COUNTS, &rows.into_iter().map(row).collect::<Vec<_>>())
+        let rows: Vec<_> = rows.into_iter().map(row).collect();
+        self.database.upsert(&self.counts.0, &rows)
     }
 
     fn commit(&mut self, Ending { cursor, now, tops }: &Ending<'_>) -> Result<(), SinkError> {
@@ -220,10 +273,13 @@ fn format_time(minute: Minute) -> String {
     crate::formats::format_minute(minute).replace('T', " ").replace('Z', "")
 }
 
-/// Returns, in hex, the first 128 bits of the BLAKE3 hash of the six dimensions, each terminated by NUL.
+/// Returns, in hex, the first 128 bits of the BLAKE3 hash of a row's labels, each terminated by NUL.
 fn row_key(labels: &Labels) -> String {
     let mut hasher = blake3::Hasher::new();
-    labels.parts().take(6).for_each(|part| _ = hasher.update(part).update(&[0]));
+    labels
+        .parts()
+        .take(6 + labels.extras().count() * 2)
+        .for_each(|part| _ = hasher.update(part).update(&[0]));
     hasher.finalize().to_hex()[..32].to_owned()
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use clicktally_dataflow::{Dimension, Labels, Metric, Metrics, Minute, QueryError, TopK};
 use serde::{Deserialize, Serialize};
 
+use super::grouping::Grouping;
 use crate::kafka::KafkaProblem;
 
 /// The timeout for connecting to a target.
@@ -76,6 +77,9 @@ pub(super) struct Cursor {
     pub(super) sink: String,
     pub(super) form: Form,
     pub(super) by: Vec<Dimension>,
+    /// The names of the extra dimensions that the rows are grouped by too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) extras: Vec<String>,
     /// The minutes that the target covers: the unexpired ones, and for a settled sink only the settled ones.
     pub(super) minutes: std::ops::Range<Minute>,
 }
@@ -83,7 +87,7 @@ pub(super) struct Cursor {
 /// The current value of one row. If all its metrics are zero, the row has ceased to exist.
 pub(super) struct Update {
     pub(super) time: Minute,
-    /// The values of all six dimensions.
+    /// The values of all six dimensions, and the name and the value of each extra dimension that the row has.
     pub(super) labels: Labels,
     pub(super) metrics: Metrics,
     /// One of `live`, `settled` and `restated`.
@@ -103,6 +107,11 @@ pub(super) struct Ending<'a> {
 
 /// A connection to a system that stores a sink's rows. After any error, the sink drops it and connects again.
 pub(super) trait Target {
+    /// Makes the target ready for rows with this grouping, as by adding columns. It is called before each round.
+    fn prepare(&mut self, _: &Grouping) -> Result<(), SinkError> {
+        Ok(())
+    }
+
     /// Starts a round, and returns the cursor that the last committed round stored.
     fn begin(&mut self) -> Result<Option<Cursor>, SinkError>;
 

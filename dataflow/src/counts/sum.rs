@@ -218,7 +218,8 @@ impl Part {
     /// Visits the entries of this part that `query` selects; a remote part has none here. A group may be visited
     /// several times, and an entry may be a rollup that covers up to a whole bucket of the query.
     pub(crate) fn scan(&self, query: &Query, mut visit: impl FnMut(&Group, Tally)) -> Result<(), QueryError> {
-        let passes_all = query.filter.dimensions().all(|dimension| dimension == Dimension::AdId);
+        let passes_all = !query.filter.has_extras()
+            && query.filter.dimensions().all(|dimension| dimension == Dimension::AdId);
         let mut visit = |(group, tally): &Entry| {
             if passes_all || query.filter.passes(group.labels.parts()) {
                 visit(group, tally.multiply(&self.sign));

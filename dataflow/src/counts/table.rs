@@ -101,7 +101,7 @@ impl Table {
         for click in clicks.iter().flat_map(Records::iter) {
             let (next, user) = (rows.len() as u32, click.visitor().user);
             let (number, users) =
-                rows.entry(labeller.row(click.minute(), click.dimensions(), None)).or_insert((next, 0));
+                rows.entry(labeller.row(click.minute(), click.labels(), None)).or_insert((next, 0));
             *users += i64::from(seen.insert((*number, user)));
             everybody.insert(user);
         }
@@ -241,7 +241,7 @@ impl<'a> Labeller<'a> {
     fn row<'d>(
         &mut self,
         minute: Minute,
-        dimensions: impl Iterator<Item = &'d [u8]>,
+        labels: impl Iterator<Item = &'d [u8]> + Clone,
         invalid: Option<Reason>,
     ) -> (Labels, Minute) {
         if self.bucket.0 != minute {
@@ -251,10 +251,14 @@ impl<'a> Labeller<'a> {
             return (Labels::default(), self.bucket.1);
         }
         let mut values: [&[u8]; 6] = [&[]; 6];
-        values[..self.needed].iter_mut().zip(dimensions).for_each(|(value, dimension)| *value = dimension);
+        values[..self.needed]
+            .iter_mut()
+            .zip(labels.clone())
+            .for_each(|(value, dimension)| *value = dimension);
         let parts = self.query.by.iter().map(|by| match by {
             By::Dimension(dimension) => values[*dimension as usize],
             By::Reason => invalid.map_or("", Reason::word).as_bytes(),
+            By::Extra(extra) => extra.find(labels.clone().skip(values.len())),
         });
         (Labels::join(parts, &mut self.scratch), self.bucket.1)
     }

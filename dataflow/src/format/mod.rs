@@ -7,5 +7,6 @@
 mod encoding;
 pub mod v1;
 pub(crate) mod v2;
+pub mod v3;
 
 pub use self::encoding::{decode, decode_prefix, encode};

@@ -257,6 +257,6 @@ impl From<&live::PolicyState> for Memo {
 impl From<Memo> for live::PolicyState {
     fn from(Memo { schedule, blocks, horizon, .. }: Memo) -> Self {
         let blocks = BlockList::new(blocks.into_iter().map(Into::into).collect());
-        Self { policy: Arc::new(Policy { schedule: schedule.into(), blocks }), horizon }
+        Self { policy: Arc::new(Policy { schedule: schedule.into(), blocks }), horizon, ..Self::default() }
     }
 }

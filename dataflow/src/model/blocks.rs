@@ -60,19 +60,19 @@ impl Target {
         }
     }
 
-    fn network(address: u128, bits: u8) -> Self {
+    pub(crate) fn network(address: u128, bits: u8) -> Self {
         Self::Network { bits, start: address & !u128::MAX.checked_shr(bits.into()).unwrap_or(0) }
     }
 }
 
 impl Ip<'_> {
     /// Returns the address as IPv6 and how many of its leading bits are known, or `None` if it is opaque.
-    fn network(self) -> Option<(u128, u8)> {
+    pub(crate) fn network(self) -> Option<(u128, u8)> {
         match self {
             Self::V4(octets) => Some((Ipv4Addr::from(octets).to_ipv6_mapped().to_bits(), 128)),
             Self::V6(octets) => Some((u128::from_be_bytes(octets), 128)),
             Self::Masked([a, b, c]) => Some((Ipv4Addr::new(a, b, c, 0).to_ipv6_mapped().to_bits(), 120)),
-            Self::Opaque(_) => None,
+            Self::Opaque(_) => self.erased_network(),
         }
     }
 }
@@ -137,14 +137,11 @@ impl BlockList {
                 .take_while(|block| block.target == target)
                 .any(|block| (block.from_ms..block.to_ms).contains(&ts_ms))
         };
-        let by_ip = match visitor.ip.map(|ip| (ip, ip.network())) {
-            Some((_, Some((address, known)))) => {
-                self.network_bits.range(..=known).any(|&bits| is_blocked(Target::network(address, bits)))
-            }
-            Some((Ip::Opaque(text), _)) => is_blocked(Target::Opaque(text.to_owned())),
-            _ => false,
+        let in_network = |(address, known): (u128, u8)| {
+            self.network_bits.range(..=known).any(|&bits| is_blocked(Target::network(address, bits)))
         };
-        by_ip
+        visitor.ip.and_then(Ip::network).is_some_and(in_network)
+            || matches!(visitor.ip, Some(Ip::Opaque(text)) if is_blocked(Target::Opaque(text.to_owned())))
             || (!visitor.user.is_empty()
                 && is_blocked(Target::User(String::from_utf8_lossy(visitor.user).into_owned())))
     }

@@ -6,7 +6,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::blocks::Block;
+use super::bytes::utf8;
 use super::event::{Event, Score};
+use super::extras::{FullEvent, Pairs};
 use super::findings::{Diagnostic, Finding};
 use super::money::Money;
 use super::record::{Key, OwnedRecord, Record};
@@ -28,12 +30,38 @@ pub enum Action {
 pub struct Adjustment {
     /// The minute that the adjustment is counted in.
     pub minute: Minute,
-    /// The values of all six dimensions that the adjustment is counted under.
+    /// The values of all six dimensions that the adjustment is counted under. Any extra dimensions follow the last
+    /// value after a NUL, so read these through [`Self::values`] and [`Self::extras`].
     pub dimensions: [String; 6],
     /// The number to add to `clicks`, which may be negative.
     pub clicks: i64,
     /// The amount to add to `cost`, which is negative for a refund.
     pub cost: Money,
+}
+
+impl Adjustment {
+    /// Returns the values of the six built-in dimensions.
+    pub fn values(&self) -> [&str; 6] {
+        self.dimensions.each_ref().map(|text| text.split_once('\0').map_or(&text[..], |(value, _)| value))
+    }
+
+    /// Returns the currency and the declared dimensions.
+    pub fn extras(&self) -> Pairs<'_> {
+        Pairs(self.dimensions[5].split_once('\0').map_or("", |(_, extras)| extras).as_bytes())
+    }
+
+    /// Returns the adjustment with these extra dimensions in place of its own.
+    pub fn with_extras(mut self, extras: Pairs<'_>) -> Self {
+        let device = self.values()[5];
+        self.dimensions[5] =
+            if extras.is_empty() { device.into() } else { [device, utf8(extras.0)].join("\0") };
+        self
+    }
+
+    /// Returns the labels of the adjustment's count: the six built-in values, then each extra name and its value.
+    pub fn labels(&self) -> impl Iterator<Item = &[u8]> + Clone {
+        self.values().map(str::as_bytes).into_iter().chain(self.extras().parts())
+    }
 }
 
 /// The rows of one diff file, which are applied together.
@@ -81,6 +109,9 @@ pub(crate) fn decide<'a>(
         }
     }
     let version = version?;
-    let scored = score.and_then(|_| OwnedRecord::new(&Event { fraud_score: score, ..version.event() }).ok());
+    let scored = score.and_then(|_| {
+        let event = Event { fraud_score: score, ..version.event() };
+        OwnedRecord::from_full(&FullEvent { event, ..version.full() }).ok()
+    });
     Some(scored.unwrap_or_else(|| version.to_owned()))
 }

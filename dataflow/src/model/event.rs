@@ -122,11 +122,24 @@ pub enum Ip<'a> {
     V6([u8; 16]),
     /// An address written as `a.b.c.*`, which identifies a subnet but no single address.
     Masked([u8; 3]),
-    /// Any other text, such as a hashed address. It identifies an address but no subnet.
+    /// Any other text, such as a hashed address. It identifies an address but no subnet, unless it is the pseudonym of
+    /// an erased address.
     Opaque(&'a str),
 }
 
+/// The text that every pseudonym of an erased value starts with.
+pub(crate) const PSEUDONYM: &str = "erased-";
+
 impl<'a> Ip<'a> {
+    /// If this is the pseudonym of an erased address, returns the network that is known to hold the address: its first
+    /// address as IPv6, and its prefix length.
+    #[inline]
+    pub fn erased_network(self) -> Option<(u128, u8)> {
+        let Self::Opaque(text) = self else { return None };
+        let (start, bits) = text.strip_prefix(PSEUDONYM)?.split_once('-')?.1.split_once('-')?;
+        u128::from_str_radix(start, 16).ok().zip(bits.parse().ok().filter(|bits| (48..128).contains(bits)))
+    }
+
     /// Parses an `ip` field. This never fails: text that is not an address becomes [`Ip::Opaque`].
     pub fn new(text: &'a str) -> Self {
         use std::net::{IpAddr, Ipv4Addr};

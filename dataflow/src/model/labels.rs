@@ -30,6 +30,13 @@ impl Labels {
         utf8(self.bytes()).split('\0').chain(std::iter::repeat(""))
     }
 
+    /// Iterates over the names and values of the extra dimensions, which follow the six built-in values in the labels
+    /// of a count.
+    pub fn extras(&self) -> impl Iterator<Item = (&str, &str)> {
+        let mut texts = self.texts().skip(6);
+        std::iter::from_fn(move || texts.next().filter(|name| !name.is_empty()).zip(texts.next()))
+    }
+
     /// Returns the first string.
     pub fn first(&self) -> &str {
         utf8(self.first_bytes())
@@ -37,7 +44,7 @@ impl Labels {
 
     /// Iterates like [`Self::texts`], but yields bytes and so avoids the cost of validating UTF-8.
     #[inline]
-    pub fn parts(&self) -> impl Iterator<Item = &[u8]> {
+    pub fn parts(&self) -> impl Iterator<Item = &[u8]> + Clone {
         self.bytes().split(|&byte| byte == 0).chain(std::iter::repeat(&[][..]))
     }
 
@@ -76,14 +83,14 @@ impl Labels {
         self.whole.as_ref().map_or(&self.head[..], |whole| whole)
     }
 
-    /// Appends exactly `count` strings to `out`, each ending in NUL. The labels must not have more than `count`.
+    /// Appends all the strings to `out`, and at least `count`, each ending in NUL.
     #[inline]
     pub(crate) fn put_terminated(&self, count: usize, out: &mut Vec<u8>) {
         let bytes = self.bytes();
         let bytes = &bytes[..bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)];
         let ends = bytes.iter().filter(|&&byte| byte == 0).count();
         out.extend_from_slice(bytes);
-        out.resize(out.len() + count - ends, 0);
+        out.resize(out.len() + count.saturating_sub(ends).max(1), 0);
     }
 
     /// Returns an estimate of the heap memory that the labels use, in bytes.

@@ -4,6 +4,7 @@
 
 use super::bytes::{first_nul, utf8};
 use super::event::{Event, Id, Ip, Kind, Pricing};
+use super::extras::Pairs;
 use super::money::Money;
 use super::time::END_MS;
 
@@ -11,7 +12,11 @@ use super::time::END_MS;
 pub(crate) const TS_BYTES: usize = 6;
 
 /// Appends the packed record of `event` and returns its length. On an error, `out` may hold part of the record.
-pub(crate) fn put_event(out: &mut Vec<u8>, event: &Event<'_>) -> Result<u16, InvalidEvent> {
+pub(crate) fn put_event(
+    out: &mut Vec<u8>,
+    event: &Event<'_>,
+    more: [Pairs<'_>; 2],
+) -> Result<u16, InvalidEvent> {
     if !(0..END_MS).contains(&event.ts_ms) {
         return Err(InvalidEvent::Time);
     }
@@ -24,8 +29,7 @@ pub(crate) fn put_event(out: &mut Vec<u8>, event: &Event<'_>) -> Result<u16, Inv
     let dimensions_start = out.len();
     put_texts(out, &event.dimensions)?;
     let dimensions_length = length(out.len() - dimensions_start)?;
-    put_number(out, event.price_micros);
-    out.push(event.pricing.map_or(0, |pricing| pricing as u8 + 1));
+    put_price(out, event.price_micros, event.pricing);
     put_texts(out, &[event.user_id])?;
     match event.ip {
         None => out.push(0),
@@ -51,8 +55,31 @@ pub(crate) fn put_event(out: &mut Vec<u8>, event: &Event<'_>) -> Result<u16, Inv
             put_texts(out, &[text])?;
         }
     }
-    put_tagged(out, event.late.into(), &dimensions_length.to_be_bytes());
+    more.iter().for_each(|pairs| out.extend_from_slice(pairs.0));
+    put_trailer(out, more.map(|pairs| pairs.0.len()), event.late, dimensions_length);
     length(out.len() - start)
+}
+
+/// The bit of a record's flags that says that the copy arrived late.
+pub(crate) const LATE: u8 = 1;
+/// The bit of a record's flags that says that it has extra dimensions or kept fields.
+pub(crate) const HAS_PAIRS: u8 = 2;
+
+/// Appends the end of a record: the lengths of its two lists of pairs unless both are empty, its flags, and the length
+/// of its built-in dimensions.
+#[inline]
+pub(crate) fn put_trailer(out: &mut Vec<u8>, pair_bytes: [usize; 2], late: bool, dimensions_length: u16) {
+    let has_pairs = pair_bytes != [0, 0];
+    if has_pairs {
+        out.extend(pair_bytes.into_iter().flat_map(|bytes| (bytes as u16).to_be_bytes()));
+    }
+    put_tagged(out, (u8::from(has_pairs) * HAS_PAIRS) | u8::from(late), &dimensions_length.to_be_bytes());
+}
+
+#[inline]
+pub(crate) fn put_price(out: &mut Vec<u8>, micros: Option<u64>, pricing: Option<Pricing>) {
+    put_number(out, micros);
+    out.push(pricing.map_or(0, |pricing| pricing as u8 + 1));
 }
 
 /// Appends a packed key: the kind, a tag for the id's variant, and either a UUID's 16 bytes or a 16-bit length and the
@@ -92,7 +119,7 @@ fn put_number(out: &mut Vec<u8>, number: Option<u64>) {
 }
 
 #[inline]
-fn put_texts(out: &mut Vec<u8>, texts: &[&str]) -> Result<(), InvalidEvent> {
+pub(crate) fn put_texts(out: &mut Vec<u8>, texts: &[&str]) -> Result<(), InvalidEvent> {
     for text in texts {
         if !text.is_empty() {
             if has_nul(text.as_bytes()) {

@@ -1,11 +1,14 @@
 //! The policy that decides which clicks are invalid: the validity rules in force at each minute, and the block lists.
 
+use std::net::{IpAddr, Ipv6Addr};
 use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::blocks::{Block, BlockList};
+use super::catalog::Catalog;
+use super::erasure::Eraser;
 use super::event::{Ip, Reason, Score};
 use super::record::{Record, Visitor};
 use super::time::{ALL_TIME, Minute};
@@ -156,7 +159,7 @@ impl Policy {
     }
 }
 
-/// A new policy, with a description of the clicks whose validity it could change.
+/// A new policy or a new catalog, with a description of the events whose counts it could change.
 #[derive(Debug, Clone)]
 pub struct Revision {
     pub(crate) policy: Arc<Policy>,
@@ -164,6 +167,8 @@ pub struct Revision {
     pub(crate) minutes: Range<Minute>,
     /// The blocks that were added or removed, if nothing else changed.
     pub(crate) blocks: Option<Arc<BlockList>>,
+    /// The new catalog and the patch that made it, if the catalog is what changes.
+    pub(crate) catalog: Option<(Catalog, Catalog)>,
     /// About how many clicks one worker may evaluate again in one step. Later steps continue with the rest.
     pub(crate) max_clicks: usize,
     /// Whether this revision was sent before, and now only asks for the next clicks.
@@ -172,7 +177,20 @@ pub struct Revision {
 
 impl Revision {
     fn new(policy: Arc<Policy>, minutes: Range<Minute>, blocks: Option<Arc<BlockList>>) -> Self {
-        Self { policy, minutes, blocks, max_clicks: usize::MAX, is_continued: false }
+        Self { policy, minutes, blocks, catalog: None, max_clicks: usize::MAX, is_continued: false }
+    }
+
+    /// Returns the revision that applies `patch` to the catalog.
+    pub(crate) fn of_catalog(state: &PolicyState, patch: &Catalog) -> Self {
+        let catalog = Some((state.catalog.patched(patch), patch.clone()));
+        Self { catalog, ..Self::new(Arc::clone(&state.policy), state.catalog.reach_of(patch), None) }
+    }
+
+    /// Returns the revision that replaces the erased values among the blocks, which changes no verdict.
+    pub(crate) fn of_erasure(state: &PolicyState, eraser: &Eraser) -> Self {
+        let mut blocks = state.policy.blocks.blocks.clone();
+        blocks.iter_mut().for_each(|block| _ = eraser.block(block));
+        Self::new(Arc::new(Policy::new(state.policy.schedule.clone(), blocks)), 0..0, None)
     }
 }
 
@@ -238,7 +256,13 @@ impl RateKey {
     #[inline]
     pub(crate) fn of(self, ip: Option<Ip<'_>>) -> Option<Ip<'_>> {
         match (self, ip?) {
-            (Self::Address, Ip::Masked(_)) | (Self::Subnet, Ip::Opaque(_)) => None,
+            (Self::Address, Ip::Masked(_)) => None,
+            (Self::Subnet, ip @ Ip::Opaque(_)) => {
+                match Ipv6Addr::from_bits(ip.erased_network()?.0).to_canonical() {
+                    IpAddr::V4(start) => self.of(Some(Ip::V4(start.octets()))),
+                    IpAddr::V6(start) => self.of(Some(Ip::V6(start.octets()))),
+                }
+            }
             (Self::Subnet, Ip::V4([a, b, c, _])) => Some(Ip::Masked([a, b, c])),
             (Self::Subnet, Ip::V6(octets)) => {
                 Some(Ip::V6((u128::from_be_bytes(octets) >> 80 << 80).to_be_bytes()))
@@ -257,10 +281,26 @@ impl RateKey {
     }
 }
 
-/// What a dataflow holds apart from its operator state and its counts: the rules, the block lists and the horizon.
+/// What a dataflow holds apart from its operator state and its counts: the rules, the block lists, the horizon and the
+/// catalog.
 #[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct PolicyState {
     pub(crate) policy: Arc<Policy>,
     /// The minute before which ids are forgotten and new events are rejected as expired.
     pub(crate) horizon: Minute,
+    /// The catalog may be large, so it is stored apart.
+    #[serde(skip)]
+    pub(crate) catalog: Catalog,
+}
+
+impl PolicyState {
+    /// Returns the catalog, which is no part of this state's stored form.
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    /// Returns this state with the catalog that it had when it was stored.
+    pub fn with_catalog(self, catalog: Catalog) -> Self {
+        Self { catalog, ..self }
+    }
 }

@@ -1,12 +1,13 @@
 //! Queries over the counts, with their filters, time windows, top-k lists, result rows and errors.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::Range;
 use std::str::FromStr;
 
 use super::event::Dimension;
+use super::extras::Extra;
 use super::labels::Labels;
 use super::metrics::Metrics;
 use super::string_enum::UnknownWord;
@@ -39,6 +40,8 @@ pub enum By {
     Dimension(Dimension),
     /// The reason that a click is invalid. The column is empty for valid clicks and for other events.
     Reason,
+    /// The currency, or a declared dimension.
+    Extra(Extra),
 }
 
 impl By {
@@ -47,7 +50,17 @@ impl By {
         match self {
             Self::Dimension(dimension) => dimension.word(),
             Self::Reason => "reason",
+            Self::Extra(extra) => extra.name(),
         }
+    }
+
+    /// Returns the column's value for a valid event or an adjustment with these labels.
+    pub fn value<'a>(self, mut labels: impl Iterator<Item = &'a [u8]>) -> &'a str {
+        super::bytes::utf8(match self {
+            Self::Dimension(dimension) => labels.nth(dimension as usize).unwrap_or_default(),
+            Self::Reason => &[],
+            Self::Extra(extra) => extra.find(labels.skip(Dimension::ALL.len())),
+        })
     }
 }
 
@@ -65,41 +78,71 @@ impl FromStr for By {
 
 /// The allowed values of each dimension. The default filter allows all values.
 #[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct Filter([Option<BTreeSet<Vec<u8>>>; 6]);
+pub struct Filter {
+    built_in: [Option<BTreeSet<Vec<u8>>>; 6],
+    /// The allowed values of the extra dimensions, by name. An empty value stands for a missing one.
+    extras: BTreeMap<String, BTreeSet<Vec<u8>>>,
+}
 
 impl Filter {
     /// Narrows the filter to events whose `dimension` has one of `values`. Repeated calls intersect.
     pub fn require(&mut self, dimension: Dimension, values: impl IntoIterator<Item = String>) {
         let values = values.into_iter().map(String::into_bytes);
-        let allowed = &mut self.0[dimension as usize];
+        let allowed = &mut self.built_in[dimension as usize];
         *allowed =
             Some(values.filter(|value| allowed.as_ref().is_none_or(|it| it.contains(value))).collect());
     }
 
+    /// Works like [`Self::require`] for the currency or a declared dimension.
+    pub fn require_extra(&mut self, extra: Extra, values: impl IntoIterator<Item = String>) {
+        let mut values: BTreeSet<_> = values.into_iter().map(String::into_bytes).collect();
+        if values.contains(extra.default_value().as_bytes()) {
+            values.insert(Vec::new());
+        }
+        let allowed = self.extras.entry(extra.name().into());
+        allowed.and_modify(|it| it.retain(|value| values.contains(value))).or_insert(values);
+    }
+
     /// Returns a filter that has this one's restriction on `dimension`, and no other restriction.
     pub fn only(&self, dimension: Dimension) -> Self {
-        Self(std::array::from_fn(|index| self.0[index].clone().filter(|_| index == dimension as usize)))
+        let mut only = Self::default();
+        only.built_in[dimension as usize].clone_from(&self.built_in[dimension as usize]);
+        only
     }
 
-    /// Returns the dimensions that the filter restricts.
+    /// Returns whether the filter restricts the currency or a declared dimension.
+    pub fn has_extras(&self) -> bool {
+        !self.extras.is_empty()
+    }
+
+    /// Returns the built-in dimensions that the filter restricts.
     pub fn dimensions(&self) -> impl Iterator<Item = Dimension> {
-        Dimension::ALL.iter().copied().filter(|&dimension| self.0[dimension as usize].is_some())
+        Dimension::ALL.iter().copied().filter(|&dimension| self.built_in[dimension as usize].is_some())
     }
 
-    /// Returns whether the filter allows these dimension values, given in the order of [`Dimension::ALL`].
+    /// Returns whether the filter allows these labels: the values of [`Dimension::ALL`] in that order, and then the name
+    /// and the value of any extra dimensions, in the order of their names.
     #[inline]
-    pub fn passes<'a>(&self, dimensions: impl IntoIterator<Item = &'a [u8]>) -> bool {
-        self.0.iter().all(Option::is_none)
-            || self
-                .0
-                .iter()
-                .zip(dimensions)
-                .all(|(set, value)| set.as_ref().is_none_or(|it| it.contains(value)))
+    pub fn passes<'a>(&self, labels: impl IntoIterator<Item = &'a [u8]>) -> bool {
+        if self.extras.is_empty() && self.built_in.iter().all(Option::is_none) {
+            return true;
+        }
+        let mut labels = labels.into_iter();
+        let mut built_in = self.built_in.iter().zip(labels.by_ref());
+        if !built_in.all(|(set, value)| set.as_ref().is_none_or(|it| it.contains(value))) {
+            return false;
+        }
+        let pairs = std::iter::from_fn(|| labels.next().filter(|name| !name.is_empty()).zip(labels.next()));
+        let mut pairs = pairs.peekable();
+        self.extras.iter().all(|(name, allowed)| {
+            while pairs.next_if(|pair| pair.0 < name.as_bytes()).is_some() {}
+            allowed.contains(pairs.next_if(|pair| pair.0 == name.as_bytes()).map_or(&[][..], |pair| pair.1))
+        })
     }
 
     /// Returns the sorted ad ids that the filter allows, or `None` if it allows all.
     pub(crate) fn ads(&self) -> Option<&BTreeSet<Vec<u8>>> {
-        self.0[Dimension::AdId as usize].as_ref()
+        self.built_in[Dimension::AdId as usize].as_ref()
     }
 }
 

@@ -1,9 +1,12 @@
 //! A query as a user states it, and the shaping of its result rows: dropping zeros, filling gaps and ranking.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::event::Dimension;
+use super::extras::Extra;
 use super::labels::Labels;
+use super::measure::Measure;
 use super::metrics::{Metric, Metrics};
 use super::query::{By, Filter, Query, Ranking, Row, TopK, Window, leaders};
 use super::time::{ALL_TIME, Buckets, Minute};
@@ -20,7 +23,13 @@ pub struct QueryRequest {
     /// The time buckets that divide each series into rows.
     pub buckets: Buckets,
     /// The metrics to show.
+    pub shown: Vec<Measure>,
+    /// The sums that `shown` is computed from.
     pub metrics: Vec<Metric>,
+    /// Whether there is a top list for each value of the first column of `by`, rather than one for all rows.
+    pub is_per_value: bool,
+    /// The currency dimension, with the deployment's currency as its default.
+    pub currency: Extra,
     /// Whether each series has a row for every bucket, rather than only for the buckets that are not zero.
     pub fill_zero: bool,
 }
@@ -36,13 +45,20 @@ impl QueryRequest {
         }
     }
 
-    /// Returns the dimensions that the request groups or filters by. A dimension may appear twice.
+    /// Returns the built-in dimensions that the request groups or filters by. A dimension may appear twice.
     pub fn dimensions(&self) -> impl Iterator<Item = Dimension> {
         let by = self
             .by
             .iter()
             .filter_map(|by| if let By::Dimension(dimension) = by { Some(*dimension) } else { None });
         by.chain(self.filter.dimensions())
+    }
+
+    /// Returns whether the answer may depend on a currency or a declared dimension.
+    pub fn reads_extras(&self) -> bool {
+        self.filter.has_extras()
+            || self.metrics.contains(&Metric::Cost)
+            || self.by.iter().any(|by| matches!(by, By::Extra(_)))
     }
 
     /// Returns whether the request asks for `unique_users`, which needs a scan of the clicks as well as the counts.
@@ -112,13 +128,33 @@ impl QueryRequest {
     /// Returns the top-k list that the dataflow can maintain for this request, or `None` unless the request ranks ads
     /// by clicks.
     pub fn ranking(&self, depth: usize) -> Option<Ranking> {
-        let is_kept = self.by == [By::Dimension(Dimension::AdId)] && self.metrics == [Metric::Clicks];
+        let is_kept =
+            self.by == [By::Dimension(Dimension::AdId)] && self.shown == [Measure::Sum(Metric::Clicks)];
         is_kept.then(|| Ranking { window: self.window.clone(), filter: self.filter.clone(), depth })
     }
 
-    /// Returns at most `depth` of the rows that are highest in the first metric, of those where it is above zero.
+    /// Returns at most `depth` of the rows that are highest in the first metric, of those where it is above zero. With
+    /// `is_per_value`, returns such a list for each value in turn.
     pub fn top(&self, rows: impl Iterator<Item = Row>, depth: usize) -> TopK {
-        let metric = self.metrics.first().copied().unwrap_or(Metric::Clicks);
-        leaders(rows.map(|row| (row.labels, row.metrics.get(metric))), depth)
+        let totals =
+            rows.map(|row| (self.rank(&row.metrics), row.labels)).map(|(value, labels)| (labels, value));
+        if !self.is_per_value {
+            return leaders(totals, depth);
+        }
+        let mut lists = BTreeMap::<Labels, TopK>::new();
+        for total in totals.filter(|(_, value)| *value > 0) {
+            let list = lists.entry(Labels::new([total.0.first()])).or_default();
+            list.push(total);
+            if list.len() > depth.saturating_mul(2) {
+                *list = leaders(std::mem::take(list), depth);
+            }
+        }
+        lists.into_values().flat_map(|list| leaders(list, depth)).collect()
+    }
+
+    /// Returns the value that a top list ranks a row by, which is 0 for a missing ratio.
+    #[inline]
+    pub fn rank(&self, metrics: &Metrics) -> i128 {
+        self.shown.first().and_then(|measure| measure.of(metrics)).unwrap_or(0)
     }
 }

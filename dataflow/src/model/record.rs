@@ -1,16 +1,20 @@
 //! Events packed into bytes, the form in which they are exchanged, held in memory and stored.
 //!
-//! A record needs no dictionary, so it crosses processes unchanged. Records with the same key sort bytewise as their
-//! [`Event`]s do, so picking the winning copy is a `memcmp`. Numbers are big-endian, strings end in NUL, and an
-//! optional value starts with a byte that is 0 when it is missing. `docs/storage.md` has the layout.
+//! A record needs no dictionary, so it crosses processes unchanged. Records with the same key sort as their
+//! [`FullEvent`]s do, and without extra fields that is bytewise, so picking the winning copy is a `memcmp`. Numbers are
+//! big-endian, strings end in NUL, and an optional value starts with a byte that is 0 when it is missing.
+//! `docs/storage.md` has the layout.
+
+use std::cmp::Ordering;
 
 use serde::{Deserialize, Serialize};
 
 use super::event::{Event, Id, Ip, Kind, Pricing, Score};
-use super::packing::{InvalidEvent, Reader, TS_BYTES, put_event, put_key};
+use super::extras::{FullEvent, Pairs};
+use super::packing::{HAS_PAIRS, InvalidEvent, LATE, Reader, TS_BYTES, put_event, put_key};
 use super::time::{Minute, minute_of};
 
-/// The size of the trailer that ends every record: the late flag, then the 16-bit length of the dimensions.
+/// The size of the trailer that ends every record: the flags, then the 16-bit length of the dimensions.
 const TRAILER_BYTES: usize = 3;
 
 /// An event's kind and id in packed form. Every record of the event starts with these bytes.
@@ -48,8 +52,25 @@ impl std::borrow::Borrow<[u8]> for Key {
 }
 
 /// A borrowed view of one packed event.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Record<'a>(pub(crate) &'a [u8]);
+
+impl Ord for Record<'_> {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        if !self.has_pairs() && !other.has_pairs() {
+            return self.0.cmp(other.0);
+        }
+        (self.split_pairs(), self.late()).cmp(&(other.split_pairs(), other.late()))
+    }
+}
+
+impl PartialOrd for Record<'_> {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
 
 impl<'a> Record<'a> {
     /// Returns the packed kind and id, which start the record.
@@ -90,7 +111,42 @@ impl<'a> Record<'a> {
 
     /// Returns whether this copy arrived after its minute had settled, that is, after the watermark had passed it.
     pub fn late(self) -> bool {
-        self.0[self.0.len() - TRAILER_BYTES] != 0
+        self.0[self.0.len() - TRAILER_BYTES] & LATE != 0
+    }
+
+    #[inline]
+    pub(crate) fn has_pairs(self) -> bool {
+        self.0[self.0.len() - TRAILER_BYTES] & HAS_PAIRS != 0
+    }
+
+    /// Returns the packed built-in fields, and the extra dimensions and kept fields that follow them.
+    #[inline]
+    pub(crate) fn split_pairs(self) -> (&'a [u8], [Pairs<'a>; 2]) {
+        let bytes = &self.0[..self.0.len() - TRAILER_BYTES];
+        let Some((bytes, &[a, b, c, d])) = bytes.split_last_chunk().filter(|_| self.has_pairs()) else {
+            return (bytes, Default::default());
+        };
+        let (bytes, kept) = bytes.split_at(bytes.len() - usize::from(u16::from_be_bytes([c, d])));
+        let (bytes, extras) = bytes.split_at(bytes.len() - usize::from(u16::from_be_bytes([a, b])));
+        (bytes, [Pairs(extras), Pairs(kept)])
+    }
+
+    /// Returns the currency and the declared dimensions.
+    #[inline]
+    pub fn extras(self) -> Pairs<'a> {
+        self.split_pairs().1[0]
+    }
+
+    /// Returns the kept fields.
+    #[inline]
+    pub fn kept(self) -> Pairs<'a> {
+        self.split_pairs().1[1]
+    }
+
+    /// Returns the labels of the event's count: the six built-in values, then each extra name and its value.
+    #[inline]
+    pub fn labels(self) -> impl Iterator<Item = &'a [u8]> + Clone {
+        self.dimensions_and_rest().0.split(|&byte| byte == 0).take(6).chain(self.extras().parts())
     }
 
     /// Returns the packed dimensions, each ending in NUL, and the rest of the record after them.
@@ -100,13 +156,21 @@ impl<'a> Record<'a> {
         self.0[self.key().len() + TS_BYTES..].split_at(length.into())
     }
 
-    /// Returns whether this copy and `other`, a copy of the same id, differ in a dimension, the price or the pricing.
+    /// Returns whether this copy and `other`, a copy of the same id, differ in a dimension, the price or the pricing. An
+    /// extra dimension that only one of them has is no difference.
     #[inline]
     pub fn conflicts_with(self, other: Record<'_>) -> bool {
-        self.version() != other.version()
+        let differs = |(name, value)| other.extras().pairs().any(|it| it.0 == name && it.1 != value);
+        self.version() != other.version() || self.extras().pairs().any(differs)
     }
 
-    /// Returns the packed dimensions, price and pricing, on which all copies of one event should agree.
+    /// Returns whether `other`, a copy of the same id, has no dimension, price or pricing that this copy lacks.
+    #[inline]
+    pub(crate) fn covers(self, other: Record<'_>) -> bool {
+        self.version() == other.version() && self.extras().cover(other.extras())
+    }
+
+    /// Returns the packed built-in dimensions, price and pricing, on which all copies of one event should agree.
     #[inline]
     pub(crate) fn version(self) -> &'a [u8] {
         let (dimensions, rest) = self.dimensions_and_rest();
@@ -158,7 +222,13 @@ impl<'a> Record<'a> {
         (u128::from_be_bytes(number), rest.into())
     }
 
-    /// Unpacks every field.
+    /// Unpacks every field, with the extra dimensions and the kept fields.
+    pub fn full(self) -> FullEvent<'a> {
+        let [extras, kept] = self.split_pairs().1;
+        FullEvent { event: self.event(), extras, kept }
+    }
+
+    /// Unpacks the built-in fields.
     pub fn event(self) -> Event<'a> {
         let mut reader = Reader(self.0);
         let (kind, id) = reader.key();
@@ -182,7 +252,7 @@ impl<'a> Record<'a> {
                 1 => Some(Id::Uuid(reader.array())),
                 _ => Some(Id::Text(reader.text())),
             },
-            late: reader.flag(),
+            late: self.late(),
         }
     }
 
@@ -201,14 +271,31 @@ pub(crate) struct Visitor<'a> {
 }
 
 /// A [`Record`] that owns its bytes.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct OwnedRecord(#[serde(with = "serde_bytes")] Box<[u8]>);
+
+impl Ord for OwnedRecord {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.record().cmp(&other.record())
+    }
+}
+
+impl PartialOrd for OwnedRecord {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
 
 impl OwnedRecord {
     /// Packs an event.
     pub fn new(event: &Event<'_>) -> Result<Self, InvalidEvent> {
+        Self::from_full(&(*event).into())
+    }
+
+    /// Packs an event with its extra dimensions and kept fields.
+    pub fn from_full(event: &FullEvent<'_>) -> Result<Self, InvalidEvent> {
         let mut bytes = Vec::with_capacity(256);
-        put_event(&mut bytes, event)?;
+        put_event(&mut bytes, event, [event.extras, event.kept])?;
         Ok(Self(bytes.as_slice().into()))
     }
 
@@ -234,9 +321,19 @@ impl Records {
 
     /// Packs and appends an event. On an error, the buffer is left unchanged.
     pub fn push(&mut self, event: &Event<'_>) -> Result<(), InvalidEvent> {
+        self.push_with(event, Default::default())
+    }
+
+    /// Works like [`Self::push`] for an event with extra dimensions or kept fields.
+    #[inline]
+    pub fn push_full(&mut self, event: &FullEvent<'_>) -> Result<(), InvalidEvent> {
+        self.push_with(event, [event.extras, event.kept])
+    }
+
+    fn push_with(&mut self, event: &Event<'_>, more: [Pairs<'_>; 2]) -> Result<(), InvalidEvent> {
         let start = self.bytes.len();
         self.bytes.extend([0, 0]);
-        let length = put_event(&mut self.bytes, event).inspect_err(|_| self.bytes.truncate(start))?;
+        let length = put_event(&mut self.bytes, event, more).inspect_err(|_| self.bytes.truncate(start))?;
         self.bytes[start..start + 2].copy_from_slice(&length.to_be_bytes());
         self.count += 1;
         Ok(())
@@ -283,7 +380,7 @@ impl Records {
             let record = self.at(offset);
             offset += 2 + record.0.len();
             if is_late(record) {
-                self.bytes[offset - TRAILER_BYTES] = 1;
+                self.bytes[offset - TRAILER_BYTES] |= LATE;
             }
         }
     }

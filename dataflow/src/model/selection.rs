@@ -9,6 +9,8 @@ use super::record::{Key, Record};
 use super::time::Minute;
 
 /// A subset of the events that remain after deduplication and corrections.
+///
+/// A filter sees each event as the catalog fills it in. The events are returned as they were received, except by `Users`.
 #[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub enum Selection {
     /// The events of one type, in a range of minutes, that pass a filter.
@@ -33,6 +35,6 @@ pub(crate) struct Scan<'a> {
 impl Scan<'_> {
     #[inline]
     pub(crate) fn wants(&self, event: Record<'_>) -> bool {
-        self.minutes.contains(&event.minute()) && self.filter.passes(event.dimensions()) && (self.test)(event)
+        self.minutes.contains(&event.minute()) && self.filter.passes(event.labels()) && (self.test)(event)
     }
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::correction::Adjustment;
 use super::event::{Dimension, Kind, Pricing, Reason};
+use super::extras::Pairs;
 use super::labels::Labels;
 use super::money::Money;
 use super::record::Record;
@@ -20,7 +21,8 @@ use super::time::Minute;
 pub struct Group {
     /// The minute that the events happened in.
     pub minute: Minute,
-    /// The values of the events' six dimensions, in the order of [`Dimension::ALL`].
+    /// The values of the events' six dimensions, in the order of [`Dimension::ALL`], and then the name and the value of
+    /// each extra dimension that they have.
     pub labels: Labels,
     /// The type of the events.
     pub kind: Kind,
@@ -146,7 +148,7 @@ impl Grouper {
     /// invalid click costs nothing.
     #[inline]
     pub(crate) fn event(&mut self, record: Record<'_>, invalid: Option<Reason>) -> (Group, Tally) {
-        let labels = self.blank(record.dimensions_and_rest().0);
+        let labels = self.labels(record.dimensions_and_rest().0, record.extras());
         let kind = record.kind();
         let nanos = match (kind, record.price(), invalid) {
             (Kind::Click, (Some(micros), Some(Pricing::Cpc)), None)
@@ -162,18 +164,20 @@ impl Grouper {
 
     /// Returns the group and tally of an adjustment, which counts as valid clicks.
     pub(crate) fn adjustment(&mut self, adjustment: &Adjustment) -> (Group, Tally) {
-        let labels = self.blank(adjustment.dimensions.join("\0").as_bytes());
+        let labels = self.labels((adjustment.values().join("\0") + "\0").as_bytes(), adjustment.extras());
         let group = Group { minute: adjustment.minute, labels, kind: Kind::Click, invalid: None };
         (group, Tally { count: adjustment.clicks, cost: adjustment.cost })
     }
 
-    /// Builds labels from NUL-separated dimension values, leaving empty the dimensions that are not kept.
+    /// Builds labels from the six NUL-terminated values and the extra dimensions. It leaves empty the built-in
+    /// dimensions that are not kept.
     #[inline]
-    fn blank(&mut self, joined: &[u8]) -> Labels {
-        if self.kept == (1 << Dimension::ALL.len()) - 1 {
+    fn labels(&mut self, joined: &[u8], extras: Pairs<'_>) -> Labels {
+        let keeps_all = self.kept == (1 << Dimension::ALL.len()) - 1;
+        if keeps_all && extras.is_empty() {
             return Labels::from_joined(joined);
         }
-        self.scratch.resize(self.scratch.len().max(joined.len()), 0);
+        self.scratch.resize(self.scratch.len().max(joined.len() + extras.0.len()), 0);
         // The loop body is branch-free, because the CPU cannot predict where each value ends.
         let (mut kept, mut length, scratch) = (self.kept, 0usize, &mut self.scratch[..]);
         for &byte in joined {
@@ -181,6 +185,9 @@ impl Grouper {
             length = length.wrapping_add(usize::from(kept & 1 | u8::from(byte == 0)));
             kept >>= u8::from(byte == 0);
         }
-        Labels::from_joined(&scratch[..length])
+        if !extras.is_empty() {
+            scratch[length..][..extras.0.len()].copy_from_slice(extras.0);
+        }
+        Labels::from_joined(&scratch[..length + extras.0.len()])
     }
 }

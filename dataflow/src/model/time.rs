@@ -31,12 +31,20 @@ pub enum Buckets {
     /// Buckets of the given number of minutes. One starts whenever the zone's local time, counted in minutes since
     /// 1970, is a multiple of that number.
     Every(NonZeroU32, #[serde(with = "jiff::fmt::serde::tz::required")] TimeZone),
+    /// Weeks, which start on Monday in the zone.
+    Weeks(#[serde(with = "jiff::fmt::serde::tz::required")] TimeZone),
+    /// The zone's calendar months.
+    Months(#[serde(with = "jiff::fmt::serde::tz::required")] TimeZone),
 }
 
 impl Buckets {
     /// Returns the first minute of the bucket that contains `minute`.
     pub fn start(&self, minute: Minute) -> Minute {
-        let Self::Every(step, zone) = self else { return 0 };
+        let (step, zone) = match self {
+            Self::All => return 0,
+            Self::Every(step, zone) => (step, zone),
+            Self::Weeks(zone) | Self::Months(zone) => return self.calendar_span(zone, minute).start,
+        };
         let step = i64::from(step.get());
         if step == 1 {
             return minute;
@@ -68,7 +76,11 @@ impl Buckets {
 
     /// Returns the first minute after the bucket that contains `minute`.
     pub fn end(&self, minute: Minute) -> Minute {
-        let Self::Every(step, _) = self else { return ALL_TIME.end };
+        let step = match self {
+            Self::All => return ALL_TIME.end,
+            Self::Every(step, _) => step,
+            Self::Weeks(zone) | Self::Months(zone) => return self.calendar_span(zone, minute).end,
+        };
         let start = self.start(minute);
         // A change of UTC offset lengthens a bucket by at most a day, which bounds the binary search.
         let mut outside = minute.saturating_add(step.get()).saturating_add(24 * 60).min(ALL_TIME.end);
@@ -78,6 +90,28 @@ impl Buckets {
             *(if self.start(middle) == start { &mut inside } else { &mut outside }) = middle;
         }
         outside
+    }
+
+    /// Returns the minutes of the week or the month that contains `minute`.
+    fn calendar_span(&self, zone: &TimeZone, minute: Minute) -> Range<Minute> {
+        let date = zone.to_datetime(minute_start(minute.min(ALL_TIME.end))).date();
+        let (first, length) = match self {
+            Self::Months(_) => (date.first_of_month(), jiff::Span::new().months(1)),
+            _ => {
+                let since_monday = jiff::Span::new().days(date.weekday().to_monday_zero_offset());
+                (date.saturating_sub(since_monday), jiff::Span::new().weeks(1))
+            }
+        };
+        let start = |date: jiff::civil::Date| {
+            date.to_zoned_datetime(zone.clone())
+                .map_or(ALL_TIME.end, |it| minute_of(it.timestamp().as_millisecond()))
+        };
+        let next = first.saturating_add(length);
+        match start(first)..start(next) {
+            // Where the clocks go back across midnight, the old date comes again after the new one has begun.
+            span if span.end <= minute => span.end..start(next.saturating_add(length)),
+            span => span,
+        }
     }
 
     /// Returns the first minute of each bucket that overlaps `minutes`.

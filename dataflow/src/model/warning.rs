@@ -98,6 +98,12 @@ warning_kinds! {
         "add --price-unit micros or cents, or --price-unit whole if that is right";
     ContentColumn = "content_column": "--id-from names the file's own column {column}, so rows with the same value in it count once",
         "to make ids from whole rows, give whichever of --id-from content and --id-from content-hash is not a column";
+    CutField = "cut_fields":
+        "the kept field {column} is longer than 2,048 bytes, and only its start is kept",
+        "keep a part of it, as in --map {column}=url.utm_source";
+    CatalogDates = "catalog_dates":
+        "the catalog has dates or times without an offset, which are read in UTC and not in the billing time zone",
+        "add tz=billing (to `catalog`, --tz billing), or tz=UTC if that is meant";
 }
 
 impl WarningKind {
@@ -180,6 +186,13 @@ impl Warnings {
     /// Returns the warnings in the order of their kinds and columns.
     pub fn iter(&self) -> impl Iterator<Item = &Warning> {
         self.0.iter()
+    }
+
+    /// Drops the examples for which `is_dropped` returns true, and returns whether there were any.
+    pub fn drop_examples(&mut self, is_dropped: impl Fn(&str) -> bool) -> bool {
+        let dropped =
+            self.0.iter_mut().map(|warning| warning.examples.extract_if(.., |it| is_dropped(it)).count());
+        dropped.sum::<usize>() > 0
     }
 
     /// Returns whether there are no warnings.

@@ -1,12 +1,12 @@
-//! Dedup, validity, count and top-k, as functions from collections to a collection.
+//! Dedup, the join with the catalog, validity, count and top-k, as functions from collections to a collection.
 //!
 //! ```text
 //! copies ──┐
-//! rulings ─┴→ dedup → events → validity → verdicts → count → counts → top_k
-//!                       policy ─┘                              └→ arrange
+//! rulings ─┴→ dedup → catalog → events → validity → verdicts → count → counts → top_k
+//!                  ads ─┘          policy ─┘                             └→ arrange
 //! ```
 //!
-//! The four operators here are built on differential's stock `reduce` and `join`. Each keeps its own arrangements, and
+//! The five operators here are built on differential's stock `reduce` and `join`. Each keeps its own arrangements, and
 //! works with any timestamp and any number of times in flight. Put them in your own timely scope, and mix them with
 //! stock operators; `examples/teams.rs` does. [`tuned`] has faster ones for programs that feed one time at a time.
 //!
@@ -14,6 +14,7 @@
 //! and a correction is a retraction and an insert.
 
 mod arrangement;
+mod catalog;
 mod count;
 mod dedup;
 mod packed;
@@ -24,6 +25,7 @@ mod validity;
 
 pub(crate) use self::arrangement::Tallies;
 pub use self::arrangement::{ArrangedCounts, arrange};
+pub use self::catalog::catalog;
 pub use self::count::count;
 pub use self::dedup::dedup;
 pub use self::packed::{Changes, Collection, Packed, unpack};

@@ -32,7 +32,7 @@ pub(crate) struct Sources<'scope> {
     pub(crate) adjustments: Tallies<'scope>,
     /// A collection whose only element is the current minute.
     pub(crate) clock: Collection<'scope, Minute>,
-    /// Changes of the validity policy. Every worker receives every revision.
+    /// Changes of the validity policy and of the catalog. Every worker receives every revision.
     pub(crate) revisions: StreamVec<'scope, Time, Revision>,
 }
 

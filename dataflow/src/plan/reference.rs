@@ -16,8 +16,8 @@ use timely::progress::frontier::AntichainRef;
 
 use super::interface::{Products, Sources, State};
 use super::select::Events;
-use crate::model::{Dimension, OwnedRecord, Policy, Ranking, Records, Revision, Time};
-use crate::operators::{Collection, arrange, count, dedup, top_k, unpack, validity};
+use crate::model::{Catalog, Dimension, OwnedRecord, Policy, Ranking, Records, Revision, Time};
+use crate::operators::{Collection, arrange, catalog, count, dedup, top_k, unpack, validity};
 
 pub(crate) fn build<'scope>(
     sources: Sources<'scope>,
@@ -25,7 +25,8 @@ pub(crate) fn build<'scope>(
     rankings: &[Ranking],
 ) -> Products<'scope> {
     let (events, findings) = dedup(unpack(sources.events), sources.rulings);
-    let verdicts = validity(events.clone(), policy(sources.revisions));
+    let filled = catalog(events.clone(), ads(sources.revisions.clone()));
+    let verdicts = validity(filled, policy(sources.revisions));
     let counts = count(verdicts, dimensions).concat(sources.adjustments);
     let leaders =
         rankings.iter().map(|it| top_k(counts.clone(), sources.clock.clone(), it.clone())).collect();
@@ -53,6 +54,29 @@ fn policy(revisions: StreamVec<'_, Time, Revision>) -> Collection<'_, Arc<Policy
                     output
                         .session(&capability)
                         .give_iterator([(old, time, -1), (policy, time, 1)].into_iter());
+                }
+            });
+        }
+    });
+    updates.as_collection()
+}
+
+/// Turns the revisions into a collection of the catalog's ads, each with its rows. Worker 0 sends all updates.
+fn ads(revisions: StreamVec<'_, Time, Revision>) -> Collection<'_, (Vec<u8>, Vec<u8>)> {
+    let is_first = revisions.scope().index() == 0;
+    let updates = revisions.unary(Pipeline, "Ads", |_, _| {
+        let mut current = Catalog::default();
+        move |input, output| {
+            input.for_each(|capability, revisions: &mut Vec<Revision>| {
+                let time = *capability.least().expect("a message has a time");
+                for (new, patch) in revisions.drain(..).filter_map(|it| it.catalog).filter(|_| is_first) {
+                    let old = std::mem::replace(&mut current, new);
+                    let updates =
+                        patch.entries().flat_map(|(ad, rows)| [(ad, old.rows_of(ad), -1), (ad, rows, 1)]);
+                    let updates = updates.filter(|(_, rows, _)| !rows.is_empty());
+                    let updates =
+                        updates.map(|(ad, rows, diff)| ((ad.to_vec(), rows.bytes().to_vec()), time, diff));
+                    output.session(&capability).give_iterator(updates);
                 }
             });
         }

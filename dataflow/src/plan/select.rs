@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use hashbrown::HashSet;
 
-use crate::model::{ALL_TIME, Dimension, Filter, Key, Kind, Minute, Record, Records, Scan, Selection};
+use crate::model::{
+    ALL_TIME, Catalog, Dimension, Filter, Key, Kind, Minute, Record, Records, Scan, Selection,
+};
 use crate::operators::tuned::DedupState;
 
 /// One worker's events that remain after dedup and corrections.
@@ -47,6 +49,7 @@ impl Events for DedupState {
 /// can tell that the limit was exceeded. It also stops, with an incomplete result, once `cancelled` is set.
 pub(crate) fn select(
     all: &dyn Events,
+    catalog: &Catalog,
     selection: &Selection,
     max_events: usize,
     cancelled: &AtomicBool,
@@ -54,10 +57,14 @@ pub(crate) fn select(
     let (mut events, mut narrowed) = (Records::default(), Filter::default());
     let is_cancelled = || cancelled.load(Ordering::Relaxed);
     let mut scan = |kind, minutes: &Range<Minute>, filter: &Filter, test: &dyn Fn(Record<'_>) -> bool| {
+        let (by_ad, mut filled) = (filter.only(Dimension::AdId), Vec::new());
         // Only a visit can stop the scan, so after a cancellation every event passes the test.
         let test = |event: Record<'_>| (event.kind() == kind && test(event)) || is_cancelled();
-        all.scan(&Scan { minutes: minutes.clone(), filter, test: &test }, &mut |event| {
-            events.push_record(event);
+        all.scan(&Scan { minutes: minutes.clone(), filter: &by_ad, test: &test }, &mut |event| {
+            let filled = catalog.fill_into(event, &mut filled);
+            if filter.passes(filled.labels()) {
+                events.push_record(if matches!(selection, Selection::Users(_)) { filled } else { event });
+            }
             events.len() <= max_events && !is_cancelled()
         })
     };

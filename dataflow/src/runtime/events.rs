@@ -3,11 +3,11 @@
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::model::{Records, Selection};
+use crate::model::{Catalog, Records, Selection};
 use crate::plan::{Events, select};
 
 /// The events of this process that remained after dedup and corrections at the end of one step.
-pub struct EventSnapshot(pub(super) Vec<Box<dyn Events>>);
+pub struct EventSnapshot(pub(super) Vec<Box<dyn Events>>, pub(super) Catalog);
 
 impl EventSnapshot {
     /// Returns the events that match `selection`, or `None` if there are more than `max_events`. Each worker's events
@@ -19,7 +19,8 @@ impl EventSnapshot {
         cancelled: &AtomicBool,
     ) -> io::Result<Option<Vec<Records>>> {
         let shares: Vec<_> = std::thread::scope(|scope| {
-            let scan = |events| scope.spawn(move || select(events, selection, max_events, cancelled));
+            let scan =
+                |events| scope.spawn(move || select(events, &self.1, selection, max_events, cancelled));
             let threads: Vec<_> = self.0.iter().map(|events| scan(&**events)).collect();
             let results = threads.into_iter().map(|thread| thread.join());
             results

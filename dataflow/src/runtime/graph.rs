@@ -14,7 +14,9 @@ use timely::worker::Worker;
 use super::frozen::Frozen;
 use super::step::{Input, Options, Output, Plan};
 use crate::model::findings::{self, Finding, Findings};
-use crate::model::{Group, Grouper, Key, Minute, PolicyState, Records, Revision, Ruling, Tally, Time, TopK};
+use crate::model::{
+    Adjustment, Group, Grouper, Key, Minute, PolicyState, Records, Revision, Ruling, Tally, Time, TopK,
+};
 use crate::operators::CountsReader;
 use crate::plan::{Products, Sources, State, reference, tuned};
 
@@ -106,7 +108,8 @@ impl Graph {
                     self.rulings.update((key.clone(), (number, action.clone())), diff);
                 }
                 for adjustment in &correction.adjustments {
-                    let (group, tally) = self.grouper.adjustment(adjustment);
+                    let (group, tally) =
+                        self.grouper.adjustment(&policy_state.catalog.fill_adjustment(adjustment));
                     self.adjustments.update(group, tally.multiply(&diff));
                 }
             }
@@ -124,6 +127,14 @@ impl Graph {
         self.adjustments.flush();
         self.clock.advance_to(next);
         self.clock.flush();
+    }
+
+    /// Feeds adjustments that the catalog has already filled in, each with its diff. Call this before [`Self::feed`].
+    pub(crate) fn adjust(&mut self, adjustments: &[(Adjustment, i64)]) {
+        for (adjustment, diff) in adjustments {
+            let (group, tally) = self.grouper.adjustment(adjustment);
+            self.adjustments.update(group, tally.multiply(diff));
+        }
     }
 
     /// Returns whether some output has yet to reflect the input that was fed.

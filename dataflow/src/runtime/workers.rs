@@ -20,7 +20,9 @@ use super::graph::Graph;
 use super::step::{Input, Options, Output};
 use crate::counts::{Counts, Sealed};
 use crate::model::findings::Findings;
-use crate::model::{ALL_TIME, Minute, PolicyState, Records, Revision, Selection, TopK, leaders};
+use crate::model::{
+    ALL_TIME, Adjustment, Catalog, Eraser, Minute, PolicyState, Records, Revision, Selection, TopK, leaders,
+};
 use crate::plan::{Base, select};
 use crate::store::Store;
 
@@ -152,12 +154,53 @@ impl Dataflow {
                 Some(Revision { is_continued: true, ..unfinished })
             }
         };
-        self.policy_state = PolicyState {
-            policy: Arc::clone(
-                revision.as_ref().map_or(&self.policy_state.policy, |revision| &revision.policy),
-            ),
-            horizon: self.policy_state.horizon.max(input.horizon.unwrap_or(0)),
-        };
+        self.run_step(input, revision, Vec::new())
+    }
+
+    /// Runs a step that gives the ads of `patch` their new rows, and moves their counts back to the horizon. The patch
+    /// must not change a minute before the horizon, as one from [`Catalog::patch_to`] does not.
+    ///
+    /// `adjustments` must have every adjustment in force of those ads, because the dataflow does not keep them. In a
+    /// cluster every process takes this step, and only one is given the adjustments. Like a change of the policy, this may
+    /// leave [further steps](Self::limit_resent_clicks) to take.
+    pub fn patch_catalog(
+        &mut self,
+        patch: &Catalog,
+        adjustments: &[Adjustment],
+    ) -> Result<Output, DataflowError> {
+        assert!(self.unfinished.is_none(), "a change of the policy must be finished first");
+        let revision = Revision::of_catalog(&self.policy_state, patch);
+        let catalogs =
+            revision.catalog.iter().flat_map(|(new, _)| [(&self.policy_state.catalog, -1), (new, 1)]);
+        let moved = catalogs.flat_map(|(catalog, diff)| {
+            adjustments.iter().map(move |it| (catalog.fill_adjustment(it), diff))
+        });
+        let (moved, max_clicks) = (moved.collect(), self.max_resent_clicks / self.queues.len());
+        self.run_step(Input::default(), Some(Revision { max_clicks, ..revision }), moved)
+    }
+
+    /// Returns the catalog as of the latest step.
+    pub fn catalog(&self) -> &Catalog {
+        &self.policy_state.catalog
+    }
+
+    /// Runs a step that replaces the erased values among the blocks. All other state must be in the store, and be
+    /// [rewritten](crate::Partition::erase) there before the next event or correction.
+    pub fn erase_blocks(&mut self, eraser: &Eraser) -> Result<Output, DataflowError> {
+        self.run_step(Input::default(), Some(Revision::of_erasure(&self.policy_state, eraser)), Vec::new())
+    }
+
+    fn run_step(
+        &mut self,
+        mut input: Input,
+        revision: Option<Revision>,
+        adjustments: Vec<(Adjustment, i64)>,
+    ) -> Result<Output, DataflowError> {
+        self.policy_state.horizon = self.policy_state.horizon.max(input.horizon.unwrap_or(0));
+        if let Some(Revision { policy, catalog, .. }) = &revision {
+            self.policy_state.policy = Arc::clone(policy);
+            catalog.iter().for_each(|(new, _)| self.policy_state.catalog = new.clone());
+        }
         let events = std::mem::take(&mut input.events);
         let mut shares = vec![input];
         shares.resize_with(self.queues.len(), Input::default);
@@ -166,7 +209,9 @@ impl Dataflow {
         }
         let (failed, policy_state, sent) =
             (Arc::clone(&self.failed), self.policy_state.clone(), revision.clone());
-        let outputs = self.run(shares, move |share, worker, graph| {
+        let shares = shares.into_iter().zip([adjustments].into_iter().chain(std::iter::repeat(Vec::new())));
+        let outputs = self.run(shares, move |(share, adjustments), worker, graph| {
+            graph.adjust(&adjustments);
             graph.feed(share, &policy_state, revision.clone());
             worker
                 .step_or_park_while(Some(PATIENCE), || graph.is_behind() && !failed.load(Ordering::Relaxed));
@@ -183,7 +228,7 @@ impl Dataflow {
         Ok(self.join(Output { counts: self.base().counts, ..Output::default() }, outputs))
     }
 
-    /// Limits the clicks that a change of the rules or of the blocks evaluates again in one step, and so its memory. The
+    /// Limits the events that a change of the rules, blocks or catalog evaluates again in one step, and so its memory. The
     /// limit holds for the tuned plan, and for a step without events, voids, asserts or scores.
     ///
     /// While [`Self::unfinished`] returns a range, the counts are not final, and each further step must have an empty
@@ -199,7 +244,8 @@ impl Dataflow {
 
     /// Returns the events as of the latest step, to scan on another thread. This copies the state that is not frozen.
     pub fn events(&mut self) -> Result<EventSnapshot, DataflowError> {
-        self.run(std::iter::repeat(()), |(), _, graph| Ok(graph.state.snapshot())).map(EventSnapshot)
+        let events = self.run(std::iter::repeat(()), |(), _, graph| Ok(graph.state.snapshot()))?;
+        Ok(EventSnapshot(events, self.catalog().clone()))
     }
 
     /// Returns the findings of the latest step in this process, such as ids whose copies conflict.
@@ -230,11 +276,12 @@ impl Dataflow {
         selection: &Selection,
         max_events: usize,
     ) -> Result<Option<Vec<Records>>, DataflowError> {
+        let catalog = self.catalog().clone();
         let shares = self.run(std::iter::repeat(selection.clone()), move |selection, _, graph| {
             let mut found = Ok(Records::default());
-            graph
-                .state
-                .with_events(&mut |events| found = select(events, &selection, max_events, &false.into()));
+            graph.state.with_events(&mut |events| {
+                found = select(events, &catalog, &selection, max_events, &false.into())
+            });
             Ok(found?)
         })?;
         Ok(Some(shares).filter(|shares| shares.iter().map(Records::len).sum::<usize>() <= max_events))

@@ -28,7 +28,7 @@ fn start(minute: Minute, click: Record<'_>, tag: u8) -> Vec<u8> {
 }
 
 /// Encodes an address or a subnet so that no encoding is the start of another.
-fn push_ip(key: &mut Vec<u8>, ip: Option<Ip<'_>>) {
+pub(super) fn push_ip(key: &mut Vec<u8>, ip: Option<Ip<'_>>) {
     let (tag, bytes): (u8, &[u8]) = match &ip {
         None => (0, &[]),
         Some(Ip::V4(octets)) => (1, octets),

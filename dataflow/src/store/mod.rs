@@ -4,6 +4,7 @@
 //! the files. An answer never depends on whether state is in memory or in the store. `docs/storage.md` has the layout.
 
 mod cursor;
+mod erasure;
 pub(crate) mod events;
 mod keys;
 pub(crate) mod large_cells;

@@ -1,5 +1,6 @@
 //! Writes and reads flat Parquet tables row by row, through buffers that hold one row group by column.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::Write;
 use std::sync::Arc;
@@ -20,7 +21,7 @@ use parquet::schema::parser::parse_message_type;
 use super::checksums;
 
 /// The versions of the archive format that this release reads. It writes the last one.
-pub(super) const VERSIONS: [&str; 3] = ["1", "2", "3"];
+pub(super) const VERSIONS: [&str; 4] = ["1", "2", "3", "4"];
 /// The number of rows in a row group. It is small, so that reading a few epochs does not fetch many others.
 const GROUP_ROWS: usize = 1 << 15;
 
@@ -38,9 +39,16 @@ pub(super) enum Type {
     Fraction,
     /// An amount in billionths of the currency unit, stored as `DECIMAL(38, 9)`.
     Money,
+    /// Stands for any number of further columns of text, at the end of a table. Their names differ from file to file.
+    Further,
 }
 
 pub(super) type Schema = [(&'static str, Type)];
+
+/// Returns the columns that every file of a table has.
+pub(super) fn fixed(schema: &Schema) -> &Schema {
+    schema.strip_suffix(&[("", Type::Further)]).unwrap_or(schema)
+}
 
 /// The buffered cells of one column of the row group that is being written.
 #[derive(Default)]
@@ -58,10 +66,16 @@ pub(super) struct TableWriter {
     columns: Vec<Column>,
     /// The index of the column that the next cell goes to.
     next: usize,
+    /// The names of the [further](Type::Further) columns.
+    pub(super) further: Arc<[String]>,
 }
 
 impl TableWriter {
-    pub(super) fn new(schema: &Schema) -> Result<Self> {
+    pub(super) fn new(schema: &Schema, further: BTreeSet<String>) -> Result<Self> {
+        let further: Arc<[String]> = further.into_iter().collect();
+        let schema = Vec::from_iter(
+            fixed(schema).iter().copied().chain(further.iter().map(|it| (it.as_str(), Type::Word))),
+        );
         let mut properties = WriterProperties::builder()
             .set_compression(Compression::ZSTD(ZstdLevel::try_new(1)?))
             .set_statistics_enabled(EnabledStatistics::None)
@@ -72,9 +86,9 @@ impl TableWriter {
                 VERSIONS[VERSIONS.len() - 1].to_owned(),
             )]));
         let mut fields = String::new();
-        for &(name, sort) in schema {
+        for &(name, sort) in &schema {
             let (physical, logical) = match sort {
-                Type::Word | Type::Text => ("binary", "(STRING)"),
+                Type::Word | Type::Text | Type::Further => ("binary", "(STRING)"),
                 Type::Bytes => ("binary", ""),
                 Type::Number => ("int64", ""),
                 Type::Time => ("int64", "(TIMESTAMP(MILLIS, true))"),
@@ -90,7 +104,7 @@ impl TableWriter {
         }
         let message = parse_message_type(&format!("message clicktally {{ {fields} }}"))?;
         let file = SerializedFileWriter::new(Vec::new(), Arc::new(message), Arc::new(properties.build()))?;
-        Ok(Self { file, columns: schema.iter().map(|_| Column::default()).collect(), next: 0 })
+        Ok(Self { file, columns: schema.iter().map(|_| Column::default()).collect(), next: 0, further })
     }
 
     /// Writes a cell that holds a number, a time, a flag, or the bits of an `f64`.
@@ -137,10 +151,15 @@ impl TableWriter {
         if self.columns[0].levels.len() < GROUP_ROWS { Ok(()) } else { self.end_group() }
     }
 
-    /// Appends all rows of a row group, which must have this writer's schema.
+    /// Appends all rows of a row group, which must have this writer's schema, and may lack some further columns.
     pub(super) fn copy(&mut self, rows: &Group) -> Result<()> {
+        let (fixed, further) = rows.columns.split_at(rows.columns.len() - rows.further.len());
+        let absent = Cells::Bytes(Vec::new());
+        let find =
+            |name| rows.further.iter().position(|it| it == name).map_or(&absent, |index| &further[index]);
+        let columns: Vec<_> = fixed.iter().chain(self.further.iter().map(find)).collect();
         for row in 0..rows.len {
-            for cells in &rows.columns {
+            for cells in &columns {
                 match cells {
                     Cells::Numbers(numbers) => self.number(numbers.get(row).copied().flatten()),
                     Cells::Bytes(bytes) => {
@@ -200,6 +219,8 @@ impl TableWriter {
 pub(super) struct Group {
     pub(super) len: usize,
     columns: Vec<Cells>,
+    /// The names of the last columns, which are the [further](Type::Further) ones.
+    further: Vec<String>,
 }
 
 enum Cells {
@@ -230,44 +251,47 @@ impl Group {
                 Err(ParquetError::General("a column is cut short".into()))
             }
         }
-        if !group
-            .metadata()
-            .columns()
-            .iter()
-            .map(|it| it.column_descr().name())
-            .take(schema.len())
-            .eq(schema.iter().map(|it| it.0))
-        {
+        let mut names = group.metadata().columns().iter().map(|it| it.column_descr().name());
+        let (has_further, schema) = (fixed(schema).len() < schema.len(), fixed(schema));
+        if !names.by_ref().take(schema.len()).eq(schema.iter().map(|it| it.0)) {
             return Err(ParquetError::General("its columns are not the archive's".into()));
         }
+        let further: Vec<_> = names.filter(|_| has_further).map(str::to_owned).collect();
         let len = group.metadata().num_rows() as usize;
-        let columns = (0..schema.len()).map(|index| match group.get_column_reader(index)? {
-            ColumnReader::Int64ColumnReader(from) => read(from, len, |it| it).map(Cells::Numbers),
-            ColumnReader::BoolColumnReader(from) => read(from, len, i64::from).map(Cells::Numbers),
-            ColumnReader::DoubleColumnReader(from) => {
-                read(from, len, |it| it.to_bits() as i64).map(Cells::Numbers)
-            }
-            ColumnReader::ByteArrayColumnReader(from) => read(from, len, |it| it).map(Cells::Bytes),
-            ColumnReader::FixedLenByteArrayColumnReader(from) => {
-                read(from, len, Into::into).map(Cells::Bytes)
-            }
-            _ => Err(ParquetError::General("a column has another type than the archive's".into())),
-        });
-        Ok(Self { len, columns: columns.collect::<Result<_>>()? })
+        let columns =
+            (0..schema.len() + further.len()).map(|index| match group.get_column_reader(index)? {
+                ColumnReader::Int64ColumnReader(from) => read(from, len, |it| it).map(Cells::Numbers),
+                ColumnReader::BoolColumnReader(from) => read(from, len, i64::from).map(Cells::Numbers),
+                ColumnReader::DoubleColumnReader(from) => {
+                    read(from, len, |it| it.to_bits() as i64).map(Cells::Numbers)
+                }
+                ColumnReader::ByteArrayColumnReader(from) => read(from, len, |it| it).map(Cells::Bytes),
+                ColumnReader::FixedLenByteArrayColumnReader(from) => {
+                    read(from, len, Into::into).map(Cells::Bytes)
+                }
+                _ => Err(ParquetError::General("a column has another type than the archive's".into())),
+            });
+        Ok(Self { len, columns: columns.collect::<Result<_>>()?, further })
     }
 
     pub(super) fn rows(&self) -> impl Iterator<Item = RowReader<'_>> {
-        (0..self.len).map(|row| RowReader { columns: self.columns.iter(), row })
+        (0..self.len).map(|row| RowReader { columns: self.columns.iter(), further: &self.further, row })
     }
 }
 
 /// Reads a row's cells from left to right.
 pub(super) struct RowReader<'a> {
     columns: std::slice::Iter<'a, Cells>,
+    further: &'a [String],
     row: usize,
 }
 
 impl<'a> RowReader<'a> {
+    /// Reads the further columns, which must come next, and returns each with its name.
+    pub(super) fn further(&mut self) -> Option<Vec<(&'a str, &'a str)>> {
+        self.further.iter().map(|name| Some((name.as_str(), self.text()?))).collect()
+    }
+
     pub(super) fn skip(&mut self, cells: usize) -> &mut Self {
         self.columns.by_ref().take(cells).for_each(drop);
         self

@@ -78,7 +78,11 @@ impl Compactor {
             CORRECTIONS => tables::corrections(),
             _ => tables::EVENTS.to_vec(),
         };
-        let mut table = TableWriter::new(&schema)?;
+        let further = parts.iter().map(|part| part.further_columns(&archive.objects, &schema));
+        let mut table = TableWriter::new(
+            &schema,
+            further.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect(),
+        )?;
         for part in parts {
             part.read(&archive.objects, &schema, &(0..=u64::MAX), |rows| {
                 Ok::<_, ArchiveError>(table.copy(&rows)?)

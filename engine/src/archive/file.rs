@@ -13,7 +13,7 @@ use parquet::file::serialized_reader::SerializedRowGroupReader;
 use parquet::file::statistics::Statistics;
 
 use super::checksums::{Checksums, MAGIC, footer_range, group_range};
-use super::columns::{Group, Schema, VERSIONS};
+use super::columns::{Group, Schema, VERSIONS, fixed};
 use crate::env::{ArchiveError, Objects};
 
 /// The number of bytes first fetched from the end of a file. One request then usually gets the whole footer, and all of
@@ -60,6 +60,18 @@ impl File {
 
     pub(super) fn overlaps(&self, epochs: &RangeInclusive<u64>) -> bool {
         self.first <= *epochs.end() && *epochs.start() <= self.last
+    }
+
+    /// Returns the names of the file's columns beyond those that every file of its table has.
+    pub(super) fn further_columns(
+        &self,
+        objects: &Objects,
+        schema: &Schema,
+    ) -> Result<Vec<String>, ArchiveError> {
+        let path = self.path();
+        let footer = Footer::read(&path, self.size_bytes, &|range| objects.get(&path, range))?;
+        let columns = footer.metadata.file_metadata().schema_descr().columns();
+        Ok(columns.iter().skip(fixed(schema).len()).map(|column| column.name().to_owned()).collect())
     }
 
     /// Visits the row groups that may have rows of `epochs`. The caller must skip their rows of other epochs.
@@ -125,8 +137,8 @@ impl<'a> Footer<'a> {
         let checksums = Checksums::read(&bytes, &metadata).map_err(|what| damaged(&what))?;
         match version(metadata.file_metadata()) {
             Some("1" | "2") => {}
-            Some("3") if checksums.is_some() => {}
-            Some("3") => return Err(damaged(&"its checksums are missing")),
+            Some("3" | "4") if checksums.is_some() => {}
+            Some("3" | "4") => return Err(damaged(&"its checksums are missing")),
             _ => {
                 return Err(damaged(
                     &"it is not in a format that this release reads; is it from a later one?",

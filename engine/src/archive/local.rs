@@ -3,10 +3,10 @@
 use std::fs::File;
 use std::path::Path;
 
-use clicktally_dataflow::Correction;
+use clicktally_dataflow::{Catalog, Correction};
 use parquet::file::reader::{FileReader, SerializedFileReader};
 
-use super::columns::{Group, RowReader, Schema};
+use super::columns::{Group, RowReader, Schema, fixed};
 use super::file;
 use super::tables::{self, Command};
 use crate::env::ArchiveError;
@@ -37,15 +37,35 @@ pub fn read_corrections(path: &Path) -> Result<Option<Vec<ArchivedCorrection>>, 
     Ok(is_table.then_some(all))
 }
 
-/// Returns whether a file of the archive's `commands` table shows that the server had a horizon.
-pub fn has_horizon(path: &Path) -> Result<bool, ArchiveError> {
-    let mut found = false;
-    visit_rows(path, tables::COMMANDS, |row| {
-        let entry = Command::decode(row.skip(1).bytes()).ok()?.entry;
-        found |= entry.items.iter().any(|item| matches!(item, Item::Horizon(_)));
-        Some(())
-    })?;
-    Ok(found)
+/// What an archive's `commands` table says about how its server counted.
+#[derive(Default)]
+pub struct ArchivedSettings {
+    /// Whether the server had a horizon.
+    pub has_horizon: bool,
+    /// The server's catalog.
+    pub catalog: Catalog,
+    /// The last epoch that was read.
+    epoch: u64,
+}
+
+impl ArchivedSettings {
+    /// Adds a file of the table. The files must come in the order of their names.
+    pub fn read(&mut self, path: &Path) -> Result<(), ArchiveError> {
+        let add = |row: &mut RowReader<'_>| {
+            let entry = Command::decode(row.skip(1).bytes()).ok()?.entry;
+            // A compaction briefly leaves the same rows in two files.
+            for item in entry.items.iter().filter(|_| entry.epoch > self.epoch) {
+                match item {
+                    Item::Horizon(_) => self.has_horizon = true,
+                    Item::Catalog(patch) => self.catalog = self.catalog.patched(patch),
+                    _ => {}
+                }
+            }
+            self.epoch = self.epoch.max(entry.epoch);
+            Some(())
+        };
+        visit_rows(path, tables::COMMANDS, add).map(drop)
+    }
 }
 
 /// Visits the rows of a file if it belongs to the table with this schema, and returns whether it does. If `visit`
@@ -64,7 +84,9 @@ fn visit_rows(
     let Some(Ok(reader)) = opened.map(SerializedFileReader::new) else { return Ok(false) };
     let metadata = reader.metadata().file_metadata();
     let names = metadata.schema_descr().columns().iter().map(|column| column.name());
-    if !file::is_readable(metadata) || !names.eq(schema.iter().map(|(name, _)| *name)) {
+    if !file::is_readable(metadata)
+        || !names.take(fixed(schema).len()).eq(fixed(schema).iter().map(|(name, _)| *name))
+    {
         return Ok(false);
     }
     for index in 0..reader.num_row_groups() {

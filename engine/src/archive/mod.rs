@@ -6,6 +6,7 @@
 mod checksums;
 mod columns;
 mod compaction;
+mod erase;
 mod file;
 mod local;
 mod replay;
@@ -15,5 +16,5 @@ mod upload;
 mod verify;
 
 pub(crate) use self::compaction::Compactor;
-pub use self::local::{ArchivedCorrection, has_horizon, read_corrections, verify_file};
+pub use self::local::{ArchivedCorrection, ArchivedSettings, read_corrections, verify_file};
 pub(crate) use self::upload::Archive;

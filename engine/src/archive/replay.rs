@@ -72,7 +72,7 @@ impl Archive {
         }
     }
 
-    fn commands<E: From<ArchiveError>>(
+    pub(super) fn commands<E: From<ArchiveError>>(
         &self,
         epochs: &RangeInclusive<u64>,
         mut visit: impl FnMut(Command) -> Result<(), E>,
@@ -90,7 +90,8 @@ impl Archive {
 
     /// Reads the events of `epochs` from `files`, and returns one `Records` for each epoch, in order.
     fn events(&self, files: &[File], epochs: &RangeInclusive<u64>) -> Result<Vec<Records>, ArchiveError> {
-        let mut events = vec![Records::default(); epochs.clone().count()];
+        let (mut events, mut buffers) =
+            (vec![Records::default(); epochs.clone().count()], Default::default());
         for file in files.iter().filter(|file| file.overlaps(epochs)) {
             file.read(&self.objects, tables::EVENTS, epochs, |group| {
                 for mut row in group.rows() {
@@ -99,10 +100,10 @@ impl Archive {
                         continue;
                     };
                     let _arrived_and_source = (row.number(), row.bytes());
-                    let event =
-                        tables::read_event(&mut row).ok_or_else(|| file.damaged("a row is no event"))?;
+                    let event = tables::read_event(&mut row, &mut buffers)
+                        .ok_or_else(|| file.damaged("a row is no event"))?;
                     events[(epoch - epochs.start()) as usize]
-                        .push(&event)
+                        .push_full(&event)
                         .map_err(|error| file.damaged(error))?;
                 }
                 Ok::<(), ArchiveError>(())

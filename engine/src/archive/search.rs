@@ -28,23 +28,35 @@ impl Archive {
         mut visit: impl FnMut(Arrival<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
         for (_, file) in self.files(minutes)?.into_iter().filter(|(_, file)| file.first <= last_epoch) {
-            file.read(&self.objects, tables::EVENTS, &(0..=last_epoch), |group| {
-                for mut row in group.rows() {
-                    let head = (row.number(), row.number(), row.text());
-                    let ((Some(epoch), Some(arrival_ms), Some(source)), Some(event)) =
-                        (head, tables::read_event(&mut row))
-                    else {
-                        return Err(file.damaged("a row is no event").into());
-                    };
-                    if epoch as u64 <= last_epoch && minutes.contains(&minute_of(event.ts_ms)) {
-                        let record = OwnedRecord::new(&event).map_err(|error| file.damaged(error))?;
-                        visit(Arrival { record: record.record(), epoch: epoch as u64, arrival_ms, source })?;
-                    }
-                }
-                Ok::<(), E>(())
-            })?;
+            self.scan_file(&file, minutes, last_epoch, &mut visit)?;
         }
         Ok(())
+    }
+
+    /// Works like [`Self::scan`] on one file.
+    pub(super) fn scan_file<E: From<ArchiveError>>(
+        &self,
+        file: &File,
+        minutes: &Range<Minute>,
+        last_epoch: u64,
+        mut visit: impl FnMut(Arrival<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut buffers = Default::default();
+        file.read(&self.objects, tables::EVENTS, &(0..=last_epoch), |group| {
+            for mut row in group.rows() {
+                let head = (row.number(), row.number(), row.text());
+                let ((Some(epoch), Some(arrival_ms), Some(source)), Some(event)) =
+                    (head, tables::read_event(&mut row, &mut buffers))
+                else {
+                    return Err(file.damaged("a row is no event").into());
+                };
+                if epoch as u64 <= last_epoch && minutes.contains(&minute_of(event.ts_ms)) {
+                    let record = OwnedRecord::from_full(&event).map_err(|error| file.damaged(error))?;
+                    visit(Arrival { record: record.record(), epoch: epoch as u64, arrival_ms, source })?;
+                }
+            }
+            Ok(())
+        })
     }
 
     /// Visits the log entries of `epochs`, without their events.

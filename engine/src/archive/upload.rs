@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use clicktally_dataflow::{Minute, Record, Records};
 
-use super::columns::TableWriter;
 use super::file::File;
 use super::tables::{self, Command};
 use crate::env::{ArchiveError, Location, Objects};
-use crate::format::{Entry, Item};
+use crate::format::{Arrival, Entry};
 
 pub(super) const EVENTS: &str = "events";
 
@@ -46,6 +45,26 @@ impl Archive {
         Ok(marks.iter().filter_map(|(path, _)| path.rsplit('/').next()?.parse().ok()).max().unwrap_or(0))
     }
 
+    /// Passes the path and the contents of each committed object to `put`, and returns the last epoch among them. No
+    /// object may be deleted or replaced meanwhile.
+    pub(crate) fn copy(
+        &self,
+        mut put: impl FnMut(&str, &[u8]) -> std::io::Result<()>,
+    ) -> Result<u64, ArchiveError> {
+        let (last, mut objects) = (self.last_epoch()?, self.objects.list(RETENTION)?);
+        for table in [EVENTS, CORRECTIONS, COMMANDS] {
+            let files = File::list(&self.objects, table)?.0.into_iter().filter(|file| file.last <= last);
+            objects.extend(files.map(|file| (file.path(), file.size_bytes)));
+        }
+        for (path, size_bytes) in objects {
+            put(
+                &path,
+                &if size_bytes > 0 { self.objects.get(&path, 0..size_bytes)? } else { Default::default() },
+            )?;
+        }
+        Ok(last)
+    }
+
     /// Uploads `entries`, which must directly follow the archive's last epoch, and calls `added` for each file written.
     pub(crate) fn append(
         &self,
@@ -56,8 +75,7 @@ impl Archive {
             return Ok(());
         };
         tracing::debug!(first, last, "uploading epochs");
-        let mut put = |folder: String, table: TableWriter| {
-            let bytes = table.finish()?;
+        let mut put = |folder: String, bytes: Vec<u8>| {
             let file = File { folder, first, last, size_bytes: bytes.len() as u64 };
             self.objects.put(&file.path(), bytes).map(|()| added(file))
         };
@@ -70,34 +88,16 @@ impl Archive {
             }
         }
         for (hour, records) in hours {
-            let mut table = TableWriter::new(tables::EVENTS)?;
-            for (index, record) in records {
-                let (entry, batch) = batches[index as usize];
-                table.number(Some(entry.epoch as i64)).number(Some(entry.arrival_ms)).text(&batch.source);
-                tables::write_event(&mut table, &record.event())?;
-            }
-            put(folder_of(hour), table)?;
+            let rows = records.iter().map(|&(index, record)| {
+                let (&Entry { epoch, arrival_ms, .. }, batch) = batches[index as usize];
+                Arrival { record, epoch, arrival_ms, source: &batch.source }
+            });
+            put(folder_of(hour), tables::events_file(rows)?)?;
         }
-
-        let mut corrections = None;
-        let mut commands = TableWriter::new(tables::COMMANDS)?;
-        for mut entry in entries {
-            for item in &entry.items {
-                let (id, rows) = match item {
-                    Item::Correct { id, correction } => (id, Some(&**correction)),
-                    Item::Revert { id } => (id, None),
-                    _ => continue,
-                };
-                let table = match &mut corrections {
-                    Some(table) => table,
-                    none => none.insert(TableWriter::new(&tables::corrections())?),
-                };
-                tables::write_correction(table, &entry, id, rows)?;
-            }
-            Command { accepted: entry.take_events().1, entry }.write(&mut commands)?;
-        }
-        corrections.map_or(Ok(()), |table| put(CORRECTIONS.into(), table))?;
-        put(COMMANDS.into(), commands)
+        tables::corrections_file(&entries)?.map_or(Ok(()), |file| put(CORRECTIONS.into(), file))?;
+        let commands =
+            entries.into_iter().map(|mut entry| Command { accepted: entry.take_events().1, entry });
+        put(COMMANDS.into(), tables::commands_file(commands)?)
     }
 }
 

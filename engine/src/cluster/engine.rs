@@ -6,37 +6,20 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use clicktally_dataflow::format::{decode, decode_prefix, encode};
 use clicktally_dataflow::{
-    Correction, DataflowError, Diagnostic, Input, Minute, Options, Records, RetentionBounds, Rules, Selection,
+    Catalog, Correction, DataflowError, Diagnostic, Eraser, Input, Minute, Options, Records, RetentionBounds,
+    Selection,
 };
 
+use super::command::Command;
 use super::events::ClusterEvents;
 use super::followers::{Followers, LeaderRequest};
-use super::snapshot::{Snapshot, Totals, WORST_IDS, sort_worst_first};
+use super::notes::{decode_notes, encode_notes};
+use super::snapshot::{Snapshot, WORST_IDS, sort_worst_first};
 use super::steps::{Sum, split};
 use crate::env;
-use crate::format::{v1, v2};
-use crate::lsm::{CallerRecords, Disk, Health, Stamp};
-use crate::shard::Shard;
-
-/// An input to the engine that can change an answer.
-#[derive(Debug, Clone)]
-pub enum Command {
-    /// Adds events, which may include duplicates.
-    Events(Records),
-    /// Applies a correction under the number that the [`CorrectionRegistry`](crate::service::CorrectionRegistry) gave
-    /// it.
-    Apply(u64, Arc<Correction>),
-    /// Reverts the correction with this number, which must be in force.
-    Revert(u64),
-    /// Sets the current minute.
-    Clock(Minute),
-    /// Puts validity rules in force from a minute on.
-    Rules(Minute, Rules),
-    /// Forgets ids and freezes counts before a minute.
-    Horizon(Minute),
-}
+use crate::lsm::{CallerRecords, Disk, Health, Shared, Stamp};
+use crate::shard::{Shard, Step};
 
 /// A running dataflow and its latest snapshot.
 pub struct Engine {
@@ -86,8 +69,10 @@ impl Engine {
 
     /// Applies the commands together as `epoch`, and returns the new snapshot.
     pub fn advance(&mut self, epoch: u64, commands: Vec<Command>) -> Result<&Arc<Snapshot>, DataflowError> {
-        let mut input = Input::default();
+        let (mut input, mut last_steps) = (Input::default(), Vec::new());
+        let mut currencies = Arc::clone(&self.latest.currencies);
         for command in commands {
+            command.note_currencies(&mut currencies);
             match command {
                 Command::Events(records) => input.events.push(records),
                 Command::Apply(number, correction) => {
@@ -101,6 +86,7 @@ impl Engine {
                 Command::Horizon(minute) => input.horizon = Some(minute),
                 Command::Clock(now) => input.clock = Some(now),
                 Command::Rules(from, rules) => input.rules.push((from, rules)),
+                Command::Catalog(..) | Command::Erase(_) => last_steps.push(command),
             }
         }
         // A plan may process a step's corrections in any order, so drop those that are both applied and reverted in
@@ -120,6 +106,13 @@ impl Engine {
         let mut totals = self.latest.totals;
         totals.duplicates += input.events.iter().map(|records| records.len() as u64).sum::<u64>();
         let mut sum = self.run_steps(input, now)?;
+        for command in last_steps {
+            match command {
+                Command::Catalog(patch, adjusting) => self.patch_catalog(patch, &adjusting, now, &mut sum)?,
+                Command::Erase(eraser) => self.erase(eraser, now, &mut sum)?,
+                _ => {}
+            }
+        }
         let (changes, findings) = (sum.take_changes(&self.latest.counts), sum.findings);
         totals.conflicts += findings.conflicts;
         let mut conflicting_ids = findings.conflicting_ids;
@@ -156,6 +149,8 @@ impl Engine {
             now,
             horizon,
             counts: sum.latest.counts,
+            catalog: self.shard.dataflow.catalog().clone(),
+            currencies,
             changes,
             changes_are_sealed: sum.has_overflowed,
             minutes: sum.minutes.into_iter().collect(),
@@ -174,7 +169,7 @@ impl Engine {
     fn run_steps(&mut self, input: Input, now: Minute) -> Result<Sum, DataflowError> {
         let mut sum = Sum::default();
         let Some(budget) = self.shard.budget() else {
-            return self.step(input, now, &mut sum).map(|_| sum);
+            return self.step(Step::Input(input), now, &mut sum).map(|_| sum);
         };
         let inputs = split(input, budget.step_rows());
         let count = inputs.len() as f64;
@@ -182,28 +177,73 @@ impl Engine {
             if index > 0 {
                 self.between_steps(index as f64 / count)?;
             }
-            let mut unfinished = self.step(input, now, &mut sum)?;
-            let Some(Range { start, end }) = unfinished else { continue };
-            let end = end.min(f64::from(sum.latest.counts.last_minute().unwrap_or(0)) + 1.0);
-            while let Some(rest) = unfinished {
-                let done = ((rest.start - start.floor()) / (end - start.floor())).clamp(0.0, 1.0);
-                self.between_steps((index as f64 + done) / count)?;
-                unfinished = self.step(Input::default(), now, &mut sum)?;
-            }
+            self.finish_step(Step::Input(input), now, &mut sum, |done| (index as f64 + done) / count)?;
         }
         Ok(sum)
     }
 
-    /// Runs one step in every process, and returns the minutes that a change of the policy has yet to evaluate again.
-    fn step(
+    /// Runs a step, and then the steps that continue it. `share` turns the share of it that is done into that of the epoch.
+    fn finish_step(
         &mut self,
-        input: Input,
+        step: Step,
         now: Minute,
         sum: &mut Sum,
-    ) -> Result<Option<Range<f64>>, DataflowError> {
-        let (own, mut others) = self
-            .followers
-            .broadcast(&LeaderRequest::Step(input.for_others(), now), || self.shard.step(input))?;
+        share: impl Fn(f64) -> f64,
+    ) -> Result<(), DataflowError> {
+        let mut unfinished = self.step(step, now, sum)?;
+        let Some(Range { start, end }) = unfinished else { return Ok(()) };
+        let end = end.min(f64::from(sum.latest.counts.last_minute().unwrap_or(0)) + 1.0);
+        while let Some(rest) = unfinished {
+            self.between_steps(share(
+                ((rest.start - start.floor()) / (end - start.floor())).clamp(0.0, 1.0),
+            ))?;
+            unfinished = self.step(Step::Input(Input::default()), now, sum)?;
+        }
+        Ok(())
+    }
+
+    /// Moves the events and the adjustments of the patch's ads. `adjusting` has the corrections that have adjustments.
+    fn patch_catalog(
+        &mut self,
+        patch: Catalog,
+        adjusting: &[u64],
+        now: Minute,
+        sum: &mut Sum,
+    ) -> Result<(), DataflowError> {
+        let mut adjustments = Vec::new();
+        for &number in adjusting {
+            let rows = self.shard.correction(number)?;
+            adjustments.extend(
+                rows.adjustments
+                    .iter()
+                    .filter(|it| patch.find(it.dimensions[0].as_bytes()).is_some())
+                    .cloned(),
+            );
+        }
+        self.finish_step(Step::Catalog(patch, adjustments), now, sum, |done| done)
+    }
+
+    /// Seals all state, and rewrites the SSTables that hold erased values. The next checkpoint commits them.
+    fn erase(&mut self, eraser: Eraser, now: Minute, sum: &mut Sum) -> Result<(), DataflowError> {
+        if self.shard.shared().is_none() {
+            return Ok(());
+        }
+        let await_seal = |engine: &mut Self| {
+            while engine.await_seal()?.is_some() {
+                env::sleep(Duration::from_millis(100));
+            }
+            Ok::<(), DataflowError>(())
+        };
+        await_seal(self).and_then(|()| self.spill()).and_then(|()| await_seal(self))?;
+        self.step(Step::Erase(eraser), now, sum).map(drop)
+    }
+
+    /// Runs one step in every process, and returns the minutes that a change of the policy has yet to evaluate again.
+    fn step(&mut self, step: Step, now: Minute, sum: &mut Sum) -> Result<Option<Range<f64>>, DataflowError> {
+        let (own, mut others) =
+            self.followers.broadcast(&LeaderRequest::Step(step.for_others(), now), || {
+                self.shard.step(step, now, &mut self.on_progress)
+            })?;
         others.minutes.extend(own.changes.minutes());
         others.findings.merge(self.shard.dataflow.findings().clone());
         let max_bytes = self.shard.budget().map_or(usize::MAX, |budget| budget.rows());
@@ -218,32 +258,43 @@ impl Engine {
         (self.on_progress)(done);
         self.make_room_everywhere()?;
         if self.health().is_some_and(|health| health.is_full) && self.await_seal()?.is_none() {
-            let (epoch, horizon) = (self.health().map_or(0, |it| it.checkpoint_epoch), self.latest.horizon);
-            self.start_seal(epoch, RetentionBounds { horizon, rollups: [0; 3] }, Default::default())?;
-            self.has_spilled = true;
+            self.spill()?;
         }
         Ok(())
     }
 
-    /// Returns the snapshot that a correction would produce, and leaves the state unchanged. The correction runs
-    /// through the dataflow and is then undone, so the preview comes from the same code as the real result.
-    pub(crate) fn preview(
-        &mut self,
-        number: u64,
-        correction: Arc<Correction>,
-        replaced: Option<u64>,
-    ) -> Result<Arc<Snapshot>, DataflowError> {
+    /// Starts a seal in the middle of an epoch.
+    fn spill(&mut self) -> Result<(), DataflowError> {
+        let (epoch, horizon) = (self.health().map_or(0, |it| it.checkpoint_epoch), self.latest.horizon);
+        self.has_spilled = true;
+        self.start_seal(epoch, RetentionBounds { horizon, rollups: [0; 3] }, Default::default())
+    }
+
+    /// Returns the snapshot that corrections, reverts or a patch of the catalog would produce, and leaves the state
+    /// unchanged. They run through the dataflow and are then undone, so the preview comes from the same code as the result.
+    pub(crate) fn preview(&mut self, commands: Vec<Command>) -> Result<Arc<Snapshot>, DataflowError> {
         let before = Arc::clone(&self.latest);
-        let (mut commands, mut undo) =
-            (vec![Command::Apply(number, correction)], vec![Command::Revert(number)]);
-        if let Some(replaced) = replaced {
-            commands.push(Command::Revert(replaced));
-            undo.push(Command::Apply(replaced, self.shard.correction(replaced)?));
-        }
+        let undo = |command: &Command| {
+            Ok(match command {
+                Command::Apply(number, _) => Command::Revert(*number),
+                Command::Revert(number) => Command::Apply(*number, self.shard.correction(*number)?),
+                Command::Catalog(patch, adjusting) => Command::Catalog(
+                    before.catalog.patched(patch).patch_to(&before.catalog, true, 0).0,
+                    adjusting.clone(),
+                ),
+                other => unreachable!("{other:?} cannot be undone"),
+            })
+        };
+        let undo = commands.iter().map(undo).collect::<io::Result<_>>()?;
         let preview = Arc::clone(self.advance(before.epoch, commands)?);
-        self.advance(before.epoch, undo)?;
-        self.latest = before;
+        let catalog = self.advance(before.epoch, undo)?.catalog.clone();
+        self.latest = Arc::new(Snapshot { catalog, ..Arc::unwrap_or_clone(before) });
         Ok(preview)
+    }
+
+    /// Returns the folder of SSTables, if it has all the sealed state.
+    pub(crate) fn whole_state(&self) -> Option<Arc<Shared>> {
+        self.shard.shared().filter(|_| self.followers.len() == 0).cloned()
     }
 
     /// Returns the rows of a correction that is in force.
@@ -343,41 +394,9 @@ impl Engine {
     }
 }
 
-/// Encodes what a checkpoint keeps of a snapshot, followed by the caller's own bytes.
-fn encode_notes(snapshot: &Snapshot, callers: &[u8]) -> Vec<u8> {
-    let Snapshot { epoch, now, horizon, .. } = *snapshot;
-    let Totals { counted, duplicates, late, unpriced, conflicts } = snapshot.totals;
-    let notes = v1::Notes {
-        epoch,
-        now,
-        horizon,
-        totals: v1::Totals { counted, duplicates, late, unpriced },
-        callers,
-    };
-    let worst_ids = snapshot.worst_ids.iter().map(|(key, count)| (key.into(), *count)).collect();
-    encode(&(notes, v2::NotesAdditions { conflicts, worst_ids }))
-}
-
-fn decode_notes(bytes: &[u8]) -> io::Result<(Snapshot, Vec<u8>)> {
-    let (v1::Notes { epoch, now, horizon, totals, callers }, v2::NotesAdditions { conflicts, worst_ids }) =
-        decode(bytes)?;
-    let v1::Totals { counted, duplicates, late, unpriced } = totals;
-    let totals = Totals { counted, duplicates, late, unpriced, conflicts };
-    let worst_ids = worst_ids.into_iter().map(|(key, count)| (key.into(), count)).collect();
-    Ok((Snapshot { epoch, now, horizon, totals, worst_ids, ..Snapshot::default() }, callers.to_vec()))
-}
-
-/// Returns the bytes that the caller gave to [`Engine::seal`], out of what a leader's checkpoint holds besides SSTables.
-pub(crate) fn sealed_notes(rest: &[u8]) -> io::Result<Vec<u8>> {
-    if rest.is_empty() {
-        return Ok(Vec::new());
-    }
-    Ok(decode_notes(decode_prefix::<v1::Rest>(rest)?.0.notes)?.1)
-}
-
 #[cfg(test)]
 mod tests {
-    use clicktally_dataflow::{Event, Id, Query};
+    use clicktally_dataflow::{Event, Id, Query, Rules};
 
     use super::*;
     use crate::env::MemoryBudget;

@@ -11,7 +11,7 @@ use super::node::{Cluster, ClusterError};
 use super::rendezvous::{Joined, join};
 use crate::env::{FolderLock, MemoryBudget, create_folder, fatal, spawn};
 use crate::lsm::{Disk, Stamp};
-use crate::shard::Shard;
+use crate::shard::{Shard, Step};
 
 /// Joins the cluster as a follower with this data folder, and then starts a thread that serves the leader's requests.
 pub fn follow(
@@ -54,10 +54,12 @@ pub fn follow(
 fn obey(cluster: &Cluster, shard: &mut Shard, order: LeaderRequest) -> Result<FollowerReply, DataflowError> {
     let mut report = FollowerReply::default();
     match order {
-        LeaderRequest::Step(input, now) => {
-            cluster.horizon.fetch_max(input.horizon.unwrap_or(0), Ordering::Relaxed);
+        LeaderRequest::Step(step, now) => {
+            if let Step::Input(input) = &step {
+                cluster.horizon.fetch_max(input.horizon.unwrap_or(0), Ordering::Relaxed);
+            }
             shard.make_room(now)?;
-            let (output, held) = (shard.step(input)?, &mut *cluster.held.lock());
+            let (output, held) = (shard.step(step, now, &mut drop)?, &mut *cluster.held.lock());
             report.minutes = output.changes.minutes();
             report.counts = [output.counts, output.changes].map(|counts| {
                 let summary = counts.summary()?;

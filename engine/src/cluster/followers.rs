@@ -7,8 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use clicktally_dataflow::{
-    Counts, Diagnostic, Findings, Input, Minute, Output, Records, Remote, RetentionBounds, Selection,
-    Summary, TopK,
+    Counts, Diagnostic, Findings, Minute, Output, Records, Remote, RetentionBounds, Selection, Summary, TopK,
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -16,12 +15,13 @@ use serde::{Deserialize, Serialize};
 use super::node::Cluster;
 use super::wire::{Purpose, Wire};
 use crate::lsm::{Health, Stamp};
+use crate::shard::Step;
 
 /// A request that the leader sends to every follower. Each follower answers with a [`FollowerReply`].
 #[derive(Serialize, Deserialize)]
 pub(crate) enum LeaderRequest {
-    /// Runs one step, given its input and the current minute. The input has only what every worker must know.
-    Step(Input, Minute),
+    /// Runs one step, given the current minute. The step has only what every worker must know.
+    Step(Step, Minute),
     /// Frees sealed state while no steps are running, given the current minute.
     MakeRoom(Minute),
     /// Starts writing a checkpoint.

@@ -4,22 +4,25 @@
 //! follower, which holds a shard of the state and runs each step that the leader sends. Timely cannot survive the loss
 //! of a peer, so any failure breaks the cluster for good, and every process restarts as after a crash.
 
+mod command;
 mod engine;
 mod events;
 mod follow;
 mod followers;
 mod handshake;
 mod node;
+mod notes;
 mod rendezvous;
 mod snapshot;
 mod steps;
 mod wire;
 
-pub(crate) use self::engine::sealed_notes;
-pub use self::engine::{Command, Engine};
+pub use self::command::Command;
+pub use self::engine::Engine;
 pub(crate) use self::events::ClusterEvents;
 pub use self::follow::follow;
 pub(crate) use self::followers::Followers;
 pub use self::node::{Cluster, ClusterError, ClusterStatus, Peers};
+pub(crate) use self::notes::sealed_notes;
 pub(crate) use self::rendezvous::{Joined, common, lead};
 pub use self::snapshot::{Snapshot, Totals, WORST_IDS, conflict_warning, sort_worst_first};

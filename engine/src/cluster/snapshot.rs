@@ -1,6 +1,10 @@
 //! The [`Snapshot`], an immutable value with the counts, top lists and totals as of one epoch.
 
-use clicktally_dataflow::{Counts, Key, Minute, TopK, WarningKind, Warnings};
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use clicktally_dataflow::{Catalog, Counts, Key, Minute, TopK, WarningKind, Warnings};
 
 /// How many of the ids with the most conflicts are kept, to name them in a warning.
 pub const WORST_IDS: usize = 5;
@@ -31,6 +35,10 @@ pub struct Snapshot {
     pub horizon: Minute,
     /// All counts as of this epoch.
     pub counts: Counts,
+    /// The catalog that the counts are joined with.
+    pub catalog: Catalog,
+    /// Every currency that an event, a correction or the catalog has ever named.
+    pub currencies: Arc<BTreeSet<String>>,
     /// This epoch's changes to the counts.
     pub changes: Counts,
     /// Whether `changes` was too large for memory, and is the difference between two snapshots of the sealed state. It
@@ -53,6 +61,18 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// Returns whether this epoch has changed the counts of any of `minutes`.
+    pub(crate) fn has_changed(&self, minutes: &Range<Minute>) -> bool {
+        self.minutes
+            .get(self.minutes.partition_point(|it| *it < minutes.start))
+            .is_some_and(|it| *it < minutes.end)
+    }
+
+    /// Returns whether any count may be in another currency than `default`.
+    pub fn has_other_currency(&self, default: &str) -> bool {
+        self.currencies.iter().any(|currency| currency != default)
+    }
+
     /// Returns the warnings about what this epoch's corrections did.
     pub fn correction_warnings(&self) -> Warnings {
         let mut warnings = Warnings::default();

@@ -44,6 +44,11 @@ impl MemoryBudget {
         self.0.max(Self::LEAST.0) / 32
     }
 
+    /// Returns the most bytes that the catalog may have. A change holds it several times over for a moment.
+    pub fn catalog(self) -> usize {
+        (self.0.max(Self::LEAST.0) / 16).min(1 << 30)
+    }
+
     /// Returns the bytes for one reconciliation or report.
     pub(crate) fn audit(self) -> usize {
         self.0 / 8

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use clicktally_dataflow::format::{decode, encode};
-use clicktally_dataflow::{DeadLetter, Money, Rejection, WarningKind, Warnings};
+use clicktally_dataflow::format::{decode, decode_prefix, encode};
+use clicktally_dataflow::{Catalog, DeadLetter, Money, Rejection, WarningKind, Warnings};
 
 use super::entry::{Batch, CampaignBudget, Entry, FileMark, Item, Offsets, Times};
 use super::fields::same_fields;
 use super::statement::{Day, Lines};
-use super::{v1, v2};
+use super::{v1, v2, v3};
 
 same_fields!(Times, v1::Times { clock_ms, watermarks_ms });
 
@@ -52,7 +52,7 @@ impl Entry {
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> io::Result<Self> {
-        let (entry, additions) = decode(bytes)?;
+        let (entry, additions) = decode_prefix(bytes)?;
         Self::from_stored(entry, additions)
     }
 
@@ -64,13 +64,13 @@ impl Entry {
 
     /// Decodes the output of [`Self::encode_command`] into the entry and the number of events in each batch.
     pub(crate) fn decode_command(bytes: &[u8]) -> io::Result<(Self, Vec<u64>)> {
-        let (v1::Command { entry, accepted }, additions) = decode(bytes)?;
+        let (v1::Command { entry, accepted }, additions) = decode_prefix(bytes)?;
         Ok((Self::from_stored(entry, additions)?, accepted))
     }
 
-    /// Returns the version-1 entry and the encoded version-2 additions, which are empty for most entries.
+    /// Returns the version-1 entry and the encoded additions of later versions, which are empty for most entries.
     fn to_stored(&self) -> (v1::Entry<'_>, Vec<u8>) {
-        let (mut items, mut more) = (Vec::new(), Vec::new());
+        let (mut items, mut more, mut newest) = (Vec::new(), Vec::new(), Vec::new());
         for item in &self.items {
             let index = items.len() as u32;
             items.push(match item {
@@ -116,14 +116,25 @@ impl Entry {
                     more.push(v2::Item::Watched { id: id.clone(), file: file.clone() });
                     continue;
                 }
+                Item::Catalog(_) | Item::Invoice(..) | Item::Erase(_) | Item::Erased { .. } | Item::By(_) => {
+                    newest.extend(item.to_version_3());
+                    continue;
+                }
             });
         }
         let entry =
             v1::Entry { epoch: self.epoch, arrival_ms: self.arrival_ms, times: (&self.times).into(), items };
-        (entry, if more.is_empty() { Vec::new() } else { encode(&v2::EntryAdditions { items: more }) })
+        let additions = match (more.is_empty(), newest.is_empty()) {
+            (true, true) => Vec::new(),
+            (false, true) => encode(&v2::EntryAdditions { items: more }),
+            (_, false) => encode(&(v2::EntryAdditions { items: more }, newest)),
+        };
+        (entry, additions)
     }
 
-    fn from_stored(entry: v1::Entry<'_>, additions: v2::EntryAdditions) -> io::Result<Self> {
+    fn from_stored(entry: v1::Entry<'_>, additions: &[u8]) -> io::Result<Self> {
+        let (additions, newest): (v2::EntryAdditions, Vec<v3::Item>) =
+            if additions.is_empty() { Default::default() } else { decode(additions)? };
         let mut items: Vec<_> = entry.items.into_iter().map(Item::try_from).collect::<io::Result<_>>()?;
         for addition in additions.items {
             match addition {
@@ -143,7 +154,41 @@ impl Entry {
                 }
             }
         }
+        for item in newest {
+            items.push(item.try_into()?);
+        }
         Ok(Self { epoch: entry.epoch, arrival_ms: entry.arrival_ms, times: entry.times.into(), items })
+    }
+}
+
+impl Item {
+    /// Returns the stored form of an item that version 3 has added.
+    fn to_version_3(&self) -> Option<v3::Item> {
+        Some(match self {
+            Self::Catalog(patch) => v3::Item::Catalog(patch.bytes().to_vec().into()),
+            Self::Invoice(invoice, body) => v3::Item::Invoice(invoice.into(), body.into()),
+            Self::Erase(values) => v3::Item::Erase(values.iter().map(Into::into).collect()),
+            &Self::Erased { epoch, remaining } => v3::Item::Erased { epoch, remaining },
+            Self::By(name) => v3::Item::By(name.clone()),
+            _ => return None,
+        })
+    }
+}
+
+impl TryFrom<v3::Item> for Item {
+    type Error = io::Error;
+
+    fn try_from(item: v3::Item) -> io::Result<Self> {
+        Ok(match item {
+            v3::Item::Catalog(bytes) => Self::Catalog(
+                Catalog::from_bytes(bytes.into_vec())
+                    .ok_or_else(|| io::Error::other("its catalog is cut short"))?,
+            ),
+            v3::Item::Invoice(invoice, body) => Self::Invoice(invoice.into(), body.try_into()?),
+            v3::Item::Erase(values) => Self::Erase(values.into_iter().map(Into::into).collect()),
+            v3::Item::Erased { epoch, remaining } => Self::Erased { epoch, remaining },
+            v3::Item::By(name) => Self::By(name),
+        })
     }
 }
 

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use clicktally_dataflow::{
-    Correction, DeadLetter, Kind, Minute, Money, Record, Records, Rejection, Rules, Warnings, minute_of,
+    Catalog, Correction, DeadLetter, ErasedValue, Kind, Minute, Money, Record, Records, Rejection, Rules,
+    Warnings, minute_of,
 };
 use serde::{Deserialize, Serialize};
 
+use super::invoice::{Invoice, InvoiceBody};
 use super::statement::{Day, Lines};
 
 /// The log's record of one epoch. It holds everything that decides the epoch's results, so that replay needs no clock
@@ -27,16 +29,22 @@ impl Entry {
         self.items.iter().filter_map(|item| if let Item::Batch(batch) = item { Some(batch) } else { None })
     }
 
-    /// Describes the entry's corrections, reverts and rule changes: whatever changes counts, other than events. Returns
-    /// `None` if there are none.
+    /// Describes whatever in the entry changes counts, other than events: corrections, reverts, and changes of the rules
+    /// or the catalog. Returns `None` if there are none.
     pub(crate) fn cause(&self) -> Option<String> {
         let cause = |item: &Item| match item {
             Item::Correct { id, .. } => Some(format!("correction {id}")),
             Item::Revert { id } => Some(format!("revert of {id}")),
             Item::Rules { .. } => Some("change of the rules".into()),
+            Item::Catalog(_) => Some("change of the catalog".into()),
             _ => None,
         };
         self.items.iter().rev().filter_map(cause).reduce(|all, next| format!("{all}, and {next}"))
+    }
+
+    /// Describes what in the entry has changed counts that were already billed.
+    pub(crate) fn cause_of_restatement(&self) -> String {
+        self.cause().unwrap_or("late events".into())
     }
 
     /// Returns the source of the entry's events or of its correction.
@@ -134,6 +142,18 @@ pub(crate) enum Item {
         id: String,
         file: String,
     },
+    /// A patch of the catalog.
+    Catalog(Catalog),
+    Invoice(Invoice, InvoiceBody),
+    /// The start of an erasure. No later entry has these values.
+    Erase(Vec<ErasedValue>),
+    /// The end of the erasure of `epoch`. `remaining` is the number of events whose id or dimensions hold a value.
+    Erased {
+        epoch: u64,
+        remaining: u64,
+    },
+    /// The name of the token that made the entry's change.
+    By(String),
 }
 
 /// The server's clock and its watermark for each type of event, in Unix milliseconds. They never decrease.

@@ -6,15 +6,20 @@
 
 pub(crate) mod convert;
 mod entry;
+mod erase;
 mod fields;
 pub(crate) mod frame;
+mod invoice;
 mod statement;
 #[cfg(test)]
 mod tests;
 pub(crate) mod v1;
 pub(crate) mod v2;
+pub(crate) mod v3;
 
 pub use self::entry::{Arrival, Batch, CampaignBudget, FileMark, Mark, Offsets, Times};
 pub(crate) use self::entry::{Entry, Item};
+pub(crate) use self::erase::{erase_letter, erased};
 pub(crate) use self::fields::same_fields;
+pub use self::invoice::{Carried, Invoice, InvoiceBody};
 pub use self::statement::{Day, Line, Lines};

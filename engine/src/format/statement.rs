@@ -1,10 +1,11 @@
 //! A billing day and the lines of its statement, as they appear in the write-ahead log.
 
+use std::borrow::Cow;
 use std::io;
 use std::ops::Range;
 
 use bincode::Options as _;
-use clicktally_dataflow::{Minute, Money, Warnings};
+use clicktally_dataflow::{Metrics, Minute, Money, Warnings};
 
 use super::v1;
 
@@ -32,6 +33,8 @@ pub struct Day {
 pub struct Line<'a> {
     /// The advertiser, the campaign and the ad.
     pub labels: [&'a str; 3],
+    /// The currency of the cost, or empty for that of the statement or the invoice.
+    pub currency: &'a str,
     /// The number of clicks, including invalid ones.
     pub clicks: i64,
     /// The number of clicks that were judged invalid.
@@ -40,7 +43,35 @@ pub struct Line<'a> {
     pub cost: Money,
 }
 
-/// The lines of a statement or a restatement, encoded back to back and sorted by their labels.
+impl<'a> Line<'a> {
+    /// Returns what lines are sorted by.
+    pub(crate) fn key(&self) -> ([&'a str; 3], &'a str) {
+        (self.labels, self.currency)
+    }
+
+    /// Returns the line's numbers.
+    pub fn metrics(&self) -> Metrics {
+        Metrics {
+            clicks: self.clicks,
+            invalid_clicks: self.invalid_clicks,
+            cost: self.cost,
+            ..Metrics::default()
+        }
+    }
+
+    /// Returns a line with these numbers.
+    pub(crate) fn new(labels: [&'a str; 3], currency: &'a str, metrics: &Metrics) -> Self {
+        Self {
+            labels,
+            currency,
+            clicks: metrics.clicks,
+            invalid_clicks: metrics.invalid_clicks,
+            cost: metrics.cost,
+        }
+    }
+}
+
+/// The lines of a statement, a restatement or an invoice, encoded back to back and sorted by their labels and currency.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Lines(pub(crate) Vec<u8>);
 
@@ -65,8 +96,11 @@ impl Lines {
     /// Appends a line, unless all its numbers are zero. The caller must push lines in the order of their labels.
     pub(crate) fn push(&mut self, line: &Line<'_>) {
         if (line.clicks, line.invalid_clicks, line.cost) != Default::default() {
-            let Line { labels, clicks, invalid_clicks, cost } = *line;
-            let line = v1::Line { labels, clicks, invalid_clicks, cost: cost.nanos() };
+            let Line { labels: [advertiser, campaign, ad], currency, clicks, invalid_clicks, cost } = *line;
+            // A currency follows the ad after a NUL, so a line without one keeps the bytes of version 1.
+            let ad = if currency.is_empty() { Cow::from(ad) } else { [ad, currency].join("\0").into() };
+            let line =
+                v1::Line { labels: [advertiser, campaign, &ad], clicks, invalid_clicks, cost: cost.nanos() };
             bincode::options().serialize_into(&mut self.0, &line).expect("a Vec takes any bytes");
         }
     }
@@ -75,14 +109,10 @@ impl Lines {
     pub(crate) fn minus(&self, before: &Self) -> Self {
         let (mut ours, mut theirs, mut rest) =
             (self.iter().peekable(), before.iter().peekable(), Self::default());
-        while let Some(labels) = ours.peek().into_iter().chain(theirs.peek()).map(|line| line.labels).min() {
-            let mut line = ours.next_if(|it| it.labels == labels).unwrap_or(Line {
-                labels,
-                clicks: 0,
-                invalid_clicks: 0,
-                cost: Money::default(),
-            });
-            if let Some(before) = theirs.next_if(|it| it.labels == labels) {
+        while let Some(key) = ours.peek().into_iter().chain(theirs.peek()).map(Line::key).min() {
+            let mut line =
+                ours.next_if(|it| it.key() == key).unwrap_or(Line::new(key.0, key.1, &Metrics::default()));
+            if let Some(before) = theirs.next_if(|it| it.key() == key) {
                 (line.clicks, line.invalid_clicks) =
                     (line.clicks - before.clicks, line.invalid_clicks - before.invalid_clicks);
                 line.cost += before.cost * -1;
@@ -97,8 +127,15 @@ impl Lines {
 fn take_line<'a>(bytes: &mut &'a [u8]) -> bincode::Result<Line<'a>> {
     let line: v1::Line<'a> = bincode::options().allow_trailing_bytes().deserialize(bytes)?;
     *bytes = &bytes[bincode::options().serialized_size(&line)? as usize..];
-    let v1::Line { labels, clicks, invalid_clicks, cost } = line;
-    Ok(Line { labels, clicks, invalid_clicks, cost: Money::from_nanos(cost) })
+    let v1::Line { labels: [advertiser, campaign, ad], clicks, invalid_clicks, cost } = line;
+    let (ad, currency) = ad.split_once('\0').unwrap_or((ad, ""));
+    Ok(Line {
+        labels: [advertiser, campaign, ad],
+        currency,
+        clicks,
+        invalid_clicks,
+        cost: Money::from_nanos(cost),
+    })
 }
 
 #[cfg(test)]
@@ -110,6 +147,7 @@ mod tests {
         let mut lines = Lines::default();
         for ad in ["shoes", "tents"] {
             lines.push(&Line {
+                currency: "",
                 labels: ["acme", "", ad],
                 clicks: 300,
                 invalid_clicks: 1,

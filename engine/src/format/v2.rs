@@ -33,7 +33,7 @@ pub(crate) enum Item {
 }
 
 /// By partition: the offset and leader epoch of the last message read, and the last epoch before a truncation. In a
-/// checkpoint, a list of these by source follows the [`BooksAdditions`], unless it is empty.
+/// checkpoint, a list of these by source follows the [`BooksAdditions`], unless it is empty and nothing follows it.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct LeaderEpochs {
     pub(crate) last_read: Vec<(i32, (i64, i32))>,

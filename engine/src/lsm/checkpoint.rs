@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::env::{FileError, Format, PREAMBLE_BYTES, fatal, fs, write_whole};
 use crate::format::{same_fields, v1};
 
-const FORMAT: Format = Format { name: "checkpoint", magic: b"clicktally-C", version: 2, cure: CURE };
+const FORMAT: Format = Format { name: "checkpoint", magic: b"clicktally-C", version: 3, cure: CURE };
 
 /// Identifies a checkpoint, and the process of the cluster that wrote this part of it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -118,6 +118,8 @@ impl Disk {
             }),
             tables: Mutex::new(Arc::new(tables)),
             failures: Mutex::default(),
+            compacting: Mutex::default(),
+            stale_through: Mutex::default(),
             is_closing: false.into(),
             wake_merger: bounded(0).0,
         };
@@ -131,7 +133,10 @@ impl Disk {
         let shared = Arc::clone(&self.shared);
         let merger = env::spawn("merger", move || {
             while !shared.is_closing.load(Ordering::Relaxed) {
-                match shared.report(Task::Compaction, merge::merge_some(&shared, &[], u64::MAX)) {
+                let compacting = env::lock(&shared.compacting);
+                let outcome = merge::merge_some(&shared, &[], u64::MAX);
+                drop(compacting);
+                match shared.report(Task::Compaction, outcome) {
                     Some(true) => {}
                     Some(false) => _ = env::receive(&woken, Duration::MAX),
                     None => _ = env::receive(&woken, RETRY * 30),

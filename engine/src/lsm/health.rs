@@ -12,6 +12,8 @@ pub struct Health {
     pub unsealed_bytes: usize,
     /// Whether a checkpoint is being written.
     pub is_sealing: bool,
+    /// Whether a file from before the last erasure is still on disk.
+    pub has_stale_files: bool,
     /// The epoch of the latest checkpoint, after which a restart would replay the log.
     pub checkpoint_epoch: u64,
     /// The first retained minute of each rollup of the counts: by minute, by hour and by day.
@@ -46,6 +48,7 @@ impl Health {
             is_full: self.is_full || other.is_full,
             unsealed_bytes: self.unsealed_bytes.max(other.unsealed_bytes),
             is_sealing: self.is_sealing || other.is_sealing,
+            has_stale_files: self.has_stale_files || other.has_stale_files,
             checkpoint_epoch: self.checkpoint_epoch.min(other.checkpoint_epoch),
             rollups: self.rollups,
             usage: Usage {

@@ -7,6 +7,7 @@
 mod block;
 mod checkpoint;
 mod disk;
+mod erase;
 mod filter;
 mod health;
 mod merge;
@@ -21,4 +22,5 @@ pub use self::disk::Disk;
 pub use self::health::{Health, Usage};
 pub use self::seal::CallerRecords;
 pub(crate) use self::seal::Seal;
+pub(crate) use self::shared::Shared;
 pub(crate) use self::table_set::TableSet;

@@ -7,11 +7,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use clicktally_dataflow::format::encode;
-use clicktally_dataflow::{Correction, Frozen, Partition, RetentionBounds};
+use clicktally_dataflow::{Catalog, Correction, Frozen, Partition, RetentionBounds};
 
 use super::checkpoint::Stamp;
 use super::shared::Shared;
-use super::sstable::SsTable;
+use super::sstable::{CATALOG, SsTable};
 use super::writer::SsTableWriter;
 use crate::format::v1;
 
@@ -29,6 +29,8 @@ pub(crate) struct Seal {
     pub(crate) corrections: BTreeMap<u64, Arc<Correction>>,
     /// Further entries of [`Partition::Corrections`], whose keys do not start with a zero.
     pub(crate) records: CallerRecords,
+    /// The catalog as of the previous seal. The ads whose rows have changed since are written.
+    pub(crate) sealed_catalog: Catalog,
     pub(crate) kept: RetentionBounds,
     /// The state that goes into the checkpoint file itself: an encoded `v1::Rest`.
     pub(crate) rest: Vec<u8>,
@@ -93,6 +95,12 @@ impl Seal {
             put(Partition::Corrections, &number.to_be_bytes(), &encode(&v1::Correction::from(&**rows)))?;
         }
         self.records.iter().try_for_each(|(key, value)| put(Partition::Corrections, key, value))?;
+        let catalog = self.frozen.policy_state().catalog();
+        if !catalog.is_same(&self.sealed_catalog) {
+            for (ad, rows) in self.sealed_catalog.patch_to(catalog, true, 0).0.ads() {
+                put(Partition::Corrections, &[&[CATALOG], ad.as_bytes()].concat(), rows.bytes())?;
+            }
+        }
         finish(writer)
     }
 }

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
@@ -27,6 +27,9 @@ pub(super) struct Committed {
     pub(super) sstables: BTreeMap<u64, Arc<SsTable>>,
 }
 
+/// A callback that takes a file's path, its size, and a reader of at least that many bytes.
+pub(crate) type PutFile<'a> = dyn FnMut(&Path, u64, &mut dyn io::Read) -> io::Result<()> + 'a;
+
 /// A job of a background thread.
 #[derive(Clone, Copy)]
 pub(super) enum Task {
@@ -46,6 +49,10 @@ pub(crate) struct Shared {
     pub(super) next_number: AtomicU64,
     /// The error from the last attempt at each [`Task`], if it failed.
     pub(super) failures: Mutex<[Option<String>; 2]>,
+    /// This lock is held throughout a compaction, so that an erasure does not replace an SSTable under it.
+    pub(super) compacting: Mutex<()>,
+    /// The last checkpoint's epoch and the last SSTable's number from before an erasure, until the stale files are gone.
+    pub(super) stale_through: Mutex<Option<(u64, u64)>>,
     pub(super) is_closing: AtomicBool,
     pub(super) wake_merger: Sender<()>,
 }
@@ -75,6 +82,24 @@ impl Shared {
             tracing::error!(error, "the sealed state cannot be written; this is tried again");
         }
         outcome.ok()
+    }
+
+    /// Passes the name, the size and the contents of each file of the current checkpoint to `put`.
+    pub(crate) fn copy_checkpoint(&self, put: &mut PutFile<'_>) -> io::Result<()> {
+        let committed = env::lock(&self.committed);
+        let Committed { current, sstables, .. } = &*committed;
+        if current.stamp.epoch == 0 {
+            return Ok(());
+        }
+        // An SSTable's file is not deleted for as long as it is held.
+        let held: Vec<_> = current.sstables.iter().map(|(_, number)| Arc::clone(&sstables[number])).collect();
+        let path = Checkpoint::path(&self.folder, current.stamp.epoch);
+        let bytes = fs::read(&path)?;
+        drop(committed);
+        for sstable in held {
+            put(&sstable.file.path, sstable.size_bytes, &mut sstable.file.get()?.reader(0))?;
+        }
+        put(&path, bytes.len() as u64, &mut &bytes[..])
     }
 
     pub(super) fn create(&self, partition: Partition, entries: u64) -> Result<SsTableWriter, FileError> {

@@ -5,10 +5,10 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use clicktally_dataflow::{Cursor, DAY, Found, Keyspace, Minute, Partition, RetentionBounds, Store};
+use clicktally_dataflow::{Catalog, Cursor, DAY, Found, Keyspace, Minute, Partition, RetentionBounds, Store};
 
 use super::filter::{CHUNK_BYTES, Filter};
-use super::sstable::{SsTable, SsTableCursor};
+use super::sstable::{CATALOG, SsTable, SsTableCursor};
 use crate::env::FileError;
 
 #[derive(Clone, Default)]
@@ -56,11 +56,25 @@ impl TableSet {
     pub(crate) fn records(&self, mut visit: impl FnMut(&[u8], &[u8]) -> io::Result<()>) -> io::Result<()> {
         let mut cursor = Merged::new(Partition::Corrections, self.sstables(Partition::Corrections).iter());
         cursor.seek(&[1])?;
-        while let Some((key, value)) = cursor.entry() {
+        while let Some((key, value)) = cursor.entry().filter(|(key, _)| key[0] != CATALOG) {
             visit(key, value)?;
             cursor.step()?;
         }
         Ok(())
+    }
+
+    /// Returns the catalog as of the last seal.
+    pub(crate) fn catalog(&self) -> io::Result<Catalog> {
+        let mut cursor = Merged::new(Partition::Corrections, self.sstables(Partition::Corrections).iter());
+        let mut bytes = Vec::new();
+        cursor.seek(&[CATALOG])?;
+        while let Some((key, rows)) = cursor.entry() {
+            if !rows.is_empty() {
+                bytes.extend([&key[1..], &[0], &(rows.len() as u32).to_be_bytes(), rows].concat());
+            }
+            cursor.step()?;
+        }
+        Catalog::from_bytes(bytes).ok_or_else(|| io::Error::other("the sealed catalog cannot be decoded"))
     }
 
     pub(crate) fn usage(&self) -> super::health::Usage {

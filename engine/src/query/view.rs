@@ -5,6 +5,11 @@ use std::ops::Range;
 use clicktally_dataflow::{Counts, Labels, Metrics, Minute, Query, QueryError, QueryRequest, Row, TopK};
 use hashbrown::HashMap;
 
+use super::currencies::{CurrencyCheck, MixedCurrency};
+
+/// The memory for the rows of a check of the currencies.
+const CHECK_BYTES: usize = 16 << 20;
+
 /// A row that leaves a result (−1) or enters it (+1).
 pub type Change<T> = (T, i8);
 
@@ -15,12 +20,28 @@ pub struct View {
     /// The range of minutes that `rows` covers, which is empty at first.
     minutes: Range<Minute>,
     rows: HashMap<(Labels, Minute), Metrics>,
+    /// The currencies of the rows' costs, once there may be several.
+    currencies: Option<CurrencyCheck>,
 }
 
 impl View {
     /// Creates an empty view. The first call of [`Self::advance`] fills it.
     pub fn new(question: QueryRequest, max_rows: usize) -> Self {
-        Self { question, max_rows, minutes: 0..0, rows: HashMap::new() }
+        Self { question, max_rows, minutes: 0..0, rows: HashMap::new(), currencies: None }
+    }
+
+    /// Tells the view that from now on a cost may be in another currency than the deployment's.
+    pub fn expect_currencies(&mut self) {
+        if self.currencies.is_none() && CurrencyCheck::applies_to(&self.question) {
+            let (mut check, default) = (CurrencyCheck::default(), self.question.currency.default_value());
+            self.rows().for_each(|row| check.add_row(default, &row, 0..self.question.by.len()));
+            self.currencies = Some(check);
+        }
+    }
+
+    /// Fails if the rows add up costs in several currencies.
+    pub fn check_currency(&self) -> Result<(), MixedCurrency> {
+        self.currencies.as_ref().map_or(Ok(()), CurrencyCheck::verdict)
     }
 
     /// Updates the view to `counts`, which differ by `changes` from the counts of the previous call. Returns the diffs
@@ -35,6 +56,9 @@ impl View {
         let before = std::mem::replace(&mut self.minutes, query.minutes.clone());
         let moved = counts.moved(changes, before, query.minutes.clone());
         let query = Query { minutes: clicktally_dataflow::ALL_TIME, ..query };
+        if let Some(check) = &mut self.currencies {
+            check.add(&moved, &query, self.question.currency, CHECK_BYTES)?;
+        }
         let shown = &self.question.metrics;
         let mut diffs = Vec::new();
         let table = moved.table(&query, self.max_rows.saturating_mul(2)).map_err(|error| match error {
@@ -88,10 +112,9 @@ impl View {
         let mut candidates: HashMap<&Labels, i128> =
             before.iter().map(|(labels, value)| (labels, *value)).collect();
         for (row, diff) in diffs {
-            candidates
-                .insert(&row.labels, if *diff > 0 { row.metrics.get(self.question.metrics[0]) } else { 0 });
+            candidates.insert(&row.labels, if *diff > 0 { self.question.rank(&row.metrics) } else { 0 });
         }
-        if before.iter().any(|(labels, value)| candidates[labels] < *value) {
+        if self.question.is_per_value || before.iter().any(|(labels, value)| candidates[labels] < *value) {
             return self.top(depth);
         }
         clicktally_dataflow::leaders(

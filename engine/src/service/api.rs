@@ -23,7 +23,7 @@ use super::scanner::Scanner;
 use super::state::{Contents, ServiceState, SharedState};
 use super::wall::{jump_warning, today};
 use crate::env::{self, FolderLock, Location, MemoryBudget, Thread};
-use crate::format::{Batch, CampaignBudget, Mark};
+use crate::format::{Batch, CampaignBudget, Item, Mark};
 
 /// How long `close` waits for the last upload. Epochs that the archive still lacks after that stay in the log.
 const LAST_UPLOAD: Duration = Duration::from_secs(5);
@@ -54,6 +54,9 @@ pub struct Service {
     pub(super) raw: Raw,
     /// The number of refused rows per source, shared with the sequencer, which logs them with its next epoch.
     pub(super) refused: Arc<Mutex<BTreeMap<String, u64>>>,
+    /// These locks are held while an invoice is made, and while the catalog is changed.
+    pub(super) invoicing: Mutex<()>,
+    pub(super) cataloguing: Mutex<()>,
     pub(super) _lock: FolderLock,
 }
 
@@ -92,29 +95,29 @@ impl Service {
     }
 
     /// Queues a correction to be applied in an epoch of its own, or only previewed if the request is a dry run.
-    pub fn correct(&self, request: CorrectionRequest) -> Result<Pending, Unavailable> {
+    pub fn correct(&self, mut request: CorrectionRequest) -> Result<Pending, Unavailable> {
         let rows = Contents::from(&request.correction).rows();
         if rows > self.budget.correction_rows() {
             return Err(Unavailable::TooManyRows(self.budget.correction_rows()));
         }
-        self.write(rows * 128, true, Work::Correct(request))
+        self.write_as(request.by.take(), rows * 128, Work::Correct(request))
     }
 
-    /// Queues the revert of a correction, which takes an epoch of its own.
-    pub fn revert(&self, id: String) -> Result<Pending, Unavailable> {
-        self.write(id.len(), true, Work::Revert { id })
+    /// Queues the revert of a correction, which takes an epoch of its own. `by` names the caller's token.
+    pub fn revert(&self, id: String, by: Option<String>) -> Result<Pending, Unavailable> {
+        self.write_as(by, id.len(), Work::Revert { id })
     }
 
     /// Returns a reader of the latest epoch's individual events. This blocks until the earlier requests are visible, and
     /// may wait for a seal; later epochs do not wait for the reader.
     pub fn scanner(&self) -> Result<Scanner, Unavailable> {
-        let Receipt { published, events, .. } = self.submit(0, true, Work::Scan)?.wait()?;
+        let Receipt { published, events, .. } = self.submit(None, 0, true, Work::Scan)?.wait()?;
         Ok(Scanner { at: published, events: events.expect("a scan is answered with events") })
     }
 
     /// Writes the latest epoch as a checkpoint, and blocks until that is durable. Later epochs wait meanwhile.
     pub fn checkpoint(&self) -> Result<(), Unavailable> {
-        self.submit(0, true, Work::Checkpoint)?.wait().map(drop)
+        self.submit(None, 0, true, Work::Checkpoint)?.wait().map(drop)
     }
 
     /// Returns a warning while the clock is held behind a wall clock that has jumped ahead.
@@ -229,12 +232,28 @@ impl Service {
         is_billable: bool,
         work: Work,
     ) -> Result<Pending, Unavailable> {
-        self.check_room().and_then(|()| self.submit(size_bytes, is_billable, work))
+        self.check_room().and_then(|()| self.submit(None, size_bytes, is_billable, work))
     }
 
-    fn submit(&self, size_bytes: usize, is_billable: bool, work: Work) -> Result<Pending, Unavailable> {
+    /// Queues a change that is to be logged with `by`, the name of the caller's token.
+    pub(super) fn write_as(
+        &self,
+        by: Option<String>,
+        size_bytes: usize,
+        work: Work,
+    ) -> Result<Pending, Unavailable> {
+        self.check_room().and_then(|()| self.submit(by, size_bytes, true, work))
+    }
+
+    fn submit(
+        &self,
+        by: Option<String>,
+        size_bytes: usize,
+        is_billable: bool,
+        work: Work,
+    ) -> Result<Pending, Unavailable> {
         let (waiter, pending) = waiter(&self.admission, size_bytes, is_billable)?;
-        match self.requests.try_send(Request::Work(work, waiter)) {
+        match self.requests.try_send(Request::Work(work, Waiter { by, ..waiter })) {
             Ok(()) => Ok(pending),
             Err(TrySendError::Full(_)) => Err(Unavailable::Full),
             Err(TrySendError::Disconnected(_)) => Err(Unavailable::Closed),
@@ -265,7 +284,7 @@ pub(super) fn waiter(
         Unavailable::Shed
     })?;
     let (reply, receipt) = oneshot::channel();
-    Ok((Waiter { reply, permit, receipt: Receipt::default() }, Pending(receipt)))
+    Ok((Waiter { reply, permit, by: None, receipt: Receipt::default() }, Pending(receipt)))
 }
 
 impl Service {
@@ -274,12 +293,13 @@ impl Service {
         &self,
         campaign_id: String,
         limits: Option<CampaignBudget>,
+        by: Option<String>,
     ) -> Result<Pending, Unavailable> {
         let is_full =
             |budgets: &BTreeMap<_, _>| budgets.len() >= MAX_BUDGETS && !budgets.contains_key(&campaign_id);
         if limits.is_some() && is_full(&self.state().budgets) {
             return Err(Unavailable::TooManyBudgets);
         }
-        self.write(campaign_id.len(), true, Work::Budget(campaign_id, limits))
+        self.write_as(by, campaign_id.len(), Work::Log(Item::Budget { campaign_id, limits }))
     }
 }

@@ -35,10 +35,9 @@ impl StateMachine {
             Job::Epoch(entry, commands, waiters, logging) => {
                 self.acknowledge(entry, commands, waiters, logging)?
             }
-            Job::Preview { number, correction, replaced, waiter } => {
+            Job::Preview(commands, waiter) => {
                 let cause = Some("a preview that changes nothing".to_owned());
-                let snapshot =
-                    self.reporting(cause, |engine| engine.preview(number, correction, replaced))?;
+                let snapshot = self.reporting(cause, |engine| engine.preview(commands))?;
                 waiter.with(Status::DryRun).answer(Published { snapshot, ..self.latest() });
             }
             Job::Scan(waiter) => self.scans.push(waiter),

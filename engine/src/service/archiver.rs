@@ -1,5 +1,5 @@
 //! The archiver thread. It uploads each closed log segment, deletes the segments that both the archive and a checkpoint
-//! cover, and runs the archive's compaction and retention.
+//! cover, and runs the archive's compaction, retention and erasures.
 //!
 //! Ingest never waits for the archiver. While the archive is slow or down, the log grows.
 
@@ -10,11 +10,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use crossbeam_channel::{Receiver, RecvTimeoutError};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use parking_lot::{Mutex, RwLock};
 
+use super::erasures::{Erasing, Round};
 use super::machine_status::MachineStatus;
 use super::meters::StorageStatus;
+use super::request::Request;
 use super::retention::Retention;
 use super::state::SharedState;
 use crate::archive::{Archive, Compactor};
@@ -57,6 +59,7 @@ pub(super) struct Archiver {
     pub(super) progress: Arc<Progress>,
     /// The lock that readers of raw events share. The archiver deletes or replaces files only under the write lock.
     pub(super) pin: Arc<RwLock<()>>,
+    pub(super) requests: Sender<Request>,
 }
 
 impl Archiver {
@@ -66,9 +69,12 @@ impl Archiver {
             .with_min_delay(LOOK / 4)
             .with_max_delay(MAX_BACKOFF)
             .without_max_times();
+        let mut erasing = None;
         let (mut compactor, mut pauses, mut is_closing) = (None, backoff.build(), false);
         loop {
             let outcome = self.work(&mut compactor, is_closing);
+            let outcome =
+                outcome.and_then(|has_more| Ok((!is_closing && self.erase(&mut erasing)?) || has_more));
             self.report(outcome.as_ref().err());
             let wait = match outcome {
                 Ok(true) => Duration::ZERO,
@@ -132,6 +138,25 @@ impl Archiver {
         }
         // Compact between uploads too, or an archive that never catches up would never be compacted.
         Ok(compactor.compact(&self.archive, self.interval * 5)? || next.is_some())
+    }
+
+    /// Takes the next step of the oldest erasure that has not ended, and returns whether another can follow at once.
+    fn erase(&self, erasing: &mut Option<Erasing>) -> Result<bool, ArchiveError> {
+        let state = self.state.read();
+        let Some(oldest) = state.pending_erasures().first() else { return Ok(false) };
+        erasing.take_if(|it| it.epoch != oldest.epoch);
+        let erasing = erasing.get_or_insert_with(|| Erasing::new(oldest));
+        drop(state);
+        let health = self.status.lock().health.clone();
+        let (archive, archived_epoch) = (&self.archive, self.progress.epoch.load(Ordering::Relaxed));
+        erasing.advance(&Round {
+            archive,
+            archived_epoch,
+            log: &self.log,
+            health,
+            pin: &self.pin,
+            requests: &self.requests,
+        })
     }
 
     /// Publishes the current problem, and logs a message when the archive starts or stops failing.

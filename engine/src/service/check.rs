@@ -52,9 +52,11 @@ pub fn check(folder: &Path, archive: Option<Location>) -> Result<Checked, FileEr
     }
     let sealed =
         sealed_notes(&rest).and_then(|notes| ServiceState::decode(&notes)).map_err(DataflowError::Store);
-    for closed in
-        sealed.map_err(|error| checked.damage.push(error.to_string())).iter().flat_map(|it| it.days.values())
-    {
+    let sealed = sealed.map_err(|error| checked.damage.push(error.to_string())).unwrap_or_default();
+    if sealed.ledger.files.invoices.length > 0 {
+        checked.note(sealed.ledger.files.verify(folder));
+    }
+    for closed in sealed.days.values() {
         checked.note(read_pages::<crate::billing::BillingError>(folder, closed, |_| Ok(())));
     }
 

@@ -32,15 +32,26 @@ impl StateMachine {
     /// Starts a checkpoint if memory is full or could be freed, retention has counts to delete, or a replay would take too
     /// long.
     pub(super) fn seal_if_due(&mut self) -> Result<(), DataflowError> {
-        let Some(Health { is_full, rollups, unsealed_bytes, .. }) = self.engine.health() else {
+        let Some(Health { is_full, rollups, unsealed_bytes, has_stale_files, checkpoint_epoch, .. }) =
+            self.engine.health()
+        else {
             return Ok(());
         };
         let gives_up_more =
             self.retention.rollups_at(self.engine.latest()).iter().zip(rollups).any(|(due, it)| *due > it);
+        // An erasure ends only once checkpoints have replaced every file from before it.
+        let is_erasing = env::elapsed(self.sealed) >= Duration::from_millis(500)
+            && self
+                .state
+                .read()
+                .pending_erasures()
+                .last()
+                .is_some_and(|it| has_stale_files || checkpoint_epoch < it.epoch);
         let is_large = unsealed_bytes > MAX_COPIED_BYTES.min(self.budget.unsealed() / 4);
         let is_idle = unsealed_bytes > self.budget.unsealed() / 32 && env::elapsed(self.last_input) >= IDLE;
         if is_full
             || is_idle
+            || is_erasing
             || gives_up_more
             || self.engine.has_spilled
             || (is_large && !self.scans.is_empty())

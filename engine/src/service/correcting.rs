@@ -10,7 +10,8 @@ use super::registry::{CorrectionStatus, Refusal, Verdict};
 use super::request::CorrectionRequest;
 use super::sequencer::Sequencer;
 use super::state::reach;
-use crate::format::{Item, Mark};
+use crate::cluster::Command;
+use crate::format::{Item, Mark, erased};
 
 impl Sequencer {
     /// Checks a correction, and then logs it, previews it, or answers that it was applied before.
@@ -39,13 +40,10 @@ impl Sequencer {
         let (correction, mut items) = (Arc::new(correction), Vec::new());
         match standing {
             CorrectionStatus::New if dry_run => {
-                let replaced = replaces.and_then(|id| self.registry.number(&id));
-                return self.send(Job::Preview {
-                    number: self.registry.next_number(),
-                    correction,
-                    replaced,
-                    waiter,
-                });
+                let correction = erased(&self.eraser, &correction).map_or(correction, Arc::new);
+                let mut commands = vec![Command::Apply(self.registry.next_number(), correction)];
+                commands.extend(replaces.and_then(|id| self.registry.number(&id)).map(Command::Revert));
+                return self.send(Job::Preview(commands, waiter));
             }
             CorrectionStatus::New => {
                 items.extend(replaces.map(|id| Item::Revert { id }));
@@ -94,7 +92,7 @@ impl Sequencer {
         {
             return Err(Unavailable::NoSuchCorrection(unknown.clone()));
         }
-        let verdict = self.registry.check(id.as_deref(), correction, replaces.as_deref())?;
+        let verdict = self.registry.check(id.as_deref(), correction, replaces.as_deref(), &self.eraser)?;
         if verdict.standing != CorrectionStatus::New {
             return Ok(verdict);
         }

@@ -10,7 +10,7 @@ use crate::format::Day;
 impl Service {
     /// Closes a billing day, with a statement of its counts in the snapshot `at`. Blocks until that is logged and
     /// visible.
-    pub fn close_day(&self, day: Day, at: &Snapshot) -> Result<(), AuditError> {
+    pub fn close_day(&self, day: Day, at: &Snapshot, by: Option<String>) -> Result<(), AuditError> {
         if day.minutes.start < at.counts.kept_from() {
             return Err(AuditError::Forgotten {
                 what: "retention has left counts",
@@ -18,12 +18,19 @@ impl Service {
             });
         }
         self.check_writable()?;
-        let statement = lines_of(&at.counts, &day.minutes, self.raw.max_bytes, &self.raw.folder)?;
+        let statement = lines_of(
+            &at.counts,
+            &day.minutes,
+            &Default::default(),
+            &day.currency,
+            self.raw.max_bytes,
+            &self.raw.folder,
+        )?;
         if statement.0.len() > self.budget.statement() {
             return Err(Unavailable::StatementTooLarge(self.budget.statement()).into());
         }
         Ok(self
-            .write(0, true, super::request::Work::CloseDay(Day { epoch: at.epoch, ..day }, statement))?
+            .write_as(by, 0, super::request::Work::CloseDay(Day { epoch: at.epoch, ..day }, statement))?
             .wait()
             .map(drop)?)
     }

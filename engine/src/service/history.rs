@@ -129,6 +129,11 @@ impl Trail {
         &self.steps[1..]
     }
 
+    /// Returns the last epoch of the trail.
+    pub fn latest(&self) -> &Published {
+        &self.latest
+    }
+
     /// Reconstructs the first epoch of the trail.
     pub fn first(&self) -> Published {
         self.after(0)
@@ -144,7 +149,9 @@ impl Trail {
         }
         let mut counts = self.latest.snapshot.counts.clone();
         later.iter().for_each(|step| counts.subtract(&step.changes, ALL_TIME));
-        let snapshot = Snapshot { epoch: step.epoch, now: step.now, counts, ..Snapshot::default() };
+        let currencies = Arc::clone(&self.latest.snapshot.currencies);
+        let snapshot =
+            Snapshot { epoch: step.epoch, now: step.now, counts, currencies, ..Snapshot::default() };
         Published { snapshot: Arc::new(snapshot), times: step.times }
     }
 }

@@ -1,9 +1,7 @@
 //! The work that the sequencer hands to the state machine, and the callers who wait for it.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use clicktally_dataflow::Correction;
 use tokio::sync::oneshot;
 
 use super::admission::Permit;
@@ -16,14 +14,8 @@ use crate::format::Entry;
 pub(super) enum Job {
     /// A logged epoch to apply, with its commands, the callers to acknowledge, and how long it took to log.
     Epoch(Entry, Vec<Command>, Vec<Waiter>, Duration),
-    /// A dry run of a correction. `number` is the number that it would get, and `replaced` is the number of the
-    /// correction that it would replace.
-    Preview {
-        number: u64,
-        correction: Arc<Correction>,
-        replaced: Option<u64>,
-        waiter: Waiter,
-    },
+    /// A dry run of a correction, or of a change of the catalog.
+    Preview(Vec<Command>, Waiter),
     /// A request that changes nothing. It is answered once all earlier epochs are visible.
     Answer(Waiter),
     /// A request for the latest epoch's events.
@@ -35,6 +27,8 @@ pub(super) enum Job {
 pub(super) struct Waiter {
     pub(super) reply: oneshot::Sender<Result<Receipt, Unavailable>>,
     pub(super) permit: Permit,
+    /// The name of the caller's token, which is logged with the change.
+    pub(super) by: Option<String>,
     /// The receipt, as far as it has been filled in.
     pub(super) receipt: Receipt,
 }

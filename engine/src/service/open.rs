@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use clicktally_dataflow::{DataflowError, Metrics};
+use clicktally_dataflow::{DataflowError, Metrics, Plan};
 use crossbeam_channel::bounded;
 use parking_lot::Mutex;
 
@@ -53,11 +53,14 @@ impl Service {
             roll_at: Some(env::now() + interval),
             refused: Arc::default(),
             closed: state.read().days.values().map(|closed| closed.day.clone()).collect(),
+            eraser: Vec::from_iter(state.read().erasures.iter().flat_map(|it| it.values.clone())).into(),
+            budget: settings.budget,
             incarnation: Some(env::random().map_err(|error| DataflowError::Start(error.to_string()))?),
         };
         let holds = Holds::new(&settings.sources);
         sequencer.clock.holds = holds.clone();
         drop(snapshot);
+        let sealed_state = state_machine.engine.whole_state();
         let state_machine = spawn("state-machine", move || state_machine.run(job_receiver))?;
         let admission = AdmissionControl::new(settings.queue_bytes);
         log_startup_changes(&settings, &mut sequencer, &admission)?;
@@ -66,12 +69,16 @@ impl Service {
         let raw = Raw {
             archive: crate::archive::Archive::open(archive.location.clone())?,
             folder: folder.to_owned(),
+            state: sealed_state,
+            is_reference_plan: settings.options.plan == Plan::Reference,
             max_bytes: settings.budget.audit(),
             pin: Arc::default(),
             hours: Mutex::default(),
         };
         let (refused, behind_ms) = (Arc::clone(&sequencer.refused), Arc::clone(&sequencer.behind_ms));
+        let (requests, request_receiver) = bounded(QUEUE_REQUESTS);
         let archiver = Archiver {
+            requests: requests.clone(),
             pin: Arc::clone(&raw.pin),
             archive,
             log: folder.join("log"),
@@ -85,7 +92,7 @@ impl Service {
             archiver.run(&rolls);
             drop(ends);
         })?;
-        let (requests, request_receiver) = bounded(QUEUE_REQUESTS);
+
         let threads =
             Mutex::new(vec![spawn("sequencer", move || sequencer.run(&request_receiver))?, state_machine]);
         Ok(Self {
@@ -103,6 +110,8 @@ impl Service {
             archived,
             raw,
             refused,
+            invoicing: Mutex::default(),
+            cataloguing: Mutex::default(),
             _lock: lock,
         })
     }

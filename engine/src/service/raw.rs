@@ -8,11 +8,15 @@ use clicktally_dataflow::Minute;
 use parking_lot::{Mutex, RwLock};
 
 use crate::archive::Archive;
+use crate::lsm::Shared;
 
 /// The archive handle, lock and cache that all readers of raw events share.
 pub(super) struct Raw {
     pub(super) archive: Archive,
     pub(super) folder: PathBuf,
+    /// The sealed state, unless there is none or other processes have part of it.
+    pub(super) state: Option<Arc<Shared>>,
+    pub(super) is_reference_plan: bool,
     /// The memory budget for one report.
     pub(super) max_bytes: usize,
     /// A lock that readers hold to keep the archiver from deleting anything.

@@ -8,14 +8,15 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use clicktally_dataflow::{Correction, DAY, Minute, Records, Schedule};
+use clicktally_dataflow::{Block, Correction, DAY, Eraser, Minute, Records, Schedule};
 use parking_lot::RwLockReadGuard;
 
 use super::api::Service;
 use super::audit_error::AuditError;
 use super::history::Published;
+use super::state::ListedCorrection;
 use crate::env::{self, ArchiveError, Cancellation, fs};
-use crate::format::{Arrival, Entry, Item};
+use crate::format::{Arrival, Entry, Item, erased};
 use crate::wal;
 
 /// A correction that is in force at the reader's epoch.
@@ -45,6 +46,8 @@ pub struct RawEventReader<'a> {
     segments: Vec<(Range<u64>, PathBuf, Arc<BTreeSet<Minute>>)>,
     /// The last epoch that is read from the archive.
     archived: u64,
+    /// The values whose erasure has not ended, which the reader replaces as it reads.
+    eraser: Eraser,
     _pin: RwLockReadGuard<'a, ()>,
 }
 
@@ -71,7 +74,10 @@ impl Service {
         }
         let (archived, schedule) =
             (segments.first().map_or(end, |(epochs, ..)| epochs.start) - 1, self.state().schedule.clone());
+        let eraser =
+            Vec::from_iter(self.state().pending_erasures().iter().flat_map(|it| it.values.clone())).into();
         Ok(RawEventReader {
+            eraser,
             at,
             schedule,
             folder: &raw.folder,
@@ -119,7 +125,11 @@ impl RawEventReader<'_> {
             return Ok(());
         }
         let cancellation = Cancellation::current();
-        let mut visit = |copy: Arrival<'_>| cancellation.check().and_then(|()| visit(copy));
+        let mut visit = |copy: Arrival<'_>| {
+            let erased = self.eraser.record(copy.record);
+            cancellation.check()?;
+            visit(Arrival { record: erased.as_ref().map_or(copy.record, |it| it.record()), ..copy })
+        };
         if self.archived > 0 {
             self.service.raw.archive.scan::<AuditError>(minutes, self.archived, |copy| Ok(visit(copy)?))?;
         }
@@ -185,17 +195,32 @@ impl RawEventReader<'_> {
 
     /// Returns the corrections that are in force at the reader's epoch, oldest first.
     pub fn corrections(&self) -> Result<Vec<InForce>, AuditError> {
-        let (epoch, state) = (self.at.snapshot.epoch, self.service.state());
-        let listed = state
-            .corrections
+        self.read_corrections(|it| it.reverted_epoch.is_none_or(|epoch| epoch > self.at.snapshot.epoch))
+    }
+
+    /// Returns the blocks of all corrections, reverted ones too.
+    pub(super) fn blocks(&self) -> Result<Vec<Block>, AuditError> {
+        Ok(self
+            .read_corrections(|it| it.contents.has_blocks())?
             .iter()
-            .filter(|it| it.epoch <= epoch && it.reverted_epoch.is_none_or(|it| it > epoch));
+            .flat_map(|it| it.rows.blocks.clone())
+            .collect())
+    }
+
+    fn read_corrections(
+        &self,
+        is_wanted: impl Fn(&ListedCorrection) -> bool,
+    ) -> Result<Vec<InForce>, AuditError> {
+        let state = self.service.state();
+        let listed =
+            state.corrections.iter().filter(|it| it.epoch <= self.at.snapshot.epoch && is_wanted(it));
         let (wanted, mut found): (BTreeSet<_>, _) = (listed.map(|it| it.epoch).collect(), Vec::new());
         drop(state);
         let mut take = |entry: Entry| {
             for item in entry.items.into_iter().filter(|_| wanted.contains(&entry.epoch)) {
                 if let Item::Correct { id, correction } = item {
-                    found.push(InForce { id, epoch: entry.epoch, rows: correction });
+                    let rows = erased(&self.eraser, &correction).map_or(correction, Arc::new);
+                    found.push(InForce { id, epoch: entry.epoch, rows });
                 }
             }
         };

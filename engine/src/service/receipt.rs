@@ -47,9 +47,9 @@ pub enum Unavailable {
         "a correction may have {0} rows, which is one for each KiB of --memory; split the file, or give more memory"
     )]
     TooManyRows(usize),
-    /// The day's statement has more bytes than this limit.
+    /// A day's statement, or an invoice, has more bytes than this limit.
     #[error(
-        "the day's statement is over {0} bytes, which is a thirty-second of --memory; give the server more memory"
+        "the statement or the invoice is over {0} bytes, which is a thirty-second of --memory; give the server more memory"
     )]
     StatementTooLarge(usize),
     /// The date that should confirm a jump of the clock is not the wall clock's date, which is given here.
@@ -57,6 +57,20 @@ pub enum Unavailable {
         "this machine's clock says that it is {0} in UTC; if that is right, give that date, and otherwise set the clock"
     )]
     WrongDate(String),
+    /// The catalog would have more bytes than this limit.
+    #[error(
+        "the catalog would be over {0} bytes, which is a sixteenth of --memory; give the server more memory"
+    )]
+    CatalogTooLarge(usize),
+    /// The number of erased values is at its limit, which exists because each takes memory.
+    #[error("at most {} values can be erased", MAX_ERASED)]
+    TooManyErased,
+    /// An erasure needs the sealed state, which only the tuned plan has.
+    #[error("the reference plan cannot erase; start the server with the tuned plan")]
+    ReferencePlan,
+    /// A correction was logged while the request was prepared.
+    #[error("a correction has come first; retry")]
+    Overtaken,
     /// The correction to revert or replace does not exist.
     #[error("there is no correction {0:?}")]
     NoSuchCorrection(String),
@@ -92,6 +106,10 @@ pub struct Receipt {
     pub id: String,
     /// For a correction, the ids of the other corrections in force that have the same rows.
     pub same_as: Vec<String>,
+    /// For a change of the catalog, the number of ads whose rows change.
+    pub changed_ads: usize,
+    /// For a change of the catalog, the number of ads whose rows were to change behind the horizon too.
+    pub frozen_ads: usize,
     /// The warnings from reading and from applying the batch or the correction.
     pub warnings: Warnings,
 }
@@ -120,3 +138,5 @@ impl Pending {
 
 /// The most campaigns that may have a budget.
 pub(super) const MAX_BUDGETS: usize = 100_000;
+/// The most values that may be erased.
+pub(super) const MAX_ERASED: usize = 1_000_000;

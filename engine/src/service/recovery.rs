@@ -1,5 +1,6 @@
 //! Recovers a data folder: loads its checkpoint, replays its log, and fetches from the archive any epochs they lack.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -12,7 +13,7 @@ use super::registry::{CorrectionRegistry, Inconsistent};
 use super::settings::Settings;
 use super::state_machine::StateMachine;
 use crate::archive::Archive;
-use crate::cluster::{ClusterError, Followers, Joined, common, lead};
+use crate::cluster::{ClusterError, Command, Followers, Joined, common, lead};
 use crate::env::{self, ArchiveError, FileError, FolderLock, Location, create_folder, fs, write_whole};
 use crate::format::Entry;
 use crate::lsm::Disk;
@@ -21,7 +22,7 @@ use crate::wal::{self, Log};
 /// The name of a marker file in the data folder. While it exists, recovery ignores the checkpoints.
 pub(super) const START_OVER: &str = "start-over";
 /// The name of the file that says where the archive is, if it is outside the data folder.
-const LOCATION: &str = "archive-location";
+pub(super) const LOCATION: &str = "archive-location";
 /// How long a start waits for a sign of life from an archive that it can do without.
 const TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -111,6 +112,9 @@ struct Replay {
     max_bytes: usize,
     is_rebuild: bool,
     is_tuned: bool,
+    /// The epochs of the erasures that have nothing to rewrite, because all state comes from an archive without their
+    /// values.
+    finished_erasures: BTreeSet<u64>,
     deleted: u64,
 }
 
@@ -126,7 +130,15 @@ impl Recovery {
             state_machine.state.read().registry(&state_machine.engine).map_err(DataflowError::Store)?,
             settings.budget.events(),
         );
-        let mut replay = Replay { state_machine, registry, max_bytes, is_rebuild, is_tuned, deleted: 0 };
+        let mut replay = Replay {
+            state_machine,
+            registry,
+            max_bytes,
+            is_rebuild,
+            is_tuned,
+            finished_erasures: BTreeSet::new(),
+            deleted: 0,
+        };
 
         let first = wal::segments(&log_folder)?.first().map_or(1, |(first, _)| *first);
         replay.archived(&archive, replay.epoch() + 1..=first - 1)?;
@@ -173,7 +185,9 @@ impl Replay {
         if !self.is_tuned && entry.items.iter().any(|item| matches!(item, crate::format::Item::Horizon(_))) {
             return Err(OpenError::Horizon);
         }
-        let commands = self.registry.commands(&entry)?;
+        let mut commands = self.registry.commands(&entry)?;
+        commands
+            .retain(|it| !(matches!(it, Command::Erase(_)) && self.finished_erasures.contains(&entry.epoch)));
         self.state_machine.apply(entry, commands)?;
         Ok(self.state_machine.seal_if_due()?)
     }
@@ -184,6 +198,9 @@ impl Replay {
             return Ok(());
         }
         tracing::info!(archive = %archive.location, ?epochs, "replaying epochs from the archive");
+        if *epochs.start() == 1 {
+            self.finished_erasures = archive.finished_erasures()?;
+        }
         let is_rebuild = self.is_rebuild;
         let (mut told, last) = (env::now(), *epochs.end());
         self.deleted += archive.replay(epochs, self.max_bytes, is_rebuild, |entry| {

@@ -5,10 +5,13 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use clicktally_dataflow::format::encode;
-use clicktally_dataflow::{Action, Adjustment, Correction, Dimension, Minute, OwnedRecord, minute_of};
+use clicktally_dataflow::{
+    Action, Adjustment, Catalog, Correction, Dimension, Eraser, FullEvent, Minute, OwnedRecord, Pairs,
+    minute_of,
+};
 
 use crate::cluster::Command;
-use crate::format::{Entry as LogEntry, Item, v1};
+use crate::format::{Entry as LogEntry, Item, erased, v1};
 
 /// The most that all adjustments together may move `clicks`, so that no sum of them overflows.
 const MAX_ADJUSTED_CLICKS: u128 = 1_000_000_000_000_000_000;
@@ -60,11 +63,32 @@ fn with_uk(correction: &Correction) -> Option<Correction> {
     correction.adjustments.sort();
     for (_, action) in &mut correction.actions {
         if let Action::Assert(record) = action {
-            let mut event = record.record().event();
+            let mut event = record.record().full();
             if event.dimensions[COUNTRY] == "GB" {
-                event.dimensions[COUNTRY] = "UK";
-                *record = OwnedRecord::new(&event).expect("the event was packed before");
+                event.event.dimensions[COUNTRY] = "UK";
+                *record = OwnedRecord::from_full(&event).expect("the event was packed before");
             }
+        }
+    }
+    Some(correction)
+}
+
+/// Returns the correction without its extra dimensions and kept fields, or `None` if it has none. A resent file may have
+/// been applied in this form, before those columns were read.
+fn without_extras(correction: &Correction) -> Option<Correction> {
+    let has_more = |(_, action): &(_, Action)| matches!(action, Action::Assert(it) if it.record().full() != FullEvent::from(it.record().event()));
+    if !correction.actions.iter().any(has_more)
+        && correction.adjustments.iter().all(|it| it.extras().is_empty())
+    {
+        return None;
+    }
+    let mut correction = correction.clone();
+    correction.adjustments =
+        correction.adjustments.into_iter().map(|it| it.with_extras(Pairs::default())).collect();
+    correction.adjustments.sort();
+    for (_, action) in &mut correction.actions {
+        if let Action::Assert(record) = action {
+            *record = OwnedRecord::new(&record.record().event()).expect("the event was packed before");
         }
     }
     Some(correction)
@@ -202,9 +226,13 @@ impl CorrectionRegistry {
         id: Option<&str>,
         correction: &Correction,
         replaces: Option<&str>,
+        eraser: &Eraser,
     ) -> Result<Verdict, Refusal> {
         let own = Fingerprint::from(correction);
-        let spellings = [own, with_uk(correction).as_ref().map_or(own, Fingerprint::from)];
+        let (plain, of) =
+            (without_extras(correction), |rows: Option<&Correction>| rows.map_or(own, Fingerprint::from));
+        let uk = of(with_uk(plain.as_ref().unwrap_or(correction)).as_ref());
+        let spellings = [own, of(plain.as_ref()), uk, of(erased(eraser, correction).as_ref())];
         let same = spellings.iter().flat_map(|it| self.digests.range((it.digest, 0)..=(it.digest, u64::MAX)));
         let same = self.ids(same.map(|(_, number)| *number));
         let id = id.map(str::to_owned).unwrap_or_else(|| {
@@ -242,6 +270,12 @@ impl CorrectionRegistry {
         Ok(is_new.then(|| Command::Apply(self.enter(id, rows, &correction.adjustments), correction)))
     }
 
+    /// Returns the command that applies a patch of the catalog. Register the epoch's corrections and reverts first.
+    pub fn patch_catalog(&self, patch: Catalog) -> Command {
+        let adjusting = (0..).zip(&self.entries).filter(|(_, entry)| !entry.adjustments.is_empty());
+        Command::Catalog(patch, adjusting.map(|(number, _)| number).collect())
+    }
+
     /// Registers a logged epoch's corrections and reverts, and returns all of its commands except the events.
     ///
     /// Only valid requests are logged, so one that cannot be applied is an error. Skipping it would change a bill.
@@ -263,6 +297,8 @@ impl CorrectionRegistry {
                 Item::Revert { id } => self.revert(id).ok_or_else(|| fail(id, &"is not in force"))?,
                 Item::Rules { from, rules } => Command::Rules(*from, *rules),
                 Item::Horizon(minute) => Command::Horizon(*minute),
+                Item::Catalog(patch) => self.patch_catalog(patch.clone()),
+                Item::Erase(values) if !values.is_empty() => Command::Erase(values.clone().into()),
                 _ => continue,
             });
         }
@@ -373,7 +409,7 @@ mod tests {
         id: &str,
         correction: &Correction,
     ) -> Result<CorrectionStatus, Refusal> {
-        registry.check(Some(id), correction, None).map(|verdict| verdict.standing)
+        registry.check(Some(id), correction, None, &Default::default()).map(|verdict| verdict.standing)
     }
 
     /// The expected id is the one that the first release gave to this row.
@@ -401,7 +437,7 @@ mod tests {
         });
         let (mut registry, id) = (CorrectionRegistry::default(), correction_id(&uk));
         registry.apply(&id, Arc::new(uk)).unwrap();
-        let verdict = registry.check(None, &gb, None).unwrap();
+        let verdict = registry.check(None, &gb, None, &Default::default()).unwrap();
         assert_eq!((verdict.id, verdict.standing), (id, CorrectionStatus::Applied));
     }
 

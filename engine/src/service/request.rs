@@ -1,9 +1,9 @@
 //! The requests that callers send to the sequencer.
 
-use clicktally_dataflow::{Correction, Warnings};
+use clicktally_dataflow::{Catalog, Correction, ErasedValue, Warnings};
 
 use super::job::Waiter;
-use crate::format::{Batch, CampaignBudget, Day, Lines, Mark};
+use crate::format::{Batch, Day, Item, Lines, Mark};
 
 /// A request to apply or preview a correction.
 #[derive(Debug, Default)]
@@ -23,6 +23,19 @@ pub struct CorrectionRequest {
     pub warnings: Warnings,
     /// The source's read position after this correction, if it has one.
     pub mark: Option<Mark>,
+    /// The name of the token that sent the correction.
+    pub by: Option<String>,
+}
+
+/// A request to change the catalog, or to preview the change.
+#[derive(Debug)]
+pub struct CatalogRequest {
+    /// The new rows of each ad that it lists.
+    pub rows: Catalog,
+    /// Whether the ads that `rows` does not list are removed.
+    pub is_whole: bool,
+    /// Whether to only report what would change.
+    pub dry_run: bool,
 }
 
 /// A request that is answered with a receipt.
@@ -37,7 +50,14 @@ pub(super) enum Work {
     ConfirmClock,
     /// Closes a billing day with this statement.
     CloseDay(Day, Lines),
-    Budget(String, Option<CampaignBudget>),
+    /// Logs an item that needs no check, such as a budget, in an epoch of its own.
+    Log(Item),
+    Catalog(CatalogRequest),
+    /// Starts an erasure of each text. If `corrections` is given, the values were made for that many corrections.
+    Erase {
+        values: Vec<(String, ErasedValue)>,
+        corrections: Option<usize>,
+    },
 }
 
 #[expect(clippy::large_enum_variant, reason = "nearly all requests are work")]
@@ -45,6 +65,8 @@ pub(super) enum Request {
     Work(Work, Waiter),
     /// Closes the log's segment now, so that the archiver takes it.
     Roll,
+    /// Logs an epoch with these items, for which nobody waits.
+    Log(Vec<Item>),
     /// Shuts the sequencer down.
     Shutdown,
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
-use clicktally_dataflow::{Minute, Warnings, minute_of};
+use clicktally_dataflow::{ErasedValue, Eraser, Minute, Warnings, minute_of};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use parking_lot::Mutex;
 
@@ -16,13 +16,13 @@ use super::clock::{Clock, is_a_tick};
 use super::job::{Job, Waiter};
 use super::machine_status::MachineStatus;
 use super::meters::Meters;
-use super::receipt::{Status, Unavailable};
+use super::receipt::{MAX_ERASED, Status, Unavailable};
 use super::registry::CorrectionRegistry;
-use super::request::{Request, Work};
+use super::request::{CatalogRequest, Request, Work};
 use super::retention::Retention;
 use super::state::SharedState;
 use super::wall::jump_warning;
-use crate::env::{self, fatal, wall_ms};
+use crate::env::{self, MemoryBudget, fatal, wall_ms};
 use crate::format::{Batch, Day, Entry, Item, Lines, Mark, Times};
 
 use crate::wal::{AppendError, Log};
@@ -67,6 +67,9 @@ pub(super) struct Sequencer {
     pub(super) refused: Arc<Mutex<BTreeMap<String, u64>>>,
     /// The billing days that the log records as closed.
     pub(super) closed: Vec<Day>,
+    /// The values that the log records as erased, which are taken out of every later entry.
+    pub(super) eraser: Eraser,
+    pub(super) budget: MemoryBudget,
 }
 
 impl Sequencer {
@@ -89,9 +92,12 @@ impl Sequencer {
                 Ok(Request::Work(Work::CloseDay(day, statement), waiter)) => {
                     self.close_day(day, statement, waiter)
                 }
-                Ok(Request::Work(Work::Budget(campaign_id, limits), waiter)) => {
-                    _ = self.commit(vec![Item::Budget { campaign_id, limits }], vec![waiter])
+                Ok(Request::Work(Work::Log(item), waiter)) => _ = self.commit(vec![item], vec![waiter]),
+                Ok(Request::Work(Work::Catalog(request), waiter)) => self.change_catalog(request, waiter),
+                Ok(Request::Work(Work::Erase { values, corrections }, waiter)) => {
+                    self.erase(values, corrections, waiter)
                 }
+                Ok(Request::Log(items)) => _ = self.commit(items, Vec::new()),
                 Ok(Request::Shutdown) | Err(RecvTimeoutError::Disconnected) => break,
                 Err(RecvTimeoutError::Timeout) if self.refused.lock().is_empty() => {}
                 Err(RecvTimeoutError::Timeout) => _ = self.commit(Vec::new(), Vec::new()),
@@ -177,6 +183,53 @@ impl Sequencer {
         }
     }
 
+    /// Logs or previews the patch that makes the catalog what the request says, back to the horizon.
+    fn change_catalog(
+        &mut self,
+        CatalogRequest { rows, is_whole, dry_run }: CatalogRequest,
+        mut waiter: Waiter,
+    ) {
+        let current = self.state.read().history.latest().snapshot.catalog.clone();
+        let (patch, frozen_ads) = current.patch_to(&rows, is_whole, self.horizon);
+        drop(rows);
+        (waiter.receipt.changed_ads, waiter.receipt.frozen_ads) = (patch.len(), frozen_ads);
+        let may_not_fit = current.bytes().len() + patch.bytes().len() > self.budget.catalog();
+        if may_not_fit
+            && current.patched(&patch).bytes().len() > self.budget.catalog().max(current.bytes().len())
+        {
+            waiter.fail(Unavailable::CatalogTooLarge(self.budget.catalog()));
+        } else if patch.is_empty() {
+            self.send(Job::Answer(waiter.with(if dry_run {
+                Status::DryRun
+            } else {
+                Status::AlreadyApplied
+            })));
+        } else if dry_run {
+            self.send(Job::Preview(vec![self.registry.patch_catalog(patch)], waiter));
+        } else {
+            self.commit(vec![Item::Catalog(patch)], vec![waiter]);
+        }
+    }
+
+    /// Logs an erasure of those values that are not erased yet, at the start of a segment so that all before can go.
+    fn erase(&mut self, values: Vec<(String, ErasedValue)>, corrections: Option<usize>, waiter: Waiter) {
+        if corrections.is_some_and(|seen| seen as u64 != self.registry.next_number()) {
+            return waiter.fail(Unavailable::Overtaken);
+        } else if self.eraser.len() + values.len() > MAX_ERASED {
+            return waiter.fail(Unavailable::TooManyErased);
+        }
+        let is_new = |(text, value): &(String, ErasedValue)| {
+            self.eraser.find(value.is_ip(), text.as_bytes()).is_none()
+        };
+        let values: Vec<_> = values.into_iter().filter(is_new).map(|(_, value)| value).collect();
+        self.roll();
+        if self.log.open_from() <= self.epoch {
+            waiter.fail(Unavailable::Disk("the log cannot start a segment".into()));
+        } else if self.commit(vec![Item::Erase(values.clone())], vec![waiter]) {
+            self.eraser.extend(values);
+        }
+    }
+
     /// Logs the items as the next epoch and sends it to the state machine. Returns `false` if the log refuses the
     /// write, in which case the waiters fail and the sequencer's state does not advance.
     pub(super) fn commit(&mut self, mut items: Vec<Item>, waiters: Vec<Waiter>) -> bool {
@@ -188,7 +241,9 @@ impl Sequencer {
         items.extend(self.incarnation.map(Item::Incarnation));
         let refused = std::mem::take(&mut *self.refused.lock());
         items.extend(refused.iter().map(|(source, &rows)| Item::Refused { source: source.clone(), rows }));
-        let entry = Entry { epoch: self.epoch + 1, arrival_ms: wall_ms(), times, items };
+        items.extend(waiters.first().and_then(|waiter| waiter.by.clone()).map(Item::By));
+        let mut entry = Entry { epoch: self.epoch + 1, arrival_ms: wall_ms(), times, items };
+        entry.erase(&self.eraser);
         let start = env::now();
         let outcome = self.log.append(&entry);
         // A tick is so small that it may fit where no real write would.

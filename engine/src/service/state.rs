@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
-use clicktally_dataflow::{Action, Correction, DeadLetter, Minute, Rejection, Schedule, Warnings, minute_of};
+use clicktally_dataflow::{
+    Action, Correction, DeadLetter, ErasedValue, Eraser, Minute, Rejection, Schedule, Warnings, minute_of,
+};
 use parking_lot::RwLock;
 use serde::Serialize;
 
@@ -11,9 +13,9 @@ use super::changed_minutes::ChangedMinutes;
 use super::counters::CountersByHour;
 use super::history::{History, Published};
 use super::registry::{CorrectionRegistry, Fingerprint};
-use crate::billing::ClosedDay;
+use crate::billing::{ClosedDay, Ledger};
 use crate::cluster::{Engine, Snapshot, conflict_warning};
-use crate::format::{Batch, CampaignBudget, Entry, FileMark, Item, Offsets, Times};
+use crate::format::{Batch, CampaignBudget, Entry, FileMark, Item, Offsets, Times, erase_letter};
 
 const MAX_INCARNATIONS: usize = 1000;
 
@@ -48,6 +50,16 @@ pub struct ServiceState {
     pub days: BTreeMap<String, ClosedDay>,
     /// The campaign budgets, by campaign id.
     pub budgets: BTreeMap<String, CampaignBudget>,
+    /// The epoch that set each budget, by campaign id. A budget from before version 3 has none.
+    pub budget_epochs: BTreeMap<String, u64>,
+    /// The epoch that last changed the catalog, or 0 if none has.
+    pub catalog_epoch: u64,
+    /// The invoices.
+    pub ledger: Ledger,
+    /// Every erasure, oldest first.
+    pub erasures: Vec<Erasure>,
+    /// The name of the token that made an epoch's change, by epoch.
+    pub authors: BTreeMap<u64, String>,
     /// The ingest counters of each hour and source.
     pub(super) seams: CountersByHour,
     /// The incarnation of the folder's first start, or 0 until that is logged. Backups and rebuilds of the folder keep
@@ -59,7 +71,7 @@ pub struct ServiceState {
     pub(super) arrival_ms: i64,
     /// The clock and watermarks of the latest epoch.
     pub(super) times: Times,
-    /// The entries of `corrections`, `watched` and `files` that have changed since the last checkpoint.
+    /// The entries of the long lists that have changed since the last checkpoint.
     pub(super) unsealed: BTreeSet<ListKey>,
 }
 
@@ -69,6 +81,22 @@ pub(super) enum ListKey {
     Correction(usize),
     Watched(String),
     File([u8; 32]),
+    Invoice(usize),
+    Erasure(usize),
+    Author(u64),
+}
+
+/// An erasure of some people's values.
+#[derive(Debug, Clone)]
+pub struct Erasure {
+    /// The epoch that started the erasure.
+    pub epoch: u64,
+    /// When the erasure was logged, in Unix milliseconds.
+    pub arrival_ms: i64,
+    /// What is kept of each value that was not erased before.
+    pub values: Vec<ErasedValue>,
+    /// The number of archived copies whose id or dimensions still hold a value, or `None` until the erasure has ended.
+    pub remaining: Option<u64>,
 }
 
 /// The totals of the rows that one source has sent.
@@ -308,13 +336,50 @@ impl ServiceState {
                     self.incarnations.drain(..self.incarnations.len().saturating_sub(MAX_INCARNATIONS));
                 }
                 Item::Budget { campaign_id, limits: Some(limits) } => {
-                    drop(self.budgets.insert(campaign_id, limits))
+                    self.budget_epochs.insert(campaign_id.clone(), epoch);
+                    self.budgets.insert(campaign_id, limits);
                 }
-                Item::Budget { campaign_id, limits: None } => drop(self.budgets.remove(&campaign_id)),
+                Item::Budget { campaign_id, limits: None } => {
+                    self.budget_epochs.remove(&campaign_id);
+                    self.budgets.remove(&campaign_id);
+                }
+                Item::Catalog(_) => self.catalog_epoch = epoch,
+                Item::Invoice(..) => {
+                    _ = self.unsealed.insert(ListKey::Invoice(self.ledger.invoices.len() - 1))
+                }
+                Item::Erase(values) => {
+                    self.start_erasure(Erasure { epoch, arrival_ms, values, remaining: None })
+                }
+                Item::Erased { epoch, remaining } => {
+                    if let Some(index) = self.erasures.iter().rposition(|it| it.epoch == epoch) {
+                        self.erasures[index].remaining.get_or_insert(remaining);
+                        self.unsealed.insert(ListKey::Erasure(index));
+                    }
+                }
+                Item::By(name) => {
+                    self.unsealed.insert(ListKey::Author(epoch));
+                    self.authors.insert(epoch, name);
+                }
                 Item::Horizon(_) | Item::Refused { .. } | Item::Warnings { .. } | Item::Close { .. } => {}
             }
         }
         self.history.push(Published { snapshot, times }, cause)
+    }
+
+    /// Lists an erasure, and takes its values out of the dead letters and the warnings.
+    fn start_erasure(&mut self, erasure: Erasure) {
+        let eraser = Eraser::from(erasure.values.clone());
+        self.dead_letters.iter_mut().for_each(|it| _ = erase_letter(&eraser, &mut it.letter));
+        let of_sources = self.warnings.values_mut().map(|it| &mut it.warnings);
+        let warnings = of_sources.chain(self.days.values_mut().map(|closed| &mut closed.day.doubts));
+        warnings.for_each(|warnings| _ = warnings.drop_examples(|example| eraser.is_in(example)));
+        self.unsealed.insert(ListKey::Erasure(self.erasures.len()));
+        self.erasures.push(erasure);
+    }
+
+    /// Returns the erasures that have not ended, oldest first. They end in the order in which they started.
+    pub(super) fn pending_erasures(&self) -> &[Erasure] {
+        &self.erasures[self.erasures.partition_point(|it| it.remaining.is_some())..]
     }
 
     fn set_watched(&mut self, id: String, file: String) {

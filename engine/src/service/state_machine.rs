@@ -14,10 +14,10 @@ use super::meters::Meters;
 use super::retention::Retention;
 use super::settings::Settings;
 use super::state::{ServiceState, SharedState};
-use crate::billing::{Billing, ClosedDay};
+use crate::billing::{Billing, PageFile, enter_days};
 use crate::cluster::{Command, Engine, Followers};
 use crate::env::{self, MemoryBudget};
-use crate::format::Entry;
+use crate::format::{Entry, Invoice};
 use crate::lsm::Disk;
 
 /// The fixed cost of replaying one epoch, as a number of bytes of events.
@@ -95,14 +95,34 @@ impl StateMachine {
         commands.extend(events.into_iter().map(Command::Events));
         self.engine.make_room()?;
         let epoch = entry.epoch;
-        let snapshot = self.reporting(entry.cause(), |engine| engine.advance(epoch, commands).cloned())?;
+        let is_erasure = commands.iter().any(|command| matches!(command, Command::Erase(_)));
+        let snapshot = self
+            .reporting(entry.cause().or(is_erasure.then(|| "an erasure".into())), |engine| {
+                engine.advance(epoch, commands).cloned()
+            })?;
         let kept_from = self.engine.health().map_or(0, |health| health.rollups[0]);
-        let days = self.billing.enter(&self.state.read().days, &entry, &snapshot, kept_from);
-        let mut days = days.map_err(std::io::Error::other)?;
-        if let Some(problem) = self.write_days(&mut days) {
+        let billed = {
+            let state = self.state.read();
+            let may_have_moved = |it: &Invoice| {
+                it.minutes.start >= kept_from
+                    && state.changed_minutes.since(it.epoch, it.minutes.clone()).next().is_some()
+            };
+            let ledger = state.ledger.enter(&self.billing, &entry, &snapshot, may_have_moved);
+            ledger.and_then(|ledger| {
+                Ok((ledger, enter_days(&self.billing, &state.days, &entry, &snapshot, kept_from)?))
+            })
+        };
+        let ((mut files, issued), mut days) = billed.map_err(std::io::Error::other)?;
+        let changed =
+            days.iter_mut().map(|closed| &mut closed.file).chain([&mut files.invoices, &mut files.movements]);
+        if let Some(problem) = self.write_pages(changed) {
             self.set_billing_problem(Some(problem));
         }
-        let replaced = self.state.write().enter(entry, accepted, snapshot, days);
+        let mut state = self.state.write();
+        state.ledger.files = files;
+        issued.into_iter().for_each(|issued| state.ledger.push(issued));
+        let replaced = state.enter(entry, accepted, snapshot, days);
+        drop(state);
         self.epochs.send_replace(epoch);
         // Freeing merged batches takes time, which readers should not wait for.
         drop(replaced);
@@ -118,30 +138,38 @@ impl StateMachine {
         outcome
     }
 
-    /// Tries again to write the pages of closed days that the disk has refused.
+    /// Tries again to write the pages of closed days and invoices that the disk has refused.
     pub(super) fn retry_billing(&mut self) {
         if self.status.lock().billing_problem.is_none() {
             return;
         }
-        let is_behind = |closed: &&ClosedDay| !closed.unwritten.is_empty();
-        let mut days: Vec<_> = self.state.read().days.values().filter(is_behind).cloned().collect();
-        let problem = self.write_days(&mut days);
-        self.state.write().days.extend(days.into_iter().map(|closed| (closed.day.date.clone(), closed)));
+        let mut days: Vec<_> =
+            self.state.read().days.values().filter(|it| !it.file.is_written()).cloned().collect();
+        let mut files = self.state.read().ledger.files.clone();
+        let problem = self.write_pages(
+            days.iter_mut().map(|it| &mut it.file).chain([&mut files.invoices, &mut files.movements]),
+        );
+        let mut state = self.state.write();
+        state.days.extend(days.into_iter().map(|closed| (closed.day.date.clone(), closed)));
+        state.ledger.files = files;
+        drop(state);
         self.set_billing_problem(problem);
     }
 
-    /// Writes the days' unwritten pages, and returns the last error if the disk refuses any.
-    fn write_days(&self, days: &mut [ClosedDay]) -> Option<String> {
-        let behind = days.iter_mut().filter(|closed| !closed.unwritten.is_empty());
-        behind.fold(None, |problem, closed| {
-            self.billing.write(closed).err().map(|it| it.to_string()).or(problem)
+    /// Writes the files' unwritten pages, and returns the last error if the disk refuses any.
+    fn write_pages<'a>(&self, files: impl Iterator<Item = &'a mut PageFile>) -> Option<String> {
+        files.fold(None, |problem, file| {
+            file.write(&self.billing.data_folder).err().map(|it| it.to_string()).or(problem)
         })
     }
 
     fn set_billing_problem(&self, problem: Option<String>) {
         let before = std::mem::replace(&mut self.status.lock().billing_problem, problem.clone());
         if let (None, Some(error)) = (before, problem) {
-            tracing::error!(error, "a closed day cannot be written; nothing is accepted until it can");
+            tracing::error!(
+                error,
+                "a closed day or an invoice cannot be written; nothing is accepted until it can"
+            );
         }
     }
 }

@@ -9,17 +9,20 @@ use super::counters::{CountersByHour, IngestCounters};
 use super::history::History;
 use super::registry::Fingerprint;
 use super::state::{
-    Contents, ListKey, ListedCorrection, ListedReject, ServiceState, SourceTotals, SourceWarnings,
+    Contents, Erasure, ListKey, ListedCorrection, ListedReject, ServiceState, SourceTotals, SourceWarnings,
 };
-use crate::billing::ClosedDay;
+use crate::billing::{ClosedDay, IssuedInvoice, LedgerFiles, PageFile};
 use crate::format::convert::{load_rejected, load_warnings, store_rejected, store_warnings};
-use crate::format::{same_fields, v1, v2};
+use crate::format::{same_fields, v1, v2, v3};
 use crate::lsm::CallerRecords;
 
 // The first byte of a record's key, for each of the lists that grow with a folder's age.
 const CORRECTION: u8 = 1;
 const WATCHED: u8 = 2;
 const FILE: u8 = 3;
+const INVOICE: u8 = 4;
+const ERASURE: u8 = 5;
+const AUTHOR: u8 = 6;
 
 same_fields!(SourceTotals, v1::SourceTotals { received, rejected, arrival_ms });
 same_fields!(Contents, v1::Contents { voids, asserts, scores, adjustments, blocks });
@@ -31,17 +34,33 @@ impl ServiceState {
     /// Encodes the entries of the long lists that have changed, and forgets that they have. A checkpoint has only the
     /// rest of the state, so its cost does not grow with these lists.
     pub(super) fn take_records(&mut self) -> CallerRecords {
+        let numbered = |list: u8, number: u64| [&[list][..], &number.to_be_bytes()].concat();
         let record = |key| match key {
-            ListKey::Correction(number) => (
-                [&[CORRECTION][..], &(number as u64).to_be_bytes()].concat(),
-                encode(&v1::Listed::from(&self.corrections[number])),
-            ),
+            ListKey::Correction(number) => {
+                (numbered(CORRECTION, number as u64), encode(&v1::Listed::from(&self.corrections[number])))
+            }
             ListKey::Watched(id) => {
                 ([&[WATCHED], id.as_bytes()].concat(), self.watched[&id].clone().into_bytes())
             }
             ListKey::File(hash) => {
                 ([&[FILE][..], &hash].concat(), encode(&v1::FileMark::from(&self.files[&hash])))
             }
+            ListKey::Invoice(index) => {
+                let IssuedInvoice { ref invoice, epoch, arrival_ms, offset, movements_from } =
+                    self.ledger.invoices[index];
+                let stored =
+                    v3::IssuedInvoice { invoice: invoice.into(), epoch, arrival_ms, offset, movements_from };
+                (numbered(INVOICE, index as u64), encode(&stored))
+            }
+            ListKey::Erasure(index) => {
+                let Erasure { epoch, arrival_ms, ref values, remaining } = self.erasures[index];
+                let values = values.iter().map(Into::into).collect();
+                (
+                    numbered(ERASURE, index as u64),
+                    encode(&v3::Erasure { epoch, arrival_ms, values, remaining }),
+                )
+            }
+            ListKey::Author(epoch) => (numbered(AUTHOR, epoch), self.authors[&epoch].clone().into_bytes()),
         };
         std::mem::take(&mut self.unsealed).into_iter().map(record).collect()
     }
@@ -55,6 +74,29 @@ impl ServiceState {
             [FILE, ..] => {
                 let mark: v1::FileMark = decode_prefix(value)?.0;
                 self.files.insert(mark.hash, mark.into());
+            }
+            [INVOICE, ..] => {
+                let v3::IssuedInvoice { invoice, epoch, arrival_ms, offset, movements_from } =
+                    decode_prefix(value)?.0;
+                self.ledger.push(IssuedInvoice {
+                    invoice: invoice.into(),
+                    epoch,
+                    arrival_ms,
+                    offset,
+                    movements_from,
+                });
+            }
+            [ERASURE, ..] => {
+                let v3::Erasure { epoch, arrival_ms, values, remaining } = decode_prefix(value)?.0;
+                self.erasures.push(Erasure {
+                    epoch,
+                    arrival_ms,
+                    values: values.into_iter().map(Into::into).collect(),
+                    remaining,
+                });
+            }
+            [AUTHOR, epoch @ ..] if let Ok(epoch) = epoch.try_into() => {
+                self.authors.insert(u64::from_be_bytes(epoch), text(value)?);
             }
             _ => return Err(io::Error::other("a sealed record is of an unknown kind")),
         }
@@ -97,7 +139,12 @@ impl ServiceState {
         ));
         let epochs: Vec<_> =
             self.offsets.iter().filter_map(|(source, it)| Some((source, it.store_epochs()?))).collect();
-        bytes.extend(if epochs.is_empty() { Vec::new() } else { encode(&epochs) });
+        let (files, budget_epochs) = (&self.ledger.files, self.budget_epochs.clone().into_iter().collect());
+        let ledger = [files.invoices.length, files.movements.length, files.last_invoice_at];
+        bytes.extend(encode(&(
+            epochs,
+            v3::BooksAdditions { ledger, catalog_epoch: self.catalog_epoch, budget_epochs },
+        )));
         bytes
     }
 
@@ -107,7 +154,9 @@ impl ServiceState {
             return Ok(Self::default());
         }
         let (stored, rest): (v1::Books, _) = decode_prefix(bytes)?;
-        let (additions, epochs): (v2::BooksAdditions, Vec<(String, v2::LeaderEpochs)>) =
+        let (additions, rest): (v2::BooksAdditions, _) =
+            if rest.is_empty() { Default::default() } else { decode_prefix(rest)? };
+        let (epochs, newest): (Vec<(String, v2::LeaderEpochs)>, v3::BooksAdditions) =
             if rest.is_empty() { Default::default() } else { decode(rest)? };
         let mut state = Self {
             history: History::default(),
@@ -124,12 +173,18 @@ impl ServiceState {
             changed_minutes: stored.changed_minutes.into(),
             days: load_pairs(stored.days),
             budgets: load_pairs(stored.budgets),
+            budget_epochs: newest.budget_epochs.into_iter().collect(),
+            catalog_epoch: newest.catalog_epoch,
+            ledger: Default::default(),
+            erasures: Vec::new(),
+            authors: Default::default(),
             seams: CountersByHour(load_pairs(stored.seams)),
             origin: stored.origin,
             incarnations: stored.incarnations.into(),
             arrival_ms: stored.arrival_ms,
             times: stored.times.into(),
         };
+        state.ledger.files = LedgerFiles::new(newest.ledger);
         for (source, epochs) in epochs {
             state.offsets.entry(source).or_default().load_epochs(epochs);
         }
@@ -217,8 +272,8 @@ impl From<v1::Listed> for ListedCorrection {
 }
 
 impl From<&ClosedDay> for v1::Closed {
-    fn from(&ClosedDay { ref day, arrival_ms, restatements, length, .. }: &ClosedDay) -> Self {
-        Self { day: day.into(), arrival_ms, restatements, length }
+    fn from(&ClosedDay { ref day, arrival_ms, restatements, ref file, .. }: &ClosedDay) -> Self {
+        Self { day: day.into(), arrival_ms, restatements, length: file.length }
     }
 }
 
@@ -228,11 +283,10 @@ impl From<v1::Closed> for ClosedDay {
         // earliest.
         Self {
             epoch: day.epoch + 1,
+            file: PageFile::new(&day.date, length),
             day: day.into(),
             arrival_ms,
             restatements,
-            length,
-            unwritten: Default::default(),
         }
     }
 }

@@ -7,12 +7,13 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use clicktally_connectors::{
-    Epochs, ReadError, ReadingFlags, Source, format_correction, format_event, read_diff, read_events,
+    Epochs, Format, ReadError, Reading, ReadingFlags, Source, format_correction, format_event, read_catalog,
+    read_diff, read_events, write_catalog,
 };
 use clicktally_dataflow::{Minute, Records, Rules, Score};
 use serde_json::{Value, json};
 
-use super::script::{Epoch, Script};
+use super::script::{DIMENSIONS, Epoch, Script};
 
 const FILES: [&str; 3] = ["events.jsonl", "diffs.jsonl", "commands.jsonl"];
 
@@ -28,6 +29,9 @@ struct Command {
     revert: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     rules: Option<Revision>,
+    /// Whether the catalog is replaced by the one in `catalog-EPOCH.jsonl`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    catalog: bool,
 }
 
 /// A change of the validity rules, in force from `from_minute`.
@@ -42,16 +46,27 @@ struct Revision {
     repeat_ms: Option<u16>,
 }
 
+/// Returns how a scenario's files are read.
+fn reading(epoch_from: Option<&str>) -> io::Result<Reading> {
+    let (epoch_from, dimensions) = (epoch_from.map(String::from), DIMENSIONS.map(String::from).into());
+    ReadingFlags { epoch_from, dimensions, ..ReadingFlags::default() }.parse().map_err(io::Error::other)
+}
+
+fn catalog_path(folder: &Path, epoch: u64) -> std::path::PathBuf {
+    folder.join(format!("catalog-{epoch}.jsonl"))
+}
+
 impl Script {
     pub(crate) fn write(&self, folder: &Path) -> io::Result<()> {
         let [mut events, mut diffs, mut commands] = FILES.map(|_| String::new());
+        fs::create_dir_all(folder)?;
         for (number, epoch) in (1u64..).zip(&self.epochs) {
             let line = |mut row: Value| {
                 row["epoch"] = number.into();
                 format!("{row}\n")
             };
             events.extend(
-                epoch.events.iter().flat_map(Records::iter).map(|record| line(format_event(&record.event()))),
+                epoch.events.iter().flat_map(Records::iter).map(|record| line(format_event(&record.full()))),
             );
             diffs.extend(
                 epoch.applied.iter().flat_map(|(_, correction)| format_correction(correction)).map(line),
@@ -71,9 +86,20 @@ impl Script {
                     repeat_ms,
                 },
             );
-            commands += &line(json!(Command { epoch: number, clock_minute: Some(epoch.now), revert, rules }));
+            if let Some(catalog) = &epoch.catalog {
+                let file = fs::File::create(catalog_path(folder, number))?;
+                write_catalog(file, Format::JsonLines, reading(None)?.declarations(), catalog.rows())?;
+            }
+            let catalog = epoch.catalog.is_some();
+            commands += &line(json!(Command {
+                epoch: number,
+                clock_minute: Some(epoch.now),
+                revert,
+                rules,
+                catalog
+            }));
         }
-        fs::create_dir_all(folder)?;
+
         FILES
             .iter()
             .zip([events, diffs, commands])
@@ -83,9 +109,7 @@ impl Script {
 
 /// Reads a scenario's folder and returns its epochs by number. Only `events.jsonl` is required.
 pub(crate) fn read(folder: &Path) -> io::Result<BTreeMap<u64, Epoch>> {
-    let reading = ReadingFlags { epoch_from: Some("epoch".into()), ..ReadingFlags::default() }
-        .parse()
-        .map_err(io::Error::other)?;
+    let (plain, reading) = (reading(None)?, reading(Some("epoch"))?);
     let ([events, diffs, commands], mut epochs, mut rejected) =
         (FILES.map(|name| folder.join(name)), BTreeMap::<u64, Epoch>::new(), None);
     let read = read_events::<ReadError>(&Source::file(&events), &reading, Epochs::ONE, 0, |parsed| {
@@ -109,9 +133,12 @@ pub(crate) fn read(folder: &Path) -> io::Result<BTreeMap<u64, Epoch>> {
     }
     let text = if commands.exists() { fs::read_to_string(&commands)? } else { String::new() };
     for command in serde_json::Deserializer::from_str(&text).into_iter() {
-        let Command { epoch, revert, rules, .. } =
+        let Command { epoch, revert, rules, catalog, .. } =
             command.map_err(|error| io::Error::other(format!("{}: {error}", commands.display())))?;
+        let read = || read_catalog(&Source::file(&catalog_path(folder, epoch)), &plain, usize::MAX);
+        let catalog = catalog.then(read).transpose().map_err(io::Error::other)?;
         let epoch = epochs.entry(epoch).or_default();
+        epoch.catalog = catalog.map(|file| file.catalog);
         epoch.reverted = revert.map(|it| it.to_string());
         epoch.rules =
             rules.map(|Revision { from_minute, blocked, bot, score, ip_rate, subnet_rate, repeat_ms }| {

@@ -1,6 +1,7 @@
 //! Seeded correctness scenarios. Each is a small, hostile input with so few ids, ads and minutes that copies,
 //! corrections and rules keep colliding.
 
+mod catalogs;
 mod files;
 mod prefix;
 mod script;
@@ -8,14 +9,14 @@ mod writer;
 
 use std::sync::Arc;
 
-use clicktally_dataflow::Minute;
+use clicktally_dataflow::{Catalog, Minute};
 use clicktally_engine::MemoryBudget;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 
 pub(crate) use self::files::read;
 pub(crate) use self::prefix::Prefix;
-pub(crate) use self::script::{Epoch, FIRST_MINUTE, Script, Then};
+pub(crate) use self::script::{DIMENSIONS, Epoch, FIRST_MINUTE, Script, Then};
 
 use self::script::Knobs;
 use self::writer::Writer;
@@ -46,6 +47,10 @@ pub enum Scenario {
     Eviction,
     /// Copies, conflicts, late events, a hot ad, corrections and rule changes, all at once
     Mixed,
+    /// Copies differ in their declared dimensions and currency, and a second dimension is declared halfway
+    DeclaredDimensions,
+    /// Ads move and are repriced in the catalog, back in time, among copies, voids, seals and crashes
+    CatalogChurn,
 }
 
 impl std::fmt::Display for Scenario {
@@ -66,6 +71,8 @@ impl Scenario {
             hot: 0.0,
             corrections: 0.0,
             rules: 0.0,
+            extras: 0.0,
+            catalog: 0.0,
         };
         match self {
             Self::RetryStorm => Knobs { ids: 100, max_copies: 12, ..calm },
@@ -89,6 +96,8 @@ impl Scenario {
             Self::LongHistory => {
                 Knobs { minutes: 3 * 1440, ads: 4, conflicts: 0.3, late: 0.4, corrections: 0.5, ..calm }
             }
+            Self::DeclaredDimensions => Knobs { ids: 150, max_copies: 4, extras: 0.7, ..Self::Mixed.knobs() },
+            Self::CatalogChurn => Knobs { ads: 10, extras: 0.3, catalog: 0.6, ..Self::Mixed.knobs() },
             Self::Crash | Self::Eviction | Self::Mixed => Knobs {
                 ads: 25,
                 max_copies: 3,
@@ -102,8 +111,8 @@ impl Scenario {
         }
     }
 
-    /// Writes the scenario's input for a seed: `events.jsonl`, `diffs.jsonl`, and `commands.jsonl` with the reverts and
-    /// rule changes.
+    /// Writes the scenario's input for a seed: `events.jsonl`, `diffs.jsonl`, `commands.jsonl` with the reverts and
+    /// rule changes, and `catalog-EPOCH.jsonl` for each epoch that replaces the catalog.
     pub fn write(self, seed: u64, folder: &std::path::Path) -> std::io::Result<()> {
         self.script(seed).write(folder)
     }
@@ -114,6 +123,7 @@ impl Scenario {
         let max_epoch_rows = *[15, 40, 150].choose(&mut writer.random).unwrap_or(&1);
         let sealing = *[0.0, 0.3, 0.6, 1.0].choose(&mut writer.random).unwrap_or(&0.0);
         let (mut epochs, mut now) = (Vec::<Epoch>::new(), FIRST_MINUTE);
+        let mut catalog = Catalog::default();
         while arrivals.peek().is_some() {
             let random = &mut writer.random;
             let rows: Vec<_> = arrivals.by_ref().take(random.random_range(0..=max_epoch_rows)).collect();
@@ -129,7 +139,9 @@ impl Scenario {
             let then = match (self, random.random_range(0..8)) {
                 (Self::Eviction, _) | (Self::Crash, 0) => Then::Seal,
                 (Self::Crash, 1..3) => Then::Freeze,
-                (Self::Crash, _) => Then::Crash(random.random_range(1..=4)),
+                (Self::Crash, _) | (Self::DeclaredDimensions | Self::CatalogChurn, 6..) => {
+                    Then::Crash(random.random_range(1..=4))
+                }
                 _ if !random.random_bool(sealing) => Then::Nothing,
                 (_, 0) => Then::Restart(random.random_range(1..=4)),
                 (_, 1..4) => Then::Freeze,
@@ -141,10 +153,14 @@ impl Scenario {
             let is_corrected = random.random_bool(writer.knobs.corrections);
             let applied =
                 is_corrected.then(|| (format!("fix-{}", epochs.len()), Arc::new(writer.correction())));
-            let is_revised = writer.knobs.rules > 0.0
-                && (epochs.is_empty() || writer.random.random_bool(writer.knobs.rules));
+            let is_revised =
+                (writer.knobs.rules > 0.0 && epochs.is_empty()) || writer.chance(writer.knobs.rules);
             let rules = is_revised.then(|| writer.rules(epochs.is_empty()));
-            epochs.push(Epoch { events, applied, reverted, rules, now, then });
+            let catalog = writer.chance(writer.knobs.catalog).then(|| {
+                catalog = writer.catalog_after(&catalog);
+                catalog.clone()
+            });
+            epochs.push(Epoch { events, applied, reverted, rules, catalog, now, then });
         }
         // Add empty epochs, so that the windows keep sliding after the traffic stops.
         epochs.extend([1, 3, 200].map(|later| Epoch { now: now + later, ..Epoch::default() }));

@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
-use clicktally_dataflow::{Correction, Minute, Records, Rules};
+use clicktally_dataflow::{Catalog, Correction, Minute, Records, Rules};
 use clicktally_engine::MemoryBudget;
 
 use crate::verify::Wrong;
 
 /// 2026-03-08T06:55Z, five minutes before New York's clocks go forward.
 pub(crate) const FIRST_MINUTE: Minute = 29_549_215;
+
+/// The dimensions that scenarios declare, in the order of their names.
+pub(crate) const DIMENSIONS: [&str; 2] = ["creative", "placement"];
 
 /// One generated input, and the engine configuration to run it with.
 #[derive(Debug, Clone)]
@@ -28,6 +31,8 @@ pub(crate) struct Epoch {
     pub(crate) applied: Option<(String, Arc<Correction>)>,
     pub(crate) reverted: Option<String>,
     pub(crate) rules: Option<(Minute, Rules)>,
+    /// The catalog that replaces the one before.
+    pub(crate) catalog: Option<Catalog>,
     pub(crate) now: Minute,
     pub(crate) then: Then,
 }
@@ -60,4 +65,8 @@ pub(super) struct Knobs {
     pub(super) corrections: f64,
     /// The probability that the validity rules change in an epoch. Above zero, the first epoch always sets rules.
     pub(super) rules: f64,
+    /// The probability that an event has declared dimensions and a currency.
+    pub(super) extras: f64,
+    /// The probability that the catalog changes in an epoch.
+    pub(super) catalog: f64,
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use clicktally_dataflow::{
-    Action, Adjustment, Block, Correction, Event, Id, Ip, Key, Kind, Minute, Money, OwnedRecord, Pricing,
-    Rules, Score, Target,
+    Action, Adjustment, Block, Correction, Event, FullEvent, Id, Ip, Key, Kind, Minute, Money, OwnedRecord,
+    Pricing, Rules, Score, Target,
 };
 use rand::RngExt;
 use rand::seq::IndexedRandom;
@@ -30,6 +30,11 @@ pub(super) struct Writer {
 }
 
 impl Writer {
+    /// Returns true with a probability. A zero draws no number, so a knob that is off leaves a seed's input as it is.
+    pub(super) fn chance(&mut self, probability: f64) -> bool {
+        probability > 0.0 && self.random.random_bool(probability)
+    }
+
     /// Returns every copy of every event as (arrival time in milliseconds, record), in order of arrival.
     pub(super) fn arrivals(&mut self) -> Vec<(i64, OwnedRecord)> {
         let mut arrivals = Vec::new();
@@ -46,11 +51,27 @@ impl Writer {
                 } else {
                     30_000
                 };
-                arrivals.push((copy.record().ts_ms() + self.random.random_range(0..max_delay_ms), copy));
+                let arrival_ms = copy.record().ts_ms() + self.random.random_range(0..max_delay_ms);
+                let is_second_half = arrival_ms / 60_000 > i64::from(FIRST_MINUTE + self.knobs.minutes / 2);
+                arrivals.push((arrival_ms, self.with_extras(copy, is_second_half)));
             }
         }
         arrivals.sort();
         arrivals
+    }
+
+    /// Returns the event, sometimes with declared dimensions and a currency, and then without some of what a catalog
+    /// can fill in.
+    fn with_extras(&mut self, record: OwnedRecord, has_creative: bool) -> OwnedRecord {
+        if !self.chance(self.knobs.extras) {
+            return record;
+        }
+        let (mut event, mut buffer) = (record.record().full(), Vec::new());
+        if self.chance(self.knobs.catalog) {
+            (event.event.dimensions[2], event.event.price_micros) = ("", None);
+        }
+        let extras = self.extras(has_creative, true, &mut buffer);
+        OwnedRecord::from_full(&FullEvent { extras, ..event }).expect("the event is small and in range")
     }
 
     /// Returns a conflicting version of `first`. It ties with `first` on up to three leading keys of the winner rule,
@@ -94,12 +115,7 @@ impl Writer {
     fn dimensions(&mut self) -> [String; 6] {
         let random = &mut self.random;
         let ad = if random.random_bool(self.knobs.hot) { 1 } else { random.random_range(0..self.knobs.ads) };
-        // Some ads' names are prefixes of others', and some differ only past what a label holds inline.
-        let ad = if ad % 5 == 4 {
-            format!("an-ad-with-a-name-too-long-to-be-inline-{ad}")
-        } else {
-            format!("a{ad}")
-        };
+        let ad = ad_name(ad);
         let mut pick = |values: &[&'static str]| *values.choose(random).unwrap_or(&"");
         [&*ad, pick(&["", "c1"]), pick(&["v1", "v2"]), "", pick(&["", "DE", "US"]), pick(&["mobile", "tv"])]
             .map(String::from)
@@ -145,7 +161,10 @@ impl Writer {
             // Some of these ids never arrive, and many only later.
             let number = self.random.random_range(0..self.knobs.ids + 5);
             let action = match self.random.random_range(0..5) {
-                0 => Action::Assert(self.version(number)),
+                0 => {
+                    let version = self.version(number);
+                    Action::Assert(self.with_extras(version, true))
+                }
                 1 if key(number).kind() == Kind::Click
                     && let Some(score) = Score::new(self.random.random_range(0.8..=1.0)) =>
                 {
@@ -156,11 +175,18 @@ impl Writer {
             actions.insert((key(number), matches!(action, Action::Score(_))), action);
         }
         let blocks = (0..self.random.random_range(0..4) / 2).filter_map(|_| self.block()).collect();
-        let adjustments = (0..self.random.random_range(0..3)).map(|_| Adjustment {
-            minute: FIRST_MINUTE + self.random.random_range(0..self.knobs.minutes),
-            dimensions: self.dimensions(),
-            clicks: self.random.random_range(-9..9),
-            cost: Money::from_nanos(self.random.random_range(-2..3)),
+        let adjustments = (0..self.random.random_range(0..3)).map(|_| {
+            let adjustment = Adjustment {
+                minute: FIRST_MINUTE + self.random.random_range(0..self.knobs.minutes),
+                dimensions: self.dimensions(),
+                clicks: self.random.random_range(-9..9),
+                cost: Money::from_nanos(self.random.random_range(-2..3)),
+            };
+            if self.chance(self.knobs.extras) {
+                adjustment.with_extras(self.extras(true, true, &mut Vec::new()))
+            } else {
+                adjustment
+            }
         });
         Correction {
             blocks,
@@ -168,6 +194,11 @@ impl Writer {
             actions: actions.into_iter().map(|((key, _), action)| (key, action)).collect(),
         }
     }
+}
+
+/// Some ads' names are prefixes of others', and some differ only past what a label holds inline.
+pub(super) fn ad_name(ad: u32) -> String {
+    if ad % 5 == 4 { format!("an-ad-with-a-name-too-long-to-be-inline-{ad}") } else { format!("a{ad}") }
 }
 
 /// Returns the key for an event number, covering every form of id. Neighbouring numbers share the id's text and differ

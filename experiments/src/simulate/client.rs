@@ -168,13 +168,13 @@ impl Client {
             }
             Request::Revert(id) => {
                 self.model.unanswered.push(Write::Revert(id.clone()));
-                pending.push(service.revert(id));
+                pending.push(service.revert(id, None));
             }
             Request::Close(day) if service.state().days.contains_key(&day.date) => {}
             Request::Close(day) => {
                 self.model.unanswered.push(Write::Close(day.clone(), self.model.statement(&day)));
                 let at = service.state().history.latest().snapshot.clone();
-                let outcome = service.close_day(day, &at);
+                let outcome = service.close_day(day, &at, None);
                 self.model.known.extend(self.model.unanswered.pop().filter(|_| outcome.is_ok()));
                 outcome?;
             }

@@ -207,6 +207,26 @@ mod tests {
     }
 
     #[test]
+    fn a_lost_catalog_or_declared_dimension_is_caught() {
+        let known = Scenario::CatalogChurn.script(1);
+        let faults: [fn(&mut Epoch); 2] = [
+            |epoch| epoch.catalog = None,
+            |epoch| {
+                for records in &mut epoch.events {
+                    let mut bare = Records::default();
+                    records.iter().for_each(|it| bare.push(&it.event()).unwrap());
+                    *records = bare;
+                }
+            },
+        ];
+        for fault in faults {
+            let mut fed = known.clone();
+            fed.epochs.iter_mut().skip(1).for_each(fault);
+            assert!(check(&fed, &known).unwrap_err().contains("expected"));
+        }
+    }
+
+    #[test]
     fn a_lost_batch_or_correction_is_caught() {
         let known = Scenario::CorrectionStorm.script(1);
         let faults: [fn(&mut Epoch); 3] =

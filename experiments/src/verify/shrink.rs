@@ -62,10 +62,11 @@ fn retain(epoch: &mut Epoch, mut keep: impl FnMut() -> bool) {
     epoch.applied.take_if(|(_, correction)| **correction == Default::default());
     epoch.reverted.take_if(|_| !keep());
     epoch.rules.take_if(|_| !keep());
+    epoch.catalog.take_if(|_| !keep());
 }
 
 impl Script {
-    /// Returns the size of the input: the number of events, correction rows, reverts and rule changes.
+    /// Returns the size of the input: the number of events, correction rows, reverts, rule changes and catalogs.
     pub(super) fn rows(&self) -> usize {
         let of = |epoch: &Epoch| {
             let corrected =
@@ -73,6 +74,7 @@ impl Script {
             epoch.events.iter().map(Records::len).chain(corrected).sum::<usize>()
                 + usize::from(epoch.reverted.is_some())
                 + usize::from(epoch.rules.is_some())
+                + usize::from(epoch.catalog.is_some())
         };
         self.epochs.iter().map(of).sum()
     }

@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use clicktally_batch::Truth;
-use clicktally_connectors::QueryParams;
+use clicktally_connectors::{Declarations, QueryParams};
 use clicktally_dataflow::{
-    Buckets, By, Dimension, Labels, Metric, Metrics, Minute, Options, Plan, Query, QueryRequest, Ranking,
-    Row, Selection, TopK,
+    Buckets, By, Dimension, Extra, Labels, Metric, Metrics, Minute, Options, Plan, Query, QueryRequest,
+    Ranking, Row, Selection, TopK,
 };
 use clicktally_engine::service::CorrectionRegistry;
 use clicktally_engine::{Command, Disk, Engine, MemoryBudget, View};
 
 use super::difference::same;
 use super::wrong::{Seen, Wrong};
-use crate::scenario::{Epoch, FIRST_MINUTE, Script, Then};
+use crate::scenario::{DIMENSIONS, Epoch, FIRST_MINUTE, Script, Then};
 
 type Rows = BTreeMap<(Labels, Minute), Metrics>;
 
@@ -108,6 +108,10 @@ impl Subject {
         }
         commands.extend(epoch.reverted.as_ref().and_then(|id| self.registry.revert(id)));
         commands.extend(epoch.rules.map(|(from, rules)| Command::Rules(from, rules)));
+        if let Some(catalog) = &epoch.catalog {
+            commands
+                .push(self.registry.patch_catalog(self.engine.latest().catalog.patch_to(catalog, true, 0).0));
+        }
         commands.push(Command::Clock(epoch.now));
         self.log.push((number, commands.clone()));
         Ok(self.engine.advance(number, commands).map(drop)?)
@@ -203,17 +207,24 @@ fn ranked(questions: &[QueryRequest]) -> impl Iterator<Item = (&QueryRequest, us
 
 /// Returns a set of queries that together exercise every read path.
 pub(super) fn questions() -> Vec<QueryRequest> {
+    let declarations =
+        Declarations { dimensions: DIMENSIONS.map(Extra::new).into(), ..Declarations::default() };
     let words = |by: &str, step: &str, filters: &[(Dimension, &str)]| QueryParams {
         by: Some(by.into()),
         step: Some(step.into()),
         metrics: Some("clicks,invalid_clicks,impressions,deliveries,conversions,cost".into()),
+        declarations: declarations.clone(),
         filters: filters.iter().map(|&(dimension, value)| (dimension, value.into())).collect(),
         ..QueryParams::default()
     };
     let second = |minute: Minute| Some((u64::from(FIRST_MINUTE + minute) * 60).to_string());
     let some_ads = ["a1", "a2", "an-ad-with-a-name-too-long-to-be-inline-4"].map(|ad| (Dimension::AdId, ad));
     let all = [
-        words("ad_id,campaign_id,advertiser_id,publisher_id,country,device,reason", "1m", &[]),
+        words(
+            "ad_id,campaign_id,advertiser_id,publisher_id,country,device,creative,placement,currency,reason",
+            "1m",
+            &[],
+        ),
         QueryParams {
             from: second(2),
             to: second(9),
@@ -222,6 +233,11 @@ pub(super) fn questions() -> Vec<QueryRequest> {
         },
         QueryParams { last: Some("3m".into()), ..words("none", "2m", &[(Dimension::Device, "tv")]) },
         words("country", "1d", &[]),
+        QueryParams {
+            named_filters: vec![("placement".into(), "top".into())],
+            ..words("campaign_id,creative", "1w", &[])
+        },
+        words("currency", "1mo", &[(Dimension::AdvertiserId, "v1")]),
         QueryParams { tz: Some("America/New_York".into()), ..words("device", "1d", &some_ads) },
         QueryParams {
             from: second(3),

@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use clicktally_app::Hidden;
 use serde::Deserialize;
 use warp::http::header::{AUTHORIZATION, HOST, ORIGIN};
 use warp::http::uri::Authority;
@@ -28,6 +29,8 @@ pub enum Scope {
 pub(crate) enum Need {
     /// No token is required.
     Nothing,
+    /// Any known token.
+    AnyToken,
     /// The read scope. A token that is limited to an advertiser is accepted, and sees only that advertiser's rows.
     OwnRows,
     /// The given scope, on a token that is not limited to an advertiser.
@@ -64,7 +67,18 @@ pub enum BadAccess {
 pub struct Token {
     hash: blake3::Hash,
     scopes: Vec<Scope>,
-    advertiser: Option<String>,
+    caller: Caller,
+}
+
+/// What a token says about its holder. Without tokens, every caller has the default.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Caller {
+    /// The name that is logged with the caller's changes.
+    pub(crate) name: Option<String>,
+    /// The only advertiser whose rows the caller may read.
+    pub(crate) advertiser: Option<String>,
+    pub(crate) hidden: Hidden,
+    hash: Option<blake3::Hash>,
 }
 
 impl std::fmt::Debug for Token {
@@ -77,7 +91,7 @@ impl Token {
     /// Returns a text that is the same for two tokens only if their secrets and their permissions are. It holds the
     /// secret's hash, so it must not be logged.
     pub fn fingerprint(&self) -> String {
-        format!("{} {:?} {:?}", self.hash, self.scopes, self.advertiser)
+        format!("{} {:?} {:?}", self.hash, self.scopes, self.caller)
     }
 
     /// Creates a token, or fails if the secret is weak or the scopes are invalid. With an `advertiser`, the token can
@@ -89,7 +103,13 @@ impl Token {
         if scopes.is_empty() || (advertiser.is_some() && scopes != [Scope::Read]) {
             return Err(BadAccess::Scopes);
         }
-        Ok(Self { hash: blake3::hash(secret.as_bytes()), scopes, advertiser })
+        let hash = blake3::hash(secret.as_bytes());
+        Ok(Self { hash, scopes, caller: Caller { advertiser, hash: Some(hash), ..Caller::default() } })
+    }
+
+    /// Gives the token a name, which is logged with each change that it makes, and fields that it never sees.
+    pub fn with(self, name: Option<String>, hide: Vec<String>) -> Self {
+        Self { caller: Caller { name, hidden: Hidden(hide), ..self.caller }, ..self }
     }
 }
 
@@ -150,13 +170,11 @@ impl Access {
         }
     }
 
-    /// Refuses a caller whose token does not meet `need`. Returns the advertiser that the token is limited to, if any.
-    pub(crate) fn authorize(&self, need: Need, headers: &HeaderMap) -> Result<Option<&str>, ApiError> {
-        let scope = match need {
-            Need::OwnRows if !self.tokens.is_empty() => Scope::Read,
-            Need::All(scope) if !self.tokens.is_empty() => scope,
-            _ => return Ok(None),
-        };
+    /// Refuses a caller whose token does not meet `need`. Returns what the token says about the caller.
+    pub(crate) fn authorize(&self, need: Need, headers: &HeaderMap) -> Result<Caller, ApiError> {
+        if self.tokens.is_empty() || need == Need::Nothing {
+            return Ok(Caller::default());
+        }
         let credentials = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
         let hash = credentials
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
@@ -164,16 +182,33 @@ impl Access {
         let token = self.tokens.iter().find(|token| Some(token.hash) == hash);
         let token = token
             .ok_or_else(|| Code::Unauthorized.because("send a known token as `Authorization: Bearer …`"))?;
+        let scope = match need {
+            Need::All(scope) => scope,
+            Need::OwnRows => Scope::Read,
+            Need::Nothing | Need::AnyToken => return Ok(token.caller.clone()),
+        };
         if !token.scopes.iter().any(|&held| held == scope || held == Scope::Admin) {
             return Err(Code::Forbidden
                 .because(format!("this needs a token with the {scope:?} scope").to_lowercase()));
         }
-        if token.advertiser.is_some() && need != Need::OwnRows {
+        if token.caller.advertiser.is_some() && need != Need::OwnRows {
             return Err(
                 Code::Forbidden.because("this covers all advertisers, and the token is limited to one")
             );
         }
-        Ok(token.advertiser.as_deref())
+        Ok(token.caller.clone())
+    }
+
+    /// Returns whether a caller who was allowed to read under other settings may go on reading the same.
+    pub(crate) fn still_allows(&self, caller: &Caller) -> bool {
+        let may_read = |token: &Token| token.scopes.iter().any(|scope| *scope != Scope::Ingest);
+        let is_same = |it: &Caller| (it.hash, &it.advertiser) == (caller.hash, &caller.advertiser);
+        self.tokens.is_empty() || self.tokens.iter().any(|token| is_same(&token.caller) && may_read(token))
+    }
+
+    /// Returns whether a caller needs a token.
+    pub(crate) fn has_tokens(&self) -> bool {
+        !self.tokens.is_empty()
     }
 
     /// Returns whether a `Host` header names `localhost`, an IP address, or the host of an allowed origin.

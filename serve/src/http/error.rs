@@ -4,11 +4,11 @@
 
 use std::io::ErrorKind;
 
-use clicktally_app::CloseError;
+use clicktally_app::{CloseError, InvoicingError};
 use clicktally_connectors::{BadQuery, Problem, ReadError};
 use clicktally_dataflow::QueryError;
-use clicktally_engine::BillingError;
-use clicktally_engine::service::{AuditError, NoEpoch, Refusal, Unavailable};
+use clicktally_engine::service::{AuditError, InvoiceError, NoEpoch, Refusal, Unavailable};
+use clicktally_engine::{BillingError, MixedCurrency};
 use warp::http::StatusCode;
 
 /// A kind of error: its HTTP status, and the machine-readable code by which clients tell errors apart.
@@ -22,6 +22,7 @@ impl Code {
     pub(crate) const AllRejected: Self = Self(StatusCode::BAD_REQUEST, "all_rejected");
     pub(crate) const TooManyRows: Self = Self(StatusCode::BAD_REQUEST, "too_many_rows");
     pub(crate) const TooManyClicks: Self = Self(StatusCode::BAD_REQUEST, "too_many_clicks");
+    pub(crate) const MixedCurrency: Self = Self(StatusCode::BAD_REQUEST, "mixed_currency");
     pub(crate) const Unauthorized: Self = Self(StatusCode::UNAUTHORIZED, "unauthorized");
     pub(crate) const Forbidden: Self = Self(StatusCode::FORBIDDEN, "forbidden");
     pub(crate) const NotFound: Self = Self(StatusCode::NOT_FOUND, "not_found");
@@ -119,7 +120,7 @@ impl From<ReadError> for ApiError {
             Problem::Io(cause) if cause.kind() == ErrorKind::FileTooLarge => Code::TooLarge.because(cause),
             // The error's own message suggests a command-line flag, which an HTTP request cannot pass.
             Problem::MissingColumn { wanted, found, .. } => Code::BadBody.because(format!(
-                "{wanted}; the columns found are: {found}. Rename them, or use the reading flags of `clicktally send` or `correct`"
+                "{wanted}; the columns found are: {found}. Rename them, or use the reading flags of `clicktally send`, `correct` or `catalog`"
             )),
             problem => Code::BadBody.because(problem),
         }
@@ -129,7 +130,7 @@ impl From<ReadError> for ApiError {
 impl From<Unavailable> for ApiError {
     fn from(error: Unavailable) -> Self {
         let code = match error {
-            Unavailable::Full => Code::QueueFull,
+            Unavailable::Full | Unavailable::Overtaken => Code::QueueFull,
             Unavailable::Shed => Code::DeliveriesShed,
             Unavailable::Disk(_) => Code::LogUnwritable,
             Unavailable::Closed => Code::ShuttingDown,
@@ -140,10 +141,14 @@ impl From<Unavailable> for ApiError {
             | Unavailable::Overlap(_) => Code::Conflict,
             Unavailable::Refused(Refusal::Expired { .. } | Refusal::Deleted { .. }) => Code::Expired,
             Unavailable::Forgotten(_) => Code::Gone,
-            Unavailable::Refused(_) | Unavailable::TooManyBudgets => Code::BadBody,
+            Unavailable::Refused(_) | Unavailable::TooManyBudgets | Unavailable::TooManyErased => {
+                Code::BadBody
+            }
             Unavailable::NoSuchCorrection(_) => Code::NotFound,
-            Unavailable::TooManyRows(_) | Unavailable::StatementTooLarge(_) => Code::TooLarge,
-            Unavailable::WrongDate(_) => Code::Conflict,
+            Unavailable::TooManyRows(_)
+            | Unavailable::StatementTooLarge(_)
+            | Unavailable::CatalogTooLarge(_) => Code::TooLarge,
+            Unavailable::WrongDate(_) | Unavailable::ReferencePlan => Code::Conflict,
         };
         code.because(error)
     }
@@ -171,6 +176,7 @@ impl From<AuditError> for ApiError {
             AuditError::Forgotten { .. } => Code::Gone.because(error),
             AuditError::TooMany(_) | AuditError::WindowTooLarge => Code::TooManyClicks.because(error),
             AuditError::Archive(_) => Code::ArchiveFailing.because(error),
+            AuditError::NoBackup => Code::Conflict.because(error),
             AuditError::File(error) => std::io::Error::from(error).into(),
             AuditError::Io(error) => error.into(),
         }
@@ -180,6 +186,23 @@ impl From<AuditError> for ApiError {
 impl From<BillingError> for ApiError {
     fn from(error: BillingError) -> Self {
         AuditError::from(error).into()
+    }
+}
+
+impl From<MixedCurrency> for ApiError {
+    fn from(error: MixedCurrency) -> Self {
+        Code::MixedCurrency.because(error)
+    }
+}
+
+impl From<InvoicingError> for ApiError {
+    fn from(error: InvoicingError) -> Self {
+        match error {
+            InvoicingError::NotSettled { .. } => Code::NotSettled.because(error),
+            InvoicingError::Invoice(InvoiceError::Overlap(..)) => Code::Conflict.because(error),
+            InvoicingError::Invoice(InvoiceError::Currencies(_)) => Code::MixedCurrency.because(error),
+            InvoicingError::Invoice(InvoiceError::Audit(error)) => error.into(),
+        }
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use clicktally_engine::service::Meters;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use warp::http::StatusCode;
 
@@ -23,12 +24,17 @@ pub(crate) struct RequestMetrics {
     pub(crate) refused: Family<Label, Counter>,
     /// The number of parsed rows that the service refused to queue.
     pub(crate) refused_rows: Counter,
+    /// The number of alert notices that the webhook has not taken yet.
+    pub(crate) notices_waiting: Gauge,
+    /// The number of alert notices that were dropped because too many were waiting.
+    pub(crate) notices_dropped: Counter,
 }
 
 impl Default for RequestMetrics {
     fn default() -> Self {
-        let (requests, refused, refused_rows) = Default::default();
-        Self { requests, seconds: Family::new_with_constructor(Meters::latency), refused, refused_rows }
+        let (requests, refused, refused_rows, notices_waiting, notices_dropped) = Default::default();
+        let seconds = Family::new_with_constructor(Meters::latency as fn() -> Histogram);
+        Self { requests, seconds, refused, refused_rows, notices_waiting, notices_dropped }
     }
 }
 

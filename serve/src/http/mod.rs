@@ -3,6 +3,7 @@
 mod access;
 pub(crate) mod body;
 mod call;
+
 mod error;
 mod feed;
 mod leader;
@@ -21,6 +22,7 @@ mod unread;
 pub(crate) use self::access::Need;
 pub use self::access::{Access, BadAccess, Scope, Token};
 pub(crate) use self::call::Call;
+
 pub(crate) use self::error::ApiError;
 pub(crate) use self::error::{Code, ErrorAnswer, ErrorDetail};
 pub(crate) use self::feed::{SharedFeed, too_slow};
@@ -30,8 +32,8 @@ pub(crate) use self::params::{Params, parse_word};
 pub(crate) use self::reply::{
     Answer, Heading, NoParams, Output, Reply, Spliced, response, sheet_format, to_json,
 };
-pub(crate) use self::schemas::{DiffRow, DimensionValues, EventRow, MetricValues, ResultRow};
-pub use self::settings::{Limits, Settings, standing_rankings};
+pub(crate) use self::schemas::{CatalogRow, DiffRow, DimensionValues, EventRow, MetricValues, ResultRow};
+pub use self::settings::{Limits, Reloadable, Settings, standing_rankings};
 pub(crate) use self::state::ServerState;
 pub(crate) use self::state::in_turn;
 pub(crate) use self::subscription::{ChangesEvent, Followed, event_id};

@@ -38,7 +38,7 @@ impl<T: Serialize> Reply<T> {
         response("application/json", to_json(answer)).into()
     }
 
-    /// Builds a response from rendered `rows`: a CSV download, or else `answer` as JSON with the rows in place of its
+    /// Builds a response from rendered `rows`: a download, or else `answer` as JSON with the rows in place of its
     /// [`Spliced`] field.
     pub(crate) fn with_rows(
         format: Format,
@@ -50,14 +50,29 @@ impl<T: Serialize> Reply<T> {
         if format == Format::JsonLines {
             return response("application/json", splice(answer, &rows)).into();
         }
-        let mut response = response("text/csv; charset=utf-8", rows);
-        let disposition = HeaderValue::from_static("attachment; filename=\"clicktally.csv\"");
-        response.headers_mut().insert(CONTENT_DISPOSITION, disposition);
-        Self::file(response, epoch, warnings)
+        Self::download(Response::new(rows.into()), format, epoch, warnings)
     }
 }
 
 impl<T> Reply<T> {
+    /// Builds the response for a download of rows in `format`.
+    pub(crate) fn download(mut response: Response, format: Format, epoch: u64, warnings: &[String]) -> Self {
+        let (content_type, disposition) = match format {
+            Format::JsonLines => ("application/x-ndjson", None),
+            Format::Csv | Format::RawCsv => {
+                ("text/csv; charset=utf-8", Some("attachment; filename=\"clicktally.csv\""))
+            }
+            Format::Parquet => {
+                ("application/vnd.apache.parquet", Some("attachment; filename=\"clicktally.parquet\""))
+            }
+        };
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+        response
+            .headers_mut()
+            .extend(disposition.map(|it| (CONTENT_DISPOSITION, HeaderValue::from_static(it))));
+        Self::file(response, epoch, warnings)
+    }
+
     /// Builds the response for a file download, with the epoch and the warnings in headers.
     pub(crate) fn file(mut response: Response, epoch: u64, warnings: &[String]) -> Self {
         response.headers_mut().insert("clicktally-epoch", epoch.into());
@@ -94,12 +109,14 @@ impl Heading {
 pub(crate) enum Output {
     Json,
     Csv,
+    Parquet,
 }
 
 /// Returns the format that the parameters `format` and `raw_csv` ask for.
 pub(crate) fn sheet_format(output: Option<Output>, raw_csv: Option<bool>) -> Format {
     match (output, raw_csv) {
         (None | Some(Output::Json), _) => Format::JsonLines,
+        (Some(Output::Parquet), _) => Format::Parquet,
         (_, Some(true)) => Format::RawCsv,
         _ => Format::Csv,
     }

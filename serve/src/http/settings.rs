@@ -4,9 +4,9 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clicktally_connectors::Reading;
 use clicktally_connectors::sink::SinkSettings;
 use clicktally_connectors::source::Topic;
+use clicktally_connectors::{Declarations, Reading, Webhook};
 use clicktally_dataflow::{Filter, Ranking, Window};
 use clicktally_engine::service;
 
@@ -20,7 +20,6 @@ pub fn standing_rankings() -> Vec<Ranking> {
 }
 
 /// The configuration of a server.
-#[derive(Debug)]
 pub struct Settings {
     /// The folder that holds the server's durable data.
     pub data_dir: PathBuf,
@@ -40,14 +39,25 @@ pub struct Settings {
     pub billing: clicktally_app::BillingSettings,
     /// How often to reconcile recently settled counts with the raw events. `None` turns the scheduled check off.
     pub reconcile_every: Option<Duration>,
-    /// The thresholds at which alerts fire.
-    pub alerts: clicktally_app::Thresholds,
+    /// The declared dimensions, the kept fields and the currency.
+    pub declarations: Declarations,
     /// A callback that receives the bound address once the server is listening.
     pub on_listen: Option<fn(SocketAddr)>,
-    /// The accepted tokens and the allowed web origins.
-    pub access: Access,
+    /// Reads the reloadable settings anew, at SIGHUP. An error is a message for the log.
+    pub reload: Box<dyn Fn() -> Result<Reloadable, String> + Send + Sync>,
     /// The limits on the size, number and duration of requests.
     pub limits: Limits,
+}
+
+/// The settings that can change while a server runs.
+#[derive(Debug)]
+pub struct Reloadable {
+    /// The accepted tokens and the allowed web origins.
+    pub access: Access,
+    /// The thresholds at which alerts fire.
+    pub alerts: clicktally_app::Thresholds,
+    /// The address that is posted each alert as it starts and ends.
+    pub webhook: Option<Webhook>,
 }
 
 /// The limits on the size, number and duration of requests.

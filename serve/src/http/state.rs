@@ -14,7 +14,7 @@ use super::feed::Feeds;
 use super::leader::Leader;
 use super::metrics::RequestMetrics;
 use super::priority::at_low_priority;
-use super::settings::Settings;
+use super::settings::{Reloadable, Settings};
 use super::unread::Unread;
 
 /// How many large reads may wait for their turn.
@@ -23,6 +23,7 @@ const WAITING_READS: usize = 256;
 /// The shared state of one server process: its settings, the recovered application, and its concurrency limits.
 pub(crate) struct ServerState {
     pub(crate) settings: Settings,
+    pub(crate) reloadable: watch::Sender<Arc<Reloadable>>,
     /// The client for the leader. It is set only on a follower, which has no service of its own.
     pub(crate) leader: Option<Leader>,
     /// The application, which is set once the WAL has been replayed. A follower never has one.
@@ -46,6 +47,8 @@ pub(crate) struct ServerState {
     pub(crate) stream_turns: Arc<Semaphore>,
     /// Allows one `unique_users` scan at a time, because each holds its clicks in memory.
     pub(crate) scanners: Semaphore,
+    /// Allows one backup at a time.
+    pub(crate) backups: Arc<Semaphore>,
     /// Limits the large reads that run at once.
     readers: Arc<Semaphore>,
     /// Limits the large reads, scans, recounts and reports that are waiting for their turn.
@@ -61,13 +64,15 @@ pub(crate) struct ServerState {
 }
 
 impl ServerState {
-    pub(crate) fn new(settings: Settings) -> Self {
+    pub(crate) fn new(settings: Settings, reloadable: Reloadable) -> Self {
         let semaphore = |permits: usize| Arc::new(Semaphore::new(permits.min(Semaphore::MAX_PERMITS)));
         let (workers, budget) = (settings.service.options.workers, settings.service.budget);
         let cluster = settings.service.cluster.clone();
         let processes = cluster.as_ref().map_or(1, |cluster| cluster.place().1.len());
         Self {
             leader: cluster.filter(|cluster| cluster.place().0 > 0).map(Leader::new),
+            reloadable: watch::Sender::new(Arc::new(reloadable)),
+            backups: semaphore(1),
             app: OnceLock::new(),
             metrics: RequestMetrics::default(),
             body_room: semaphore(
@@ -93,6 +98,27 @@ impl ServerState {
             recounts: semaphore(1),
             reports: semaphore(1),
             settings,
+        }
+    }
+
+    /// Returns the current tokens and alert settings.
+    pub(crate) fn current(&self) -> Arc<Reloadable> {
+        Arc::clone(&self.reloadable.borrow())
+    }
+
+    /// Reads the tokens and the alert settings anew. If they are wrong, the old ones stay.
+    pub(crate) fn reload(&self) {
+        match (self.settings.reload)() {
+            Ok(new) if self.current().access.has_tokens() && !new.access.has_tokens() => {
+                tracing::error!(
+                    "the settings are not reloaded: they have no [[tokens]], which would let everybody in; restart to do that"
+                );
+            }
+            Ok(new) => {
+                self.reloadable.send_replace(Arc::new(new));
+                tracing::info!("reloaded the tokens and the alert settings; other settings take a restart");
+            }
+            Err(error) => tracing::error!("the settings are not reloaded: {error}"),
         }
     }
 

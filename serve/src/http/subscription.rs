@@ -63,7 +63,11 @@ impl Subscription {
         at: &Published,
     ) -> Result<Self, ApiError> {
         let (Published { snapshot, times }, mut view) = (at, View::new(question.clone(), max_rows));
+        if snapshot.has_other_currency(question.currency.default_value()) {
+            view.expect_currencies();
+        }
         view.advance(&snapshot.counts, &Counts::default(), snapshot.now)?;
+        view.check_currency()?;
         let (top, settling) =
             (depth.map(|depth| (depth, view.top(depth))), Settling::new(&question, snapshot.now, times));
         Ok(Self { question, step, top, view, settling, now: snapshot.now, epoch: snapshot.epoch })
@@ -97,6 +101,9 @@ impl Subscription {
         trail: &Trail,
     ) -> Result<Vec<(u64, Vec<u8>)>, ApiError> {
         let (mut events, mut size_bytes) = (Vec::new(), 0);
+        if trail.latest().snapshot.has_other_currency(self.question.currency.default_value()) {
+            self.view.expect_currencies();
+        }
         for (index, step) in trail.steps().iter().enumerate() {
             let counts = if self.view.moves(step.now) {
                 trail.after(index + 1).snapshot.counts.clone()
@@ -104,6 +111,7 @@ impl Subscription {
                 Counts::default()
             };
             let diffs = self.view.advance(&counts, &step.changes, step.now)?;
+            self.view.check_currency()?;
             (self.epoch, self.now) = (step.epoch, step.now);
             let lines = if self.top.is_some() {
                 self.top_diffs(&diffs)?

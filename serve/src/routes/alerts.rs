@@ -1,9 +1,10 @@
-//! `GET /v1/alerts`, and the background task that keeps the Prometheus metric of alerts up to date.
+//! `GET /v1/alerts`, and the background task that keeps the Prometheus metric of alerts up to date and
+//! posts them to the webhook.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use clicktally_app::{Alert, check_alerts};
+use clicktally_app::{Alert, Notifier, check_alerts};
 use clicktally_dataflow::Filter;
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -23,24 +24,41 @@ pub(crate) struct Alerts {
 
 pub(crate) async fn get(Call { server, params, .. }: Call, _: NoParams) -> Answer<Alerts> {
     let filter = params.question(&params.words())?.filter;
-    let (epoch, alerts) = server.report(move |app| Ok(check_alerts(app, &filter)?)).await?;
+    let thresholds = server.current().alerts;
+    let (epoch, alerts) = server.report(move |app| Ok(check_alerts(app, &thresholds, &filter)?)).await?;
     Ok(Reply::json(&Alerts { epoch, total: alerts.len(), alerts: alerts.into_iter().take(LISTED).collect() }))
 }
 
-/// Checks the alerts periodically, forever. Pauses for at least 15 seconds, and for 50 times as long as the last check
-/// took, so that the checks use at most 2% of a core.
+/// Checks the alerts periodically, forever. Pauses for at least 15 seconds, or 2 with a webhook, and for 50 times as long
+/// as the last check took, so that the checks use at most 2% of a core.
 pub(crate) async fn keep_checking(server: Arc<ServerState>) {
-    let mut took = Duration::ZERO;
+    let (mut took, mut notifier, mut is_failing) =
+        (Duration::ZERO, Notifier::open(&server.settings.data_dir), false);
     loop {
-        tokio::time::sleep((took * 50).max(Duration::from_secs(15))).await;
-        let timed = server.report(|app| {
+        let least = Duration::from_secs(if server.current().webhook.is_some() { 2 } else { 15 });
+        let mut reloaded = server.reloadable.subscribe();
+        let _ = tokio::time::timeout((took * 50).max(least), reloaded.changed()).await;
+        let (settings, thresholds) = (server.current(), server.current().alerts);
+        let timed = server.report(move |app| {
             let start = Instant::now();
-            check_alerts(app, &Filter::default())?;
-            Ok(start.elapsed())
+            Ok((check_alerts(app, &thresholds, &Filter::default())?, start.elapsed()))
         });
-        match timed.await {
-            Ok(time) => took = time,
-            Err(error) => tracing::debug!(error = error.message, "the alerts could not be checked"),
+        let found = timed
+            .await
+            .inspect_err(|error| tracing::debug!(error = error.message, "the alerts could not be checked"));
+        let (Ok(((epoch, alerts), time)), webhook) = (found, settings.webhook.clone()) else { continue };
+        took = time;
+        let Some(webhook) = webhook else { continue };
+        let notify = move || {
+            let saved = notifier.observe(epoch, &alerts).map_err(|error| format!("alerts.json: {error}"));
+            (notifier.deliver(&webhook).and(saved), notifier)
+        };
+        let Ok((outcome, returned)) = tokio::task::spawn_blocking(notify).await else { return };
+        notifier = returned;
+        server.metrics.notices_waiting.set(notifier.waiting() as i64);
+        server.metrics.notices_dropped.inc_by(std::mem::take(&mut notifier.dropped));
+        if let (false, Err(error)) = (std::mem::replace(&mut is_failing, outcome.is_err()), outcome) {
+            tracing::error!(error, "alerts cannot be posted to the webhook; this is tried again");
         }
     }
 }

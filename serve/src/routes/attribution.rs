@@ -47,14 +47,10 @@ pub(crate) async fn get(
     let mut words = params.ranged_words();
     words.by.get_or_insert_with(|| "ad_id".into());
     let (question, window) = (params.question(&words)?, request.window.unwrap_or("7d".into()));
-    let dimension = |by: &By| match by {
-        By::Dimension(it) => Ok(*it),
-        By::Reason => {
-            Err(Code::BadParameter.because("by: a click that is credited has no reason; give dimensions"))
-        }
-    };
-    let (by, window_minutes) =
-        (question.by.iter().map(dimension).collect::<Result<_, _>>()?, parse_window(&window)?);
+    if question.by.contains(&By::Reason) {
+        return Err(Code::BadParameter.because("by: a click that is credited has no reason; give dimensions"));
+    }
+    let (by, window_minutes) = (question.by.clone(), parse_window(&window)?);
     let (limit, max_rows) = (request.limit.unwrap_or(100), server.settings.limits.rows);
     server
         .report(move |app| {
@@ -65,6 +61,7 @@ pub(crate) async fn get(
                 window: window_minutes,
                 filter,
                 sees_all: params.sees_all(),
+                hidden: params.caller.hidden.clone(),
                 by,
                 limit,
             };

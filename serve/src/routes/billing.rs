@@ -5,15 +5,16 @@ use std::collections::BTreeMap;
 
 use clicktally_app::close_day;
 use clicktally_connectors::{Cell, Column, Format, Sheet, format_instant};
-use clicktally_dataflow::{Dimension, Metric, Metrics};
+use clicktally_dataflow::{CURRENCY, Dimension, Metric, Metrics};
+use clicktally_engine::service::ServiceState;
 use clicktally_engine::{ClosedDay, Day, Line, Page};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
 
 use crate::http::{
-    Answer, ApiError, Call, Code, Heading, MetricValues, NoParams, Output, Reply, ResultRow, ServerState,
-    Spliced, sheet_format,
+    Answer, ApiError, Call, Code, Heading, MetricValues, NoParams, Output, Params, Reply, ResultRow,
+    ServerState, Spliced, sheet_format,
 };
 
 const METRICS: [Metric; 4] = [Metric::Clicks, Metric::InvalidClicks, Metric::BillableClicks, Metric::Cost];
@@ -37,6 +38,8 @@ pub(crate) struct DayAnswer {
     statement_epoch: u64,
     closed: Option<String>,
     forced: bool,
+    /// The name of the token that closed the day.
+    by: Option<String>,
     times_restated: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     doubts: Option<BTreeMap<&'static str, u64>>,
@@ -76,14 +79,15 @@ enum Part {
 }
 
 /// A closed day's statement. `total` is the sum at closing, `restated` is the sum of the later changes, and `current`
-/// is the two together.
+/// is the two together. They have no `cost` if that is in several currencies.
 #[derive(Serialize, ToSchema)]
 pub(crate) struct Statement {
     #[serde(flatten)]
     day: DayAnswer,
-    total: MetricValues,
-    restated: MetricValues,
-    current: MetricValues,
+    #[serde(flatten)]
+    sums: Sums,
+    /// The same sums for each currency.
+    totals: BTreeMap<String, Sums>,
     /// The changes since the day was closed. Each is a row of differences with its `epoch`, `arrived` and `cause`.
     #[schema(value_type = Vec<ResultRow>)]
     restatements: Vec<Box<RawValue>>,
@@ -91,16 +95,37 @@ pub(crate) struct Statement {
     rows: Spliced,
 }
 
-pub(crate) async fn close(Call { server, name, .. }: Call, request: CloseRequest) -> Answer<DayAnswer> {
+#[derive(Serialize, ToSchema)]
+struct Sums {
+    total: MetricValues,
+    restated: MetricValues,
+    current: MetricValues,
+}
+
+impl Sums {
+    fn new([total, restated]: [Metrics; 2], currencies: usize) -> Self {
+        let mut current = total;
+        current += restated;
+        let [total, restated, current] =
+            [total, restated, current].map(|it| MetricValues::new(&METRICS, &it).if_one_currency(currencies));
+        Self { total, restated, current }
+    }
+}
+
+pub(crate) async fn close(
+    Call { server, name, params, .. }: Call,
+    request: CloseRequest,
+) -> Answer<DayAnswer> {
     let day = Day { is_forced: request.force == Some(true), ..parse_day(&server, &name)? };
-    let (closed, is_new) = server.recount_to_change(move |app| Ok(close_day(app, day)?)).await?;
+    let by = params.by();
+    let (closed, is_new) = server.recount_to_change(move |app| Ok(close_day(app, day, by)?)).await?;
     let status = Some(if is_new { "closed" } else { "already_closed" });
-    Ok(Reply::json(&DayAnswer { status, ..DayAnswer::new(&closed, true) }))
+    Ok(Reply::json(&DayAnswer { status, ..DayAnswer::new(&closed, &server.service()?.state(), &params) }))
 }
 
 pub(crate) async fn list(Call { server, params, .. }: Call, _: NoParams) -> Answer<Days> {
     let state = server.service()?.state();
-    let closed = state.days.values().map(|it| DayAnswer::new(it, params.sees_all())).collect();
+    let closed = state.days.values().map(|it| DayAnswer::new(it, &state, &params)).collect();
     let (epoch, tz) = (state.history.latest().snapshot.epoch, server.settings.billing.tz.0.clone());
     Ok(Reply::json(&Days { epoch, tz, closed }))
 }
@@ -113,15 +138,17 @@ pub(crate) async fn get(Call { server, params, .. }: Call, request: BillingReque
     let (format, max_rows) = (sheet_format(request.format, request.raw_csv), server.settings.limits.rows);
     let exported = (format != Format::JsonLines).then_some(request.of.unwrap_or(Part::Statement));
     server.report(move |app| {
-        let (epoch, closed) = {
+        let (at, closed) = {
             let state = app.service.state();
-            (state.history.latest().snapshot.epoch, state.days.get(&date).cloned())
+            (state.history.latest().snapshot.clone(), state.days.get(&date).cloned())
         };
         let how = format!("POST /v1/days/{date}/close, or ask /v1/counts for its figures so far");
         let closed = closed.ok_or_else(|| Code::NotClosed.because(format!("{date} is not closed; {how}")))?;
-        let (mut totals, mut counts) = ([Metrics::default(); 2], [0; 2]);
+        let (mut totals, mut counts) = (BTreeMap::<String, [Metrics; 2]>::new(), [0; 2]);
+            // The rows have a column for the currency only once the server has several.
+            let (epoch, texts) = (at.epoch, LABELS.len() + usize::from(at.has_other_currency(&closed.day.currency)));
         let (mut statement, mut restatements) = (Vec::new(), Vec::new());
-        let columns = || LABELS.iter().map(|it| Column::Text(it.word())).chain(METRICS.map(Column::of));
+        let columns = || LABELS.iter().map(|it| it.word()).chain([CURRENCY]).take(texts).map(Column::Text).chain(METRICS.map(Column::of));
         let causes = [Column::Number("epoch"), Column::Text("arrived"), Column::Text("cause")];
         let mut sheets = [
             Sheet::new(&mut statement, format, columns().collect())?,
@@ -130,15 +157,15 @@ pub(crate) async fn get(Call { server, params, .. }: Call, request: BillingReque
         app.service.read_day(&closed, |Page { epoch, arrival_ms, cause, lines }| {
             let (part, arrived) = (usize::from(cause.is_some()), format_instant(arrival_ms).unwrap_or_default());
             let cause = cause.as_ref().map(|it| [Cell::Number(epoch as i64), Cell::Text(arrived.as_bytes()), Cell::Text(it.as_bytes())]);
-            for Line { labels, clicks, invalid_clicks, cost } in lines.iter() {
+            for line @ Line { labels, currency, .. } in lines.iter() {
                 if !filter.passes([labels[2], labels[1], labels[0]].map(str::as_bytes)) {
                     continue;
                 }
-                let metrics = Metrics { clicks, invalid_clicks, cost, ..Metrics::default() };
-                totals[part] += metrics;
+                let (metrics, currency) = (line.metrics(), if currency.is_empty() { &closed.day.currency } else { currency });
+                    totals.entry(currency.to_owned()).or_default()[part] += metrics;
                 counts[part] += 1;
                 if exported.map_or(counts[part] <= max_rows, |it| it as usize == part) {
-                    let labels = labels.map(|it| Cell::Text(it.as_bytes()));
+                    let labels = labels.into_iter().chain([currency]).take(texts).map(|it| Cell::Text(it.as_bytes()));
                     let metrics = METRICS.map(|it| Cell::of(it, metrics.get(it)));
                     sheets[part].row(cause.into_iter().flatten().chain(labels).chain(metrics))?;
                 }
@@ -147,7 +174,7 @@ pub(crate) async fn get(Call { server, params, .. }: Call, request: BillingReque
         })?;
         sheets.into_iter().try_for_each(Sheet::finish)?;
 
-        let mut day = DayAnswer::new(&closed, params.sees_all());
+        let mut day = DayAnswer::new(&closed, &app.service.state(), &params);
         day.heading.epoch = epoch;
         if exported.is_none() && counts.iter().any(|&count| count > max_rows) {
             let cut = format!("only the first {max_rows} rows are listed, though the totals are whole; format=csv has all");
@@ -161,10 +188,17 @@ pub(crate) async fn get(Call { server, params, .. }: Call, request: BillingReque
                 (statement, listed.collect::<Result<_, _>>().map_err(std::io::Error::from)?)
             }
         };
-        let mut current = totals[0];
-        current += totals[1];
-        let [total, restated, current] = [totals[0], totals[1], current].map(|it| MetricValues::new(&METRICS, &it));
-        let answer = Statement { day, total, restated, current, restatements: listed, rows: [] };
+        let (mut all, mut priced) = ([Metrics::default(); 2], Vec::new());
+            for (currency, parts) in &totals {
+                all.iter_mut().zip(parts).for_each(|(all, part)| *all += *part);
+                priced.extend(parts.iter().any(|it| it.cost.nanos() != 0).then_some(currency));
+            }
+            if let [only] = priced[..] {
+                day.currency.clone_from(only);
+            }
+            let sums = Sums::new(all, priced.len());
+            let totals = totals.into_iter().map(|(currency, parts)| (currency, Sums::new(parts, 1))).collect();
+            let answer = Statement { day, sums, totals, restatements: listed, rows: [] };
         Ok(Reply::with_rows(format, epoch, answer.day.warnings.as_deref().unwrap_or_default(), &answer, rows))
     }).await
 }
@@ -178,7 +212,12 @@ fn parse_day(server: &ServerState, date: &str) -> Result<Day, ApiError> {
 }
 
 impl DayAnswer {
-    fn new(ClosedDay { day, arrival_ms, restatements, .. }: &ClosedDay, sees_all: bool) -> Self {
+    fn new(
+        ClosedDay { day, arrival_ms, restatements, epoch, .. }: &ClosedDay,
+        state: &ServiceState,
+        params: &Params,
+    ) -> Self {
+        let sees_all = params.sees_all();
         Self {
             heading: Heading::new(day.epoch, &day.minutes),
             day: day.date.clone(),
@@ -187,10 +226,11 @@ impl DayAnswer {
             statement_epoch: day.epoch,
             closed: format_instant(*arrival_ms),
             forced: day.is_forced,
+            by: state.authors.get(epoch).filter(|_| sees_all).cloned(),
             times_restated: sees_all.then_some(*restatements),
             // Doubts can name the ids and files of any advertiser, so an advertiser's token must not see them.
             doubts: sees_all.then(|| day.doubts.counts()),
-            warnings: sees_all.then(|| day.doubts.messages()),
+            warnings: sees_all.then(|| params.caller.hidden.messages(&day.doubts)),
             status: None,
         }
     }

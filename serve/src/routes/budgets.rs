@@ -45,6 +45,12 @@ pub(crate) struct Budgets {
 struct BudgetRow {
     campaign_id: String,
     advertiser_id: Option<String>,
+    /// The currency of the limits and of the spend, which is the one that the campaign spends in.
+    currency: String,
+    /// The name of the token that set the budget.
+    by: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warning: Option<String>,
     daily: BudgetPart,
     total: BudgetPart,
     exhausted: bool,
@@ -84,23 +90,24 @@ pub(crate) async fn put(mut call: Call, _: NoParams) -> Answer<BudgetChanged> {
     {
         return Err(Code::BadParameter.because("no event could have that campaign's or advertiser's id"));
     }
-    set(&call.server, campaign_id, Some(limits)).await
+    set(&call.server, campaign_id, Some(limits), call.params.by()).await
 }
 
-pub(crate) async fn delete(Call { server, name, .. }: Call, _: NoParams) -> Answer<BudgetChanged> {
+pub(crate) async fn delete(Call { server, name, params, .. }: Call, _: NoParams) -> Answer<BudgetChanged> {
     let (server, campaign_id) = (&server, &name);
     if !server.service()?.state().budgets.contains_key(campaign_id) {
         return Err(Code::NotFound.because(format!("the campaign {campaign_id:?} has no budget")));
     }
-    set(server, campaign_id, None).await
+    set(server, campaign_id, None, params.by()).await
 }
 
 async fn set(
     server: &ServerState,
     campaign_id: &str,
     limits: Option<CampaignBudget>,
+    by: Option<String>,
 ) -> Answer<BudgetChanged> {
-    let receipt = server.service()?.set_budget(campaign_id.to_owned(), limits)?.receipt().await?;
+    let receipt = server.service()?.set_budget(campaign_id.to_owned(), limits, by)?.receipt().await?;
     Ok(Reply::json(&BudgetChanged {
         epoch: receipt.published.snapshot.epoch,
         campaign_id: campaign_id.to_owned(),
@@ -112,7 +119,15 @@ pub(crate) async fn get(Call { server, params, .. }: Call, _: NoParams) -> Answe
     // Ad servers poll this route, so it must not queue behind the large reads.
     let (epoch, today, paces) = in_turn(&server.stream_turns, move || Ok(app.paces()?)).await?;
     let BillingSettings { tz: (tz, _), currency } = server.settings.billing.clone();
-    let rows = paces.into_iter().filter(|pace| pace.passes(&filter)).map(BudgetRow::from).collect();
+    let state = server.service()?.state();
+    let author = |pace: &Pace| {
+        state.authors.get(state.budget_epochs.get(&pace.campaign_id)?).filter(|_| params.sees_all()).cloned()
+    };
+    let rows = paces
+        .into_iter()
+        .filter(|pace| pace.passes(&filter))
+        .map(|pace| BudgetRow { by: author(&pace), ..pace.into() })
+        .collect();
     Ok(Reply::json(&Budgets { heading: Heading::new(epoch, &today), tz, currency, rows }))
 }
 
@@ -130,6 +145,14 @@ impl From<Pace> for BudgetRow {
             projected: pace.projected.to_string(),
             pacing: pace.pacing(),
             campaign_id: pace.campaign_id,
+            by: None,
+            warning: (!pace.other_currencies.is_empty()).then(|| {
+                format!(
+                    "the campaign has also spent in {}, which does not count against the budget",
+                    pace.other_currencies.join(" and ")
+                )
+            }),
+            currency: pace.currency,
             advertiser_id: pace.limits.advertiser_id,
         }
     }

@@ -74,6 +74,7 @@ pub(crate) async fn subscribe(
         server.settings.limits.rows.max(top.map_or(0, |_| server.settings.service.budget.rows() / ROW_BYTES));
     let feed = server.feeds.shared(format!("{} {step}", params.identity()));
     let followed = Followed { question, step, depth: top, max_rows };
+    let (caller, mut settings) = (params.caller, server.reloadable.subscribe());
     let mut subscriber = Subscriber { server, service, followed, feed, epoch: 0 };
     let first = subscriber.begin(last_event_id).await?;
 
@@ -85,6 +86,7 @@ pub(crate) async fn subscribe(
         let error = tokio::select! {
             Err(error) = subscriber.follow(first, &events) => error,
             _ = stopping.wait_for(|&stopping| stopping) => shutting_down(),
+            _ = settings.wait_for(|it| !it.access.still_allows(&caller)) => Code::Unauthorized.because("the token has been changed or revoked"),
             () = events.closed() => return,
         };
         subscriber.server.metrics.refuse(error.code);

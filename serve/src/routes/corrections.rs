@@ -3,27 +3,19 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use clicktally_connectors::{
-    Format, QueryParams, Reading, check_correction_id, format_instant, parse_zone, query_cells,
-    query_columns, read_diff,
-};
+use clicktally_connectors::{Format, Reading, check_correction_id, format_instant, parse_zone, read_diff};
 use clicktally_dataflow::{
     Action, By, Correction, Counts, DAY, Dimension, Event, Key, Metrics, Query, Row, minute_of,
 };
+use clicktally_engine::Snapshot;
 use clicktally_engine::service::{
     Contents, CorrectionRequest, Pending, Receipt, Service, Status, correction_id,
 };
-use clicktally_engine::{Rows, Snapshot};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::http::{
-    Answer, ApiError, Call, Code, MetricValues, NoParams, Reply, ResultRow, ServerState, Spliced, in_turn,
-    render,
-};
-
-/// The maximum length of each list in a correction's response: changed rows, unknown ids and revived ids.
-const LISTED: usize = 1000;
+use super::moved::{LISTED, Moved, Totals, sum_up};
+use crate::http::{Answer, ApiError, Call, Code, NoParams, Reply, ResultRow, ServerState, Spliced, in_turn};
 
 /// The facts about the posted rows that the response reports. A revert posts no rows, and uses the default.
 #[derive(Default)]
@@ -69,13 +61,13 @@ pub(crate) struct Corrected {
     epoch: u64,
     #[schema(value_type = Option<BTreeMap<String, u64>>)]
     contents: Option<Contents>,
-    moved: MetricValues,
+    #[serde(flatten)]
+    totals: Totals,
     unknown: usize,
     unknown_ids: Vec<String>,
     revived: usize,
     revived_ids: Vec<String>,
     warnings: Vec<String>,
-    rows_moved: usize,
     #[schema(value_type = Vec<ResultRow>)]
     rows: Spliced,
 }
@@ -104,6 +96,9 @@ struct CorrectionEntry {
     epoch: u64,
     arrived: Option<String>,
     reverted_epoch: Option<u64>,
+    /// The names of the tokens that applied and reverted the correction.
+    by: Option<String>,
+    reverted_by: Option<String>,
     #[schema(value_type = BTreeMap<String, u64>)]
     contents: Contents,
 }
@@ -113,16 +108,10 @@ pub(crate) async fn post(mut call: Call, request: CorrectRequest) -> Answer<Corr
         (call.take_body(), &call.server, request);
     let (given, dry_run) = (id.filter(|id| !id.is_empty()), dry_run == Some(true));
     given.as_deref().map(check_correction_id).transpose().map_err(|why| Code::BadParameter.because(why))?;
-    let (shared, billing_zone) = (Arc::clone(server), &server.settings.billing.tz.1);
-    // A `+` in a UTC offset that the client did not escape was decoded as a space, so restore it.
-    let zone = match tz.map(|zone| zone.replace(' ', "+")).as_deref() {
-        None | Some("") => None,
-        Some("billing") => Some(billing_zone.clone()),
-        Some(name) => Some(parse_zone(name).map_err(|why| Code::BadParameter.because(format!("tz: {why}")))?),
-    };
-    let bills_in_utc = billing_zone.to_fixed_offset().is_ok_and(|offset| offset.is_zero());
+    let (shared, by) = (Arc::clone(server), call.params.by());
+    let (reading, bills_in_utc) = reading_in(server, tz)?;
     let (posted, receipt) = in_turn(&server.correctors, move || {
-        let (body, reading) = (body, zone.into_iter().fold(shared.settings.reading.clone(), Reading::in_zone));
+        let body = body;
         let mut diff = read_diff(&body.source, &reading)?;
         let correction = diff.corrections.remove(&0).unwrap_or_default();
         if correction == Default::default() {
@@ -143,7 +132,7 @@ pub(crate) async fn post(mut call: Call, request: CorrectRequest) -> Answer<Corr
         let is_ownerless = |it: &Action| matches!(it, Action::Assert(it) if it.record().event().dimensions[Dimension::AdvertiserId as usize].is_empty());
         let ownerless_asserts = correction.actions.iter().filter(|(_, it)| is_ownerless(it)).count();
         let contents = Some(Contents::from(&correction));
-        let request = CorrectionRequest { id: given, correction, replaces: replaces.clone(), dry_run, source: "http".into(), warnings: diff.warnings, mark: None };
+        let request = CorrectionRequest { id: given, correction, replaces: replaces.clone(), dry_run, source: "http".into(), warnings: diff.warnings, mark: None, by };
         let receipt = shared.service()?.correct(request)?.wait()?;
         // The rows are read again if they are needed, because a copy of a large correction would take much memory.
         let actions = || read_diff(&body.source, &reading).ok()?.corrections.remove(&0).map(|it| it.actions);
@@ -153,6 +142,19 @@ pub(crate) async fn post(mut call: Call, request: CorrectRequest) -> Answer<Corr
     })
     .await?;
     report(server, posted, receipt).await
+}
+
+/// Returns the reading of a posted file whose dates are in the zone `tz`, and whether the billing zone is UTC.
+pub(super) fn reading_in(server: &ServerState, tz: Option<String>) -> Result<(Reading, bool), ApiError> {
+    let billing_zone = &server.settings.billing.tz.1;
+    // A `+` in a UTC offset that the client did not escape was decoded as a space, so restore it.
+    let zone = match tz.map(|zone| zone.replace(' ', "+")).as_deref() {
+        None | Some("") => None,
+        Some("billing") => Some(billing_zone.clone()),
+        Some(name) => Some(parse_zone(name).map_err(|why| Code::BadParameter.because(format!("tz: {why}")))?),
+    };
+    let bills_in_utc = billing_zone.to_fixed_offset().is_ok_and(|offset| offset.is_zero());
+    Ok((zone.into_iter().fold(server.settings.reading.clone(), Reading::in_zone), bills_in_utc))
 }
 
 /// Returns whether these voids, asserts and scores would change a count if they were applied anew.
@@ -194,8 +196,8 @@ fn leaves_a_bill(changes: &Counts) -> Result<bool, ApiError> {
     Ok(moves(true, -1) && moves(false, 1))
 }
 
-pub(crate) async fn revert(Call { server, name, .. }: Call, _: NoParams) -> Answer<Corrected> {
-    let receipt = server.service()?.revert(name)?.receipt().await?;
+pub(crate) async fn revert(Call { server, name, params, .. }: Call, _: NoParams) -> Answer<Corrected> {
+    let receipt = server.service()?.revert(name, params.by())?.receipt().await?;
     report(&server, Posted::default(), receipt).await
 }
 
@@ -208,6 +210,8 @@ pub(crate) async fn list(call: Call, ListRequest { after, limit }: ListRequest) 
         epoch: it.epoch,
         arrived: format_instant(it.arrival_ms),
         reverted_epoch: it.reverted_epoch,
+        by: state.authors.get(&it.epoch).cloned(),
+        reverted_by: it.reverted_epoch.and_then(|epoch| state.authors.get(&epoch)).cloned(),
         contents: it.contents,
     });
     let epoch = state.history.latest().snapshot.epoch;
@@ -221,27 +225,13 @@ async fn report(
     Posted { contents, digest, replaces, idle_blocks, free_asserts, ownerless_asserts, is_overruled }: Posted,
     receipt: Receipt,
 ) -> Answer<Corrected> {
-    let (max_bytes, folder) = server.spill();
+    let ((max_bytes, folder), declarations) = (server.spill(), server.settings.declarations.clone());
     in_turn(&server.correctors, move || {
         let Snapshot { epoch, counts, changes, unknown_voids, revived, .. } = &*receipt.published.snapshot;
-        let metrics = "clicks,invalid_clicks,billable_clicks,impressions,deliveries,conversions,cost";
-        let [by, step, metrics] = ["ad_id", "1m", metrics].map(|word| Some(word.to_owned()));
-        let question = QueryParams { by, step, metrics, ..QueryParams::default() }.parse()?;
-        let table = Rows::within(changes, &question.at(0), max_bytes, &folder)?;
-        let (mut moved, mut lowered, mut rows_moved) = (Metrics::default(), Vec::new(), 0);
-        let lines = render::sheet(Format::JsonLines, query_columns(&question), |sheet| {
-            for row in question.rows(|| table.iter(), 0) {
-                moved += row.metrics;
-                rows_moved += 1;
-                if rows_moved <= LISTED {
-                    sheet.row(query_cells(&question, &row))?;
-                }
-                lowered.extend((row.metrics.clicks < 0).then_some((row.labels, row.time)));
-            }
-            Ok(())
-        })?;
-
-        table.finish()?;
+        let mut lowered = Vec::new();
+        let note = |row: Row| lowered.extend((row.metrics.clicks < 0).then_some((row.labels, row.time)));
+        let Moved { totals, lines, has_lowered_cost, question } =
+            sum_up(&receipt.published.snapshot, ["ad_id", "1m"], &declarations, (max_bytes, &folder), note)?;
 
         // Query one minute at a time, because one query for all these ads over the whole span could have very many
         // rows.
@@ -264,7 +254,7 @@ async fn report(
                 "an ad that has an advertiser was adjusted without advertiser_id, so no bill has moved",
             ),
             (
-                if moved.cost.nanos() < 0 { free_asserts } else { 0 },
+                if has_lowered_cost { free_asserts } else { 0 },
                 "an assert without price and pricing takes the whole cost from its event",
             ),
             (
@@ -289,13 +279,12 @@ async fn report(
             same_as: receipt.same_as,
             epoch: *epoch,
             contents,
-            moved: MetricValues::new(&question.metrics, &moved),
+            totals,
             unknown: unknown_voids.len(),
             unknown_ids: ids(unknown_voids),
             revived: revived.len(),
             revived_ids: ids(revived),
             warnings: warnings.chain(receipt.warnings.messages()).collect(),
-            rows_moved,
             rows: [],
         };
         Ok(Reply::with_rows(Format::JsonLines, *epoch, &[], &answer, lines))

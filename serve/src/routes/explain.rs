@@ -1,8 +1,10 @@
 //! `GET /v1/explain`: lists the individual events and adjustments that make up a count, a page at a time.
 
-use clicktally_app::{Explained, Explanation, Subject, explain_count};
+use clicktally_app::{Explained, Explanation, Hidden, Subject, explain_count};
 use clicktally_connectors::{format_event, format_instant, format_minute};
-use clicktally_dataflow::{ALL_TIME, Dimension, Event, Filter, Id, Key, Kind, Metrics, Query};
+use clicktally_dataflow::{
+    ALL_TIME, Dimension, Event, Filter, FullEvent, Id, Key, Kind, Metrics, Query, Record,
+};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -91,6 +93,7 @@ pub(crate) async fn get(call: Call, request: ExplainRequest) -> Answer<ExplainAn
     if after.as_ref().is_some_and(|it| it.len() < 16 || !it.bytes().all(|byte| byte.is_ascii_hexdigit())) {
         return Err(Code::BadParameter.because("cursor: give the one that the page before ended with"));
     }
+    let hidden = params.caller.hidden.clone();
     call.server
         .report(move |app| {
             let (query, is_one) = (
@@ -112,11 +115,28 @@ pub(crate) async fn get(call: Call, request: ExplainRequest) -> Answer<ExplainAn
                     warnings.push(format!("{served}; run `clicktally reconcile`"));
                 }
             }
-            let later = &events[events
-                .partition_point(|event| after.as_ref().is_some_and(|after| cursor(event) <= *after))..];
+            let cursor = |event: &Explained| cursor(event, &hidden);
+            let later = &events[after.as_ref().map_or(0, |after| match hidden.is_empty() {
+                true => events.partition_point(|event| cursor(event) <= *after),
+                false => {
+                    let start = events.partition_point(|event| cursor(event)[..16] < after[..16]);
+                    start
+                        + events[start..]
+                            .iter()
+                            .position(|event| cursor(event) == *after)
+                            .map_or(0, |at| at + 1)
+                }
+            })..];
             let adjustments = adjustments.into_iter().filter(|_| after.is_none()).take(max_rows);
             let adjustments = adjustments.map(|(correction, it)| ExplainedAdjustment {
-                labels: DimensionValues::new(Dimension::ALL, it.dimensions),
+                labels: DimensionValues(
+                    Dimension::ALL
+                        .iter()
+                        .map(|it| it.word())
+                        .zip(it.values())
+                        .chain(it.extras().iter())
+                        .collect(),
+                ),
                 time: format_minute(it.minute),
                 clicks: it.clicks,
                 cost: it.cost.to_string(),
@@ -130,32 +150,38 @@ pub(crate) async fn get(call: Call, request: ExplainRequest) -> Answer<ExplainAn
                 voided: count(|it| it.is_voided),
                 warnings,
                 cursor: later.get(limit).map(|_| cursor(&later[limit - 1])),
-                events: later.iter().take(limit).map(|event| ExplainedEvent::new(event, &visible)).collect(),
+                events: later
+                    .iter()
+                    .take(limit)
+                    .map(|event| ExplainedEvent::new(event, &visible, &hidden))
+                    .collect(),
                 adjustments: adjustments.collect(),
             }))
         })
         .await
 }
 
-/// Returns an event's paging cursor: its time and its key, in hex. Cursors sort in the same order as their events.
-fn cursor(event: &Explained) -> String {
-    let record = event.record.record();
-    record.key().iter().fold(format!("{:016x}", record.ts_ms()), |text, byte| text + &format!("{byte:02x}"))
+/// Returns an event's paging cursor: its time and its key, in hex. Cursors sort in the same order as their events. A
+/// key may hold a hidden field, so a caller with such fields gets its hash.
+fn cursor(event: &Explained, hidden: &Hidden) -> String {
+    let (record, hash) = (event.record.record(), blake3::hash(event.record.record().key()));
+    let key = if hidden.is_empty() { record.key() } else { &hash.as_bytes()[..16] };
+    key.iter().fold(format!("{:016x}", record.ts_ms()), |text, byte| text + &format!("{byte:02x}"))
 }
 
 impl ExplainedEvent {
-    fn new(explained: &Explained, visible: &Filter) -> Self {
+    fn new(explained: &Explained, visible: &Filter, hidden: &Hidden) -> Self {
         let Explained { record, is_voided, invalid, copies, lost, first, correction } = explained;
         let lost = lost.iter().map(|copy| copy.record()).filter(|copy| visible.passes(copy.dimensions()));
         let event = record.record().event();
         Self {
-            event: event_row(&event),
+            event: event_row(record.record(), hidden),
             status: if *is_voided { "voided" } else { invalid.map_or("counted", |_| "invalid") },
             reason: invalid.map(|reason| reason.word()),
             correction: correction.clone(),
             late: event.late,
             copies: *copies,
-            lost: lost.map(|copy| event_row(&copy.event())).collect(),
+            lost: lost.map(|copy| event_row(copy, hidden)).collect(),
             cost: explained.cost().to_string(),
             epoch: first.as_ref().map(|(epoch, ..)| *epoch),
             arrived: first.as_ref().and_then(|(_, arrival_ms, _)| format_instant(*arrival_ms)),
@@ -164,8 +190,10 @@ impl ExplainedEvent {
     }
 }
 
-fn event_row(event: &Event<'_>) -> EventRow {
-    let mut row = format_event(&Event { bot: false, ..*event });
+fn event_row(record: Record<'_>, hidden: &Hidden) -> EventRow {
+    let shown = hidden.event(record);
+    let event = shown.record().full();
+    let mut row = format_event(&FullEvent { event: Event { bot: false, ..event.event }, ..event });
     if event.kind == Kind::Click {
         row["click_id"] = event.id.to_string().into();
     }

@@ -16,7 +16,18 @@ use crate::http::{Answer, Call, Code, NoParams, RequestMetrics, response};
 
 pub(crate) async fn scrape(Call { server, .. }: Call, _: NoParams) -> Answer<String> {
     let mut registry = Registry::with_prefix("clicktally");
-    let RequestMetrics { requests, seconds, refused, refused_rows } = &server.metrics;
+    let RequestMetrics { requests, seconds, refused, refused_rows, notices_waiting, notices_dropped } =
+        &server.metrics;
+    registry.register(
+        "webhook_waiting",
+        "Notices of alerts that the webhook has not taken",
+        notices_waiting.clone(),
+    );
+    registry.register(
+        "webhook_dropped",
+        "Notices of alerts dropped because too many were waiting",
+        notices_dropped.clone(),
+    );
     registry.register("http_requests", "Requests answered", requests.clone());
     registry.register(
         "http_request_seconds",

@@ -1,11 +1,14 @@
 //! `GET /v1/counts`, `/v1/top` and `/v1/values`. Each reads one snapshot, so its result is consistent as of one epoch.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use clicktally_connectors::{Format, QueryParams, format_instant, query_cells, query_columns};
-use clicktally_dataflow::{Dimension, Metric, Metrics, QueryError, QueryRequest, Records, Selection, TopK};
+use clicktally_dataflow::{
+    By, Dimension, Metric, Metrics, QueryError, QueryRequest, Records, Row, Selection, TopK,
+};
 use clicktally_engine::service::{AuditError, Published};
-use clicktally_engine::{Rows, Snapshot};
+use clicktally_engine::{Rows, Snapshot, check_currency};
 use serde::{Deserialize, Serialize};
 use tokio::sync::SemaphorePermit;
 use utoipa::{IntoParams, ToSchema};
@@ -13,7 +16,7 @@ use utoipa::{IntoParams, ToSchema};
 use crate::http::render::{self, Settling};
 use crate::http::{
     Answer, ApiError, Call, Code, Heading, MetricValues, Output, Reply, ResultRow, ServerState, Spliced,
-    parse_word, sheet_format,
+    sheet_format,
 };
 
 /// A read that visits fewer entries than this runs inline, which is quicker than handing it to another thread.
@@ -104,11 +107,14 @@ pub(crate) async fn counts(
         && clicks.is_empty()
         && snapshot.counts.effort(&question.at(snapshot.now)) < SMALL_EFFORT;
     run(server, is_small, move || {
+        check_currency::<ApiError>(&question, &snapshot)?;
         let query = question.at(snapshot.now);
         let mut table = snapshot.counts.table(&query, max_rows)?;
         let unique_users = table.count_users(&query, &clicks);
         let settling = Settling::new(&question, snapshot.now, &times);
         let (mut total, mut negative_rows) = (Metrics::default(), 0);
+        let (mut currencies, currency_column) =
+            (BTreeSet::new(), query.by.iter().position(|by| *by == By::Extra(question.currency)));
         let is_json = format == Format::JsonLines;
         let columns =
             render::series_columns(&question).take(query_columns(&question).count() + usize::from(is_json));
@@ -118,6 +124,8 @@ pub(crate) async fn counts(
                     return Err(QueryError::TooManyRows(max_rows).into());
                 }
                 total += row.metrics;
+                let column = currency_column.filter(|_| row.metrics.cost.nanos() != 0);
+                currencies.extend(column.and_then(|index| row.labels.texts().nth(index)).map(str::to_owned));
                 negative_rows += u64::from(row.metrics.clicks < 0);
                 if is_json {
                     sheet.row(render::series_cells(&question, &row, settling))
@@ -136,7 +144,8 @@ pub(crate) async fn counts(
         }
         let (heading, total) = (
             Heading::new(snapshot.epoch, &query.minutes),
-            MetricValues::new(&question.metrics, &Metrics { unique_users, ..total }),
+            MetricValues::of(question.shown.clone(), &Metrics { unique_users, ..total })
+                .if_one_currency(currencies.len()),
         );
         let answer = CountsAnswer { heading, step, total, warnings, rows: [] };
         Ok(Reply::with_rows(format, snapshot.epoch, &answer.warnings, &answer, rows))
@@ -150,19 +159,20 @@ pub(crate) async fn top(Call { server, params, .. }: Call, request: TopRequest) 
     let (Published { snapshot, .. }, clicks, _turn) =
         with_clicks(server, as_of, &question, published(server, as_of).await?).await?;
     let (warnings, spill) = (warnings(server, &question, &snapshot)?, server.spill());
+    let max_rows = server.settings.limits.rows;
     let standing = standing(server, &question, depth).filter(|&index| index < snapshot.leaders.len());
     let is_small = standing.is_some()
         || (clicks.is_empty() && snapshot.counts.effort(&question.at(snapshot.now)) < SMALL_EFFORT);
     run(server, is_small, move || {
         let scanned;
         let leaders = match standing {
-            Some(index) => &snapshot.leaders[index],
+            Some(index) => &snapshot.leaders[index][..depth.min(snapshot.leaders[index].len())],
             None => {
-                scanned = scan_top(&snapshot, &clicks, &question, depth, &spill)?;
+                scanned = scan_top(&snapshot, &clicks, &question, (depth, max_rows), &spill)?;
                 &scanned
             }
         };
-        let rows = render::leaders(format, &question, &leaders[..depth.min(leaders.len())])?;
+        let rows = render::leaders(format, &question, leaders)?;
         let answer = TopAnswer {
             heading: Heading::new(snapshot.epoch, &question.window.at(snapshot.now)),
             warnings,
@@ -179,14 +189,16 @@ pub(crate) async fn values(
 ) -> Answer<ValuesAnswer> {
     let (server, ValuesRequest { field, prefix, after, limit }) = (&*server, request);
     let snapshot = published(server, None).await?.snapshot;
-    let field: Dimension = parse_word("field", &field.unwrap_or_default())?;
+    let field = server.settings.declarations.column(&field.unwrap_or_default());
+    let field = field.map_err(|cause| Code::BadParameter.because(format!("field: {cause}")))?;
     let query =
         params.question(&QueryParams { by: Some(field.word().into()), ..params.words() })?.at(snapshot.now);
     let (limit, prefix, after) =
         (limit.unwrap_or(100), prefix.unwrap_or_default(), after.unwrap_or_default());
     let prefix = match field {
-        Dimension::Country => prefix.to_uppercase(),
-        Dimension::Device => prefix.to_lowercase(),
+        By::Dimension(Dimension::Country) => prefix.to_uppercase(),
+        By::Extra(extra) if extra == server.settings.declarations.currency => prefix.to_uppercase(),
+        By::Dimension(Dimension::Device) => prefix.to_lowercase(),
         _ => prefix,
     };
     let (max_bytes, folder) = server.spill();
@@ -217,14 +229,29 @@ fn scan_top(
     snapshot: &Snapshot,
     clicks: &[Records],
     question: &QueryRequest,
-    depth: usize,
+    (depth, max_rows): (usize, usize),
     (max_bytes, folder): &(usize, std::path::PathBuf),
 ) -> Result<TopK, ApiError> {
+    check_currency::<ApiError>(question, snapshot)?;
     let query = question.at(snapshot.now);
     let mut rows = Rows::within(&snapshot.counts, &query, *max_bytes, folder)?;
     rows.count_users(&query, clicks);
-    let leaders = question.top(rows.iter(), depth);
-    Ok(rows.finish().map(|()| leaders)?)
+    // With a list for each value, the sorted rows are read only until those lists would be too long together.
+    let (mut listed, mut last) = (0, (String::new(), 0));
+    let has_room = |row: &Row| {
+        if question.is_per_value && question.rank(&row.metrics) > 0 {
+            last = if last.0 == row.labels.first() {
+                (std::mem::take(&mut last.0), last.1 + 1)
+            } else {
+                (row.labels.first().to_owned(), 1)
+            };
+            listed += usize::from(last.1 <= depth);
+        }
+        listed <= max_rows
+    };
+    let leaders = question.top(rows.iter().take_while(has_room), depth);
+    rows.finish()?;
+    if listed > max_rows { Err(QueryError::TooManyRows(max_rows).into()) } else { Ok(leaders) }
 }
 
 /// Fetches the clicks that a `unique_users` query needs. Returns the epoch at which they were scanned, the clicks, and

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clicktally_app::{Reconciled, check_settled, reconcile, unsettled_warning};
 use clicktally_connectors::{format_instant, format_minute};
-use clicktally_dataflow::{Dimension, Metric};
+use clicktally_dataflow::{By, Dimension, Metric};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -51,7 +51,9 @@ struct DriftRow {
 
 pub(crate) async fn post(call: Call, request: ReconcileRequest) -> Answer<ReconcileAnswer> {
     let ((minutes, _), restart) = (call.selection()?, call.server.restart.clone());
-    call.server.recount(move |app| {
+    let extras = call.server.settings.declarations.extras();
+    call.server
+        .recount(move |app| {
         let raw_events = app.service.raw_events()?;
         let mut warnings = Vec::from_iter(unsettled_warning(&raw_events.at, &minutes));
         let found = reconcile(app, &raw_events, minutes)?;
@@ -67,8 +69,10 @@ pub(crate) async fn post(call: Call, request: ReconcileRequest) -> Answer<Reconc
         }
         // Every metric is compared except the last, `unique_users`.
         let metrics = &Metric::ALL[..Metric::ALL.len() - 1];
-        let rows = found.drift.iter().map(|drift| DriftRow {
-            labels: DimensionValues::new(Dimension::ALL, drift.labels.texts()),
+        let extras = extras.into_iter().map(By::Extra);
+            let by: Vec<_> = Dimension::ALL.iter().copied().map(By::Dimension).chain(extras).collect();
+            let rows = found.drift.iter().map(|drift| DriftRow {
+            labels: DimensionValues::new(&by, drift.labels.texts()),
             time: format_minute(drift.time),
             cause: drift.cause(),
             served: MetricValues::new(metrics, &drift.served),

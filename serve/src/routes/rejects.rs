@@ -1,5 +1,6 @@
 //! `GET /v1/rejects`: lists the most recently rejected rows (the dead letters), newest first.
 
+use clicktally_app::HIDDEN;
 use clicktally_connectors::format_instant;
 use clicktally_dataflow::Rejection;
 use serde::{Deserialize, Serialize};
@@ -49,10 +50,12 @@ pub(crate) async fn list(call: Call, RejectsRequest { reason, limit }: RejectsRe
         .iter()
         .rev()
         .filter(|it| reason.is_none_or(|reason| it.letter.reason.word() == reason));
+    // A rejected row could have a hidden field anywhere in its text.
+    let show = |text: &str| if call.params.caller.hidden.is_empty() { text } else { HIDDEN }.to_owned();
     let rejects = wanted.take(limit.unwrap_or(100)).map(|it| Reject {
         reason: it.letter.reason.word(),
-        message: it.letter.message.clone(),
-        row: it.letter.row.clone(),
+        message: show(&it.letter.message),
+        row: show(&it.letter.row),
         line: it.letter.line,
         partition: it.partition,
         offset: it.partition.map(|_| it.letter.line),

@@ -1,8 +1,10 @@
 //! `GET /v1/status`: reports the ingest totals and the health of the sources, the sinks and the storage.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
 
-use clicktally_app::{App, Feeds};
+use clicktally_app::{App, Feeds, Hidden, Uncatalogued, count_uncatalogued};
 use clicktally_connectors::format_instant;
 use clicktally_connectors::sink::{Form, SinkStatus};
 use clicktally_dataflow::{Kind, Rules, Score, WarningKind};
@@ -11,7 +13,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::reconcile::Reconciliation;
-use crate::http::{Answer, Call, NoParams, Reply};
+use crate::http::{Answer, ApiError, Call, NoParams, Reply, ServerState};
 
 /// The maximum number of watched files that are listed as not applied.
 const LISTED_FILES: usize = 100;
@@ -30,6 +32,11 @@ pub(crate) struct ServerStatus {
     rejected: BTreeMap<&'static str, u64>,
     unpriced: u64,
     conflicts: u64,
+    /// The number of ads in the catalog.
+    catalog_ads: usize,
+    /// The number of ads that have events and no row in the catalog. It is null without a catalog, and until the first
+    /// count is done.
+    uncatalogued_ads: Option<u64>,
     warnings: Vec<String>,
     sources: Vec<SourceRow>,
     sinks: Vec<SinkRow>,
@@ -134,7 +141,8 @@ struct Storage {
     archive_problem: Option<String>,
 }
 
-pub(crate) async fn get(Call { server, .. }: Call, _: NoParams) -> Answer<ServerStatus> {
+pub(crate) async fn get(Call { server, params, .. }: Call, _: NoParams) -> Answer<ServerStatus> {
+    let uncatalogued = uncatalogued(&server).await?;
     let App { service, feeds, last, .. } = &**server.app()?;
     let files = feeds.refused_files().into_iter().take(LISTED_FILES);
     let StorageStatus { archived_epoch, archive_problem, log_bytes, state: health } = service.storage();
@@ -167,7 +175,11 @@ pub(crate) async fn get(Call { server, .. }: Call, _: NoParams) -> Answer<Server
         rejected: state.rejected.iter().map(|(reason, rows)| (reason.word(), *rows)).collect(),
         unpriced: snapshot.totals.unpriced,
         conflicts: snapshot.totals.conflicts,
-        warnings: service.clock_warning().into_iter().chain(warnings(&state)).collect(),
+catalog_ads: snapshot.catalog.len(),
+uncatalogued_ads: uncatalogued.as_ref().map(|it| it.ads),
+        warnings: service.clock_warning().into_iter().chain(warnings(&state, &params.caller.hidden)).chain(uncatalogued.filter(|it| it.ads > 0).map(|it| {
+            format!("ads have events and no row in the catalog ({} in all), such as {:?}; add them with `catalog --patch`", it.ads, it.examples)
+        })).collect(),
         sources: sources(feeds, &state),
         sinks: sinks.collect(),
         rules: rules.collect(),
@@ -188,6 +200,22 @@ pub(crate) async fn get(Call { server, .. }: Call, _: NoParams) -> Answer<Server
         clock: server.settings.service.clock.follow,
         version: env!("CARGO_PKG_VERSION"),
     }))
+}
+
+/// Returns the ads that have events and no row, if there is a catalog. A count that takes over a second goes on in the
+/// background, and the one before is returned.
+async fn uncatalogued(server: &ServerState) -> Result<Option<Uncatalogued>, ApiError> {
+    let app = server.app()?;
+    if app.service.state().history.latest().snapshot.catalog.is_empty() {
+        return Ok(None);
+    }
+    let shared = Arc::clone(app);
+    let _ = tokio::time::timeout(
+        Duration::from_secs(1),
+        tokio::task::spawn_blocking(move || count_uncatalogued(&shared)),
+    )
+    .await;
+    Ok(app.last.lock().uncatalogued.clone())
 }
 
 /// Returns every source that has sent anything or is being read.
@@ -225,10 +253,15 @@ fn sources(feeds: &Feeds, state: &ServiceState) -> Vec<SourceRow> {
 
 /// Returns the text of each source's warnings. Conflicts are reported once for all sources, because the conflicting
 /// copies of an event may come from different sources.
-fn warnings(state: &ServiceState) -> Vec<String> {
+fn warnings(state: &ServiceState, hidden: &Hidden) -> Vec<String> {
     let of_sources = state.warnings.iter().flat_map(|(source, it)| {
-        let own = it.warnings.iter().filter(|warning| warning.kind != WarningKind::Conflict);
+        let own =
+            hidden.messages(&it.warnings).into_iter().filter(|text| !WarningKind::Conflict.is_kind_of(text));
         own.map(move |warning| format!("{source}: {warning}"))
     });
-    state.history.latest().snapshot.conflict_warning().messages().into_iter().chain(of_sources).collect()
+    hidden
+        .messages(&state.history.latest().snapshot.conflict_warning())
+        .into_iter()
+        .chain(of_sources)
+        .collect()
 }

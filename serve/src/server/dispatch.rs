@@ -51,7 +51,7 @@ async fn answer(server: Arc<ServerState>, request: Request, mut body: Body) -> R
     let route = at_path().find(|route| route.method == method);
     let methods = || at_path().map(|route| route.method).collect::<Vec<_>>().join(", ");
 
-    let (origin, outcome) = match (server.settings.access.check_origin(&request.headers), route) {
+    let (origin, outcome) = match (server.current().access.check_origin(&request.headers), route) {
         (Err(error), _) => (None, Err(error)),
         (Ok(origin), Some(route)) => (origin, dispatch(&server, route, &request, &mut body).await),
         (Ok(_), None) if request.is_follower && request.path.as_str() == ingest::FROM_FOLLOWER => {
@@ -111,7 +111,8 @@ async fn dispatch(
     let params = Params::parse(
         &request.query,
         &route.known,
-        server.settings.access.authorize(route.need, &request.headers)?,
+        server.current().access.authorize(route.need, &request.headers)?,
+        &server.settings.declarations,
     )?;
     match (route.place, &server.leader) {
         (Place::Alone, _) => handle(server, route, request, params, body).await,

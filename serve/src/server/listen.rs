@@ -16,7 +16,7 @@ use tokio::time::timeout;
 
 use super::connections::{accept, accept_followers, fitting};
 use super::rejoin::{self, Signals};
-use crate::http::{ServerState, Settings};
+use crate::http::{Reloadable, ServerState, Settings};
 
 /// How long a single server lets recovery run before it accepts connections. After a quick recovery, clients thus get
 /// real responses instead of the `recovering` error.
@@ -46,7 +46,7 @@ pub enum ServeError {
 /// the same arguments.
 ///
 /// Call this before any other thread is spawned, so that every thread inherits its signal mask.
-pub fn serve(mut settings: Settings, peers: Option<Peers>) -> Result<(), ServeError> {
+pub fn serve(mut settings: Settings, reloadable: Reloadable, peers: Option<Peers>) -> Result<(), ServeError> {
     let signals = Signals::take()?;
     // Only the first start gives up waiting for peers. After a restart they were there before, so they should return.
     let peers =
@@ -56,7 +56,7 @@ pub fn serve(mut settings: Settings, peers: Option<Peers>) -> Result<(), ServeEr
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     let outcome = runtime.block_on(async {
         settings.service.cluster = peers.map(Cluster::listen).transpose().map_err(OpenError::from)?;
-        let server = Arc::new(ServerState::new(settings));
+        let server = Arc::new(ServerState::new(settings, reloadable));
         let outcome = run(&server, signals).await;
         let shared = Arc::clone(&server);
         // Stop waiting for the service to close if the cluster breaks. Any unfinished work is safe in the WAL.
@@ -75,6 +75,13 @@ pub fn serve(mut settings: Settings, peers: Option<Peers>) -> Result<(), ServeEr
 /// Serves until a stop signal arrives or a restart is needed, then drains the connections and returns or restarts.
 async fn run(server: &Arc<ServerState>, mut signals: Signals) -> Result<(), ServeError> {
     let (listener, mut restart) = (listen(server.settings.listen)?, server.restart.subscribe());
+    let (hangups, shared) = (Arc::clone(&signals.hangups), Arc::clone(server));
+    tokio::spawn(async move {
+        loop {
+            hangups.notified().await;
+            tokio::task::block_in_place(|| shared.reload());
+        }
+    });
     if server.leader.is_none() {
         tokio::spawn(crate::routes::alerts::keep_checking(Arc::clone(server)));
         server
@@ -138,7 +145,7 @@ fn listen(address: SocketAddr) -> Result<TcpListener, ServeError> {
 /// side of the cluster instead.
 async fn recover(server: Arc<ServerState>) -> Result<(), ServeError> {
     let opening = tokio::task::spawn_blocking(move || {
-        let Settings { data_dir, service, watch, topics, sinks, billing, alerts, limits, .. } =
+        let Settings { data_dir, service, watch, topics, sinks, billing, declarations, limits, .. } =
             &server.settings;
         if let Some(leader) = &server.leader {
             return Ok(follow(data_dir, &service.options, service.budget, &leader.cluster)
@@ -150,7 +157,7 @@ async fn recover(server: Arc<ServerState>) -> Result<(), ServeError> {
         let feeds = Feeds::start(&service, watch.clone(), topics, sinks, rankings, data_dir)?;
         let settings = AppSettings {
             billing: billing.clone(),
-            alerts: *alerts,
+            declarations: declarations.clone(),
             scanned_clicks: limits.scanned_clicks,
             spill: server.spill(),
         };

@@ -41,6 +41,7 @@ pub(super) fn document(routes: &[Route]) -> Value {
         // The empty requirement makes the token optional, because a server without configured tokens asks for none.
         match route.need {
             Need::Nothing => {}
+            Need::AnyToken => operation["security"] = json!([{"token": []}, {}]),
             Need::OwnRows => operation["security"] = json!([{"token": ["read"]}, {}]),
             Need::All(scope) => {
                 operation["security"] = json!([{"token": [format!("{scope:?}").to_lowercase()]}, {}])
@@ -52,7 +53,7 @@ pub(super) fn document(routes: &[Route]) -> Value {
         "info": {
             "title": "clicktally",
             "version": "1",
-            "description": "Exact ad click counts. Every answer is whole as of one epoch. An unknown parameter is a 400.",
+            "description": "Exact ad click counts. Every answer is whole as of one epoch. An unknown parameter is a 400. A route that filters by `device` also filters by each declared dimension.",
             "license": {"name": "MIT", "identifier": "MIT"},
         },
         "paths": paths,
@@ -71,8 +72,9 @@ fn query_parameter(name: &str) -> Value {
             "In place of `from` and `to`, a duration that ends with the current minute. The default is `1h`."
         }
         "tz" => "The IANA zone that buckets and dates follow. The default is UTC.",
-        "step" => "The length of a bucket, such as `5m`, `1h` or `1d`, or `all`.",
+        "step" => "The length of a bucket, such as `5m`, `1h`, `1d`, `1w` or `1mo`, or `all`.",
         "by" => "Dimensions or `reason`, between commas; or `none`.",
+        "per" => "A dimension, for each of whose values there is a top list.",
         "metrics" => "Metrics, between commas. The default is `clicks`.",
         "fill" => "`zero` gives each series a row for every bucket.",
         _ => {

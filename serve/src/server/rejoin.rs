@@ -8,11 +8,11 @@ use std::net::TcpListener;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 
 /// The environment variable that marks a process as restarted in place. Its standard input is then the HTTP socket.
 const MARK: &str = "CLICKTALLY_REJOINING";
@@ -34,6 +34,8 @@ pub(crate) fn inherited() -> io::Result<TcpListener> {
 pub(crate) struct Signals {
     again: mpsc::SyncSender<TcpListener>,
     stopped: oneshot::Receiver<io::Result<()>>,
+    /// This is notified of each SIGHUP.
+    pub(crate) hangups: Arc<Notify>,
 }
 
 impl Signals {
@@ -44,19 +46,19 @@ impl Signals {
         // SIGXFSZ would end the process at a limit on a file's size. While it is blocked, the write fails instead.
         (signals | Signal::SIGXFSZ).thread_block()?;
         let ((again, listeners), (stop, stopped)) = (mpsc::sync_channel(1), oneshot::channel());
+        let hangups = Arc::new(Notify::new());
+        let hung_up = Arc::clone(&hangups);
         let wait = move || {
             loop {
                 match signals.wait()? {
                     Signal::SIGUSR1 => listeners.try_recv().map_or(Ok(()), execute)?,
-                    Signal::SIGHUP => {
-                        tracing::info!("SIGHUP is ignored; restart the server to change its settings")
-                    }
+                    Signal::SIGHUP => hung_up.notify_one(),
                     _ => return Ok(()),
                 }
             }
         };
         std::thread::Builder::new().name("signals".into()).spawn(move || stop.send(wait()))?;
-        Ok(Self { again, stopped })
+        Ok(Self { again, stopped, hangups })
     }
 
     /// Waits for SIGTERM or SIGINT.

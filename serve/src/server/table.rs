@@ -4,10 +4,10 @@ use std::sync::LazyLock;
 
 use super::openapi::document;
 use super::route::{FILE, Place, Route, route};
-use crate::http::{Answer, Call, DiffRow, EventRow, Need, NoParams, Reply, Scope};
+use crate::http::{Answer, Call, CatalogRow, DiffRow, EventRow, Need, NoParams, Reply, Scope};
 use crate::routes::{
-    alerts, attribution, billing, budgets, changes, clock, corrections, explain, export, gaps, ingest,
-    metrics, probes, reads, reconcile, rejects, reports, status,
+    alerts, attribution, backup, billing, budgets, catalog, changes, clock, corrections, erasures, explain,
+    export, fields, gaps, ingest, invoices, metrics, probes, reads, reconcile, rejects, reports, status,
 };
 
 const INGEST: Need = Need::All(Scope::Ingest);
@@ -18,12 +18,12 @@ const OWN: Need = Need::OwnRows;
 /// The shared query parameters that select a time range.
 const RANGE: &str = "from to last tz";
 /// The shared query parameters that filter by a dimension.
-const FILTERS: &str = "ad_id campaign_id advertiser_id publisher_id country device";
+const FILTERS: &str = "ad_id campaign_id advertiser_id publisher_id country device currency";
 /// The filters by campaign and advertiser only.
 const OWNERS: &str = "campaign_id advertiser_id";
 
-const TABLE: &[&str] = &["application/json", "text/csv"];
-const LINES: &[&str] = &["application/x-ndjson"];
+const TABLE: &[&str] = &["application/json", "text/csv", "application/vnd.apache.parquet"];
+const LINES: &[&str] = &["application/x-ndjson", "text/csv", "application/vnd.apache.parquet"];
 const EVENTS: &[&str] = &["text/event-stream"];
 
 #[rustfmt::skip]
@@ -35,12 +35,12 @@ pub(super) static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| vec![
     route("GET /v1/counts", OWN, reads::counts)
         .query(&[RANGE, FILTERS, "step by metrics fill"]).answers_in(TABLE)
         .named("getCounts", "Returns metrics over a range."),
-    route("GET /v1/top", OWN, reads::top).query(&[RANGE, FILTERS, "by"]).answers_in(TABLE)
+    route("GET /v1/top", OWN, reads::top).query(&[RANGE, FILTERS, "by per"]).answers_in(TABLE)
         .named("getTop", "Returns the exact top list, with ties in byte order."),
     route("GET /v1/values", OWN, reads::values).query(&[RANGE, FILTERS])
         .named("getValues", "Lists a dimension's values in byte order, by default of all time."),
     route("GET /v1/changes", OWN, changes::subscribe)
-        .query(&[RANGE, FILTERS, "step by metrics"]).answers_in(EVENTS)
+        .query(&[RANGE, FILTERS, "step by per metrics"]).answers_in(EVENTS)
         .named("getChanges", "Streams a query's rows and then each epoch's diffs. Last-Event-ID resumes."),
     route("POST /v1/corrections", ADMIN, corrections::post).body::<DiffRow>(FILE)
         .named("postCorrection", "Applies a diff file, whole and once."),
@@ -48,6 +48,14 @@ pub(super) static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| vec![
         .named("getCorrections", "Lists the corrections, oldest first."),
     route("DELETE /v1/corrections/{id}", ADMIN, corrections::revert)
         .named("revertCorrection", "Reverts a correction. Its id stays used."),
+    route("PUT /v1/catalog", ADMIN, catalog::put).body::<CatalogRow>(FILE)
+        .named("putCatalog", "Replaces the catalog in one epoch. History follows, back to the horizon."),
+    route("PATCH /v1/catalog", ADMIN, catalog::patch).body::<CatalogRow>(FILE)
+        .named("patchCatalog", "Replaces the rows of only the ads that the body names."),
+    route("GET /v1/catalog", OWN, catalog::list).query(&["ad_id", OWNERS]).answers_in(TABLE)
+        .named("getCatalog", "Lists the catalog's rows, by ad."),
+    route("GET /v1/fields", Need::AnyToken, fields::get)
+        .named("getFields", "Lists the declared dimensions, the kept fields and the currencies."),
     route("GET /v1/status", READ, status::get)
         .named("getStatus", "Returns the totals, where received = counted + duplicates + rejected."),
     route("GET /v1/rejects", READ, rejects::list)
@@ -76,6 +84,20 @@ pub(super) static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| vec![
         .named("getDays", "Lists the closed days."),
     route("GET /v1/billing", OWN, billing::get).query(&["ad_id", OWNERS]).answers_in(TABLE)
         .named("getBilling", "Returns a closed day's statement and restatements."),
+    route("POST /v1/invoices", ADMIN, invoices::issue).query(&["from to tz"]).answers_in(TABLE)
+        .named("issueInvoice", "Freezes one advertiser's settled range, with what has moved in their earlier invoices."),
+    route("GET /v1/invoices", OWN, invoices::list).query(&["advertiser_id"])
+        .named("getInvoices", "Lists the invoices, oldest first."),
+    route("GET /v1/invoices/{id}", OWN, invoices::get).answers_in(TABLE)
+        .named("getInvoice", "Returns an invoice."),
+    route("POST /v1/erasures", ADMIN, erasures::post).body::<erasures::NewErasure>(&["application/json"])
+        .named("erase", "Erases a user_id or an ip from every file, and changes no count."),
+    route("GET /v1/erasures", READ, erasures::list)
+        .named("getErasures", "Lists the erasures, oldest first."),
+    route("GET /v1/erasures/{id}", READ, erasures::get)
+        .named("getErasure", "Says whether an erasure is done."),
+    route("GET /v1/backup", ADMIN, backup::get).answers_in(&["application/x-tar"])
+        .named("getBackup", "Returns a consistent copy of the data folder."),
     route("GET /v1/budgets", OWN, budgets::get).query(&[OWNERS])
         .named("getBudgets", "Says how each campaign with a budget stands today."),
     route("PUT /v1/budgets/{campaign_id}", ADMIN, budgets::put)
@@ -104,4 +126,19 @@ struct Document(serde_json::Value);
 
 async fn openapi(_: Call, _: NoParams) -> Answer<Document> {
     Ok(Reply::json(&Document(document(&ROUTES))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_parameter_of_a_route_with_filters_can_be_declared_as_a_dimension() {
+        let filtered = ROUTES.iter().filter(|route| route.known.iter().any(|name| name == "device"));
+        let free: Vec<_> = filtered
+            .flat_map(|route| &route.known)
+            .filter(|it| !clicktally_connectors::is_reserved(it))
+            .collect();
+        assert_eq!(free, [""; 0]);
+    }
 }

@@ -183,7 +183,7 @@ fn call(
     let agent = ureq::Agent::from(config.timeout_global(Some(Duration::from_secs(60))).build());
     let request = ureq::http::Request::builder().method(method).uri(format!("http://{address}{path}"));
     let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
-    let mut response = if ["POST", "PUT"].contains(&method) {
+    let mut response = if ["POST", "PUT", "PATCH"].contains(&method) {
         agent.run(request.body(body)?)
     } else {
         agent.run(request.body(())?)

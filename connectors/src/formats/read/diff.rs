@@ -65,12 +65,8 @@ fn read(source: &Source, reading: &Reading) -> Result<Diff, Problem> {
                         &mut warnings,
                     )?;
                     fields.warn(&mut warnings);
-                    for field in [Field::From, Field::To].into_iter().filter(|_| !reading.has_zone) {
-                        let (date, time) =
-                            fields[field].split_at_checked("2026-05-28".len()).unwrap_or_default();
-                        if date.contains('-') && !time.contains(['Z', 'z', '+', '-', 'U']) {
-                            zoneless_dates.add(WarningKind::BlockDates, "", &fields[field]);
-                        }
+                    for field in [Field::From, Field::To] {
+                        fields.warn_of_zoneless(field, WarningKind::BlockDates, &mut zoneless_dates);
                     }
                     fields.respell(0, &mut scratch, &mut respelled)
                 }
@@ -161,9 +157,12 @@ impl Draft {
         let requested = self.ids.entry(Key::new(kind, id)?).or_default();
         match diff {
             -1 => requested.void = true,
-            1 => {
-                set_once(&mut requested.assert, fields.event(0, scratch, OwnedRecord::new)?, line, "+1 row")?
-            }
+            1 => set_once(
+                &mut requested.assert,
+                fields.event(0, scratch, OwnedRecord::from_full)?,
+                line,
+                "+1 row",
+            )?,
             0 if kind != Kind::Click => return Err(refuse("only a click takes a score")),
             0 => {
                 let score = fields
@@ -241,12 +240,9 @@ fn adjustment(fields: &Fields<'_>, kind: Kind, clicks: i64) -> Result<Adjustment
         return Err(InvalidEvent::Nul.into());
     }
 
-    Ok(Adjustment {
-        minute: minute_of(fields.time(Field::Time)?),
-        dimensions,
-        clicks,
-        cost: Money::from_nanos(nanos),
-    })
+    let (minute, cost) = (minute_of(fields.time(Field::Time)?), Money::from_nanos(nanos));
+    Ok(Adjustment { minute, dimensions, clicks, cost }
+        .with_extras(fields.named().pack(&mut Default::default())?[0]))
 }
 
 fn block(fields: &Fields<'_>, diff: i64) -> Result<Block, Fault> {

@@ -20,6 +20,14 @@ impl Fields<'_> {
                 warn_of_number(&self[field], layout.column_of(field), true, warnings);
             }
         }
+        if layout.named.len() > 1 {
+            let named = self.named();
+            named
+                .values(false)
+                .filter(|it| may_be_float(it.1))
+                .for_each(|(name, value)| warn_of_number(value, name, true, warnings));
+            named.warn(warnings);
+        }
         // A part of a composite id may be a time or a price, where a trailing `.0` is normal.
         for &slot in layout.id.iter().filter(|&&slot| layout.identifiers & 1 << slot == 0) {
             warn_of_number(self.cells[slot], layout.name(slot), layout.id.len() == 1, warnings);
@@ -35,6 +43,17 @@ impl Fields<'_> {
         }
         if self.has_hints | self.origin.may_have_replacement {
             self.warn_of_rare_faults(warnings);
+        }
+    }
+
+    /// Warns of a date, or a time without an offset, that is read in UTC because no zone was given.
+    pub(super) fn warn_of_zoneless(&self, field: Field, kind: WarningKind, warnings: &mut Warnings) {
+        let (date, time) = self[field].split_at_checked("2026-05-28".len()).unwrap_or_default();
+        if !self.context.layout.reading.has_zone
+            && date.contains('-')
+            && !time.contains(['Z', 'z', '+', '-', 'U'])
+        {
+            warnings.add(kind, "", &self[field]);
         }
     }
 

@@ -174,7 +174,7 @@ pub(super) fn parse(chunk: &Chunk<'_>, context: &Context<'_>, epochs: Epochs) ->
                 if parsed.events.last().is_none_or(|(last, _)| *last != epoch) {
                     parsed.events.push((epoch, Records::with_capacity(std::mem::take(&mut capacity))));
                 }
-                parsed.events.last_mut().map_or(Ok(()), |(_, records)| records.push(event))
+                parsed.events.last_mut().map_or(Ok(()), |(_, records)| records.push_full(event))
             })?;
             fields.warn(&mut parsed.warnings);
             if keeps_lines {

@@ -78,7 +78,9 @@ impl Field {
     /// Returns the field that a flag names, or a message that lists the fields.
     pub(super) fn parse(name: &str) -> Result<Self, String> {
         let list = || FIELDS.map(|(_, word)| word).join(", ");
-        Self::named(name).ok_or_else(|| format!("unknown field {name:?}; use one of {}", list()))
+        Self::named(name).ok_or_else(|| {
+            format!("unknown field {name:?}; use one of {}, currency, or declare it with --dimension", list())
+        })
     }
 }
 

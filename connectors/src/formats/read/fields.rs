@@ -6,11 +6,13 @@ use std::fmt::Write;
 use std::str::FromStr;
 
 use clicktally_dataflow::Rejection::{self, BadField, BadTimestamp, MissingField};
-use clicktally_dataflow::{Dimension, Event, Id, InvalidEvent, Ip, Kind, Money, Score};
+use clicktally_dataflow::{Dimension, Event, FullEvent, Id, InvalidEvent, Ip, Kind, Money, Score};
 
+use super::currency::split_sign;
 use super::error::Fault;
 use super::field::{FIELDS, Field, normalize_name};
 use super::layout::{CLICKS_SLOT, Layout, TYPE_SLOTS, clean};
+use super::named::Named;
 use super::numbers::{decimal, whole};
 use super::row::{MAX_FIELD_BYTES, Origin};
 use super::time::{self, NoTime};
@@ -113,7 +115,7 @@ impl<'a> Fields<'a> {
         &self,
         row: u64,
         scratch: &mut String,
-        then: impl FnOnce(&Event<'_>) -> Result<T, InvalidEvent>,
+        then: impl FnOnce(&FullEvent<'_>) -> Result<T, InvalidEvent>,
     ) -> Result<T, Fault> {
         self.check_sizes()?;
         self.check_advertiser()?;
@@ -158,7 +160,23 @@ impl<'a> Fields<'a> {
                 .map(Id::new),
             late: false,
         };
-        then(&event).map_err(Fault::from)
+        let (named, mut buffers) = (self.named(), Default::default());
+        let [extras, kept] = if named.is_empty() { Default::default() } else { named.pack(&mut buffers)? };
+        then(&FullEvent { event, extras, kept }).map_err(Fault::from)
+    }
+
+    /// Returns the reader of the row's currency, declared dimensions and kept fields.
+    #[inline]
+    pub(super) fn named(&self) -> Named<'a> {
+        let is_adjustment =
+            self.context.layout.is_diff && !self[Field::Time].is_empty() && !self[Field::Cost].is_empty();
+        let amount = self.values[if is_adjustment { Field::Cost } else { Field::Price } as usize];
+        Named {
+            layout: &self.context.layout,
+            cells: self.cells,
+            amount,
+            user_agent: self.values[Field::UserAgent as usize],
+        }
     }
 
     /// Returns the row's id, if it has one. `--id-from` takes precedence, then `id_parts`, then the fields that
@@ -329,7 +347,7 @@ impl<'a> Fields<'a> {
         let Some(text) = self.given(field) else { return Ok(None) };
         let places =
             if field == Field::Price { 6 } else { 9 } - self.context.layout.reading.price_places.unwrap_or(0);
-        let (amount, is_rounded) = decimal(text, self.origin.mark, places)
+        let (amount, is_rounded) = decimal(&split_sign(text).0, self.origin.mark, places)
             .map_err(|cause| Fault::value(BadField, field.word(), text, cause))?;
         if is_rounded {
             self.rounded.set(Some(field));
@@ -353,7 +371,7 @@ impl<'a> Fields<'a> {
     }
 
     #[inline]
-    fn price(&self) -> Result<Option<u64>, Fault> {
+    pub(super) fn price(&self) -> Result<Option<u64>, Fault> {
         let in_range =
             |micros| u64::try_from(micros).ok().filter(|&micros| micros <= Money::MAX_PRICE_MICROS);
         let out_of_range = || Fault::value(BadField, "price", &self[Field::Price], "is not from 0 to 10^12");
@@ -362,7 +380,7 @@ impl<'a> Fields<'a> {
 
     /// Parses a field that holds a keyword, such as the type or the pricing.
     #[inline]
-    fn word<T: FromStr<Err: ToString>>(&self, field: Field) -> Result<Option<T>, Fault> {
+    pub(super) fn word<T: FromStr<Err: ToString>>(&self, field: Field) -> Result<Option<T>, Fault> {
         self.given(field).map(str::parse).transpose().map_err(|error: T::Err| {
             let cure = format!("--translate {}:WORD=… replaces a word of the file's own", field.word());
             Fault::new(BadField, format!("{}; {cure}", error.to_string()))
@@ -388,7 +406,7 @@ impl<'a> Fields<'a> {
     /// does in the archive.
     #[inline]
     fn is_bot(&self) -> bool {
-        match self.given(Field::UserAgent) {
+        match self.given(Field::UserAgent).filter(|_| !self.context.is_verbatim) {
             Some(agent) => self.context.layout.reading.agents.is_bot(agent),
             None => ["true", "t", "1"].iter().any(|word| word.eq_ignore_ascii_case(&self[Field::Bot])),
         }

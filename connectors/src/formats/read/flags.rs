@@ -1,13 +1,15 @@
 //! The reading flags, which say how a file's own columns become an event's fields.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::time::Duration;
 
-use clicktally_dataflow::{Minute, QueryRequest};
+use clicktally_dataflow::{CURRENCY, Minute, QueryRequest};
 use encoding_rs::Encoding;
 use jiff::tz::TimeZone;
 
 use super::bots::Agents;
+use super::declarations::Declarations;
 use super::field::{Field, joined_parts, normalize_name};
 use super::time::parse_zone;
 use super::translations::Translations;
@@ -66,6 +68,10 @@ pub struct ReadingFlags {
     pub delimiter: Option<String>,
     /// The label of the text's encoding, such as `shift_jis`; by default UTF-8.
     pub encoding: Option<String>,
+    /// The names of the declared dimensions.
+    pub dimensions: Vec<String>,
+    /// The names of the fields to keep.
+    pub keep: Vec<String>,
 }
 
 /// The validated reading flags, which control how rows are turned into events and corrections.
@@ -73,6 +79,11 @@ pub struct ReadingFlags {
 pub struct Reading {
     pub(super) map: Vec<(Field, String)>,
     pub(super) set: Vec<(Field, String)>,
+    pub(super) declarations: Declarations,
+    /// The currency, the declared dimensions and the kept fields, in the order of their names.
+    pub(super) named: Vec<NamedField>,
+    /// Whether the file is a catalog.
+    pub(super) is_catalog: bool,
     pub(super) columns: Vec<String>,
     pub(super) conditions: Vec<Condition>,
     pub(super) missing: Vec<String>,
@@ -108,6 +119,18 @@ pub struct Reading {
     pub(super) max_diff_rows: usize,
 }
 
+/// How the currency, a declared dimension or a kept field is read.
+#[derive(Debug, Clone)]
+pub(super) struct NamedField {
+    pub(super) name: &'static str,
+    pub(super) is_kept: bool,
+    /// The column that `--map` takes the field from.
+    pub(super) column: Option<String>,
+    /// The value that `--set` gives the field.
+    pub(super) constant: Option<String>,
+    pub(super) translations: HashMap<String, String>,
+}
+
 #[derive(Debug, Clone)]
 pub(super) struct Condition {
     pub(super) column: String,
@@ -115,15 +138,54 @@ pub(super) struct Condition {
     pub(super) value: String,
 }
 
+impl BadFlag {
+    /// Returns whether the flag may be right after all, once the server's own fields are known.
+    pub fn names_unknown_field(&self) -> bool {
+        self.cause.starts_with("unknown field")
+    }
+}
+
 impl ReadingFlags {
     /// Validates the flags and converts them into a [`Reading`].
     pub fn parse(self) -> Result<Reading, BadFlag> {
         let id_from_row = self.id_from == ["row"];
         let zone = self.input_tz.as_deref().map(parse_zone).transpose();
-        let map = assignments("map", &self.map)?;
+        let declarations = Declarations::parse(&self.dimensions, &self.keep)
+            .map_err(|(flag, cause)| BadFlag { flag, cause })?;
+        let (map, mapped) = assignments("map", &self.map, &declarations)?;
+        let (set, constants) = assignments("set", &self.set, &declarations)?;
+        let mut translations = Translations::parse(&self.translate, &declarations)
+            .map_err(|cause| BadFlag { flag: "translate", cause })?;
+        let dimensions = declarations.extras().into_iter().map(|it| (it.name(), false));
+        let named =
+            dimensions.chain(declarations.kept.iter().map(|name| (*name, true))).map(|(name, is_kept)| {
+                NamedField {
+                    name,
+                    is_kept,
+                    column: mapped.get(name).cloned(),
+                    constant: constants.get(name).cloned(),
+                    translations: translations.take_named(name),
+                }
+            });
+        let named: Vec<_> = named.collect();
+        if let Some(text) = constants
+            .get(CURRENCY)
+            .filter(|it| !it.is_empty() && super::currency::parse_currency(it).is_none())
+        {
+            return Err(BadFlag {
+                flag: "set",
+                cause: format!("{text:?} {}", super::currency::UNKNOWN_CURRENCY),
+            });
+        }
         // `--integer` may name a field in place of the column that it is mapped to.
         let column = |name: &String| {
-            map.iter().find(|it| Some(it.0) == Field::named(name)).map_or(name, |it| &it.1).clone()
+            let of_named = declarations.find(name).and_then(|name| mapped.get(name));
+            map.iter()
+                .find(|it| Some(it.0) == Field::named(name))
+                .map(|it| &it.1)
+                .or(of_named)
+                .unwrap_or(name)
+                .clone()
         };
         let reading = Reading {
             integer_columns: self.integer.iter().map(column).collect(),
@@ -131,7 +193,10 @@ impl ReadingFlags {
             missing: self.missing.iter().map(|text| text.trim().to_owned()).collect(),
             advertisers: Vec::new(),
             has_zone: self.input_tz.is_some(),
-            set: assignments("set", &self.set)?,
+            set,
+            declarations,
+            named,
+            is_catalog: false,
             columns: self.columns,
             conditions: self.conditions.iter().map(|text| condition(text)).collect::<Result<_, _>>()?,
             zone: zone.map_err(|cause| BadFlag { flag: "input-tz", cause })?.unwrap_or(TimeZone::UTC),
@@ -143,8 +208,7 @@ impl ReadingFlags {
             max_future: self.max_future.unwrap_or(Duration::from_secs(600)),
             agents: self.agents,
             rows: self.rows.map(|path| path.trim().to_owned()),
-            translations: Translations::parse(&self.translate)
-                .map_err(|cause| BadFlag { flag: "translate", cause })?,
+            translations,
             price_places: self.price_unit.as_deref().map(price_places).transpose()?,
             delimiter: self.delimiter.as_deref().map(delimiter).transpose()?,
             encoding: self.encoding.as_deref().map(encoding).transpose()?,
@@ -169,7 +233,7 @@ impl ReadingFlags {
             });
         }
         let names = |name: &str| name.split('.').count();
-        let mut total = 0;
+        let mut total = reading.named.len() - 1;
         for (flag, column) in reading.named_columns() {
             total += names(column) + joined_parts(column).into_iter().map(names).sum::<usize>();
             if total > MAX_NAMES {
@@ -194,11 +258,16 @@ impl ReadingFlags {
 }
 
 impl Reading {
-    /// Returns a copy that leaves the user, IP address and user agent out of events, unless `question` counts users.
-    /// These fields come last in the winner rule, which chooses among copies of one id, so dropping them cannot change
-    /// the result while no validity rule is on. Do not use it for diff files.
+    /// Returns a copy that leaves the user, IP address and user agent out of events, unless `question` counts users or reads
+    /// an extra dimension. Only those come after these fields in the winner rule, which chooses among copies of one id, so
+    /// dropping them cannot change the result while no validity rule is on. Do not use it for diff files.
     pub fn only_for(&self, question: &QueryRequest) -> Self {
-        Self { keeps_visitors: question.counts_users(), ..self.clone() }
+        Self { keeps_visitors: question.counts_users() || question.reads_extras(), ..self.clone() }
+    }
+
+    /// Returns the declared dimensions and the kept fields.
+    pub fn declarations(&self) -> &Declarations {
+        &self.declarations
     }
 
     /// Makes the reader reject rows that name an advertiser not in this list, and record the line of each accepted row.
@@ -267,6 +336,7 @@ impl Reading {
     /// Returns a (flag, column) pair for each column that a flag names.
     pub(super) fn named_columns(&self) -> impl Iterator<Item = (&'static str, &String)> {
         (self.map.iter().map(|(_, column)| ("map", column)))
+            .chain(self.named.iter().filter_map(|it| Some(("map", it.column.as_ref()?))))
             .chain(self.id_columns.iter().map(|column| ("id-from", column)))
             .chain(self.conditions.iter().map(|condition| ("where", &condition.column)))
             .chain(self.integer_columns.iter().map(|column| ("integer", column)))
@@ -274,19 +344,31 @@ impl Reading {
     }
 }
 
-fn assignments(flag: &'static str, texts: &[String]) -> Result<Vec<(Field, String)>, BadFlag> {
-    let mut assignments: Vec<(Field, String)> = Vec::new();
+/// What `--map` or `--set` assigns to the built-in fields, and to the others by their names.
+type Assignments = (Vec<(Field, String)>, HashMap<&'static str, String>);
+
+fn assignments(
+    flag: &'static str,
+    texts: &[String],
+    declarations: &Declarations,
+) -> Result<Assignments, BadFlag> {
+    let (mut built_in, mut named) = Assignments::default();
     for text in texts {
         let bad = |cause| BadFlag { flag, cause };
         let (name, value) =
             text.split_once('=').ok_or_else(|| bad(format!("{text:?} is not of the form field=…")))?;
-        let field = Field::parse(name).map_err(bad)?;
-        if assignments.iter().any(|(other, _)| *other == field) {
+        let is_repeated = if let Some(name) = declarations.find(name) {
+            named.insert(name, value.trim().to_owned()).is_some()
+        } else {
+            let field = Field::parse(name).map_err(bad)?;
+            built_in.push((field, value.trim().to_owned()));
+            built_in.iter().filter(|(other, _)| *other == field).count() > 1
+        };
+        if is_repeated {
             return Err(bad(format!("{name} is given twice")));
         }
-        assignments.push((field, value.trim().to_owned()));
     }
-    Ok(assignments)
+    Ok((built_in, named))
 }
 
 fn condition(text: &str) -> Result<Condition, BadFlag> {

@@ -4,7 +4,7 @@
 
 use super::error::Problem;
 use super::field::{ALIASES, FIELDS, Field, joined_parts, normalize_name};
-use super::flags::Reading;
+use super::flags::{NamedField, Reading};
 use super::paths::children;
 
 /// Hint columns, which are not fields but suggest an event's type or that rows are totals. Their slots
@@ -59,6 +59,12 @@ pub(super) struct Path<'a> {
     pub(super) rest: &'a str,
 }
 
+/// The slots that the currency, a declared dimension or a kept field comes from. The first that has a value counts.
+pub(super) struct NamedSlots<'a> {
+    pub(super) field: &'a NamedField,
+    pub(super) slots: Vec<usize>,
+}
+
 /// The mapping from a file's column names to slots, under one set of reading flags.
 pub(super) struct Layout<'a> {
     pub(super) reading: &'a Reading,
@@ -81,6 +87,7 @@ pub(super) struct Layout<'a> {
     pub(super) integers: Vec<usize>,
     pub(super) aliases: Vec<(Field, usize)>,
     pub(super) map: Vec<(Field, usize)>,
+    pub(super) named: Vec<NamedSlots<'a>>,
     /// The slots that `--id-from` names.
     pub(super) id: Vec<usize>,
     /// The slot of each `--where` condition, in the order of the conditions.
@@ -142,6 +149,16 @@ impl<'a> Layout<'a> {
                 joins.push((slot(column, true), parts.iter().map(|part| slot(part, false)).collect()));
             }
         }
+        let named = reading.named.iter().map(|field| {
+            // As with a built-in field, a diff file may have the field under its own name in spite of `--map`.
+            let own = (field.column.is_none() || is_diff).then_some(field.name);
+            let is_read = field.constant.is_none() && Field::named(field.name).is_none();
+            let columns = field.column.as_deref().into_iter().chain(own).filter(|_| is_read);
+            NamedSlots { field, slots: columns.map(|column| slot(column, !field.is_kept)).collect() }
+        });
+        let named: Vec<_> = named.collect();
+        let declared = named.iter().filter(|it| !it.field.is_kept).flat_map(|it| &it.slots);
+        let declared = declared.fold(0, |slots, slot| slots | 1 << slot);
         let mut slot = |column: &'a String| slot(column, true);
         let map: Vec<_> = reading.map.iter().map(|(field, column)| (*field, slot(column))).collect();
         let source_of = |field: Field| map.iter().find(|it| it.0 == field).map_or(field as usize, |it| it.1);
@@ -151,7 +168,8 @@ impl<'a> Layout<'a> {
             is_diff,
             is_lenient: false,
             aliases,
-            identifiers: IDENTIFIERS.iter().fold(0, |slots, &field| slots | 1 << source_of(field)),
+            identifiers: IDENTIFIERS.iter().fold(declared, |slots, &field| slots | 1 << source_of(field)),
+            named,
             map,
             content: id.first().copied().filter(|_| reading.id_from_content() && !is_diff),
             id,
@@ -354,6 +372,9 @@ impl<'a> Layout<'a> {
             || gives(Field::IdParts)
             || [Field::Exchange, Field::AuctionId, Field::ImpId].into_iter().all(gives);
         let needs = match self.is_diff {
+            true if self.reading.is_catalog => {
+                vec![(gives(Field::AdId), "ad_id", "name the ad's with --map ad_id=COLUMN")]
+            }
             true => vec![(
                 gives(Field::Diff),
                 "diff",

@@ -1,4 +1,4 @@
-//! Reads event files and diff files.
+//! Reads event files, diff files and catalogs.
 //!
 //! ```text
 //! source: bytes, decompressed → chunks: whole rows → json, csv, logs, parquet: cells → rewrite → fields: an event
@@ -8,10 +8,13 @@
 
 mod avro;
 mod bots;
+mod catalog;
 mod chunks;
 mod compression;
 mod content_ids;
 mod csv;
+mod currency;
+mod declarations;
 mod diff;
 mod doubts;
 mod error;
@@ -28,6 +31,7 @@ mod json_text;
 mod layout;
 mod logs;
 mod messages;
+mod named;
 mod numbers;
 mod parquet;
 mod parquet_records;
@@ -49,6 +53,10 @@ mod values;
 mod wrappers;
 
 pub use self::bots::Agents;
+pub use self::catalog::{CatalogFile, read_catalog};
+pub(crate) use self::currency::UNKNOWN_CURRENCY;
+pub use self::currency::parse_currency;
+pub use self::declarations::{Declarations, is_reserved};
 pub use self::diff::{Diff, read_diff};
 pub use self::error::{Problem, ReadError};
 pub use self::events::{Epochs, Parsed, is_diff_file, read_events};

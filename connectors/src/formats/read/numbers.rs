@@ -25,8 +25,7 @@ pub fn parse_money(text: &str) -> Result<Money, &'static str> {
 
 /// Returns the number in units of 10^-`places`, rounded half to even, and whether that changed it.
 pub(super) fn decimal(text: &str, mark: Mark, places: u32) -> Result<(i128, bool), &'static str> {
-    const NOT_A_NUMBER: &str =
-        "is not a plain number; write it as 1234.56, without signs of currency or thousands";
+    const NOT_A_NUMBER: &str = "is not a plain number; write it as 1234.56, without separators of thousands, and with no other sign of currency than €, £ or $";
     let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
     let (mantissa, exponent) = match unsigned.bytes().position(|byte| matches!(byte, b'e' | b'E')) {
         Some(at) => {

@@ -17,7 +17,7 @@ impl Fields<'_> {
         if !reading.respells {
             return Ok(());
         }
-        let mut members: Vec<(Field, serde_json::Value)> = Vec::new();
+        let mut members: Vec<(&str, serde_json::Value)> = Vec::new();
         let own_id = if reading.id_from_row || !reading.id_columns.is_empty() {
             self.id(self.kind()?, row, scratch)?
         } else {
@@ -54,10 +54,20 @@ impl Fields<'_> {
                 }
                 _ => Some(text.into()),
             };
-            members.extend(value.map(|value| (field, value)));
+            members.extend(value.map(|value| (field.word(), value)));
         }
-        for (index, (field, value)) in members.iter().enumerate() {
-            [if index == 0 { "{\"" } else { ",\"" }, field.word(), "\":"]
+        // A void needs only its id, so a value that cannot be read is left out here too.
+        if let Ok(pairs) = self.named().pack(&mut Default::default()) {
+            let named = pairs
+                .into_iter()
+                .flat_map(|pairs| pairs.iter())
+                .filter(|(name, _)| Field::named(name).is_none());
+            members.extend(
+                named.filter_map(|(name, value)| Some((reading.declarations.find(name)?, value.into()))),
+            );
+        }
+        for (index, (name, value)) in members.iter().enumerate() {
+            [if index == 0 { "{\"" } else { ",\"" }, name, "\":"]
                 .iter()
                 .for_each(|part| out.extend(part.as_bytes()));
             serde_json::to_writer(&mut *out, value).expect("a Vec takes any bytes");

@@ -1,6 +1,6 @@
 //! Defines the output formats and the columns and cells of a result, and converts query results to them.
 
-use clicktally_dataflow::{Buckets, Labels, Metric, Minute, Money, QueryRequest, Row};
+use clicktally_dataflow::{Buckets, Labels, Measure, Metric, Minute, Money, QueryRequest, Row};
 
 /// An output format for results.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -28,6 +28,10 @@ pub enum Column {
     Money(&'static str),
     /// Holds [`Cell::Flag`].
     Flag(&'static str),
+    /// Holds [`Cell::Fraction`] or [`Cell::Price`], which may be missing.
+    Decimal(&'static str),
+    /// Holds [`Cell::Instant`].
+    Instant(&'static str),
 }
 
 impl Column {
@@ -38,8 +42,13 @@ impl Column {
 
     /// Returns the column's name, which is its CSV header, JSON key or Parquet field name.
     pub fn name(self) -> &'static str {
-        let (Self::Text(name) | Self::Time(name) | Self::Number(name) | Self::Money(name) | Self::Flag(name)) =
-            self;
+        let (Self::Text(name)
+        | Self::Time(name)
+        | Self::Number(name)
+        | Self::Money(name)
+        | Self::Flag(name)
+        | Self::Decimal(name)
+        | Self::Instant(name)) = self;
         name
     }
 }
@@ -57,9 +66,25 @@ pub enum Cell<'a> {
     Money(Money),
     /// A boolean, written as `true` or `false` in the text formats.
     Flag(bool),
+    /// A number with up to nine places that is not money, which JSON has as a number.
+    Fraction(Option<Money>),
+    /// An amount of money that may be missing.
+    Price(Option<Money>),
+    /// A time in Unix milliseconds.
+    Instant(i64),
 }
 
 impl Cell<'_> {
+    /// Returns the cell for a value that [`Measure::of`] has returned.
+    #[inline]
+    pub fn of_measure(measure: Measure, value: Option<i128>) -> Self {
+        match measure {
+            Measure::Sum(metric) => Self::of(metric, value.unwrap_or(0)),
+            Measure::Ratio(ratio) if ratio.is_money() => Self::Price(value.map(Money::from_nanos)),
+            Measure::Ratio(_) => Self::Fraction(value.map(Money::from_nanos)),
+        }
+    }
+
     /// Returns the cell for a metric's value, as returned by [`clicktally_dataflow::Metrics::get`].
     pub fn of(metric: Metric, value: i128) -> Self {
         if metric == Metric::Cost {
@@ -72,16 +97,19 @@ impl Cell<'_> {
 
 /// Returns the columns of a query's result: its `by` columns, then `time` if it has time buckets, then its metrics.
 pub fn query_columns(question: &QueryRequest) -> impl Iterator<Item = Column> {
-    let time = matches!(question.buckets, Buckets::Every(..)).then_some(Column::Time("time"));
+    let time = (!matches!(question.buckets, Buckets::All)).then_some(Column::Time("time"));
     let by = question.by.iter().map(|by| Column::Text(by.word()));
-    by.chain(time).chain(question.metrics.iter().copied().map(Column::of))
+    by.chain(time).chain(question.shown.iter().map(|measure| match *measure {
+        Measure::Sum(metric) => Column::of(metric),
+        Measure::Ratio(ratio) => Column::Decimal(ratio.word()),
+    }))
 }
 
 /// Returns the cells of a result row, in the order of [`query_columns`].
 #[inline]
 pub fn query_cells<'a>(question: &'a QueryRequest, row: &'a Row) -> impl Iterator<Item = Cell<'a>> {
-    let time = matches!(question.buckets, Buckets::Every(..)).then_some(Cell::Time(row.time));
-    let metrics = question.metrics.iter().map(|&metric| Cell::of(metric, row.metrics.get(metric)));
+    let time = (!matches!(question.buckets, Buckets::All)).then_some(Cell::Time(row.time));
+    let metrics = question.shown.iter().map(|&measure| Cell::of_measure(measure, measure.of(&row.metrics)));
     row.labels.parts().take(question.by.len()).map(Cell::Text).chain(time).chain(metrics)
 }
 
@@ -91,6 +119,6 @@ pub fn top_list_cells<'a>(
     question: &QueryRequest,
     (labels, value): &'a (Labels, i128),
 ) -> impl Iterator<Item = Cell<'a>> {
-    let value = question.metrics.first().map(|&metric| Cell::of(metric, *value));
+    let value = question.shown.first().map(|&measure| Cell::of_measure(measure, Some(*value)));
     labels.parts().take(question.by.len()).map(Cell::Text).chain(value)
 }

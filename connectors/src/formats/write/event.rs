@@ -1,6 +1,8 @@
 //! Formats events and corrections as JSON rows that the readers parse back into the same values.
 
-use clicktally_dataflow::{Action, Adjustment, Block, Correction, Dimension, Event, Id, Kind, Money, Target};
+use clicktally_dataflow::{
+    Action, Adjustment, Block, Correction, Dimension, Event, FullEvent, Id, Kind, Money, Target,
+};
 use serde_json::{Value, json};
 
 /// The user agent written for a bot's event. An event stores only whether its user agent was a declared bot, so this
@@ -18,7 +20,7 @@ pub fn format_id(event: &Event<'_>) -> Value {
 }
 
 /// Returns a JSON row with every field that the event has. Missing fields are left out.
-pub fn format_event(event: &Event<'_>) -> Value {
+pub fn format_event(event: &FullEvent<'_>) -> Value {
     let mut row = format_id(event);
     let given = |text: &str| (!text.is_empty()).then(|| Value::from(text));
     let price = event.price_micros.map(|micros| Money::from_nanos(i128::from(micros) * 1000));
@@ -40,6 +42,7 @@ pub fn format_event(event: &Event<'_>) -> Value {
         .chain(auction)
         .filter_map(|(name, value)| Some((name, value?)))
         .for_each(|(name, value)| row[name] = value);
+    event.extras.iter().chain(event.kept.iter()).for_each(|(name, value)| row[name] = value.into());
     row
 }
 
@@ -49,16 +52,13 @@ pub fn format_correction(correction: &Correction) -> impl Iterator<Item = Value>
         let id = || format_id(&Event { kind: key.kind(), ..Event::click(key.id(), "", 0) });
         match action {
             Action::Void => (id(), json!({"diff": -1})),
-            Action::Assert(version) => (format_event(&version.record().event()), json!({"diff": 1})),
+            Action::Assert(version) => (format_event(&version.record().full()), json!({"diff": 1})),
             Action::Score(score) => (id(), json!({"fraud_score": score.value(), "diff": 0})),
         }
     });
-    let adjustments = correction.adjustments.iter().map(|Adjustment { minute, dimensions, clicks, cost }| {
-        let row = Dimension::ALL
-            .iter()
-            .map(|it| it.word())
-            .zip(dimensions.clone())
-            .filter(|(_, it)| !it.is_empty());
+    let adjustments = correction.adjustments.iter().map(|adjustment @ Adjustment { minute, clicks, cost, .. }| {
+        let row = Dimension::ALL.iter().map(|it| it.word()).zip(adjustment.values()).filter(|(_, it)| !it.is_empty());
+        let row = row.chain(adjustment.extras().iter());
         (
             row.collect(),
             json!({"time": super::text::format_minute(*minute), "cost": cost.to_string(), "diff": clicks}),
@@ -114,7 +114,7 @@ mod tests {
         );
         assert!(events.len() == 4 && events[0].record().event().bot);
         assert_eq!(
-            read(events.iter().map(|it| format!("{}\n", format_event(&it.record().event()))).collect()),
+            read(events.iter().map(|it| format!("{}\n", format_event(&it.record().full()))).collect()),
             events
         );
     }

@@ -28,6 +28,8 @@ enum Values {
     Numbers(Vec<i64>),
     Flags(Vec<bool>),
     Amounts(Vec<FixedLenByteArray>),
+    /// The amounts that are not missing, and for each row 1 if it has one, or else 0.
+    OptionalAmounts(Vec<FixedLenByteArray>, Vec<i16>),
 }
 
 impl<W: Write + Send> Writer<W> {
@@ -37,11 +39,15 @@ impl<W: Write + Send> Writer<W> {
                 Column::Text(name) => {
                     (format!("required binary {name} (STRING);"), Values::Texts(Vec::new()))
                 }
-                Column::Time(name) => {
+                Column::Time(name) | Column::Instant(name) => {
                     (format!("required int64 {name} (TIMESTAMP(MILLIS, true));"), Values::Numbers(Vec::new()))
                 }
                 Column::Flag(name) => (format!("required boolean {name};"), Values::Flags(Vec::new())),
                 Column::Number(name) => (format!("required int64 {name};"), Values::Numbers(Vec::new())),
+                Column::Decimal(name) => (
+                    format!("optional fixed_len_byte_array(16) {name} (DECIMAL(38, 9));"),
+                    Values::OptionalAmounts(Vec::new(), Vec::new()),
+                ),
                 Column::Money(name) => (
                     format!("required fixed_len_byte_array(16) {name} (DECIMAL(38, 9));"),
                     Values::Amounts(Vec::new()),
@@ -60,7 +66,13 @@ impl<W: Write + Send> Writer<W> {
                 (Values::Texts(values), Cell::Text(text)) => values.push(text.to_vec().into()),
                 (Values::Flags(values), Cell::Flag(flag)) => values.push(flag),
                 (Values::Numbers(values), Cell::Time(minute)) => values.push(i64::from(minute) * 60_000),
-                (Values::Numbers(values), Cell::Number(number)) => values.push(number),
+                (Values::Numbers(values), Cell::Number(number) | Cell::Instant(number)) => {
+                    values.push(number)
+                }
+                (Values::OptionalAmounts(values, levels), Cell::Fraction(amount) | Cell::Price(amount)) => {
+                    levels.push(amount.is_some().into());
+                    values.extend(amount.map(|it| it.nanos().to_be_bytes().to_vec().into()));
+                }
                 (Values::Amounts(values), Cell::Money(amount)) => {
                     values.push(amount.nanos().to_be_bytes().to_vec().into())
                 }
@@ -96,6 +108,11 @@ impl<W: Write + Send> Writer<W> {
                 Values::Numbers(it) => {
                     column.typed::<Int64Type>().write_batch(&std::mem::take(it), None, None)
                 }
+                Values::OptionalAmounts(it, levels) => column.typed::<FixedLenByteArrayType>().write_batch(
+                    &std::mem::take(it),
+                    Some(&std::mem::take(levels)),
+                    None,
+                ),
                 Values::Amounts(it) => {
                     column.typed::<FixedLenByteArrayType>().write_batch(&std::mem::take(it), None, None)
                 }

@@ -73,8 +73,19 @@ impl<W: Write> Writer<W> {
                 self.time(minute);
                 self.buffer.extend(is_json.then_some(b'"'));
             }
-            Cell::Money(amount) if is_json => write!(self.buffer, "\"{amount}\"")?,
-            Cell::Money(amount) => write!(self.buffer, "{amount}")?,
+            Cell::Money(amount) | Cell::Price(Some(amount)) if is_json => {
+                write!(self.buffer, "\"{amount}\"")?
+            }
+            Cell::Money(amount) | Cell::Price(Some(amount)) | Cell::Fraction(Some(amount)) => {
+                write!(self.buffer, "{amount}")?
+            }
+            Cell::Price(None) | Cell::Fraction(None) => {
+                self.buffer.extend(if is_json { &b"null"[..] } else { b"" })
+            }
+            Cell::Instant(unix_ms) => {
+                let quote = if is_json { "\"" } else { "" };
+                write!(self.buffer, "{quote}{}{quote}", format_instant(unix_ms).unwrap_or_default())?
+            }
         }
         Ok(())
     }

@@ -98,7 +98,11 @@ fn the_values_of_a_checkpoint_and_a_batch() {
     schedule.set(7, live::Rules::ALL);
     let block = live::Block { target: live::Target::Network { bits: 8, start: 0 }, from_ms: 1, to_ms: 2 };
     let policy = Arc::new(Policy { schedule, blocks: BlockList::new(vec![block]) });
-    let bytes = encode(&Memo::from(&live::PolicyState { policy: Arc::clone(&policy), horizon: 9 }));
+    let bytes = encode(&Memo::from(&live::PolicyState {
+        catalog: Default::default(),
+        policy: Arc::clone(&policy),
+        horizon: 9,
+    }));
     assert_bytes(
         &bytes,
         "0100000000000000 07000000 01 01 01cdccccccccccec3f 0164000000 01f4010000 011027

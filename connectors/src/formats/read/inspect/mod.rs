@@ -126,6 +126,9 @@ fn uses(column: &str, layout: &Layout<'_>) -> Vec<&'static str> {
     let own = own.filter(|&field| layout.is_diff || (field as usize) < super::field::Field::Diff as usize);
     let others = layout.aliases.iter().chain(&layout.map).filter(|it| is_part(it.1)).map(|it| it.0);
     let mut uses: Vec<_> = own.into_iter().chain(others).map(|field| field.word()).collect();
+    uses.extend(
+        layout.named.iter().filter(|it| it.slots.iter().any(|&it| is_part(it))).map(|it| it.field.name),
+    );
     uses.extend((layout.reads_type_hints && TYPE_SLOTS.contains(&slot)).then_some("type"));
     uses.extend(layout.id.iter().any(|&it| is_part(it)).then_some("--id-from"));
     uses.extend(layout.conditions.iter().any(|&it| is_part(it)).then_some("--where"));

@@ -10,7 +10,7 @@ use super::memtable::Memtable;
 use super::resend::Resend;
 use super::winners::Offer;
 use crate::model::findings::{Diagnostic, Finding};
-use crate::model::{Key, Minute, Policy, Record, Records, Revision, Ruling, Versions, decide};
+use crate::model::{Catalog, Key, Minute, Policy, Record, Records, Revision, Ruling, Versions, decide};
 use crate::operators::packed::Changes;
 use crate::operators::tuned::cold::ColdState;
 
@@ -32,14 +32,25 @@ impl Ids {
         let Self { live: Memtable { winners, rulings, versions, version_count, .. }, output, .. } = self;
         let copies = copies.iter().enumerate().filter(|(index, _)| known_copies.next_if_eq(index).is_none());
         winners.offer_all(copies.map(|(_, copy)| copy), output.horizon, |copy, offer| {
+            // The versions of an id are recorded from the first copy that has something that the winner lacks.
+            let is_new_version = match offer {
+                Offer::Lost(winner) => !winner.covers(copy),
+                Offer::Beat(beaten) => {
+                    !copy.covers(beaten) || (copy.has_pairs() && versions.contains_key(copy.key()))
+                }
+                Offer::First => false,
+            };
             match offer {
-                Offer::Lost(other) | Offer::Beat(other) if copy.conflicts_with(other) => {
+                Offer::Lost(other) | Offer::Beat(other) if is_new_version => {
                     *version_count +=
                         output.conflict(versions.entry(copy.to_key()).or_default(), copy, other);
                 }
                 // An id whose winner is older than the horizon starts over, so forget its earlier versions.
                 Offer::First if output.horizon > 0 && !versions.is_empty() => {
-                    versions.get_mut(copy.key()).into_iter().for_each(|versions| versions.0.clear());
+                    versions
+                        .get_mut(copy.key())
+                        .into_iter()
+                        .for_each(|versions| *versions = Versions::default());
                 }
                 _ => {}
             }
@@ -76,7 +87,7 @@ impl Ids {
                 continue;
             }
             let changes_nothing =
-                |winner: Record<'_>| winner <= copies[index] && !winner.conflicts_with(copies[index]);
+                |winner: Record<'_>| winner <= copies[index] && winner.covers(copies[index]);
             if known.winner.as_ref().is_some_and(|winner| changes_nothing(winner.record())) {
                 lost.push(index);
             } else {
@@ -115,21 +126,24 @@ impl Ids {
         Ok(())
     }
 
-    /// Switches to the revision's policy, and retracts and resends the next clicks whose verdicts it could change.
+    /// Switches to the revision's policy and catalog, and retracts and resends the next events that it could change.
     pub(super) fn revise(
         &mut self,
         revision: &Revision,
         worker: (usize, usize),
         cold: &ColdState<Memtable>,
     ) -> io::Result<()> {
-        let old = std::mem::replace(&mut self.output.policy, Arc::clone(&revision.policy));
-        let resend =
-            if revision.is_continued { self.resend.take() } else { Some(Resend { old, next: None }) };
-        let Some(mut resend) = resend else { return Ok(()) };
-        let clicks = resend.take(revision, self.output.horizon, (&self.live, cold), worker)?;
-        for click in clicks.iter().map(|click| click.record()) {
-            self.output.changes[usize::from(resend.old.reads(click))].removed.push_record(click);
-            self.output.changes[usize::from(revision.policy.reads(click))].added.push_record(click);
+        let Emitter { policy, catalog, changes, horizon, filled, .. } = &mut self.output;
+        let old = Resend::new(std::mem::replace(policy, Arc::clone(&revision.policy)), catalog.clone());
+        revision.catalog.iter().for_each(|(new, _)| *catalog = new.clone());
+        let Some(mut resend) = (if revision.is_continued { self.resend.take() } else { Some(old) }) else {
+            return Ok(());
+        };
+        let events = resend.take(revision, *horizon, (&self.live, cold), worker)?;
+        for event in events.iter().map(|event| event.record()) {
+            let before = resend.old_catalog.fill_into(event, filled);
+            changes[usize::from(resend.old_policy.reads(event))].removed.push_record(before);
+            changes[usize::from(policy.reads(event))].added.push_record(catalog.fill_into(event, filled));
         }
         self.resend = Some(resend).filter(|resend| resend.next.is_some());
         Ok(())
@@ -138,7 +152,8 @@ impl Ids {
     /// Takes the pending output: the changes that no validity rule reads, the changes that a rule reads, and the
     /// findings.
     pub(super) fn take_output(&mut self) -> ([Changes; 2], Vec<(Finding, i64)>) {
-        let fresh = Emitter::new(Arc::clone(&self.output.policy), self.output.horizon);
+        let Emitter { policy, catalog, horizon, .. } = &self.output;
+        let fresh = Emitter::new(Arc::clone(policy), catalog.clone(), *horizon);
         let Emitter { changes, mut notes, counted, late, unpriced, .. } =
             std::mem::replace(&mut self.output, fresh);
         let sums =
@@ -154,6 +169,10 @@ impl Ids {
 pub(crate) struct Emitter {
     /// The policy that decides which output an event goes to. A retraction must go to the same output as its event did.
     policy: Arc<Policy>,
+    /// The catalog that fills in each event that is sent. It is the arranged side of the join, which all workers share.
+    catalog: Catalog,
+    /// The buffer in which an event is filled in.
+    filled: Vec<u8>,
     pub(super) horizon: Minute,
     /// The changes that no validity rule reads (index 0), and those that a rule reads (index 1).
     changes: [Changes; 2],
@@ -164,27 +183,28 @@ pub(crate) struct Emitter {
 }
 
 impl Emitter {
-    pub(super) fn new(policy: Arc<Policy>, horizon: Minute) -> Self {
-        Self { policy, horizon, ..Self::default() }
+    pub(super) fn new(policy: Arc<Policy>, catalog: Catalog, horizon: Minute) -> Self {
+        Self { policy, catalog, horizon, ..Self::default() }
     }
 
     #[inline]
     fn event(&mut self, event: Record<'_>, diff: i64) {
         self.unpriced += i64::from(Diagnostic::of_event(event).is_some()) * diff;
-        self.changes[usize::from(self.policy.reads(event))].push(event, diff);
+        self.changes[usize::from(self.policy.reads(event))]
+            .push(self.catalog.fill_into(event, &mut self.filled), diff);
     }
 
     /// Adds two copies that conflict to their id's versions, and returns how many versions are new.
     #[cold]
     fn conflict(&mut self, versions: &mut Versions, copy: Record<'_>, other: Record<'_>) -> usize {
-        let (length, before) = (versions.0.len(), versions.conflicts());
+        let (length, before) = (versions.len(), versions.conflicts());
         versions.insert(other);
         versions.insert(copy);
         if versions.conflicts() > before {
             self.notes.extend((before > 0).then(|| (Finding::Conflicts(copy.to_key(), before), -1)));
             self.notes.push((Finding::Conflicts(copy.to_key(), versions.conflicts()), 1));
         }
-        versions.0.len() - length
+        versions.len() - length
     }
 
     /// Emits, with `diff`, the event and the findings that result from applying `rulings` to `winner`.

@@ -62,7 +62,7 @@ impl Memtable {
             self.struck.push_record(event.record());
         }
         self.winners.offer_all(winner.into_iter(), 0, |_, _| {});
-        self.version_count += known.versions.as_ref().map_or(0, |versions| versions.0.len());
+        self.version_count += known.versions.as_ref().map_or(0, |versions| versions.len());
         self.versions.extend(known.versions.map(|versions| (key.clone(), versions)));
         self.rulings.extend(known.rulings.map(|rulings| (key, rulings)));
     }

@@ -30,7 +30,8 @@ pub struct Deduplicated<'scope> {
 /// Deduplicates like the stock [`dedup`](crate::operators::dedup()), except that copies can only be added.
 ///
 /// Every worker must receive every revision. Only this operator holds all clicks, so when the policy changes, it
-/// retracts and resends each click whose verdict could change.
+/// retracts and resends each click whose verdict could change. For the same reason it does the join with the catalog:
+/// it fills in each event that it sends, and resends an ad's events when the ad's rows change.
 pub fn dedup<'scope>(
     copies: Packed<'scope, Records>,
     rulings: Collection<'scope, (Key, Ruling)>,

@@ -19,9 +19,12 @@ pub struct DedupState {
 }
 
 impl DedupState {
-    pub(crate) fn new(PolicyState { policy, horizon }: &PolicyState) -> Self {
+    pub(crate) fn new(PolicyState { policy, horizon, catalog }: &PolicyState) -> Self {
         Self {
-            ids: Ids { output: Emitter::new(Arc::clone(policy), *horizon), ..Ids::default() },
+            ids: Ids {
+                output: Emitter::new(Arc::clone(policy), catalog.clone(), *horizon),
+                ..Ids::default()
+            },
             ..Self::default()
         }
     }
@@ -57,7 +60,7 @@ impl DedupState {
 
     /// Returns a copy for reading on another thread. Only the live memtable is really copied.
     pub(crate) fn snapshot(&self) -> Self {
-        let output = Emitter::new(Arc::default(), self.ids.output.horizon);
+        let output = Emitter::new(Arc::default(), Default::default(), self.ids.output.horizon);
         let ids = Ids { live: self.ids.live.clone(), output, resend: None };
         Self { ids, cold: self.cold.clone(), worker: self.worker }
     }
