@@ -10,6 +10,19 @@ use crate::state::{App, Uncatalogued};
 /// A count that is quicker than this is taken again for every epoch. A slower one may use 2% of a core.
 const QUICK: Duration = Duration::from_millis(50);
 
+impl Uncatalogued {
+    /// Returns the warning about these ads, if there are any.
+    pub fn warning(&self) -> Option<String> {
+        let Self { ads, examples, .. } = self;
+        (*ads > 0).then(|| {
+            format!(
+                "ads have events and no row in the catalog ({ads} in all), such as {examples:?}; \
+                 add them with `catalog --patch`"
+            )
+        })
+    }
+}
+
 /// Counts again if the last count is out of date and no other is under way. The result is in the app's last checks.
 pub fn count_uncatalogued(app: &App) -> Result<(), QueryError> {
     let Some(_alone) = app.counting_ads.try_lock() else { return Ok(()) };

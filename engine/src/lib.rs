@@ -17,8 +17,8 @@ mod wal;
 pub use self::archive::{ArchivedCorrection, ArchivedSettings, read_corrections, verify_file};
 pub use self::billing::{BillingError, ClosedDay, IssuedInvoice, Ledger, Page};
 pub use self::cluster::{
-    Cluster, ClusterError, ClusterStatus, Command, Engine, Peers, Snapshot, Totals, WORST_IDS,
-    conflict_warning, follow, sort_worst_first,
+    AdsWithoutRows, Cluster, ClusterError, ClusterStatus, Command, Engine, Peers, Snapshot, Totals,
+    WORST_IDS, ads_without_rows, check_currency, conflict_warning, follow, sort_worst_first,
 };
 pub use self::env::{
     ArchiveError, Cancellation, FileError, Location, MemoryBudget, Thread, simulated, spawn,
@@ -28,6 +28,4 @@ pub use self::format::{
     Times,
 };
 pub use self::lsm::{CallerRecords, Disk, Health, Usage};
-pub use self::query::{
-    AdsWithoutRows, Change, MixedCurrency, Rows, View, ads_without_rows, changes_between, check_currency,
-};
+pub use self::query::{Change, MixedCurrency, Rows, View, changes_between};

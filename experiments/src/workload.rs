@@ -149,6 +149,26 @@ impl Workload {
         rows.try_for_each(|row| self.row(row).write(out, ""))
     }
 
+    /// Writes rows that also have one of their ad's three values of `creative`, that creative's `layout`, and one of 20
+    /// values of `placement`. The values come from the id, so that all copies of a click agree.
+    #[cfg(feature = "bench")]
+    pub(crate) fn write_rows_with_dimensions(
+        &self,
+        mut rows: std::ops::Range<u64>,
+        out: &mut impl Write,
+    ) -> io::Result<()> {
+        let (mut members, mut digits) = (String::new(), itoa::Buffer::new());
+        rows.try_for_each(|row| {
+            let click = self.row(row);
+            let (variant, placement) = (click.id[0] % 3, click.id[1] % 20);
+            members.clear();
+            members.extend([r#","creative":"cr"#, digits.format(click.ad * 3 + u32::from(variant))]);
+            members.extend([r#"","placement":"p"#, digits.format(placement)]);
+            members.extend([r#"","layout":""#, ["banner", "native", "video"][usize::from(variant)], "\""]);
+            click.write(out, &members)
+        })
+    }
+
     /// Returns the id, ad, country and time of each row that does not repeat an earlier one.
     #[cfg(feature = "bench")]
     pub(crate) fn originals(&self) -> impl Iterator<Item = (Id<'static>, u32, &'static str, i64)> {

@@ -14,6 +14,7 @@ mod harness;
 mod inspect;
 mod layers;
 mod logs;
+mod model;
 mod nginx;
 mod rejects;
 mod serve;

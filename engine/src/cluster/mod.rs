@@ -4,6 +4,7 @@
 //! follower, which holds a shard of the state and runs each step that the leader sends. Timely cannot survive the loss
 //! of a peer, so any failure breaks the cluster for good, and every process restarts as after a crash.
 
+mod checks;
 mod command;
 mod engine;
 mod events;
@@ -17,6 +18,7 @@ mod snapshot;
 mod steps;
 mod wire;
 
+pub use self::checks::{AdsWithoutRows, ads_without_rows, check_currency};
 pub use self::command::Command;
 pub use self::engine::Engine;
 pub(crate) use self::events::ClusterEvents;

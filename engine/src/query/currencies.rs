@@ -5,11 +5,6 @@ use std::hash::BuildHasher;
 
 use clicktally_dataflow::{By, Counts, Extra, Metric, Query, QueryError, QueryRequest, Row, Table};
 
-use crate::cluster::Snapshot;
-
-/// The memory for the rows of a check.
-const CHECK_BYTES: usize = 16 << 20;
-
 /// The costs that a query would add up are in several currencies, which this lists.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error(
@@ -24,19 +19,19 @@ pub struct MixedCurrency(pub Vec<String>);
 /// Each currency has a checksum of its rows' costs in place of the rows. So the check takes no memory, and can follow
 /// changes, in which costs cancel.
 #[derive(Default)]
-pub(super) struct CurrencyCheck {
+pub(crate) struct CurrencyCheck {
     checksums: BTreeMap<String, i128>,
     hasher: std::hash::RandomState,
 }
 
 impl CurrencyCheck {
     /// Returns whether `question` adds up costs without telling their currencies apart.
-    pub(super) fn applies_to(question: &QueryRequest) -> bool {
+    pub(crate) fn applies_to(question: &QueryRequest) -> bool {
         question.metrics.contains(&Metric::Cost) && !question.by.contains(&By::Extra(question.currency))
     }
 
     /// Adds the costs that `query` finds in `counts`, in about `max_bytes` of memory.
-    pub(super) fn add(
+    pub(crate) fn add(
         &mut self,
         counts: &Counts,
         query: &Query,
@@ -65,24 +60,11 @@ impl CurrencyCheck {
     }
 
     /// Fails if there are costs in several currencies.
-    pub(super) fn verdict(&self) -> Result<(), MixedCurrency> {
+    pub(crate) fn verdict(&self) -> Result<(), MixedCurrency> {
         let present =
             self.checksums.iter().filter(|(_, sum)| **sum != 0).map(|(currency, _)| currency.clone());
         Some(Vec::from_iter(present))
             .filter(|all| all.len() > 1)
             .map_or(Ok(()), |all| Err(MixedCurrency(all)))
     }
-}
-
-/// Fails if `question` adds up costs, does not group by currency, and finds several. If all events are in one
-/// currency, this reads nothing.
-pub fn check_currency<E: From<QueryError> + From<MixedCurrency>>(
-    question: &QueryRequest,
-    at: &Snapshot,
-) -> Result<(), E> {
-    let mut check = CurrencyCheck::default();
-    if CurrencyCheck::applies_to(question) && at.has_other_currency(question.currency.default_value()) {
-        check.add(&at.counts, &question.at(at.now), question.currency, CHECK_BYTES)?;
-    }
-    Ok(check.verdict()?)
 }

@@ -2,10 +2,11 @@
 
 mod currencies;
 mod rows;
-mod uncatalogued;
+
 mod view;
 
-pub use self::currencies::{MixedCurrency, check_currency};
+pub(crate) use self::currencies::CurrencyCheck;
+pub use self::currencies::MixedCurrency;
 pub use self::rows::Rows;
-pub use self::uncatalogued::{AdsWithoutRows, ads_without_rows};
+
 pub use self::view::{Change, View, changes_between};

@@ -13,7 +13,7 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use parking_lot::{Mutex, RwLock};
 
-use super::erasures::{Erasing, Round};
+use super::erasing::{Erasing, Round};
 use super::machine_status::MachineStatus;
 use super::meters::StorageStatus;
 use super::request::Request;

@@ -19,6 +19,7 @@ mod correcting;
 mod counter_checks;
 mod counters;
 mod days;
+mod erasing;
 mod erasures;
 mod history;
 mod invoices;

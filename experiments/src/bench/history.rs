@@ -3,24 +3,20 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
-use std::net::SocketAddr;
 use std::path::Path;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
 use super::http::{Connection, bare_server};
-use super::options::{Bench, BenchError};
+use super::load::{CONNECTIONS, send};
+use super::options::{Bench, BenchError, number, same};
 use super::server::{Server, joined};
 use crate::workload::Workload;
 
 const DAYS: i64 = 30;
 const DAY_MS: i64 = 86_400_000;
 const MONTH: &str = "from=2026-01-01&to=2026-01-31";
-const CONNECTIONS: usize = 8;
-const BATCH_ROWS: u64 = 5000;
 const VOIDS: usize = 1000;
 
 pub(super) fn run(
@@ -33,11 +29,12 @@ pub(super) fn run(
     let span = Some(Duration::from_millis((DAYS * DAY_MS) as u64));
     let workload = Workload { clicks, span, ..Workload::default() };
     let (data, flags) = (scratch.join("data"), ["--memory", &bench.memory, "--clock", "event"]);
+    let write = |rows, out: &mut Vec<u8>| workload.write_rows(rows, out);
     let bare = bare_server(&scratch.join("bare"), CONNECTIONS)?;
-    let bare_rate = (clicks / 50) as f64 / send(&workload, clicks / 50, bare)?[9].as_secs_f64();
+    let bare_rate = (clicks / 50) as f64 / send(write, clicks / 50, bare)?[9].as_secs_f64();
 
     let server = Server::start(bench, clicktally, &data, &flags)?;
-    let tenths = send(&workload, clicks, server.address)?;
+    let tenths = send(write, clicks, server.address)?;
     let rate = |time: Duration| (clicks / 10) as f64 / time.as_secs_f64();
     let (first, last, status) = (rate(tenths[0]), rate(tenths[9] - tenths[8]), server.get("/v1/status")?);
     let unarchived = number(&status["epoch"]) - number(&status["storage"]["archived_epoch"]);
@@ -95,26 +92,6 @@ pub(super) fn run(
         ),
     ];
     Ok(writeln!(out, "{}", lines.join("\n"))?)
-}
-
-/// Posts the workload's first `rows` rows, and returns the elapsed time at which each tenth had been acknowledged.
-fn send(workload: &Workload, rows: u64, address: SocketAddr) -> io::Result<[Duration; 10]> {
-    let (start, next, tenths) = (Instant::now(), AtomicU64::new(0), Mutex::new([Duration::ZERO; 10]));
-    let client = || {
-        let (mut connection, mut body) = (Connection::open(address)?, Vec::new());
-        while let Some(first) = Some(next.fetch_add(BATCH_ROWS, Ordering::Relaxed)).filter(|&it| it < rows) {
-            body.clear();
-            workload.write_rows(first..rows.min(first + BATCH_ROWS), &mut body)?;
-            connection.call("/v1/clicks", &body)?;
-            tenths.lock().map_err(|_| io::ErrorKind::Other)?[(first * 10 / rows) as usize..]
-                .fill(start.elapsed());
-        }
-        io::Result::Ok(())
-    };
-    std::thread::scope(|scope| {
-        (0..CONNECTIONS).map(|_| scope.spawn(client)).collect::<Vec<_>>().into_iter().try_for_each(joined)
-    })?;
-    tenths.into_inner().map_err(|_| io::ErrorKind::Other.into())
 }
 
 /// Times the reads and a correction, and checks them.
@@ -259,18 +236,6 @@ impl Truth {
 fn timed<T>(run: impl FnOnce() -> io::Result<T>) -> io::Result<(T, f64)> {
     let start = Instant::now();
     Ok((run()?, start.elapsed().as_secs_f64() * 1000.0))
-}
-
-fn same<T: PartialEq + std::fmt::Debug>(what: &str, got: T, expected: T) -> Result<(), BenchError> {
-    if got == expected {
-        Ok(())
-    } else {
-        Err(BenchError::Differ(format!("{what} is {got:?}, not {expected:?}")))
-    }
-}
-
-fn number(value: &Value) -> u64 {
-    value.as_u64().unwrap_or(0)
 }
 
 /// Returns the size of a file or a folder tree. A file that compaction deletes meanwhile counts as zero.

@@ -26,7 +26,10 @@ impl Connection {
 
     /// Sends a GET, or a POST if `body` is not empty, and reads the response. Any status but 200 is an error.
     pub(super) fn call(&mut self, path: &str, body: &[u8]) -> io::Result<()> {
-        let method = if body.is_empty() { "GET" } else { "POST" };
+        self.request(if body.is_empty() { "GET" } else { "POST" }, path, body)
+    }
+
+    pub(super) fn request(&mut self, method: &str, path: &str, body: &[u8]) -> io::Result<()> {
         let head =
             format!("{method} {path} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {}\r\n\r\n", body.len());
         self.stream.get_mut().write_all(head.as_bytes())?;

@@ -3,11 +3,13 @@
 
 mod aggregate;
 mod broker;
+mod catalog;
 mod cluster;
 mod history;
 mod http;
 mod kafka;
 mod limits;
+mod load;
 mod options;
 mod process;
 mod research;

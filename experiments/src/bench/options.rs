@@ -36,7 +36,7 @@ pub struct Bench {
     /// How many seconds each of `serve`'s two loads lasts
     #[arg(long, default_value_t = 60, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=600))]
     pub(super) seconds: u64,
-    /// Rows of the standard workload [default: 5000000; for `history`, 100000000; for `limits`, 20000000]
+    /// Rows of the standard workload [default: 5000000; for `history` and `catalog`, 100000000; for `limits`, 20000000]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(10..))]
     pub(super) clicks: Option<u64>,
     /// The --memory to start each server with
@@ -75,6 +75,8 @@ pub(super) enum Subject {
     Serve,
     /// A server with 30 days of clicks that do not fit in its memory: ingest, restart, reads and a correction
     History,
+    /// A catalog of a million ads and three declared dimensions: what they cost ingest, and repricing a month
+    Catalog,
     /// Ingest by two processes with one worker each, compared with one process with two
     Cluster,
     /// Catching up on JSON and Avro topics of Apache Kafka, which needs Java and Maven, compared with a bare consumer
@@ -104,4 +106,21 @@ impl Bench {
     pub(super) fn rows(&self) -> u64 {
         self.clicks.unwrap_or(5_000_000)
     }
+}
+
+/// Fails unless a result is the expected one.
+pub(super) fn same<T: PartialEq + std::fmt::Debug>(
+    what: &str,
+    got: T,
+    expected: T,
+) -> Result<(), BenchError> {
+    if got == expected {
+        Ok(())
+    } else {
+        Err(BenchError::Differ(format!("{what} is {got:?}, not {expected:?}")))
+    }
+}
+
+pub(super) fn number(value: &serde_json::Value) -> u64 {
+    value.as_u64().unwrap_or(0)
 }

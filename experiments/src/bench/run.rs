@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use super::options::{Bench, BenchError, Subject};
-use super::{aggregate, cluster, history, kafka, limits, research, serve, validity};
+use super::{aggregate, catalog, cluster, history, kafka, limits, research, serve, validity};
 
 impl Bench {
     /// Measures the binary at `clicktally`, and writes a report in Markdown.
@@ -14,6 +14,7 @@ impl Bench {
             Subject::Aggregate => aggregate::run(self, &clicktally, scratch.path(), out),
             Subject::Validity => validity::run(self, &clicktally, scratch.path(), out),
             Subject::History => history::run(self, &clicktally, scratch.path(), out),
+            Subject::Catalog => catalog::run(self, &clicktally, scratch.path(), out),
             Subject::Cluster => cluster::run(self, &clicktally, scratch.path(), out),
             Subject::Kafka => kafka::run(self, &clicktally, scratch.path(), out),
             Subject::Limits => limits::run(self, &clicktally, scratch.path(), out),

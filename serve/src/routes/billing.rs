@@ -137,58 +137,80 @@ pub(crate) async fn get(Call { server, params, .. }: Call, request: BillingReque
     );
     let (format, max_rows) = (sheet_format(request.format, request.raw_csv), server.settings.limits.rows);
     let exported = (format != Format::JsonLines).then_some(request.of.unwrap_or(Part::Statement));
-    server.report(move |app| {
-        let (at, closed) = {
-            let state = app.service.state();
-            (state.history.latest().snapshot.clone(), state.days.get(&date).cloned())
-        };
-        let how = format!("POST /v1/days/{date}/close, or ask /v1/counts for its figures so far");
-        let closed = closed.ok_or_else(|| Code::NotClosed.because(format!("{date} is not closed; {how}")))?;
-        let (mut totals, mut counts) = (BTreeMap::<String, [Metrics; 2]>::new(), [0; 2]);
+    server
+        .report(move |app| {
+            let (at, closed) = {
+                let state = app.service.state();
+                (state.history.latest().snapshot.clone(), state.days.get(&date).cloned())
+            };
+            let how = format!("POST /v1/days/{date}/close, or ask /v1/counts for its figures so far");
+            let closed =
+                closed.ok_or_else(|| Code::NotClosed.because(format!("{date} is not closed; {how}")))?;
+            let (mut totals, mut counts) = (BTreeMap::<String, [Metrics; 2]>::new(), [0; 2]);
             // The rows have a column for the currency only once the server has several.
-            let (epoch, texts) = (at.epoch, LABELS.len() + usize::from(at.has_other_currency(&closed.day.currency)));
-        let (mut statement, mut restatements) = (Vec::new(), Vec::new());
-        let columns = || LABELS.iter().map(|it| it.word()).chain([CURRENCY]).take(texts).map(Column::Text).chain(METRICS.map(Column::of));
-        let causes = [Column::Number("epoch"), Column::Text("arrived"), Column::Text("cause")];
-        let mut sheets = [
-            Sheet::new(&mut statement, format, columns().collect())?,
-            Sheet::new(&mut restatements, format, causes.into_iter().chain(columns()).collect())?,
-        ];
-        app.service.read_day(&closed, |Page { epoch, arrival_ms, cause, lines }| {
-            let (part, arrived) = (usize::from(cause.is_some()), format_instant(arrival_ms).unwrap_or_default());
-            let cause = cause.as_ref().map(|it| [Cell::Number(epoch as i64), Cell::Text(arrived.as_bytes()), Cell::Text(it.as_bytes())]);
-            for line @ Line { labels, currency, .. } in lines.iter() {
-                if !filter.passes([labels[2], labels[1], labels[0]].map(str::as_bytes)) {
-                    continue;
-                }
-                let (metrics, currency) = (line.metrics(), if currency.is_empty() { &closed.day.currency } else { currency });
+            let (epoch, texts) =
+                (at.epoch, LABELS.len() + usize::from(at.has_other_currency(&closed.day.currency)));
+            let (mut statement, mut restatements) = (Vec::new(), Vec::new());
+            let columns = || {
+                LABELS
+                    .iter()
+                    .map(|it| it.word())
+                    .chain([CURRENCY])
+                    .take(texts)
+                    .map(Column::Text)
+                    .chain(METRICS.map(Column::of))
+            };
+            let causes = [Column::Number("epoch"), Column::Text("arrived"), Column::Text("cause")];
+            let mut sheets = [
+                Sheet::new(&mut statement, format, columns().collect())?,
+                Sheet::new(&mut restatements, format, causes.into_iter().chain(columns()).collect())?,
+            ];
+            app.service.read_day(&closed, |Page { epoch, arrival_ms, cause, lines }| {
+                let (part, arrived) =
+                    (usize::from(cause.is_some()), format_instant(arrival_ms).unwrap_or_default());
+                let cause = cause.as_ref().map(|it| {
+                    [Cell::Number(epoch as i64), Cell::Text(arrived.as_bytes()), Cell::Text(it.as_bytes())]
+                });
+                for line @ Line { labels, currency, .. } in lines.iter() {
+                    if !filter.passes([labels[2], labels[1], labels[0]].map(str::as_bytes)) {
+                        continue;
+                    }
+                    let (metrics, currency) =
+                        (line.metrics(), if currency.is_empty() { &closed.day.currency } else { currency });
                     totals.entry(currency.to_owned()).or_default()[part] += metrics;
-                counts[part] += 1;
-                if exported.map_or(counts[part] <= max_rows, |it| it as usize == part) {
-                    let labels = labels.into_iter().chain([currency]).take(texts).map(|it| Cell::Text(it.as_bytes()));
-                    let metrics = METRICS.map(|it| Cell::of(it, metrics.get(it)));
-                    sheets[part].row(cause.into_iter().flatten().chain(labels).chain(metrics))?;
+                    counts[part] += 1;
+                    if exported.map_or(counts[part] <= max_rows, |it| it as usize == part) {
+                        let labels = labels
+                            .into_iter()
+                            .chain([currency])
+                            .take(texts)
+                            .map(|it| Cell::Text(it.as_bytes()));
+                        let metrics = METRICS.map(|it| Cell::of(it, metrics.get(it)));
+                        sheets[part].row(cause.into_iter().flatten().chain(labels).chain(metrics))?;
+                    }
                 }
-            }
-            Ok::<(), ApiError>(())
-        })?;
-        sheets.into_iter().try_for_each(Sheet::finish)?;
+                Ok::<(), ApiError>(())
+            })?;
+            sheets.into_iter().try_for_each(Sheet::finish)?;
 
-        let mut day = DayAnswer::new(&closed, &app.service.state(), &params);
-        day.heading.epoch = epoch;
-        if exported.is_none() && counts.iter().any(|&count| count > max_rows) {
-            let cut = format!("only the first {max_rows} rows are listed, though the totals are whole; format=csv has all");
-            day.warnings.get_or_insert_default().push(cut);
-        }
-        let (rows, listed) = match exported {
-            Some(Part::Restatements) => (restatements, Vec::new()),
-            Some(Part::Statement) => (statement, Vec::new()),
-            None => {
-                let listed = serde_json::Deserializer::from_slice(&restatements).into_iter();
-                (statement, listed.collect::<Result<_, _>>().map_err(std::io::Error::from)?)
+            let mut day = DayAnswer::new(&closed, &app.service.state(), &params);
+            day.heading.epoch = epoch;
+            if exported.is_none() && counts.iter().any(|&count| count > max_rows) {
+                let cut = format!(
+                    "only the first {max_rows} rows are listed, though the totals are whole; \
+                     format=csv has all"
+                );
+                day.warnings.get_or_insert_default().push(cut);
             }
-        };
-        let (mut all, mut priced) = ([Metrics::default(); 2], Vec::new());
+            let (rows, listed) = match exported {
+                Some(Part::Restatements) => (restatements, Vec::new()),
+                Some(Part::Statement) => (statement, Vec::new()),
+                None => {
+                    let listed = serde_json::Deserializer::from_slice(&restatements).into_iter();
+                    (statement, listed.collect::<Result<_, _>>().map_err(std::io::Error::from)?)
+                }
+            };
+            let (mut all, mut priced) = ([Metrics::default(); 2], Vec::new());
             for (currency, parts) in &totals {
                 all.iter_mut().zip(parts).for_each(|(all, part)| *all += *part);
                 priced.extend(parts.iter().any(|it| it.cost.nanos() != 0).then_some(currency));
@@ -197,10 +219,18 @@ pub(crate) async fn get(Call { server, params, .. }: Call, request: BillingReque
                 day.currency.clone_from(only);
             }
             let sums = Sums::new(all, priced.len());
-            let totals = totals.into_iter().map(|(currency, parts)| (currency, Sums::new(parts, 1))).collect();
+            let totals =
+                totals.into_iter().map(|(currency, parts)| (currency, Sums::new(parts, 1))).collect();
             let answer = Statement { day, sums, totals, restatements: listed, rows: [] };
-        Ok(Reply::with_rows(format, epoch, answer.day.warnings.as_deref().unwrap_or_default(), &answer, rows))
-    }).await
+            Ok(Reply::with_rows(
+                format,
+                epoch,
+                answer.day.warnings.as_deref().unwrap_or_default(),
+                &answer,
+                rows,
+            ))
+        })
+        .await
 }
 
 fn parse_day(server: &ServerState, date: &str) -> Result<Day, ApiError> {

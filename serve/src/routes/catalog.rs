@@ -88,15 +88,34 @@ async fn change(mut call: Call, request: ChangeRequest, is_whole: bool) -> Answe
         let note = |row: clicktally_dataflow::Row| {
             unowned += if row.labels.texts().nth(2) == Some("") { row.metrics.clicks.max(0) } else { 0 };
         };
-        let Moved { totals, lines, .. } =
-            sum_up(at, ["ad_id,campaign_id,advertiser_id", "all"], &server.settings.declarations, (max_bytes, &folder), note)?;
+        let Moved { totals, lines, .. } = sum_up(
+            at,
+            ["ad_id,campaign_id,advertiser_id", "all"],
+            &server.settings.declarations,
+            (max_bytes, &folder),
+            note,
+        )?;
         let mut warnings = file.warnings.messages();
         warnings.extend((frozen_ads > 0).then(|| {
             let horizon = minute_start(at.horizon);
-            format!("counts before {horizon} are frozen by the horizon, so rows hold only from then on ({frozen_ads} ads in all)")
+            format!(
+                "counts before {horizon} are frozen by the horizon, \
+                 so rows hold only from then on ({frozen_ads} ads in all)"
+            )
         }));
-        warnings.extend((unowned > 0).then(|| format!("clicks move to no advertiser, and so onto no bill ({unowned} in all)")));
-        let answer = CatalogChanged { status, epoch: at.epoch, ads: at.catalog.len(), changed_ads, totals, warnings, rows: [] };
+        warnings.extend(
+            (unowned > 0)
+                .then(|| format!("clicks move to no advertiser, and so onto no bill ({unowned} in all)")),
+        );
+        let answer = CatalogChanged {
+            status,
+            epoch: at.epoch,
+            ads: at.catalog.len(),
+            changed_ads,
+            totals,
+            warnings,
+            rows: [],
+        };
         Ok(Reply::with_rows(Format::JsonLines, at.epoch, &[], &answer, lines))
     })
     .await

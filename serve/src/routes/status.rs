@@ -175,11 +175,14 @@ pub(crate) async fn get(Call { server, params, .. }: Call, _: NoParams) -> Answe
         rejected: state.rejected.iter().map(|(reason, rows)| (reason.word(), *rows)).collect(),
         unpriced: snapshot.totals.unpriced,
         conflicts: snapshot.totals.conflicts,
-catalog_ads: snapshot.catalog.len(),
-uncatalogued_ads: uncatalogued.as_ref().map(|it| it.ads),
-        warnings: service.clock_warning().into_iter().chain(warnings(&state, &params.caller.hidden)).chain(uncatalogued.filter(|it| it.ads > 0).map(|it| {
-            format!("ads have events and no row in the catalog ({} in all), such as {:?}; add them with `catalog --patch`", it.ads, it.examples)
-        })).collect(),
+        catalog_ads: snapshot.catalog.len(),
+        uncatalogued_ads: uncatalogued.as_ref().map(|it| it.ads),
+        warnings: service
+            .clock_warning()
+            .into_iter()
+            .chain(warnings(&state, &params.caller.hidden))
+            .chain(uncatalogued.as_ref().and_then(|it| it.warning()))
+            .collect(),
         sources: sources(feeds, &state),
         sinks: sinks.collect(),
         rules: rules.collect(),

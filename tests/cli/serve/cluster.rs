@@ -325,3 +325,28 @@ fn a_signal_to_stop_is_not_lost_while_the_cluster_breaks() {
         }
     }
 }
+
+#[test]
+fn the_catalog_dimensions_invoices_and_erasures_span_the_cluster() {
+    let machines = Machines::new(&format!("--fraud --dimension placement --keep user_agent {TINY}"));
+    let servers = machines.start_all(2, "");
+    let rows = (0..40).map(|id| format!("p{id},own{},{},{}\n", id % 10, super::T0, ["top", "side"][id / 30]));
+    servers[1]
+        .post("/v1/clicks", format!("click_id,ad_id,ts,placement\n{}", String::from_iter(rows)))
+        .is(200);
+    servers[1].post("/v1/clicks", super::personal::traffic(0)).is(200);
+    servers[1]
+        .catalog("PUT", &String::from_iter((0..10).map(|ad| format!("own{ad},,c,acme,0.5,cpc,\n"))))
+        .is(200);
+    let invoice =
+        servers[1].post("/v1/invoices?advertiser_id=acme&from=2026-05-01&to=2026-06-01", "").is(200).json;
+    assert_eq!(invoice["total"], json!({"billable_clicks": 40, "cost": "20"}));
+    let (before, erasure) = (servers[0].verdicts(), servers[1].erase_the_person());
+    eventually(|| servers[1].get(&erasure)["state"] == "done");
+    assert_eq!(super::personal::holders(&machines.scratch.path("")), [""; 0]);
+    drop(servers);
+    let servers = machines.start_all(3, "");
+    assert_eq!(servers[2].verdicts(), before);
+    servers[2].catalog("PATCH", "own0,,c,acme,1,cpc,\n").is(200);
+    assert_eq!(servers[1].lines("by=placement&advertiser_id=acme&metrics=cost"), ["side,5.5", "top,16.5"]);
+}

@@ -1,14 +1,16 @@
-//! Finds the ads that have events and no row in the catalog.
+//! Checks a snapshot for what would make a bill wrong: ads without a row in the catalog, and sums of two currencies.
 
 use std::path::Path;
 
-use clicktally_dataflow::{By, Dimension, Metrics, Query, QueryError};
+use clicktally_dataflow::{By, Dimension, Metrics, Query, QueryError, QueryRequest};
 
-use super::rows::Rows;
-use crate::cluster::Snapshot;
+use super::snapshot::Snapshot;
+use crate::query::{CurrencyCheck, MixedCurrency, Rows};
 
 /// How many of the ads are named.
 const NAMED_ADS: usize = 10;
+/// The memory for the rows of a check of currencies.
+const CHECK_BYTES: usize = 16 << 20;
 
 /// The ads that have events and no row in the catalog.
 #[derive(Debug, Clone, Default)]
@@ -35,4 +37,17 @@ pub fn ads_without_rows(
         }
     }
     rows.finish().map(|()| ads)
+}
+
+/// Fails if `question` adds up costs, does not group by currency, and finds several. If all events are in one
+/// currency, this reads nothing.
+pub fn check_currency<E: From<QueryError> + From<MixedCurrency>>(
+    question: &QueryRequest,
+    at: &Snapshot,
+) -> Result<(), E> {
+    let mut check = CurrencyCheck::default();
+    if CurrencyCheck::applies_to(question) && at.has_other_currency(question.currency.default_value()) {
+        check.add(&at.counts, &question.at(at.now), question.currency, CHECK_BYTES)?;
+    }
+    Ok(check.verdict()?)
 }
