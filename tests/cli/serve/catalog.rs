@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{ALL, Answer, Server, T0, TINY, eventually};
+use super::{ALL, Answer, Server, T0, TINY, eventually, rebuild};
 use crate::clickhouse::ClickHouse;
 use crate::databases::{Database, DatabaseKind, PASSWORD};
 use crate::harness::Scratch;
@@ -73,8 +73,7 @@ fn history_follows_the_catalog_through_a_crash_and_a_rebuild_and_voids_stay_void
     server.stop();
     scratch.run("check data").prints(0, &[]);
     scratch.run("aggregate data/archive --by none --step all --metrics cost").prints(0, &["cost", "3.5"]);
-    std::fs::rename(scratch.path("data"), scratch.path("old")).unwrap();
-    assert_eq!(scratch.run("rebuild --archive old/archive --data-dir data").code, 0);
+    rebuild(&scratch);
     check(&Server::start(&scratch, TINY));
 }
 
@@ -126,7 +125,8 @@ fn declared_dimensions_work_in_queries_adjustments_explanations_and_the_archive(
         json!([{"placement": "side", "ad_id": "b", "clicks": 5}, {"placement": "top", "ad_id": "a", "clicks": 1}])
     );
     assert_eq!(server.get("/v1/status")["conflicts"], 0);
-    let explained = server.get(&format!("/v1/explain?ad_id=a&minute={T0}&placement=top")).to_string();
+    let explained =
+        server.get(&format!("/v1/explain?ad_id=a&from={T0}&to=2026-05-29&placement=top")).to_string();
     assert!(explained.contains("x.example") && !explained.contains("side"), "{explained}");
     server.call("GET", &format!("/v1/counts?{ALL}&by=referrer"), &[], b"").is(400);
 

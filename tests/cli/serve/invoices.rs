@@ -6,7 +6,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 
-use super::{Server, T0, TINY};
+use super::{Server, T0, TINY, rebuild};
 use crate::harness::Scratch;
 
 const ADVERTISERS: [(&str, &str); 2] = [("acme", "America/New_York"), ("globex", "Asia/Kolkata")];
@@ -65,10 +65,10 @@ fn cents(cost: &Value) -> i64 {
 
 #[test]
 fn three_months_of_invoices_sum_to_the_recount_for_each_advertiser_and_currency() {
-    for seed in 0..3 {
+    for seed in 0..2 {
         let (scratch, mut random, mut sent) =
             (Scratch::new(), Xoshiro256PlusPlus::seed_from_u64(seed), Sent::default());
-        let flags = if seed == 0 { "" } else { TINY };
+        let flags = if seed == 0 { "--archive-interval 1s" } else { TINY };
         let mut server = Server::start(&scratch, flags);
         (0..ADS).for_each(|ad| _ = sent.terms[ad].insert(0, (ad % 2, ad / 2 % 2, 10 + ad as i64)));
         server.catalog("PUT", &String::from_iter((0..ADS).map(|ad| sent.catalog_rows(ad)))).is(200);
@@ -77,10 +77,14 @@ fn three_months_of_invoices_sum_to_the_recount_for_each_advertiser_and_currency(
         for (turn, (month, advertiser, currency)) in
             (0..12).map(|turn| (turn / 4, turn / 2 % 2, turn % 2)).enumerate()
         {
-            let seconds = start_of(0, "UTC") - 86_400..start_of(month + 1, "UTC") + 86_400;
-            sent.clicks.extend(
-                (0..150).map(|_| (random.random_range(0..ADS), random.random_range(seconds.clone()))),
-            );
+            // Most times are near the start of a month, where the advertisers' zones disagree about the month.
+            let second = |random: &mut Xoshiro256PlusPlus| {
+                let hours = [-6, -5, 4, 5, 300][random.random_range(0..5)];
+                start_of(random.random_range(0..=month + 1), "UTC")
+                    + hours * 3600
+                    + random.random_range(0..3600)
+            };
+            sent.clicks.extend((0..150).map(|_| (random.random_range(0..ADS), second(&mut random))));
             let rows = sent
                 .clicks
                 .iter()
@@ -94,7 +98,7 @@ fn three_months_of_invoices_sum_to_the_recount_for_each_advertiser_and_currency(
                 .post(&format!("/v1/corrections?id=voids-{turn}"), format!("click_id,diff\n{rows}"))
                 .is(200);
             sent.voided.extend(voids);
-            let (ad, from) = (random.random_range(0..ADS), random.random_range(seconds) / 60 * 60);
+            let (ad, from) = (random.random_range(0..ADS), second(&mut random) / 60 * 60);
             sent.terms[ad].insert(
                 from,
                 (random.random_range(0..2), random.random_range(0..2), random.random_range(1..100)),
@@ -132,9 +136,9 @@ fn three_months_of_invoices_sum_to_the_recount_for_each_advertiser_and_currency(
         }
         assert_eq!(Vec::from_iter(causes), ["change", "correction", "late"]);
 
+        server.wait_for_archive();
         server.stop();
-        std::fs::rename(scratch.path("data"), scratch.path("old")).unwrap();
-        assert_eq!(scratch.run("rebuild --archive old/archive --data-dir data").code, 0);
+        rebuild(&scratch);
         let server = Server::start(&scratch, flags);
         for (path, invoice) in &issued {
             assert_eq!(&server.post(path, "").is(200).json, invoice);

@@ -216,6 +216,14 @@ impl Answer {
     }
 }
 
+/// Replaces the data folder with one that is rebuilt from its archive.
+#[track_caller]
+fn rebuild(scratch: &Scratch) {
+    std::fs::rename(scratch.path("data"), scratch.path("old")).unwrap();
+    let run = scratch.run("rebuild --archive old/archive --data-dir data");
+    assert_eq!(run.code, 0, "{}", run.stderr);
+}
+
 fn read_all(mut stream: TcpStream) -> String {
     let mut text = String::new();
     stream.read_to_string(&mut text).unwrap();

@@ -64,6 +64,14 @@ fn every_json_answer_fits_its_schema() {
         ("GET /v1/explain?DAY", ""),
         ("DELETE /v1/corrections/fix", ""),
         (&confirm, ""),
+        ("PUT /v1/catalog", "ad_id,advertiser_id,price,pricing,currency\na,acme,1,cpc,EUR"),
+        ("PATCH /v1/catalog", "ad_id,campaign_id\nb,c"),
+        ("GET /v1/catalog", ""),
+        ("POST /v1/invoices?advertiser_id=acme&currency=EUR&from=2026-05-01&to=2026-06-01", ""),
+        ("GET /v1/invoices", ""),
+        ("POST /v1/erasures", r#"{"user_id": "u"}"#),
+        ("GET /v1/erasures", ""),
+        ("GET /v1/fields", ""),
     ]
     .into_iter()
     .chain(

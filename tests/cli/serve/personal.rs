@@ -5,7 +5,7 @@ use std::path::Path;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use serde_json::{Value, json};
 
-use super::{ALL, Server, T0, TINY, eventually};
+use super::{ALL, Server, T0, TINY, eventually, rebuild};
 use crate::harness::Scratch;
 
 const USER: &str = "zoe-quintero";
@@ -60,7 +60,7 @@ impl Server {
 
 #[test]
 fn after_an_erasure_no_file_holds_the_person_and_every_number_is_the_same() {
-    for (flags, crashes) in [("", false), (TINY, true)] {
+    for (flags, crashes) in [("--archive-interval 1s", false), (TINY, true)] {
         let flags = format!("--fraud --keep user_agent {flags}");
         let (scratch, control) = (Scratch::new(), Scratch::new());
         let (mut server, control) = (Server::start(&scratch, &flags), Server::start(&control, &flags));
@@ -103,11 +103,11 @@ fn after_an_erasure_no_file_holds_the_person_and_every_number_is_the_same() {
         }
         assert_eq!((server.verdicts(), server.totals()), (control.verdicts(), control.totals()));
         assert!(!server.log().contains(USER) && !server.log().contains(IP));
+        server.wait_for_archive();
         server.stop();
         assert_eq!(holders(&scratch.path("data")), [""; 0]);
         scratch.run("check data").prints(0, &[]);
-        std::fs::rename(scratch.path("data"), scratch.path("old")).unwrap();
-        assert_eq!(scratch.run("rebuild --archive old/archive --data-dir data").code, 0);
+        rebuild(&scratch);
         let server = Server::start(&scratch, &flags);
         assert_eq!(
             (server.verdicts(), server.get(&erasure)["state"].take()),
@@ -149,10 +149,10 @@ fn a_token_that_hides_fields_sees_them_on_no_route() {
         &format!("click_id,ad_id,ts,user_id,ip\n1,a,{T0},{USER},{IP}\n2,a,never,{USER},{IP}\n"),
     )
     .is(200);
-    call("all", "POST", "/v1/corrections?id=block", &format!("block_ip,diff\n{IP},1\n")).is(200);
+    call("all", "POST", "/v1/corrections?id=block", &format!("block_ip,from,diff\n{IP},{T0},1\n")).is(200);
     let paths = [
-        "/v1/clicks/1",
-        &format!("/v1/explain?ad_id=a&minute={T0}"),
+        "/v1/explain?click_id=1",
+        &format!("/v1/explain?ad_id=a&from={T0}&to=2026-05-29"),
         "/v1/export?from=2000-01-01&of=events",
         "/v1/export?from=2000-01-01&of=events&format=csv",
         "/v1/rejects",
