@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use clicktally_app::Hidden;
 use clicktally_serve::{Access, Reloadable, Token};
 
 use crate::config::{Config, TokenConfig};
@@ -54,6 +55,6 @@ impl Fixed {
             )));
         }
         Ok(Token::new(&secret, config.scopes.clone(), config.advertiser.clone())?
-            .with(config.name.clone(), config.hide.clone()))
+            .with(config.name.clone(), Hidden { names: config.hide.clone(), declared: self.kept.clone() }))
     }
 }

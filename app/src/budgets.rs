@@ -24,8 +24,8 @@ pub struct Pace {
     pub campaign_id: String,
     /// The campaign's daily and total limits.
     pub limits: CampaignBudget,
-    /// The currency of the limits and the spend. It is the one in which the campaign has spent, or the deployment's if there
-    /// is none or that is one of several.
+    /// The currency of the limits and the spend. It is the one that the budget names, or else the one in which the
+    /// campaign has spent the most, so that a stray event in another currency cannot reopen an exhausted budget.
     pub currency: String,
     /// The other currencies in which the campaign has spent, which do not count against the budget.
     pub other_currencies: Vec<String>,
@@ -91,11 +91,12 @@ impl Spend {
         currency: Extra,
     ) -> Result<(u64, Range<Minute>, Vec<Pace>), QueryError> {
         let (spend, kept_from) = (self, service.storage().state.rollups[0]);
-        let (at, budgets, trail) = {
+        let (at, budgets, named, trail) = {
             let state = service.state();
             (
                 state.history.latest().snapshot.clone(),
                 state.budgets.clone(),
+                state.budget_currencies.clone(),
                 state.history.since(spend.epoch).ok(),
             )
         };
@@ -129,9 +130,13 @@ impl Spend {
         let pace = |(campaign_id, limits): (String, CampaignBudget)| {
             let mut totals = spend.totals.get(&campaign_id).cloned().unwrap_or_default();
             totals.retain(|_, total| total.nanos() != 0);
-            let only_foreign =
-                totals.keys().next().filter(|_| !totals.contains_key(currency.default_value()));
-            let key = [campaign_id, only_foreign.map_or(currency.default_value(), String::as_str).to_owned()];
+            let largest = || totals.iter().max_by_key(|(_, total)| total.nanos()).map(|(code, _)| code);
+            let code = named
+                .get(&campaign_id)
+                .or_else(largest)
+                .map_or(currency.default_value(), String::as_str)
+                .to_owned();
+            let key = [campaign_id, code];
             let within = |minutes: &Range<Minute>| spend.within(&key, minutes);
             let rests: Vec<_> = past
                 .iter()

@@ -5,31 +5,42 @@ use clicktally_dataflow::{Event, FullEvent, Id, OwnedRecord, Pairs, Record, Warn
 /// What is shown in place of a text that may hold a hidden value.
 pub const HIDDEN: &str = "(hidden)";
 
-/// The names of the fields that a caller must not see: `user_id`, `ip` and kept fields.
+/// A hidden value of at least this many bytes is also masked inside a longer id.
+const MIN_MASKED_BYTES: usize = 4;
+
+/// The fields that a caller must not see.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Hidden(pub Vec<String>);
+pub struct Hidden {
+    /// The hidden ones among `user_id`, `ip` and the kept fields.
+    pub names: Vec<String>,
+    /// The kept fields that are declared now. Old events may have others, which are hidden if any field is.
+    pub declared: Vec<&'static str>,
+}
 
 impl Hidden {
     /// Returns whether the caller may see every field.
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.names.is_empty()
     }
 
-    /// Returns the event without the hidden fields. An id that was built from one has it masked.
+    /// Returns the event without the hidden fields. An id that holds one of their values has it masked.
     pub fn event(&self, record: Record<'_>) -> OwnedRecord {
         if self.is_empty() {
             return record.to_owned();
         }
-        let (full, hides) = (record.full(), |name: &str| self.0.iter().any(|it| it == name));
+        let full = record.full();
+        let is_declared = |name: &str| ["user_id", "ip"].contains(&name) || self.declared.contains(&name);
+        let hides = |name: &str| !is_declared(name) || self.names.iter().any(|it| it == name);
         let ip = full.ip.map(|ip| ip.to_string()).unwrap_or_default();
         let fields = [("user_id", full.user_id), ("ip", &ip)].into_iter().chain(full.kept.iter());
         let values: Vec<_> =
             fields.filter(|(name, value)| hides(name) && !value.is_empty()).map(|it| it.1).collect();
+        let mask = |part: &str| {
+            let inside = values.iter().filter(|value| value.len() >= MIN_MASKED_BYTES || **value == part);
+            inside.fold(part.to_owned(), |part, value| part.replace(value, HIDDEN))
+        };
         let masked = match full.id {
-            Id::Text(text) | Id::Tuple(text) => Vec::from_iter(
-                text.split('\0').map(|part| if values.contains(&part) { HIDDEN } else { part }),
-            )
-            .join("\0"),
+            Id::Text(text) | Id::Tuple(text) => Vec::from_iter(text.split('\0').map(mask)).join("\0"),
             Id::Uuid(_) => String::new(),
         };
         let event = Event {

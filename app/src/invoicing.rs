@@ -1,7 +1,10 @@
 //! Makes an advertiser's invoice: checks that its range has settled, and says what is doubtful about it.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
 use clicktally_connectors::format_minute;
-use clicktally_dataflow::{Dimension, Metrics, Query};
+use clicktally_dataflow::{By, Counts, Dimension, Extra, Metrics, Minute, Money, Query};
 use clicktally_engine::service::{AuditError, InvoiceError, InvoiceRequest, Invoiced};
 
 use crate::checks::{first_unsettled, unsettled_warning};
@@ -20,6 +23,9 @@ pub enum InvoicingError {
         /// The first minute that has not settled.
         watermark: String,
     },
+    /// The advertiser has never had anything in the currency, so the request is probably misspelt.
+    #[error("the advertiser {0:?} has no events{1}, in this range or any other; check the spelling")]
+    Unknown(String, String),
     /// The ledger refuses the invoice, or it could not be read, logged or archived.
     #[error(transparent)]
     Invoice(#[from] InvoiceError),
@@ -36,6 +42,31 @@ pub fn invoice(app: &App, request: InvoiceRequest) -> Result<(Invoiced, Vec<Stri
             watermark: format_minute(first_unsettled(&at.times)),
         });
     }
+    let (advertiser, default) = (request.advertiser_id.clone(), request.default_currency.clone());
+    let currencies = |minutes| currencies_of(&at.snapshot.counts, &advertiser, &default, minutes);
+    let (in_range, asked) = (currencies(minutes.clone())?, request.currency.clone());
+    let earlier = Vec::from_iter(
+        service
+            .state()
+            .ledger
+            .invoices
+            .iter()
+            .map(|it| &it.invoice)
+            .filter(|it| it.advertiser_id == advertiser)
+            .cloned(),
+    );
+    let is_asked = |code: &String| asked.as_ref().is_none_or(|asked| asked == code);
+    // An invoice cannot be withdrawn, so none is issued to a name or in a currency that has never occurred.
+    if !request.dry_run
+        && !in_range.keys().any(is_asked)
+        && !earlier.iter().any(|it| asked.as_ref().is_none_or(|code| it.covers(code)))
+        && !currencies(Query::default().minutes)?.keys().any(is_asked)
+    {
+        return Err(InvoicingError::Unknown(
+            advertiser,
+            asked.map(|code| format!(" in {code}")).unwrap_or_default(),
+        ));
+    }
     let invoiced = service.invoice(request)?;
     // An invoice waits for the archive. Otherwise losing this disk could lose one that was already sent.
     if let Some(index) = invoiced.index.filter(|_| service.has_archive_elsewhere()) {
@@ -45,6 +76,14 @@ pub fn invoice(app: &App, request: InvoiceRequest) -> Result<(Invoiced, Vec<Stri
     if invoiced.is_new {
         let mut own = Metrics::default();
         invoiced.body.lines.iter().for_each(|line| own += line.metrics());
+        let is_billed = |code: &str| {
+            earlier.iter().chain([&invoiced.invoice]).any(|it| it.minutes == minutes && it.covers(code))
+        };
+        let unbilled = in_range.iter().filter(|(code, cost)| cost.nanos() != 0 && !is_billed(code));
+        warnings.extend(unbilled.map(|(code, cost)| {
+            format!("the range also has {cost} {code}, which needs an invoice of its own")
+        }));
+        warnings.extend(relabelled_warning(earlier.last().map(|it| &*it.default_currency), &default));
         let mut query = Query { minutes, ..Query::default() };
         query.filter.require(Dimension::AdvertiserId, [String::new()]);
         let table = at
@@ -71,4 +110,30 @@ pub fn invoice(app: &App, request: InvoiceRequest) -> Result<(Invoiced, Vec<Stri
         warnings.extend(doubts.into_iter().filter_map(|(holds, warning)| holds.then_some(warning)));
     }
     Ok((invoiced, warnings))
+}
+
+/// Returns the currencies in which an advertiser has any event in `minutes`, each with its cost.
+fn currencies_of(
+    counts: &Counts,
+    advertiser: &str,
+    default: &str,
+    minutes: Range<Minute>,
+) -> Result<BTreeMap<String, Money>, InvoiceError> {
+    let mut query = Query { minutes, by: vec![By::Extra(Extra::currency(default))], ..Query::default() };
+    query.filter.require(Dimension::AdvertiserId, [advertiser.to_owned()]);
+    let table = counts.table(&query, usize::MAX).map_err(AuditError::from)?;
+    Ok(table
+        .rows()
+        .filter(|row| row.metrics != Metrics::default())
+        .map(|row| (row.labels.first().to_owned(), row.metrics.cost))
+        .collect())
+}
+
+/// Returns a warning if the deployment's currency is `now`, and was another when something was last billed.
+pub fn relabelled_warning(billed: Option<&str>, now: &str) -> Option<String> {
+    let billed = billed.filter(|billed| *billed != now)?;
+    Some(format!(
+        "[billing] currency is {now}, and was {billed} at the last bill, so all prices that name no currency, \
+         old ones too, now count as {now} without conversion; if that is wrong, set it back"
+    ))
 }

@@ -32,7 +32,7 @@ pub use self::checks::{check_settled, explain_count, reconcile, unsettled_warnin
 pub use self::closing::{CloseError, close_day};
 pub use self::feeds::Feeds;
 pub use self::hidden::{HIDDEN, Hidden};
-pub use self::invoicing::{InvoicingError, invoice};
+pub use self::invoicing::{InvoicingError, invoice, relabelled_warning};
 pub use self::notifier::Notifier;
 pub use self::seams::{SeamRow, check_seams};
 pub use self::settings::{AppSettings, BillingSettings, Thresholds};

@@ -6,11 +6,12 @@ use clicktally_connectors::{Epochs, ReadError, ReadingFlags, Source, format_even
 
 fn read(bytes: Vec<u8>) -> Vec<String> {
     let (source, mut rows) = (Source::memory("fuzz", bytes.into(), 1 << 22), Vec::new());
-    let reading = ReadingFlags::default().parse().unwrap();
+    let (dimensions, keep) = (vec!["placement".into()], vec!["referrer".into()]);
+    let reading = ReadingFlags { dimensions, keep, ..ReadingFlags::default() }.parse().unwrap();
     let _ = read_events::<ReadError>(&source, &reading, Epochs::ONE, 0, |parsed| {
         let before = rows.len();
         let events = parsed.events.iter().flat_map(|(_, records)| records.iter());
-        rows.extend(events.map(|record| format_event(&record.event()).to_string()));
+        rows.extend(events.map(|record| format_event(&record.full()).to_string()));
         assert_eq!(parsed.rows, (rows.len() - before + parsed.rejects.len()) as u64 + parsed.skipped);
         Ok(())
     });

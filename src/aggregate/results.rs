@@ -4,7 +4,7 @@ use std::io;
 
 use clicktally_connectors::{Cell, Column, Format, Sheet, query_cells, query_columns, top_list_cells};
 use clicktally_dataflow::{
-    Buckets, Metric, Query, QueryError, QueryRequest, Ranking, Records, Selection, TopK, WarningKind,
+    Buckets, By, Metric, Query, QueryError, QueryRequest, Ranking, Records, Selection, TopK, WarningKind,
 };
 use clicktally_engine::{
     Engine, MemoryBudget, Rows, Snapshot, View, ads_without_rows, changes_between, check_currency,
@@ -138,6 +138,7 @@ impl Results {
             let total = snapshot.counts.table(&query, 1)?.rows().next().unwrap_or_default().metrics;
             self.question.cost_warning(&total).into_iter().for_each(|warning| summary.warn(warning.into()));
         }
+        self.warn_of_empty_dimensions(snapshot, summary);
         if !snapshot.catalog.is_empty() {
             let ads = ads_without_rows(
                 snapshot,
@@ -163,6 +164,21 @@ impl Results {
             ));
         }
         Ok(self.sheet.finish()?)
+    }
+
+    /// Warns of each declared dimension that the query groups by and no event has, as happens when its name is misspelt.
+    fn warn_of_empty_dimensions(&self, snapshot: &Snapshot, summary: &mut Summary) {
+        for &by in &self.question.by {
+            let By::Extra(extra) = by else { continue };
+            // A second value ends the read at once, since the table may have only one row.
+            let table = snapshot.counts.table(&Query { by: vec![by], ..Query::default() }, 1);
+            if table.is_ok_and(|table| table.rows().any(|row| row.labels.first().is_empty())) {
+                summary.warn(format!(
+                    "no event has a {0}; check the name, or give its column with --map {0}=COLUMN",
+                    extra.name()
+                ));
+            }
+        }
     }
 
     /// Fails if the query asks for cost while some events have a price but no pricing, because the partial cost would

@@ -64,6 +64,7 @@ fn a_faulty_catalog_or_declaration_is_refused_by_line_or_name() {
         ("ad_id,price,pricing,currency\na,1,cpc,EURO\n", "EURO"),
         ("ad_id,price\na,1\n", "pricing"),
         ("campaign_id\nx\n", "ad_id"),
+        ("ad_id,from\na,46174\n", "day number"),
     ];
     for (catalog, cause) in faults {
         with_catalog(catalog, "").fails(1, cause);
@@ -72,6 +73,18 @@ fn a_faulty_catalog_or_declaration_is_refused_by_line_or_name() {
         aggregate(CLICKS, &format!("--dimension {name}")).fails(2, &name.replace('␣', " "));
     }
     aggregate(CLICKS, "--by placement").fails(2, "--dimension");
+}
+
+#[test]
+fn what_a_catalog_or_a_declaration_leaves_unused_is_warned_of() {
+    with_catalog("ad_id,valid_from,country,price,pricing\na,2026-06-01,DE,1,cpc\n", "")
+        .says("valid_from")
+        .says("country");
+    with_catalog(r#"{"ad_id": "a", "curency": "EUR"}"#, "").says("curency");
+    with_catalog("ad_id,price,pricing\na,,cpc\n", "").says("no price");
+    let clean = with_catalog(&format!("{CATALOG}c,,,,,,,"), "--by placement");
+    assert!(clean.code == 0 && !clean.stderr.contains("warning"), "{}", clean.stderr);
+    aggregate(CLICKS, "--dimension placment --by placment").says("no event has a placment");
 }
 
 #[test]

@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 
 use clicktally_connectors::{Epochs, ReadingFlags, Source, format_event, format_id, read_events};
-use clicktally_dataflow::{Dimension, Event, FullEvent, Key, Kind, OwnedRecord, Pairs, Record};
+use clicktally_dataflow::{
+    Dimension, ErasedValue, Event, FullEvent, Ip, Key, Kind, OwnedRecord, Pairs, Record,
+};
 use serde_json::Value;
 
 use super::files::{Against, AgainstError, ReadingReport};
@@ -171,7 +173,14 @@ impl Against<'_> {
     /// Overlays the files' event on the server's. When the comparison is limited to certain advertisers, a row without
     /// an advertiser keeps the server's advertiser.
     fn overlay(&self, theirs: Record<'_>, ours: Record<'_>, spoken: &Spoken) -> io::Result<OwnedRecord> {
-        let (theirs, ours, [mut extras, mut kept]) = (theirs.full(), ours.full(), <[Vec<u8>; 2]>::default());
+        let (mut theirs, ours, [mut extras, mut kept]) =
+            (theirs.full(), ours.full(), <[Vec<u8>; 2]>::default());
+        // The files still have what the server has erased, which is no difference.
+        let is_user_erased = ErasedValue::is_pseudonym(ours.user_id);
+        let is_ip_erased = matches!(ours.ip, Some(Ip::Opaque(text)) if ErasedValue::is_pseudonym(text));
+        theirs.event.user_id = if is_user_erased { ours.user_id } else { theirs.user_id };
+        theirs.event.ip = if is_ip_erased { ours.ip } else { theirs.ip };
+        theirs.kept = if is_user_erased || is_ip_erased { ours.kept } else { theirs.kept };
         let is_silent = !self.advertisers.is_empty() && theirs.dimensions[ADVERTISER].is_empty();
         let event =
             overlay(theirs.event, ours.event, spoken.built_in & !(u16::from(is_silent) << ADVERTISER));

@@ -60,6 +60,12 @@ impl ErasedValue {
         self.is_ip
     }
 
+    /// Returns whether a `user_id`, or the text of an opaque `ip`, has the form of a pseudonym.
+    pub fn is_pseudonym(text: &str) -> bool {
+        let digits = text.strip_prefix(PSEUDONYM).and_then(|rest| rest.get(..32));
+        digits.is_some_and(|digits| digits.bytes().all(|byte| byte.is_ascii_hexdigit()))
+    }
+
     /// Returns the text that takes the value's place.
     pub fn pseudonym(&self) -> String {
         let network = self.network.map(|(start, bits)| format!("-{start:x}-{bits}")).unwrap_or_default();

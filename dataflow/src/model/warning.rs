@@ -104,6 +104,8 @@ warning_kinds! {
     CatalogDates = "catalog_dates":
         "the catalog has dates or times without an offset, which are read in UTC and not in the billing time zone",
         "add tz=billing (to `catalog`, --tz billing), or tz=UTC if that is meant";
+    UnreadColumn = "unread_columns": "the catalog's columns {example} are not read",
+        "if one is the start, the campaign, the advertiser or the currency, rename it, or name it as in --map from=COLUMN; declare any other that you count by with --dimension";
 }
 
 impl WarningKind {

@@ -108,6 +108,7 @@ impl Command {
                 Item::Catalog(patch) => words.push(format!("catalog: {} ads", patch.len())),
                 Item::Invoice(invoice, _) => words.push(format!("invoice {}", invoice.advertiser_id)),
                 Item::Erase(_) => words.push("erase".into()),
+                Item::BudgetCurrency { currency, .. } => words.push(format!("in {currency}")),
                 Item::By(name) => words.push(format!("by {name}")),
                 Item::Horizon(minute) => {
                     words.push(format!("horizon {}", clicktally_dataflow::minute_start(*minute)))

@@ -116,7 +116,12 @@ impl Entry {
                     more.push(v2::Item::Watched { id: id.clone(), file: file.clone() });
                     continue;
                 }
-                Item::Catalog(_) | Item::Invoice(..) | Item::Erase(_) | Item::Erased { .. } | Item::By(_) => {
+                Item::Catalog(_)
+                | Item::Invoice(..)
+                | Item::Erase(_)
+                | Item::Erased { .. }
+                | Item::By(_)
+                | Item::BudgetCurrency { .. } => {
                     newest.extend(item.to_version_3());
                     continue;
                 }
@@ -170,6 +175,9 @@ impl Item {
             Self::Erase(values) => v3::Item::Erase(values.iter().map(Into::into).collect()),
             &Self::Erased { epoch, remaining } => v3::Item::Erased { epoch, remaining },
             Self::By(name) => v3::Item::By(name.clone()),
+            Self::BudgetCurrency { campaign_id, currency } => {
+                v3::Item::BudgetCurrency { campaign_id: campaign_id.clone(), currency: currency.clone() }
+            }
             _ => return None,
         })
     }
@@ -188,6 +196,9 @@ impl TryFrom<v3::Item> for Item {
             v3::Item::Erase(values) => Self::Erase(values.into_iter().map(Into::into).collect()),
             v3::Item::Erased { epoch, remaining } => Self::Erased { epoch, remaining },
             v3::Item::By(name) => Self::By(name),
+            v3::Item::BudgetCurrency { campaign_id, currency } => {
+                Self::BudgetCurrency { campaign_id, currency }
+            }
         })
     }
 }

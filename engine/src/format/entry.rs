@@ -154,6 +154,13 @@ pub(crate) enum Item {
     },
     /// The name of the token that made the entry's change.
     By(String),
+    /// The currency of the budget that the same entry sets.
+    BudgetCurrency {
+        /// The campaign.
+        campaign_id: String,
+        /// The ISO 4217 code.
+        currency: String,
+    },
 }
 
 /// The server's clock and its watermark for each type of event, in Unix milliseconds. They never decrease.

@@ -21,7 +21,7 @@ pub struct Invoice {
     /// The currency of every amount.
     pub currency: String,
     /// The currency of the range's events that name none, which was the deployment's when the invoice was made.
-    pub(crate) default_currency: String,
+    pub default_currency: String,
     /// Whether the invoice was asked for without a currency. The range is then billed in every currency: what appears
     /// in another one later is carried into the next invoice in that currency.
     pub(crate) covers_all_currencies: bool,
@@ -35,7 +35,7 @@ pub struct Invoice {
 
 impl Invoice {
     /// Returns whether the invoice bills its range in `currency`.
-    pub(crate) fn covers(&self, currency: &str) -> bool {
+    pub fn covers(&self, currency: &str) -> bool {
         self.covers_all_currencies || self.currency == currency
     }
 }

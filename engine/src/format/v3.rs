@@ -22,6 +22,11 @@ pub(crate) enum Item {
     },
     /// The name of the token that made the entry's change.
     By(String),
+    /// The currency of the budget that the same entry sets.
+    BudgetCurrency {
+        campaign_id: String,
+        currency: String,
+    },
 }
 
 /// The heading and the total of an invoice.
@@ -89,4 +94,6 @@ pub(crate) struct BooksAdditions {
     pub(crate) catalog_epoch: u64,
     /// The epoch that set each campaign's budget.
     pub(crate) budget_epochs: Vec<(String, u64)>,
+    /// The currency of each budget that names one.
+    pub(crate) budget_currencies: Vec<(String, String)>,
 }

@@ -293,6 +293,7 @@ impl Service {
         &self,
         campaign_id: String,
         limits: Option<CampaignBudget>,
+        currency: Option<String>,
         by: Option<String>,
     ) -> Result<Pending, Unavailable> {
         let is_full =
@@ -300,6 +301,9 @@ impl Service {
         if limits.is_some() && is_full(&self.state().budgets) {
             return Err(Unavailable::TooManyBudgets);
         }
-        self.write_as(by, campaign_id.len(), Work::Log(Item::Budget { campaign_id, limits }))
+        let currency =
+            currency.map(|currency| Item::BudgetCurrency { campaign_id: campaign_id.clone(), currency });
+        let (bytes, budget) = (campaign_id.len(), Item::Budget { campaign_id, limits });
+        self.write_as(by, bytes, Work::Log([budget].into_iter().chain(currency).collect()))
     }
 }

@@ -53,7 +53,7 @@ pub enum InvoiceError {
     )]
     Overlap(String, jiff::Timestamp, jiff::Timestamp),
     /// The request names no currency, and there are several to bill.
-    #[error("there is something to bill in {}; ask for an invoice in each, as with currency={}", .0.0.join(" and "), .0.0[0])]
+    #[error("there is something to bill in {}; ask for an invoice in each, by giving the currency, such as {}", .0.0.join(" and "), .0.0[0])]
     Currencies(MixedCurrency),
     /// The counts or the earlier invoices cannot be read, or the invoice cannot be logged.
     #[error(transparent)]
@@ -145,7 +145,7 @@ impl Service {
         };
         let index = (!dry_run).then(|| self.state().ledger.invoices.len());
         if !dry_run {
-            let logged = self.write_as(by, 0, Work::Log(Item::Invoice(invoice.clone(), body.clone())));
+            let logged = self.write_as(by, 0, Work::Log(vec![Item::Invoice(invoice.clone(), body.clone())]));
             logged.and_then(|pending| pending.wait()).map_err(AuditError::from)?;
         }
         Ok(Invoiced { index, is_new: true, invoice, body })

@@ -51,7 +51,7 @@ pub(super) enum Work {
     /// Closes a billing day with this statement.
     CloseDay(Day, Lines),
     /// Logs an item that needs no check, such as a budget, in an epoch of its own.
-    Log(Item),
+    Log(Vec<Item>),
     Catalog(CatalogRequest),
     /// Starts an erasure of each text. If `corrections` is given, the values were made for that many corrections.
     Erase {

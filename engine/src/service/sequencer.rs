@@ -92,7 +92,7 @@ impl Sequencer {
                 Ok(Request::Work(Work::CloseDay(day, statement), waiter)) => {
                     self.close_day(day, statement, waiter)
                 }
-                Ok(Request::Work(Work::Log(item), waiter)) => _ = self.commit(vec![item], vec![waiter]),
+                Ok(Request::Work(Work::Log(items), waiter)) => _ = self.commit(items, vec![waiter]),
                 Ok(Request::Work(Work::Catalog(request), waiter)) => self.change_catalog(request, waiter),
                 Ok(Request::Work(Work::Erase { values, corrections }, waiter)) => {
                     self.erase(values, corrections, waiter)

@@ -52,6 +52,8 @@ pub struct ServiceState {
     pub budgets: BTreeMap<String, CampaignBudget>,
     /// The epoch that set each budget, by campaign id. A budget from before version 3 has none.
     pub budget_epochs: BTreeMap<String, u64>,
+    /// The currency of each budget that names one, by campaign id.
+    pub budget_currencies: BTreeMap<String, String>,
     /// The epoch that last changed the catalog, or 0 if none has.
     pub catalog_epoch: u64,
     /// The invoices.
@@ -336,12 +338,17 @@ impl ServiceState {
                     self.incarnations.drain(..self.incarnations.len().saturating_sub(MAX_INCARNATIONS));
                 }
                 Item::Budget { campaign_id, limits: Some(limits) } => {
+                    self.budget_currencies.remove(&campaign_id);
                     self.budget_epochs.insert(campaign_id.clone(), epoch);
                     self.budgets.insert(campaign_id, limits);
                 }
                 Item::Budget { campaign_id, limits: None } => {
+                    self.budget_currencies.remove(&campaign_id);
                     self.budget_epochs.remove(&campaign_id);
                     self.budgets.remove(&campaign_id);
+                }
+                Item::BudgetCurrency { campaign_id, currency } => {
+                    _ = self.budget_currencies.insert(campaign_id, currency)
                 }
                 Item::Catalog(_) => self.catalog_epoch = epoch,
                 Item::Invoice(..) => {

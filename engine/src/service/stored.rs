@@ -143,7 +143,12 @@ impl ServiceState {
         let ledger = [files.invoices.length, files.movements.length, files.last_invoice_at];
         bytes.extend(encode(&(
             epochs,
-            v3::BooksAdditions { ledger, catalog_epoch: self.catalog_epoch, budget_epochs },
+            v3::BooksAdditions {
+                ledger,
+                catalog_epoch: self.catalog_epoch,
+                budget_epochs,
+                budget_currencies: self.budget_currencies.clone().into_iter().collect(),
+            },
         )));
         bytes
     }
@@ -173,6 +178,7 @@ impl ServiceState {
             changed_minutes: stored.changed_minutes.into(),
             days: load_pairs(stored.days),
             budgets: load_pairs(stored.budgets),
+            budget_currencies: newest.budget_currencies.into_iter().collect(),
             budget_epochs: newest.budget_epochs.into_iter().collect(),
             catalog_epoch: newest.catalog_epoch,
             ledger: Default::default(),

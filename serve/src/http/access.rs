@@ -108,8 +108,8 @@ impl Token {
     }
 
     /// Gives the token a name, which is logged with each change that it makes, and fields that it never sees.
-    pub fn with(self, name: Option<String>, hide: Vec<String>) -> Self {
-        Self { caller: Caller { name, hidden: Hidden(hide), ..self.caller }, ..self }
+    pub fn with(self, name: Option<String>, hidden: Hidden) -> Self {
+        Self { caller: Caller { name, hidden, ..self.caller }, ..self }
     }
 }
 

@@ -198,6 +198,7 @@ impl From<MixedCurrency> for ApiError {
 impl From<InvoicingError> for ApiError {
     fn from(error: InvoicingError) -> Self {
         match error {
+            InvoicingError::Unknown(..) => Code::BadParameter.because(error),
             InvoicingError::NotSettled { .. } => Code::NotSettled.because(error),
             InvoicingError::Invoice(InvoiceError::Overlap(..)) => Code::Conflict.because(error),
             InvoicingError::Invoice(InvoiceError::Currencies(_)) => Code::MixedCurrency.because(error),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use clicktally_app::{BillingSettings, Pace};
-use clicktally_connectors::parse_money;
+use clicktally_connectors::{parse_currency, parse_money};
 use clicktally_dataflow::Money;
 use clicktally_engine::CampaignBudget;
 use serde::{Deserialize, Serialize};
@@ -20,6 +20,8 @@ const MAX_ID_BYTES: usize = 1024;
 #[serde(deny_unknown_fields)]
 pub(crate) struct NewBudget {
     advertiser_id: Option<String>,
+    /// The currency of the limits. Without it, they apply to the currency in which the campaign has spent the most.
+    currency: Option<String>,
     #[schema(value_type = Option<String>)]
     daily: Option<Box<RawValue>>,
     #[schema(value_type = Option<String>)]
@@ -45,7 +47,7 @@ pub(crate) struct Budgets {
 struct BudgetRow {
     campaign_id: String,
     advertiser_id: Option<String>,
-    /// The currency of the limits and of the spend, which is the one that the campaign spends in.
+    /// The currency of the limits and of the spend.
     currency: String,
     /// The name of the token that set the budget.
     by: Option<String>,
@@ -70,8 +72,12 @@ pub(crate) async fn put(mut call: Call, _: NoParams) -> Answer<BudgetChanged> {
     let bad = |why: &dyn std::fmt::Display| {
         Code::BadBody.because(format!(r#"{why}; give a budget such as {{"daily": "100", "total": "2500"}}"#))
     };
-    let NewBudget { advertiser_id, daily, total } =
+    let NewBudget { advertiser_id, currency, daily, total } =
         serde_json::from_slice(&body.bytes).map_err(|error| bad(&error))?;
+    let code = |text: String| {
+        parse_currency(text.trim()).map(str::to_owned).ok_or_else(|| bad(&"the currency is no ISO 4217 code"))
+    };
+    let currency = currency.map(code).transpose()?;
     let amount = |name, given: Option<Box<RawValue>>| {
         given
             .map(|it| parse_money(it.get().trim_matches('"')).map_err(|why| bad(&format!("{name} {why}"))))
@@ -90,7 +96,7 @@ pub(crate) async fn put(mut call: Call, _: NoParams) -> Answer<BudgetChanged> {
     {
         return Err(Code::BadParameter.because("no event could have that campaign's or advertiser's id"));
     }
-    set(&call.server, campaign_id, Some(limits), call.params.by()).await
+    set(&call.server, campaign_id, Some(limits), currency, call.params.by()).await
 }
 
 pub(crate) async fn delete(Call { server, name, params, .. }: Call, _: NoParams) -> Answer<BudgetChanged> {
@@ -98,16 +104,18 @@ pub(crate) async fn delete(Call { server, name, params, .. }: Call, _: NoParams)
     if !server.service()?.state().budgets.contains_key(campaign_id) {
         return Err(Code::NotFound.because(format!("the campaign {campaign_id:?} has no budget")));
     }
-    set(server, campaign_id, None, params.by()).await
+    set(server, campaign_id, None, None, params.by()).await
 }
 
 async fn set(
     server: &ServerState,
     campaign_id: &str,
     limits: Option<CampaignBudget>,
+    currency: Option<String>,
     by: Option<String>,
 ) -> Answer<BudgetChanged> {
-    let receipt = server.service()?.set_budget(campaign_id.to_owned(), limits, by)?.receipt().await?;
+    let receipt =
+        server.service()?.set_budget(campaign_id.to_owned(), limits, currency, by)?.receipt().await?;
     Ok(Reply::json(&BudgetChanged {
         epoch: receipt.published.snapshot.epoch,
         campaign_id: campaign_id.to_owned(),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use clicktally_app::{App, Feeds, Hidden, Uncatalogued, count_uncatalogued};
+use clicktally_app::{App, Feeds, Hidden, Uncatalogued, count_uncatalogued, relabelled_warning};
 use clicktally_connectors::format_instant;
 use clicktally_connectors::sink::{Form, SinkStatus};
 use clicktally_dataflow::{Kind, Rules, Score, WarningKind};
@@ -182,6 +182,7 @@ pub(crate) async fn get(Call { server, params, .. }: Call, _: NoParams) -> Answe
             .into_iter()
             .chain(warnings(&state, &params.caller.hidden))
             .chain(uncatalogued.as_ref().and_then(|it| it.warning()))
+            .chain(relabelled_warning(last_currency(&state), &server.settings.billing.currency))
             .collect(),
         sources: sources(feeds, &state),
         sinks: sinks.collect(),
@@ -267,4 +268,11 @@ fn warnings(state: &ServiceState, hidden: &Hidden) -> Vec<String> {
         .into_iter()
         .chain(of_sources)
         .collect()
+}
+
+/// Returns what the deployment's currency was at the latest close or invoice.
+fn last_currency(state: &ServiceState) -> Option<&str> {
+    let days = state.days.values().map(|it| (it.epoch, &it.day.currency));
+    let invoices = state.ledger.invoices.last().map(|it| (it.epoch, &it.invoice.default_currency));
+    days.chain(invoices).max().map(|(_, currency)| currency.as_str())
 }

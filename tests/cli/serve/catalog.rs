@@ -237,3 +237,28 @@ fn sinks_gain_columns_for_dimensions_and_currencies_and_follow_the_catalog() {
     );
     assert!(hash("cost", "a").is_none_or(|cost| cost == "0"));
 }
+
+#[test]
+fn a_stray_event_in_another_currency_does_not_reopen_a_budget() {
+    let scratch = Scratch::new();
+    let server = Server::start(&scratch, "");
+    server
+        .post(
+            "/v1/clicks",
+            format!("click_id,ad_id,ts,campaign_id,price,pricing\n1,a,{T0},c,€14,cpc\n2,a,{T0},c,0.01,cpc\n"),
+        )
+        .is(200);
+    let budget = |server: &Server| {
+        let row = server.get("/v1/budgets")["rows"][0].take();
+        json!([row["currency"], row["total"]["spend"], row["exhausted"]])
+    };
+    server.call("PUT", "/v1/budgets/c", &[], br#"{"total": "10"}"#).is(200);
+    assert_eq!(budget(&server), json!(["EUR", "14", true]));
+    server.call("PUT", "/v1/budgets/c", &[], br#"{"total": "10", "currency": "usd"}"#).is(200);
+    drop(server);
+    for flags in ["--memory 1KiB", ""] {
+        let server = Server::start(&scratch, flags);
+        assert_eq!(budget(&server), json!(["USD", "0.01", false]));
+        server.stop();
+    }
+}

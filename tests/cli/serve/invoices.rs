@@ -154,9 +154,15 @@ fn an_invoice_needs_a_settled_range_of_its_own_and_one_currency() {
     server.catalog("PUT", "a,,=c,acme,0.5,cpc,\nb,,=c,acme,2,cpc,EUR\n").is(200);
     server.clicks(&[("1", "a", 0), ("2", "b", 0)]);
     let issue = |query: &str| server.post(&format!("/v1/invoices?advertiser_id=acme&{query}"), "");
-    issue("from=2026-05-01&to=2026-06-01").fails(400, "mixed_currency", "currency=");
+    issue("from=2026-05-01&to=2026-06-01").fails(400, "mixed_currency", "EUR and USD");
     issue("from=2026-05-01&to=2100-01-01&currency=USD").fails(409, "not_settled", "dry_run");
     issue("from=2026-05-01&currency=USD").is(400);
+    issue("from=2026-05-01&to=2026-06-01&currency=GBP").fails(400, "bad_parameter", "no events in GBP");
+    server.post("/v1/invoices?advertiser_id=Acme&from=2026-05-01&to=2026-06-01", "").fails(
+        400,
+        "bad_parameter",
+        "Acme",
+    );
     let tried = issue("from=2026-05-01&to=2026-06-01&currency=USD&dry_run=true").is(200).json;
     assert_eq!(
         (&tried["id"], &tried["total"]),
@@ -170,7 +176,8 @@ fn an_invoice_needs_a_settled_range_of_its_own_and_one_currency() {
     scratch
         .run(&format!("{command} --from 2026-05-01 --to 2026-06-01"))
         .prints(0, &[header, "INV-000001,,'=c,a,USD,1,0,1,0.5"])
-        .says("acme owes 0.5 USD");
+        .says("acme owes 0.5 USD")
+        .says("also has 2 EUR");
     issue("from=2026-05-31&to=2026-07-01&currency=USD").is(409);
     server.post("/v1/corrections?id=fraud", "click_id,diff\n1,-1\n").is(200);
     let credit = [header, "INV-000001,correction fraud,'=c,a,USD,-1,0,-1,-0.5"];
@@ -180,4 +187,9 @@ fn an_invoice_needs_a_settled_range_of_its_own_and_one_currency() {
         credit
     );
     assert_eq!(server.get(&format!("/v1/counts?from={T0}"))["total"]["clicks"], 1);
+
+    assert!(!server.get("/v1/status").to_string().contains("[billing]"));
+    server.stop();
+    let server = Server::start(scratch.write("c.toml", "[billing]\ncurrency = 'CHF'"), "--config c.toml");
+    assert!(server.get("/v1/status")["warnings"].to_string().contains("is CHF, and was USD"));
 }

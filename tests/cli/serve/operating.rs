@@ -46,6 +46,7 @@ fn a_hangup_reloads_the_tokens_and_a_wrong_config_is_ignored() {
 fn each_change_is_listed_with_its_tokens_name_after_a_restart() {
     let scratch = Scratch::new();
     let server = Server::start(scratch.write("c.toml", token("finance") + &token("ops")), "--config c.toml");
+    call_as(&server, "ops", "POST", "/v1/clicks", &format!("click_id,ad_id,ts\n2,a,{T0}")).is(200);
     let changes = [
         ("PUT", "/v1/catalog", "ad_id,advertiser_id\na,acme\n", "/v1/catalog"),
         ("POST", "/v1/corrections?id=fix", "click_id,diff\n1,-1\n", "/v1/corrections"),

@@ -133,6 +133,10 @@ fn an_erasure_is_incomplete_while_an_id_holds_the_value() {
 fn a_token_that_hides_fields_sees_them_on_no_route() {
     let scratch = Scratch::new();
     let tokens = "[[tokens]]\ntoken = 'all-0123456789abc'\nscopes = ['admin']\n[[tokens]]\ntoken = 'few-0123456789abc'\nscopes = ['admin']\nhide = ['user_id', 'ip']";
+    // The field is kept at first, and no longer declared when the events are read.
+    let server = Server::start(&scratch, "--fraud --keep referrer");
+    server.post("/v1/clicks", format!("click_id,ad_id,ts,user_id,ip,referrer\n1,a,{T0},{USER},{IP},from-{USER}\n{USER}-2,a,{T0},{USER},,\n2,a,never,{USER},{IP},\n"),).is(200);
+    server.stop();
     let server = Server::start(scratch.write("c.toml", tokens), "--config c.toml --fraud");
     let call = |who: &str, method, path: &str, body: &str| {
         server.call(
@@ -142,13 +146,6 @@ fn a_token_that_hides_fields_sees_them_on_no_route() {
             body.as_bytes(),
         )
     };
-    call(
-        "all",
-        "POST",
-        "/v1/clicks",
-        &format!("click_id,ad_id,ts,user_id,ip\n1,a,{T0},{USER},{IP}\n2,a,never,{USER},{IP}\n"),
-    )
-    .is(200);
     call("all", "POST", "/v1/corrections?id=block", &format!("block_ip,from,diff\n{IP},{T0},1\n")).is(200);
     let paths = [
         "/v1/explain?click_id=1",
@@ -162,6 +159,19 @@ fn a_token_that_hides_fields_sees_them_on_no_route() {
         assert!(all.contains(IP) && !few.contains(IP) && !few.contains(USER), "{path}: {all} {few}");
     }
     let users: Value = call("few", "GET", &format!("/v1/counts?{ALL}&metrics=clicks"), "").is(200).json;
-    assert_eq!(users["total"]["clicks"], 1);
+    assert_eq!(users["total"]["clicks"], 2);
     call("few", "GET", "/v1/backup", "").is(403);
+}
+
+#[test]
+fn the_original_file_does_not_differ_from_a_server_that_has_erased() {
+    let scratch = Scratch::new();
+    let server = Server::start(scratch.write("log.csv", traffic(0)), "--keep user_agent");
+    server.post("/v1/clicks", traffic(0)).is(200);
+    server.erase_the_person();
+    let run = scratch.run(&format!(
+        "reconcile --url http://{} --from 2026-05-28 --to 2026-05-31 --against log.csv",
+        server.address
+    ));
+    run.prints(0, &[]);
 }

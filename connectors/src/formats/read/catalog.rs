@@ -1,14 +1,29 @@
 //! Reads a catalog: a table of ads, with the campaign, advertiser, dimensions and price that each has from a time on.
 //! Reading is all or nothing, so one invalid row fails the whole file.
 
-use clicktally_dataflow::{Catalog, CatalogBuilder, CatalogRow, Rejection, Warnings, minute_of};
+use clicktally_dataflow::{Catalog, CatalogBuilder, CatalogRow, Rejection, WarningKind, Warnings, minute_of};
 
 use super::error::{Fault, Problem, ReadError};
 use super::events;
-use super::field::Field;
+use super::field::{ALIASES, FIELDS, Field};
 use super::fields::Fields;
 use super::flags::Reading;
+use super::layout::Layout;
+use super::row::Header;
 use super::source::Source;
+
+/// The built-in fields that a catalog may have.
+const CATALOG_FIELDS: [Field; 7] = [
+    Field::AdId,
+    Field::From,
+    Field::To,
+    Field::CampaignId,
+    Field::AdvertiserId,
+    Field::Price,
+    Field::Pricing,
+];
+/// A `from` that is a number and earlier than this, the start of 1971, is a spreadsheet's day number or a year.
+const EARLIEST_MS: i64 = 365 * 86_400_000;
 
 /// The parsed contents of a catalog file.
 #[derive(Debug, Default)]
@@ -33,7 +48,11 @@ pub fn read_catalog(source: &Source, reading: &Reading, max_bytes: usize) -> Res
 fn read(source: &Source, reading: &Reading, max_bytes: usize) -> Result<CatalogFile, Problem> {
     let (context, mut chunks) = events::open(source, reading, true)?;
     let (mut file, mut rows) = (CatalogFile::default(), CatalogBuilder::default());
+    let Header { mut columns, mut present, .. } = chunks.header.clone().unwrap_or_default();
     while let Some(chunk) = chunks.next(&context.layout)? {
+        if columns.is_empty() {
+            columns = chunk.columns();
+        }
         let mut refusal = None;
         let seen = chunk.parse(&context.layout, |row| {
             let outcome = row.cells.and_then(|cells| match Fields::new(&context, cells, row.origin) {
@@ -48,6 +67,7 @@ fn read(source: &Source, reading: &Reading, max_bytes: usize) -> Result<CatalogF
             }
         });
         file.warnings.extend(seen.warnings.iter());
+        present |= seen.present;
         refusal.map_or(Ok(()), Err)?;
         if rows.size_bytes() > max_bytes {
             let message = format!(
@@ -56,9 +76,25 @@ fn read(source: &Source, reading: &Reading, max_bytes: usize) -> Result<CatalogF
             return Err(std::io::Error::new(std::io::ErrorKind::FileTooLarge, message).into());
         }
     }
+    if let Some((flag, column)) = context.layout.absent(present).next().filter(|_| !columns.is_empty()) {
+        return Err(Problem::Format(format!("no row has {column:?}, which --{flag} names")));
+    }
+    for column in columns.iter().filter(|column| !column.is_empty() && !is_read(&context.layout, column)) {
+        file.warnings.add(WarningKind::UnreadColumn, "", column);
+    }
     let catalog =
         rows.finish().map_err(|it| Problem::Refused { line: it.lines[1], message: it.to_string() })?;
     Ok(CatalogFile { catalog, ..file })
+}
+
+/// Returns whether a column has any effect on a catalog.
+fn is_read(layout: &Layout<'_>, column: &str) -> bool {
+    let is_used = |slot| {
+        slot >= FIELDS.len() + ALIASES.len()
+            || CATALOG_FIELDS.iter().any(|&it| layout.source_of(it) == slot)
+            || layout.conditions.contains(&slot)
+    };
+    layout.slot(column).is_some_and(is_used) || layout.reaches_into(column)
 }
 
 fn add(
@@ -81,7 +117,15 @@ fn add(
             "a row holds until its ad's next row, and has no `to`; to end it, add a row with only the ad_id and that time as `from`",
         );
     }
-    let from = if fields[Field::From].is_empty() { 0 } else { minute_of(fields.edge(Field::From)?) };
+    let from_ms = if fields[Field::From].is_empty() { 0 } else { fields.edge(Field::From)? };
+    if (1..EARLIEST_MS).contains(&from_ms) && fields[Field::From].replace(',', ".").parse::<f64>().is_ok() {
+        let cause = "is a year or a spreadsheet's day number; write a date, as in 2026-06-01";
+        return Err(Fault::value(Rejection::BadField, "from", &fields[Field::From], cause));
+    }
+    if pricing.is_some() && price_micros.is_none() {
+        file.warnings.add(WarningKind::MissingPrice, "", &format!("on ad {}", &fields[Field::AdId]));
+    }
+    let from = minute_of(from_ms);
     let mut buffers = Default::default();
     let [extras, _] = fields.named().pack(&mut buffers)?;
     let (campaign_id, advertiser_id) = (&fields[Field::CampaignId], &fields[Field::AdvertiserId]);
@@ -91,10 +135,6 @@ fn add(
         line,
     )?;
     fields.warn(&mut file.warnings);
-    fields.warn_of_zoneless(
-        Field::From,
-        clicktally_dataflow::WarningKind::CatalogDates,
-        &mut file.zoneless_dates,
-    );
+    fields.warn_of_zoneless(Field::From, WarningKind::CatalogDates, &mut file.zoneless_dates);
     Ok(())
 }

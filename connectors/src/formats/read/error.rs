@@ -48,8 +48,8 @@ pub enum Problem {
     /// `--id-from row` was used without `--source-id` on a stream, which can be read only once and so cannot be hashed.
     #[error("--id-from row cannot take the hash of a stream; name it with --source-id")]
     NoSourceId,
-    /// A row of a diff file is invalid, so none of the file's rows is applied.
-    #[error("line {line}: {message}; nothing in the diff file was applied")]
+    /// A row of a diff file or a catalog is invalid, so none of the file's rows is applied.
+    #[error("line {line}: {message}; nothing in the file was applied")]
     Refused {
         /// The line number of the invalid row.
         line: u64,
