@@ -399,8 +399,8 @@ mod tests {
         let error = || open(folder.path()).err().unwrap().to_string();
         fs::write(middle, &whole[..whole.len() - 1]).unwrap();
         assert!(error().contains("00000000000000000002.log: corrupt at offset 16"));
-        fs::write(middle, [&FORMAT.magic[..], &[3, 0, 0, 0]].concat()).unwrap();
-        assert!(error().contains("log format 3 is newer"));
+        fs::write(middle, [&FORMAT.magic[..], &[99, 0, 0, 0]].concat()).unwrap();
+        assert!(error().contains("log format 99 is newer"));
         fs::remove_file(middle).unwrap();
         assert!(error().contains("epoch 3 stands where 2 should"));
     }

@@ -69,7 +69,7 @@ mod tests {
     fn a_missing_sync_of_an_sstable_or_of_a_closed_day_is_found() {
         let sites = simulate(0, None).sync_sites.into_iter().chain(simulate(1, None).sync_sites);
         let sites =
-            BTreeSet::from_iter(sites.filter(|it| it.contains("lsm/writer.rs") || it.contains("billing.rs")));
+            BTreeSet::from_iter(sites.filter(|it| it.contains("lsm/writer.rs") || it.contains("billing/")));
         assert_eq!(sites.len(), 3);
         for site in sites {
             assert!((0..300).any(|seed| simulate(seed, Some(&site)).failure.is_some()), "{site}");

@@ -64,7 +64,7 @@ fn every_json_answer_fits_its_schema() {
         ("GET /v1/explain?DAY", ""),
         ("DELETE /v1/corrections/fix", ""),
         (&confirm, ""),
-        ("PUT /v1/catalog", "ad_id,advertiser_id,price,pricing,currency\na,acme,1,cpc,EUR"),
+        ("PUT /v1/catalog", "ad_id,advertiser_id,price,pricing,currency\n7.0,acme,1,cpc,EUR"),
         ("PATCH /v1/catalog", "ad_id,campaign_id\nb,c"),
         ("GET /v1/catalog", ""),
         ("POST /v1/invoices?advertiser_id=acme&currency=EUR&from=2026-05-01&to=2026-06-01", ""),

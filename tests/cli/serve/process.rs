@@ -8,6 +8,8 @@ fn every_flag_has_its_environment_variable() {
     let scratch = Scratch::new();
     let help = scratch.run("serve --help").stdout;
     let flags = help.lines().filter_map(|line| line.strip_prefix("      --")?.split([' ', '[', '=']).next());
+    // With a variable, `--check` could keep every server in an environment from starting.
+    let flags = flags.filter(|flag| *flag != "check");
     let variables =
         Vec::from_iter(flags.map(|flag| format!("CLICKTALLY_{}", flag.to_uppercase().replace('-', "_"))));
     assert!(variables.len() > 30, "{help}");
