@@ -41,7 +41,7 @@ mod plan;
 mod runtime;
 mod store;
 
-pub use self::counts::{Counts, Remote, Summary, Table};
+pub use self::counts::{Counts, Piece, Remote, Summary, Table};
 pub use self::model::{
     ALL_TIME, ARCHIVE_FORMAT_KEY, Action, AdRows, Adjustment, Block, Buckets, By, CURRENCY, Catalog,
     CatalogBuilder, CatalogRow, Correction, DAY, DeadLetter, Diagnostic, Dimension, ErasedValue, Eraser,
@@ -54,7 +54,7 @@ pub use self::model::{
 pub use self::runtime::{
     ClusterNetwork, Dataflow, DataflowError, EventSnapshot, Frozen, Input, Link, Options, Output, Plan,
 };
-pub use self::store::{Cursor, Found, Keyspace, Partition, RetentionBounds, Store};
+pub use self::store::{Cursor, Found, Keyspace, Partition, RetentionBounds, Store, id_prefix};
 
 /// The differential dataflow that the [`operators`] are built on, so that a program can use the same version.
 pub use differential_dataflow;

@@ -130,9 +130,9 @@ impl Shard {
         self.sealing.as_ref().map(|sealing| &sealing.disk.shared)
     }
 
-    /// Returns the memory budget, which only a shard with a disk has.
+    /// Returns the memory budget that the Bloom filters leave, which only a shard with a disk has.
     pub(crate) fn budget(&self) -> Option<MemoryBudget> {
-        self.sealing.as_ref().map(|sealing| sealing.disk.shared.budget)
+        self.sealing.as_ref().map(|it| it.disk.shared.budget.beside(it.usage.loaded_filter_bytes))
     }
 
     /// Visits the records that earlier seals were given.
@@ -144,7 +144,7 @@ impl Shard {
     pub(crate) fn health(&self) -> Option<Health> {
         let Sealing { disk: Disk { shared, .. }, tables, usage, pending, .. } = self.sealing.as_ref()?;
         Some(Health {
-            is_full: self.unsealed_bytes >= shared.budget.unsealed(),
+            is_full: self.unsealed_bytes >= self.budget()?.unsealed(),
             unsealed_bytes: self.unsealed_bytes,
             is_sealing: pending.is_some(),
             has_stale_files: shared.has_stale_files(),
@@ -165,8 +165,8 @@ impl Shard {
         else {
             return Ok(());
         };
-        let (start, full) =
-            (env::now(), self.unsealed_bytes.saturating_mul(1000) / shared.budget.unsealed().max(1));
+        let budget = shared.budget.beside(usage.loaded_filter_bytes);
+        let (start, full) = (env::now(), self.unsealed_bytes.saturating_mul(1000) / budget.unsealed().max(1));
         while let Some(seal) = pending.as_ref().filter(|seal| seal.stamp != shared.tables().stamp)
             && shared.failure().is_none()
             && full > 100 + seal.progress.load(Ordering::Relaxed) * 8 / 10
@@ -185,7 +185,7 @@ impl Shard {
         let sealed = pending.take_if(|seal| seal.stamp == tables.stamp);
         match sealed {
             Some(_) => {
-                let recent_bytes = shared.budget.recent(usage.filter_bytes as usize);
+                let recent_bytes = budget.recent(usage.filter_bytes as usize);
                 self.dataflow.seal(tables.clone(), now.saturating_sub(60), recent_bytes)?
             }
             None => self.dataflow.rebase(tables.clone())?,

@@ -65,6 +65,9 @@ pub struct Workload {
     /// The longest delay of a late click
     #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = parse_duration)]
     pub lateness: Duration,
+    /// Make each id a UUIDv7, which starts with its click's time
+    #[arg(long)]
+    pub ordered_ids: bool,
     /// Give each row a price and a pricing
     #[arg(long)]
     pub prices: bool,
@@ -292,6 +295,11 @@ impl Workload {
         };
         let mut id: [u8; 16] = random.random();
         (id[6], id[8]) = (id[6] & 0x0f | 0x40, id[8] & 0x3f | 0x80);
+        let ts_ms = self.start + due_ms as i64 - late_ms as i64;
+        if self.ordered_ids {
+            id[..6].copy_from_slice(&ts_ms.to_be_bytes()[2..]);
+            id[6] |= 0x70;
+        }
         Click {
             kind: Kind::Click,
             cause: None,
@@ -299,7 +307,7 @@ impl Workload {
             agent: None,
             id,
             ad: if random.random_bool(self.hot) { 1 } else { ad },
-            ts_ms: self.start + due_ms as i64 - late_ms as i64,
+            ts_ms,
             country: random.random_range(0..COUNTRIES.len()),
             device: random.random_range(0..DEVICES.len()),
             user: random.random_range(0..50_000_000),

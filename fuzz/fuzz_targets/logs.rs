@@ -1,5 +1,6 @@
 //! Fuzzes the parsers that only reading flags reach: servers' logs, dotted paths, wrappers, other delimiters and
-//! encodings, and `inspect`. The first byte chooses the flags. Every row must be accepted, rejected or skipped.
+//! encodings, and `inspect`. The first byte chooses the flags. Every row must be accepted, rejected or skipped. The
+//! vector path and the portable one must agree.
 #![no_main]
 
 use clicktally_connectors::{Epochs, ReadError, ReadingFlags, Source, inspect, read_events};
@@ -22,10 +23,17 @@ fn flags(choice: u8) -> ReadingFlags {
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((&choice, bytes)) = input.split_first() else { return };
     let source = Source::memory("fuzz", bytes.to_vec().into(), 1 << 22);
-    let _ = read_events::<ReadError>(&source, &flags(choice).parse().unwrap(), Epochs::ONE, 0, |parsed| {
-        let events: usize = parsed.events.iter().map(|(_, records)| records.len()).sum();
-        assert_eq!(parsed.rows, (events + parsed.rejects.len()) as u64 + parsed.skipped);
-        Ok(())
-    });
+    let read = |reading| {
+        let mut all = Vec::new();
+        let _ = read_events::<ReadError>(&source, &reading, Epochs::ONE, 0, |parsed| {
+            let events: usize = parsed.events.iter().map(|(_, records)| records.len()).sum();
+            assert_eq!(parsed.rows, (events + parsed.rejects.len()) as u64 + parsed.skipped);
+            all.extend(parsed.events);
+            Ok(())
+        });
+        all
+    };
+    let reading = flags(choice).parse().unwrap();
+    assert_eq!(read(reading.clone().portable()), read(reading));
     let _ = inspect(&source, ReadingFlags::default());
 });

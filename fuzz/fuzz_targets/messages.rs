@@ -27,7 +27,7 @@ static SCHEMAS: LazyLock<[MessageSchema; 2]> = LazyLock::new(|| {
 libfuzzer_sys::fuzz_target!(|message: &[u8]| {
     for schema in &*SCHEMAS {
         let mut json = Vec::new();
-        if schema.decoder()(message, &mut json).is_ok() {
+        if schema.decode(message, &mut json).is_ok() {
             serde_json::from_slice::<&serde_json::value::RawValue>(&json).unwrap();
         }
     }

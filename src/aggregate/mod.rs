@@ -145,7 +145,8 @@ impl Aggregate {
             question.dimensions().chain(self.catalog.as_ref().map(|_| Dimension::AdId)).collect();
 
         let asks_validity = question.asks_validity();
-        let results = Results::new(question, self.top.map(|top| top as usize), self.changes, format, budget)?;
+        let results =
+            Results::new(question, self.top.map(|top| top as usize), self.changes, format, budget, workers)?;
         let rankings = results.ranking().into_iter().collect();
         let plan = self.plan.or(config.plan).unwrap_or_default();
 

@@ -2,9 +2,12 @@
 
 use std::io;
 
-use clicktally_connectors::{Cell, Column, Format, Sheet, query_cells, query_columns, top_list_cells};
+use clicktally_connectors::{
+    Cell, Column, Format, Lines, Sheet, map_in_order, query_cells, query_columns, top_list_cells,
+};
 use clicktally_dataflow::{
-    Buckets, By, Metric, Query, QueryError, QueryRequest, Ranking, Records, Selection, TopK, WarningKind,
+    Buckets, By, Metric, Minute, Piece, Query, QueryError, QueryRequest, Ranking, Records, Selection, TopK,
+    WarningKind,
 };
 use clicktally_engine::{
     Engine, MemoryBudget, Rows, Snapshot, View, ads_without_rows, changes_between, check_currency,
@@ -19,10 +22,15 @@ const MAX_SCANNED_CLICKS: usize = 100_000_000;
 /// The approximate memory that `--changes` needs to track one row.
 const ROW_BYTES: usize = 256;
 
+/// The number of formatted pieces of the answer that may wait to be printed.
+const PIECES_AHEAD: usize = 32;
+
 pub(super) struct Results {
     question: QueryRequest,
     top: Option<usize>,
     budget: Option<MemoryBudget>,
+    /// The number of threads that sort and format the rows.
+    threads: usize,
     sheet: Sheet<Printer>,
     /// With `--changes`: the rows, and the top list, as printed so far.
     printed: Option<(View, TopK)>,
@@ -37,6 +45,7 @@ impl Results {
         changes: bool,
         format: Format,
         budget: Option<MemoryBudget>,
+        threads: usize,
     ) -> Result<Self, Error> {
         let can_rank =
             matches!(question.buckets, Buckets::All) && question.shown.len() == 1 && !question.by.is_empty();
@@ -55,7 +64,7 @@ impl Results {
         let max_rows =
             budget.map_or(usize::MAX, |budget| budget.0.max(MemoryBudget::LEAST.0) / 4 / ROW_BYTES);
         let printed = changes.then(|| (View::new(question.clone(), max_rows), TopK::new()));
-        Ok(Self { question, top, budget, sheet, printed, negative_rows: 0 })
+        Ok(Self { question, top, budget, threads, sheet, printed, negative_rows: 0 })
     }
 
     /// Returns the top list for the dataflow to maintain, or `None` if `--top` is absent or it cannot maintain that
@@ -194,6 +203,15 @@ impl Results {
 
     fn print(&mut self, snapshot: &Snapshot, clicks: &[Records]) -> Result<(), Error> {
         let query = self.question.at(snapshot.now);
+        // Filling in zeros and counting users need the whole answer, and one ad's rows may not fit a memory budget.
+        if self.top.is_none()
+            && self.budget.is_none()
+            && !self.question.fill_zero
+            && !self.question.counts_users()
+            && let Some((pieces, blank)) = snapshot.counts.pieces(&query).zip(self.sheet.blank_lines())
+        {
+            return self.print_pieces(pieces, &blank, snapshot.now);
+        }
         let read = || {
             let mut rows = match self.budget {
                 Some(budget) => Rows::within(&snapshot.counts, &query, budget.0 / 4, &std::env::temp_dir())?,
@@ -219,5 +237,22 @@ impl Results {
             }
         };
         Ok(leaders.iter().try_for_each(|leader| self.sheet.row(top_list_cells(&self.question, leader)))?)
+    }
+
+    /// Sorts and formats the pieces of the answer on all threads, and prints them in order.
+    fn print_pieces(&mut self, pieces: Vec<Piece<'_>>, blank: &Lines, now: Minute) -> Result<(), Error> {
+        let format = |piece: Piece<'_>| {
+            let (table, mut lines, mut negative_rows) = (piece.table(), blank.clone(), 0);
+            for row in self.question.rows(|| table.rows(), now) {
+                negative_rows += i64::from(row.metrics.clicks < 0);
+                lines.row(query_cells(&self.question, &row))?;
+            }
+            io::Result::Ok((lines, negative_rows))
+        };
+        map_in_order(pieces.into_iter(), (self.threads, PIECES_AHEAD), format, |formatted| {
+            let (lines, negative_rows) = formatted?;
+            self.negative_rows += negative_rows;
+            Ok(self.sheet.append(&lines)?)
+        })
     }
 }

@@ -3,6 +3,8 @@
 //! ```text
 //! raw records → by id: dedup and corrections → by minute: validity and counts → compare
 //! ```
+//!
+//! Both stages hand small lots of records to `clicktally-batch`, on all cores.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
@@ -10,13 +12,13 @@ use std::ops::Range;
 
 use clicktally_batch::Truth;
 use clicktally_dataflow::{
-    Action, Buckets, By, Correction, DAY, Dimension, Extra, FullEvent, Key, Labels, Metrics, Minute,
-    OwnedRecord, Query, Record, Records, Row, Schedule,
+    Action, Buckets, By, Correction, DAY, Dimension, Extra, FullEvent, Key, Labels, Metrics, Minute, Query,
+    Record, Records, Row, Schedule, minute_of,
 };
 use clicktally_engine::service::{AuditError, RawEventReader};
 
 use super::margin::MARGIN;
-use super::spool::{Spool, bucket};
+use super::spool::{Lot, Spool, bucket};
 
 /// The most differing rows that a result lists.
 const LISTED: usize = 10_000;
@@ -137,11 +139,7 @@ pub(crate) fn recount(
                 break;
             }
         }
-        all.clicks += found.clicks;
-        all.drift_rows += found.drift_rows;
-        all.drift_clicks += found.drift_clicks;
-        all.after_adjustments += found.after_adjustments;
-        all.drift.extend(found.drift.into_iter().take(LISTED - all.drift.len()));
+        all.add(found);
     }
     Ok(all)
 }
@@ -155,7 +153,10 @@ pub fn counted_events(
     check_horizon(raw, &minutes)?;
     let corrections = raw.corrections()?;
     let dealt = BucketedCorrections::new(corrections.iter().map(|it| &*it.rows));
-    raw.days(&minutes)?.iter().try_for_each(|day| decide(raw, day, 2 * DAY, &dealt, |event, _| visit(event)))
+    for day in raw.days(&minutes)? {
+        decide(raw, &day, 2 * DAY, &dealt, &|_| None, |event| visit(&event.full()))?;
+    }
+    Ok(())
 }
 
 /// Recounts and compares one day, searching `margin` minutes before it for earlier copies. `adjusted` maps a minute and
@@ -168,56 +169,54 @@ fn reconcile_day(
     adjusted: &HashMap<(Minute, &str), u64>,
     extras: &[Extra],
 ) -> Result<Reconciled, AuditError> {
-    let (mut found, mut by_minute) = (Reconciled::default(), Spool::new(raw.folder, raw.max_bytes / 2)?);
+    let mut by_minute = Spool::new(raw.folder, raw.max_bytes / 2)?;
+    let adjusted = |event: &FullEvent<'_>| {
+        let minute = Some(minute_of(event.ts_ms)).filter(|it| day.contains(it) && !adjusted.is_empty())?;
+        adjusted.get(&(minute, event.dimensions[0])).copied()
+    };
     // Start a minute early, because the `repeat` rule looks at the previous minute.
-    decide(raw, &(day.start.saturating_sub(1)..day.end), margin, dealt, |event, first_epoch| {
-        let record = OwnedRecord::from_full(event).map_err(io::Error::other)?;
-        let minute = record.record().minute();
-        let adjustment = adjusted.get(&(minute, event.dimensions[0])).filter(|_| day.contains(&minute));
-        found.after_adjustments += u64::from(adjustment.is_some_and(|epoch| first_epoch() > *epoch));
-        by_minute.push(minute, record.record(), ())
-    })?;
-    let mut before = Records::default();
-    by_minute.drain(|lot| {
-        let minutes = lot.buckets.start.max(day.start)..lot.buckets.end.min(day.end);
-        let events = before.iter().chain(lot.iter().map(|(record, _)| record)).map(Record::full);
-        let by = Dimension::ALL
-            .iter()
-            .copied()
-            .map(By::Dimension)
-            .chain(extras.iter().copied().map(By::Extra))
-            .collect();
-        let buckets = Buckets::Every(std::num::NonZeroU32::MIN, jiff::tz::TimeZone::UTC);
-        let query = Query { minutes, by, buckets, ..Query::default() };
-        let recounted = Truth::new(events, [&dealt.rest], &raw.schedule)
-            .with_catalog(&raw.at.snapshot.catalog)
-            .rows(&query);
-        found.compare(raw.at.snapshot.counts.table(&query, usize::MAX)?.rows(), recounted);
-        before = lot
-            .iter()
-            .map(|(record, _)| record)
-            .filter(|record| record.minute() + 1 == lot.buckets.end)
-            .collect();
-        Ok::<(), AuditError>(())
+    let minutes = day.start.saturating_sub(1)..day.end;
+    let after_adjustments =
+        decide(raw, &minutes, margin, dealt, &adjusted, |event| by_minute.push(event.minute(), event, ()))?;
+    let by = Dimension::ALL.iter().copied().map(By::Dimension).chain(extras.iter().copied().map(By::Extra));
+    let buckets = Buckets::Every(std::num::NonZeroU32::MIN, jiff::tz::TimeZone::UTC);
+    let query = Query { by: by.collect(), buckets, ..Query::default() };
+    let (schedule, snapshot) = (&raw.schedule, &raw.at.snapshot);
+    let compare = |spool: &Spool<()>, lot: Lot<()>| {
+        let Range { start, end } = lot.buckets;
+        let looks_back = schedule.at(start).repeat_ms.is_some();
+        let before = spool.load(start.saturating_sub(looks_back.into())..start)?;
+        let events = before.iter().chain(lot.iter()).map(|(record, _)| record.full());
+        let query = Query { minutes: start.max(day.start)..end.min(day.end), ..query.clone() };
+        let recounted =
+            Truth::new(events, [&dealt.rest], schedule).with_catalog(&snapshot.catalog).rows(&query);
+        Ok::<_, AuditError>(Reconciled::compare(snapshot.counts.table(&query, usize::MAX)?.rows(), recounted))
+    };
+    let mut found = Reconciled { after_adjustments, ..Reconciled::default() };
+    by_minute.map(compare, |more| {
+        found.add(more);
+        Ok(())
     })?;
     Ok(found)
 }
 
 /// Deduplicates the raw records, applies the corrections, and visits each remaining event in `minutes`.
 ///
-/// `visit` also receives a function that returns the epoch in which the event's first copy arrived.
+/// `adjusted` gives the epoch of the latest adjustment to an event's ad and minute. Returns the number of events whose
+/// first copy arrived after that epoch.
 fn decide(
     raw: &RawEventReader<'_>,
     minutes: &Range<Minute>,
     margin: Minute,
     dealt: &BucketedCorrections<'_>,
-    mut visit: impl FnMut(&FullEvent<'_>, &dyn Fn() -> u64) -> io::Result<()>,
-) -> Result<(), AuditError> {
+    adjusted: &(dyn Fn(&FullEvent<'_>) -> Option<u64> + Sync),
+    mut visit: impl FnMut(Record<'_>) -> io::Result<()>,
+) -> Result<u64, AuditError> {
     let mut by_id = Spool::new(raw.folder, raw.max_bytes / 2)?;
     raw.copies(minutes, minutes.start.saturating_sub(margin)..minutes.end, |copy| {
         by_id.push(bucket(copy.record.key()), copy.record, copy.epoch)
     })?;
-    by_id.drain(|lot| {
+    let decide = |_: &Spool<u64>, lot: Lot<u64>| {
         let (corrections, firsts) = (dealt.of(lot.buckets.clone()), std::cell::OnceCell::new());
         let first_epochs = || {
             let mut firsts = HashMap::new();
@@ -231,14 +230,20 @@ fn decide(
         };
         let truth =
             Truth::new(lot.iter().map(|(record, _)| record.full()), &corrections, &Schedule::default());
-        let mut events = truth
-            .events()
-            .map(|(event, _)| event)
-            .filter(|event| minutes.contains(&((event.ts_ms / 60_000) as Minute)));
-        Ok(events.try_for_each(|it| {
-            visit(it, &|| firsts.get_or_init(first_epochs).get(&(it.kind, it.id)).copied().unwrap_or(0))
-        })?)
-    })
+        let (mut events, mut after_adjustments) = (Records::default(), 0);
+        for (event, _) in truth.events().filter(|(event, _)| minutes.contains(&minute_of(event.ts_ms))) {
+            let first_epoch = || firsts.get_or_init(first_epochs).get(&(event.kind, event.id)).copied();
+            after_adjustments += u64::from(adjusted(event).is_some_and(|epoch| first_epoch() > Some(epoch)));
+            events.push_full(event).map_err(io::Error::other)?;
+        }
+        io::Result::Ok((events, after_adjustments))
+    };
+    let mut after_adjustments = 0;
+    by_id.map(decide, |(events, more)| {
+        after_adjustments += more;
+        events.iter().try_for_each(&mut visit)
+    })?;
+    Ok(after_adjustments)
 }
 
 fn check_horizon(raw: &RawEventReader<'_>, minutes: &Range<Minute>) -> Result<(), AuditError> {
@@ -251,19 +256,29 @@ fn check_horizon(raw: &RawEventReader<'_>, minutes: &Range<Minute>) -> Result<()
 }
 
 impl Reconciled {
-    /// Merges the served and recounted rows, and records the differences. Both must be sorted by labels and time.
-    fn compare(&mut self, served: impl Iterator<Item = Row>, recounted: Vec<Row>) {
+    /// Adds what was found in a later range.
+    fn add(&mut self, later: Self) {
+        self.clicks += later.clicks;
+        self.drift_rows += later.drift_rows;
+        self.drift_clicks += later.drift_clicks;
+        self.after_adjustments += later.after_adjustments;
+        self.drift.extend(later.drift.into_iter().take(LISTED - self.drift.len()));
+    }
+
+    /// Merges the served and recounted rows, and returns the differences. Both must be sorted by labels and time.
+    fn compare(served: impl Iterator<Item = Row>, recounted: Vec<Row>) -> Self {
+        let mut found = Self::default();
         let (mut served, mut recounted) = (served.peekable(), recounted.into_iter().peekable());
         let key = |row: &Row| (row.labels.clone(), row.time);
         while let Some((labels, time)) = served.peek().into_iter().chain(recounted.peek()).map(key).min() {
             let is_it = |row: &Row| row.time == time && row.labels == labels;
             let [served, recounted] = [served.next_if(is_it), recounted.next_if(is_it)]
                 .map(|row| Metrics { unique_users: 0, ..row.map(|row| row.metrics).unwrap_or_default() });
-            self.clicks += recounted.clicks;
+            found.clicks += recounted.clicks;
             if served != recounted {
-                self.drift_rows += 1;
-                self.drift_clicks += served.clicks.abs_diff(recounted.clicks);
-                self.drift.extend((self.drift.len() < LISTED).then_some(Drift {
+                found.drift_rows += 1;
+                found.drift_clicks += served.clicks.abs_diff(recounted.clicks);
+                found.drift.extend((found.drift.len() < LISTED).then_some(Drift {
                     labels,
                     time,
                     served,
@@ -271,5 +286,6 @@ impl Reconciled {
                 }));
             }
         }
+        found
     }
 }

@@ -8,12 +8,16 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use clicktally_connectors::map_in_order;
 use clicktally_dataflow::{Record, Records};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// The approximate factor by which a record grows in memory while `clicktally-batch` processes it.
 const BLOAT: usize = 12;
+
+/// The size from which [`Spool::map`] ends a lot. What `clicktally-batch` makes of it stays in the processor's cache.
+const SMALL_LOT_BYTES: usize = 1 << 17;
 
 /// Hashes a key to a bucket. Buckets are few, so that each chunk in the file is large enough to be worth a read.
 pub fn bucket(key: &[u8]) -> u32 {
@@ -70,21 +74,50 @@ impl<T: Serialize + DeserializeOwned> Spool<T> {
         mut visit: impl FnMut(Lot<T>) -> Result<(), E>,
     ) -> Result<(), E> {
         self.write()?;
-        let (mut lot, mut size_bytes) = (Lot { buckets: 0..u32::MAX, pieces: Vec::new() }, 0);
+        self.lots(self.max_bytes / BLOAT).into_iter().try_for_each(|(buckets, _)| visit(self.load(buckets)?))
+    }
+
+    /// Works like [`Self::drain`] with small lots, which `map` takes on all cores, or on as many as the memory allows.
+    /// `map` can [load](Self::load) other buckets too. `consume` gets the results in bucket order.
+    pub(super) fn map<U: Send, E: From<io::Error> + Send>(
+        mut self,
+        map: impl Fn(&Self, Lot<T>) -> Result<U, E> + Sync,
+        mut consume: impl FnMut(U) -> Result<(), E>,
+    ) -> Result<(), E>
+    where
+        T: Sync,
+    {
+        self.write()?;
+        let lots = self.lots(SMALL_LOT_BYTES.min(self.max_bytes / BLOAT));
+        let largest = lots.iter().map(|(_, bytes)| *bytes).fold(1, usize::max);
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let threads = (self.max_bytes / BLOAT / largest).clamp(1, cores.min(lots.len()));
+        let map = |(buckets, _)| map(&self, self.load(buckets)?);
+        map_in_order(lots.into_iter(), (threads, threads * 4), map, |result| consume(result?))
+    }
+
+    /// Reads some buckets from the file.
+    pub(super) fn load(&self, buckets: Range<u32>) -> io::Result<Lot<T>> {
+        let read = |&(offset, length): &(u64, usize)| {
+            let mut bytes = vec![0; length];
+            self.file.read_exact_at(&mut bytes, offset)?;
+            bincode::deserialize(&bytes).map_err(io::Error::other)
+        };
+        let pieces = self.pieces.range(buckets.clone()).flat_map(|(_, pieces)| pieces).map(read);
+        Ok(Lot { pieces: pieces.collect::<io::Result<_>>()?, buckets })
+    }
+
+    /// Divides all buckets into ranges that each end once they have `lot_bytes`, and returns each with its size.
+    fn lots(&self, lot_bytes: usize) -> Vec<(Range<u32>, usize)> {
+        let (mut lots, mut start, mut size_bytes) = (Vec::new(), 0, 0);
         for (&bucket, pieces) in &self.pieces {
-            if size_bytes >= self.max_bytes / BLOAT {
-                lot.buckets.end = bucket;
-                visit(std::mem::replace(&mut lot, Lot { buckets: bucket..u32::MAX, pieces: Vec::new() }))?;
-                size_bytes = 0;
+            if size_bytes >= lot_bytes {
+                lots.push((std::mem::replace(&mut start, bucket)..bucket, std::mem::take(&mut size_bytes)));
             }
-            for &(offset, length) in pieces {
-                let mut bytes = vec![0; length];
-                self.file.read_exact_at(&mut bytes, offset)?;
-                lot.pieces.push(bincode::deserialize(&bytes).map_err(io::Error::other)?);
-                size_bytes += length;
-            }
+            size_bytes += pieces.iter().map(|(_, length)| length).sum::<usize>();
         }
-        visit(lot)
+        lots.push((start..u32::MAX, size_bytes));
+        lots
     }
 
     fn write(&mut self) -> io::Result<()> {

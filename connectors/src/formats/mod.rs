@@ -3,11 +3,13 @@
 //! This module depends only on the value types of `clicktally-dataflow`, and knows nothing about the server.
 
 mod formula;
+mod in_order;
 mod names;
 mod query_params;
 mod read;
 mod write;
 
+pub use self::in_order::map_in_order;
 pub use self::names::{check_correction_id, is_plain_name};
 pub use self::query_params::{BadQuery, QueryParams, parse_duration};
 pub use self::read::{
@@ -19,6 +21,6 @@ pub use self::read::{
 pub use self::read::{MessageSchema, SchemaText};
 pub(crate) use self::read::{Messages, files_in, read_messages};
 pub use self::write::{
-    Cell, Column, EventTable, Format, Sheet, format_correction, format_event, format_id, format_instant,
-    format_minute, query_cells, query_columns, top_list_cells, write_catalog,
+    Cell, Column, EventTable, Format, Lines, Sheet, format_correction, format_event, format_id,
+    format_instant, format_minute, query_cells, query_columns, top_list_cells, write_catalog,
 };

@@ -2,6 +2,7 @@
 //! them.
 
 mod directory;
+mod pieces;
 mod remote;
 mod remote_query;
 mod rollups;
@@ -10,6 +11,7 @@ mod sum;
 mod table;
 mod write;
 
+pub use self::pieces::Piece;
 pub use self::remote::{Remote, Summary};
 pub(crate) use self::run::{Batch, Run};
 pub use self::sum::Counts;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use differential_dataflow::difference::{IsZero, Semigroup};
 
 use super::directory::{Ad, Directory};
-use crate::model::{Entry, Minute};
+use crate::model::{Entry, Labels, Minute};
 
 /// The number of entries in a block. Blocks of equal size reuse each other's memory, whereas one allocation per run
 /// would fragment the heap. A block is just under 256 KiB, which leaves room for the allocator's header.
@@ -65,12 +65,21 @@ impl Run {
         let start = self
             .directory
             .find(ad, self.len, || self.entries(), |index| is_of_ad(&entry(index)))
-            .unwrap_or_else(|| {
-                let is_before = |(group, _): &Entry| group.labels < ad.labels;
-                let block = self.blocks[1..].partition_point(|block| is_before(&block[0]));
-                block * BLOCK_ENTRIES + self.blocks[block].partition_point(is_before)
-            });
+            .unwrap_or_else(|| self.position(&ad.labels));
         (start..self.len).map(entry).take_while(is_of_ad)
+    }
+
+    /// Returns the number of entries whose labels are less than `labels`.
+    pub(super) fn position(&self, labels: &Labels) -> usize {
+        let is_before = |(group, _): &Entry| group.labels < *labels;
+        let block = self.blocks[1..].partition_point(|block| is_before(&block[0]));
+        block * BLOCK_ENTRIES + self.blocks[block].partition_point(is_before)
+    }
+
+    /// Returns the entries at these positions.
+    pub(super) fn slice(&self, positions: Range<usize>) -> impl Iterator<Item = &Entry> {
+        let blocks = self.blocks[positions.start / BLOCK_ENTRIES..].iter();
+        blocks.flatten().skip(positions.start % BLOCK_ENTRIES).take(positions.len())
     }
 
     /// Returns the sum of two runs of the same minute, or `None` if they cancel completely.

@@ -208,7 +208,7 @@ impl Part {
         if let Source::Remote(remote, _) = &self.source { Some(&**remote) } else { None }
     }
 
-    fn runs(&self, minutes: &Range<Minute>) -> &[Run] {
+    pub(super) fn runs(&self, minutes: &Range<Minute>) -> &[Run] {
         match &self.source {
             Source::Arranged { batch, .. } => batch.runs(overlap(&self.minutes, minutes)),
             Source::Sealed(_) | Source::Remote(..) => &[],

@@ -93,6 +93,12 @@ impl Counts {
 }
 
 impl Table {
+    /// Returns the table of these entries, whose groups hold the labels and times of their rows.
+    pub(super) fn of(mut entries: Vec<Entry>) -> Self {
+        sort_by_row(&mut entries);
+        Self { runs: vec![entries], users: Vec::new() }
+    }
+
     /// Fills in each row's `unique_users`. `clicks` must come from [`Selection::Users`](crate::Selection::Users) for
     /// the same query and step. Returns the number of distinct users over all rows, which is not the sum of the rows.
     pub fn count_users(&mut self, query: &Query, clicks: &[Records]) -> i64 {
@@ -197,8 +203,7 @@ fn sum<'a>(
             {
                 return sum.plus_equals(&tally);
             }
-            let (labels, minute) = labeller.row(group.minute, group.labels.parts(), group.invalid);
-            let group = Group { minute, labels, kind: group.kind, invalid: group.invalid };
+            let group = labeller.group(group);
             match entries.last_mut() {
                 Some((last, sum)) if *last == group => sum.plus_equals(&tally),
                 _ => entries.push((group, tally)),
@@ -221,23 +226,46 @@ fn sort_by_row(entries: &mut Vec<Entry>) {
 }
 
 /// Maps a count or a click to the labels and time bucket of its row in a query's result.
-struct Labeller<'a> {
+pub(super) struct Labeller<'a> {
     query: &'a Query,
     /// The last minute looked up and the start of its bucket, cached because finding a bucket takes time zone look-ups.
     bucket: (Minute, Minute),
     /// The number of leading dimensions that must be read to cover all those that the query groups by.
     needed: usize,
+    /// The query's dimensions as a bit mask, if it groups only by built-in ones, in their own order.
+    picked: Option<u8>,
     scratch: Vec<u8>,
 }
 
 impl<'a> Labeller<'a> {
-    fn new(query: &'a Query) -> Self {
+    pub(super) fn new(query: &'a Query) -> Self {
         let needed =
             query.by.iter().map(|by| if let By::Dimension(it) = by { *it as usize + 1 } else { 0 }).max();
-        Self { query, needed: needed.unwrap_or(0), bucket: (0, 0), scratch: Vec::new() }
+        let pick = |bits: u8, by: &By| match *by {
+            By::Dimension(dimension) if bits >> dimension as u8 == 0 => Some(bits | 1 << dimension as u8),
+            _ => None,
+        };
+        Self {
+            query,
+            picked: query.by.iter().try_fold(0, pick),
+            needed: needed.unwrap_or(0),
+            bucket: (0, 0),
+            scratch: Vec::new(),
+        }
     }
 
-    #[inline]
+    /// Returns the group that stands for the row of a count.
+    #[inline(always)]
+    pub(super) fn group(&mut self, &Group { minute, ref labels, kind, invalid }: &Group) -> Group {
+        if self.bucket.0 == minute
+            && let Some(labels) = self.picked.and_then(|wanted| labels.pick(wanted))
+        {
+            return Group { minute: self.bucket.1, labels, kind, invalid };
+        }
+        let (labels, minute) = self.row(minute, labels.parts(), invalid);
+        Group { minute, labels, kind, invalid }
+    }
+
     fn row<'d>(
         &mut self,
         minute: Minute,

@@ -1,4 +1,4 @@
-//! Low-level helpers for the NUL-terminated text in records and labels, and the batch size for prefetching.
+//! Low-level helpers for the NUL-terminated text in records and labels, and for prefetching.
 
 /// Returns the index of the first NUL in `bytes`, testing all 16 at once as one word.
 #[inline]
@@ -16,3 +16,16 @@ pub(crate) fn utf8(bytes: &[u8]) -> &str {
 
 /// How many random memory accesses are prefetched before any is processed, so that their cache misses overlap.
 pub(crate) const LOOKAHEAD: usize = 64;
+
+/// Asks the CPU to bring a value into its cache, without waiting for it.
+#[inline(always)]
+pub(crate) fn prefetch(value: &u64) {
+    // SAFETY: a prefetch has no effect that the program can observe, and every x86-64 CPU has the instruction.
+    #[cfg(target_arch = "x86_64")]
+    #[allow(unsafe_code, reason = "the standard library has no safe prefetch")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(std::ptr::from_ref(value).cast(), std::arch::x86_64::_MM_HINT_T0);
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    std::hint::black_box(*value);
+}

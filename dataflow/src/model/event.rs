@@ -64,6 +64,7 @@ pub enum Id<'a> {
 
 impl<'a> Id<'a> {
     /// Parses the text of a `click_id` or an `event_id`, as a UUID if it is one.
+    #[inline(always)]
     pub fn new(text: &'a str) -> Self {
         parse_uuid(text.as_bytes()).map_or(Self::Text(text), Self::Uuid)
     }
@@ -72,28 +73,32 @@ impl<'a> Id<'a> {
 /// The offset of each byte's pair of hex digits in a hyphenated UUID.
 const PAIRS: [usize; 16] = [0, 2, 4, 6, 9, 11, 14, 16, 19, 21, 24, 26, 28, 30, 32, 34];
 
+#[inline(always)]
 fn parse_uuid(text: &[u8]) -> Option<[u8; 16]> {
-    // A lookup table is used because branches on random hex digits are mispredicted half the time.
-    const DIGITS: [u8; 256] = {
-        let mut digits = [0xff; 256];
-        let mut byte = 0;
-        while byte < 128 {
-            if let Some(digit) = (byte as u8 as char).to_digit(16) {
-                digits[byte] = digit as u8;
-            }
-            byte += 1;
-        }
-        digits
-    };
     let text: &[u8; 36] = text.try_into().ok()?;
-    let mut seen = 0;
-    let mut bytes = [0; 16];
-    for (byte, at) in bytes.iter_mut().zip(PAIRS) {
-        let (high, low) = (DIGITS[usize::from(text[at])], DIGITS[usize::from(text[at + 1])]);
-        seen |= high | low;
-        *byte = high << 4 | low;
-    }
-    (seen < 16 && [8, 13, 18, 23].iter().all(|&at| text[at] == b'-')).then_some(bytes)
+    let four =
+        |at: usize| u64::from(u32::from_be_bytes([text[at], text[at + 1], text[at + 2], text[at + 3]]));
+    let eight = |first, second| hex_digits(four(first) << 32 | four(second));
+    let (high, low) = (eight(0, 4)? << 32 | eight(9, 14)?, eight(19, 24)? << 32 | eight(28, 32)?);
+    ([text[8], text[13], text[18], text[23]] == [b'-'; 4])
+        .then_some((u128::from(high) << 64 | u128::from(low)).to_be_bytes())
+}
+
+/// Returns the value of the eight hex digits in a word. They are handled together, because branches on random digits
+/// are mispredicted half the time.
+#[inline(always)]
+fn hex_digits(word: u64) -> Option<u64> {
+    const ONES: u64 = u64::from_ne_bytes([1; 8]);
+    // This sets the top bit of each ASCII byte that is from `low` to `high`.
+    let within = |word: u64, low: u8, high: u8| {
+        word.wrapping_add(ONES * u64::from(0x80 - low)) & !word.wrapping_add(ONES * u64::from(0x7f - high))
+    };
+    let letters = within(word | (ONES * 0x20), b'a', b'f') & ONES << 7;
+    let nibbles = (word & (ONES * 0x0f)).wrapping_add((letters >> 7).wrapping_mul(9));
+    let bytes = (nibbles | nibbles >> 4) & 0x00ff_00ff_00ff_00ff;
+    let pairs = (bytes | bytes >> 8) & 0x0000_ffff_0000_ffff;
+    ((within(word, b'0', b'9') | letters) & !word & ONES << 7 == ONES << 7)
+        .then_some((pairs | pairs >> 16) & 0xffff_ffff)
 }
 
 impl fmt::Display for Id<'_> {
@@ -141,7 +146,12 @@ impl<'a> Ip<'a> {
     }
 
     /// Parses an `ip` field. This never fails: text that is not an address becomes [`Ip::Opaque`].
+    #[inline(always)]
     pub fn new(text: &'a str) -> Self {
+        parse_ipv4(text.as_bytes()).map_or_else(|| Self::uncommon(text), Self::V4)
+    }
+
+    fn uncommon(text: &'a str) -> Self {
         use std::net::{IpAddr, Ipv4Addr};
         match text.parse::<IpAddr>().map(|address| address.to_canonical()) {
             Ok(IpAddr::V4(address)) => Self::V4(address.octets()),
@@ -153,6 +163,31 @@ impl<'a> Ip<'a> {
                 .map_or(Self::Opaque(text), |[a, b, c, _]| Self::Masked([a, b, c])),
         }
     }
+}
+
+/// Parses what the standard library parses as IPv4, in a third of its time. No branch depends on an octet's length.
+#[inline]
+fn parse_ipv4(text: &[u8]) -> Option<[u8; 4]> {
+    let ((head, tail), length) = (text.first_chunk::<8>().zip(text.last_chunk::<8>())?, text.len());
+    let tail = u128::from(u64::from_le_bytes(*tail))
+        .checked_shl((length as u32 - 8).checked_mul(8)?)
+        .filter(|_| length < 16)?;
+    let mut rest = u128::from(u64::from_le_bytes(*head)) | tail | u128::from(b'.') << (length * 8);
+    let (mut address, mut is_valid, mut taken) = (0, true, 0);
+    for _ in 0..4 {
+        let word = rest as u32 ^ 0x3030_3030;
+        // The top half of a byte is zero here only for a digit.
+        let digits = (((word | word.wrapping_add(0x0606_0606)) & 0xf0f0_f0f0).trailing_zeros() / 8).min(3);
+        let [hundreds, tens, ones, end] = (word << (24 - digits * 8)).to_le_bytes().map(u32::from);
+        let octet = hundreds * 100 + tens * 10 + ones;
+        is_valid &= (digits > 0)
+            & (end == u32::from(b'.' ^ 0x30))
+            & (octet < 256)
+            & ((digits == 1) | (word as u8 != 0));
+        (address, rest, taken) =
+            (address << 8 | octet, rest >> (digits * 8 + 8), taken + digits as usize + 1);
+    }
+    (is_valid && taken == length + 1).then_some(address.to_be_bytes())
 }
 
 /// Formats the address so that [`Ip::new`] parses it back to the same value.
@@ -277,6 +312,26 @@ mod tests {
         assert_eq!(Ip::new("87540"), Ip::Opaque("87540"));
         for text in ["0.9.10.99", "100.105.200.255", "2001:db8::1", "10.0.7.*", "hashed"] {
             assert_eq!(Ip::new(text).to_string(), text);
+        }
+    }
+
+    #[test]
+    fn uuids_and_addresses_are_read_as_the_standard_library_reads_them() {
+        let uuid = *b"0f8FAD5b-d9cb-469f-a165-70867728950e";
+        for (at, byte) in (0..36).flat_map(|at| (0..=255).map(move |byte| (at, byte))) {
+            let mut text = uuid;
+            text[at] = byte;
+            let is_valid = if uuid[at] == b'-' { byte == b'-' } else { byte.is_ascii_hexdigit() };
+            let number =
+                || u128::from_str_radix(&String::from_utf8_lossy(&text).replace('-', ""), 16).unwrap();
+            assert_eq!(parse_uuid(&text), is_valid.then(|| number().to_be_bytes()));
+        }
+        let parts =
+            ["", "0", "00", "07", "9", "10", "99", "199", "255", "256", "1000", "1:", "/", "é", "1.", "\0"];
+        for index in 0..1 << 16 {
+            let text = [0, 4, 8, 12].map(|shift| parts[index >> shift & 15]).join(".");
+            let expected = text.parse().ok().map(|address: std::net::Ipv4Addr| address.octets());
+            assert_eq!(parse_ipv4(text.as_bytes()), expected.filter(|_| text.len() >= 8), "{text}");
         }
     }
 }

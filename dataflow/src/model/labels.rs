@@ -72,6 +72,41 @@ impl Labels {
         Self { head, whole: (bytes.len() > INLINE_BYTES).then(|| Arc::new(bytes.to_vec())) }
     }
 
+    /// Builds labels from the NUL-terminated strings at the start of `bytes` whose bit is set in `wanted`. Each other
+    /// string is left empty or, without `keeps_places`, left out.
+    ///
+    /// This works on whole words, in registers. It returns `None` if a string has 16 bytes or more, if it starts in the
+    /// last 15 bytes, or if the labels would not be inline.
+    #[inline(always)]
+    pub(crate) fn pick_short(mut bytes: &[u8], mut wanted: u8, keeps_places: bool) -> Option<Self> {
+        let (mut low, mut high, mut bits) = (0u128, 0u128, 0u32);
+        while wanted != 0 {
+            let word: &[u8; 16] = bytes.first_chunk()?;
+            let length = if word[0] == 0 { 0 } else { first_nul(*word)? };
+            if wanted & 1 != 0 && length > 0 {
+                let text = u128::from_le_bytes(*word) & !(u128::MAX << (length * 8));
+                low |= text.unbounded_shl(bits);
+                high |= if bits < 128 { text.unbounded_shr(128 - bits) } else { text << (bits - 128) };
+                bits += length as u32 * 8;
+                (bits <= INLINE_BYTES as u32 * 8).then_some(())?;
+            }
+            bits += 8 * u32::from(keeps_places || wanted & 1 != 0);
+            (bytes, wanted) = (&bytes[length + 1..], wanted >> 1);
+        }
+        let mut head = [0; INLINE_BYTES];
+        head[..16].copy_from_slice(&low.to_le_bytes());
+        head[16..].copy_from_slice(&(high as u64).to_le_bytes());
+        Some(Self { head, whole: None })
+    }
+
+    /// Returns the strings whose bit is set in `wanted`, or `None` where [`Self::pick_short`] would.
+    #[inline(always)]
+    pub(crate) fn pick(&self, wanted: u8) -> Option<Self> {
+        let mut padded = [0; INLINE_BYTES + 24];
+        padded[..INLINE_BYTES].copy_from_slice(&self.head);
+        Self::pick_short(self.whole.as_ref().map_or(&padded[..], |whole| whole), wanted, false)
+    }
+
     #[inline]
     pub(crate) fn first_bytes(&self) -> &[u8] {
         first_nul(self.prefix().to_be_bytes())
@@ -183,6 +218,15 @@ mod tests {
         ];
         let tuples: Vec<[&str; 2]> = texts.iter().flat_map(|&a| texts.map(|b| [a, b])).collect();
         for tuple in &tuples {
+            let joined = format!("{}\0left out\0{}\0{}", tuple[0], tuple[1], "x".repeat(16));
+            for (keeps_places, expected) in [(true, vec![tuple[0], "", tuple[1]]), (false, tuple.to_vec())] {
+                let is_short = tuple.iter().all(|it| it.len() < 16)
+                    && expected.join(",").trim_end_matches(',').len() <= 24;
+                assert_eq!(
+                    Labels::pick_short(joined.as_bytes(), 0b101, keeps_places),
+                    is_short.then(|| Labels::new(expected))
+                );
+            }
             assert_eq!(Labels::new(*tuple).texts().take(2).collect::<Vec<_>>(), tuple);
             for other in &tuples {
                 assert_eq!(Labels::new(*tuple).has_first(&Labels::new([other[0]])), tuple[0] == other[0]);

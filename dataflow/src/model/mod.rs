@@ -32,7 +32,7 @@ mod warning;
 
 pub(crate) use self::blocks::BlockList;
 pub use self::blocks::{Block, Target};
-pub(crate) use self::bytes::LOOKAHEAD;
+pub(crate) use self::bytes::{LOOKAHEAD, prefetch};
 pub use self::catalog::{Catalog, CatalogBuilder, RepeatedRow};
 pub use self::catalog_row::{AdRows, CatalogRow};
 pub use self::conflict::MAX_CONFLICTS;

@@ -48,8 +48,16 @@ impl fmt::Display for Money {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let sign = if self.nanos() < 0 { "-" } else { "" };
         let nanos = self.nanos().unsigned_abs();
-        let text = format!("{sign}{}.{:09}", nanos / 1_000_000_000, nanos % 1_000_000_000);
-        f.write_str(text.trim_end_matches('0').trim_end_matches('.'))
+        // A 64-bit division is many times faster.
+        let (whole, mut fraction) = match u64::try_from(nanos) {
+            Ok(nanos) => ((nanos / 1_000_000_000).into(), nanos % 1_000_000_000),
+            Err(_) => (nanos / 1_000_000_000, (nanos % 1_000_000_000) as u64),
+        };
+        let mut places = 9;
+        while places > 0 && fraction.is_multiple_of(10) {
+            (fraction, places) = (fraction / 10, places - 1);
+        }
+        if places == 0 { write!(f, "{sign}{whole}") } else { write!(f, "{sign}{whole}.{fraction:0places$}") }
     }
 }
 

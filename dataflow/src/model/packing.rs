@@ -11,11 +11,17 @@ use super::time::END_MS;
 /// The size of a packed timestamp, which is 48 bits of Unix milliseconds.
 pub(crate) const TS_BYTES: usize = 6;
 
+/// The most bytes that a record has besides its texts and its pairs.
+const FIXED_BYTES: usize = 96;
+
 /// Appends the packed record of `event` and returns its length. On an error, `out` may hold part of the record.
+///
+/// This is inlined into the parsers, which then never build the event in memory.
+#[inline(always)]
 pub(crate) fn put_event(
     out: &mut Vec<u8>,
     event: &Event<'_>,
-    more: [Pairs<'_>; 2],
+    [extras, kept]: [Pairs<'_>; 2],
 ) -> Result<u16, InvalidEvent> {
     if !(0..END_MS).contains(&event.ts_ms) {
         return Err(InvalidEvent::Time);
@@ -23,41 +29,124 @@ pub(crate) fn put_event(
     if event.price_micros > Some(Money::MAX_PRICE_MICROS) {
         return Err(InvalidEvent::Price);
     }
-    let start = out.len();
-    put_key(out, event.kind, event.id)?;
-    out.extend_from_slice(&event.ts_ms.to_be_bytes()[8 - TS_BYTES..]);
-    let dimensions_start = out.len();
-    put_texts(out, &event.dimensions)?;
-    let dimensions_length = length(out.len() - dimensions_start)?;
-    put_price(out, event.price_micros, event.pricing);
-    put_texts(out, &[event.user_id])?;
+    let text_bytes = |id| if let Some(Id::Text(text) | Id::Tuple(text)) = id { text.len() } else { 0 };
+    let ip_bytes = if let Some(Ip::Opaque(text)) = event.ip { text.len() } else { 0 };
+    let [ad, campaign, advertiser, publisher, country, device] = event.dimensions;
+    let dimension_bytes =
+        ad.len() + campaign.len() + advertiser.len() + publisher.len() + country.len() + device.len();
+    let auction_bytes = event.auction.map_or(0, |[a, b, c]| a.len() + b.len() + c.len());
+    let id_bytes = text_bytes(Some(event.id)) + text_bytes(event.click_id) + auction_bytes;
+    let (start, pair_bytes) = (out.len(), extras.0.len() + kept.0.len());
+    out.resize(
+        start + FIXED_BYTES + id_bytes + dimension_bytes + event.user_id.len() + ip_bytes + pair_bytes,
+        0,
+    );
+
+    let mut writer = Writer { zeros: &mut out[start..], has_nul: false };
+    let room = writer.zeros.len();
+    writer.key(event.kind, event.id)?;
+    writer.bytes(&event.ts_ms.to_be_bytes()[8 - TS_BYTES..]);
+    // Each call has branches of its own, which the CPU predicts from the usual length of that dimension.
+    writer.text(ad).text(campaign).text(advertiser).text(publisher).text(country).text(device);
+    writer.number(event.price_micros).bytes(&[pricing_byte(event.pricing)]).text(event.user_id);
     match event.ip {
-        None => out.push(0),
-        Some(Ip::V4(octets)) => put_tagged(out, 1, &octets),
-        Some(Ip::V6(octets)) => put_tagged(out, 2, &octets),
-        Some(Ip::Masked(octets)) => put_tagged(out, 3, &octets),
-        Some(Ip::Opaque(text)) => {
-            out.push(4);
-            put_texts(out, &[text])?;
-        }
-    }
-    out.push(event.bot.into());
-    put_number(out, event.fraud_score.map(|score| score.0));
-    out.push(event.auction.is_some().into());
-    if let Some(auction) = &event.auction {
-        put_texts(out, auction)?;
+        None => writer.bytes(&[0]),
+        Some(Ip::V4(octets)) => writer.bytes(&[1]).bytes(&octets),
+        Some(Ip::V6(octets)) => writer.bytes(&[2]).bytes(&octets),
+        Some(Ip::Masked(octets)) => writer.bytes(&[3]).bytes(&octets),
+        Some(Ip::Opaque(text)) => writer.bytes(&[4]).text(text),
+    };
+    writer.bytes(&[event.bot.into()]).number(event.fraud_score.map(|score| score.0));
+    writer.bytes(&[event.auction.is_some().into()]);
+    for text in event.auction.into_iter().flatten() {
+        writer.text(text);
     }
     match event.click_id {
-        None => out.push(0),
-        Some(Id::Uuid(bytes)) => put_tagged(out, 1, &bytes),
-        Some(Id::Text(text) | Id::Tuple(text)) => {
-            out.push(2);
-            put_texts(out, &[text])?;
+        None => writer.bytes(&[0]),
+        Some(Id::Uuid(bytes)) => writer.bytes(&[1]).bytes(&bytes),
+        Some(Id::Text(text) | Id::Tuple(text)) => writer.bytes(&[2]).text(text),
+    };
+    if writer.has_nul {
+        return Err(InvalidEvent::Nul);
+    }
+    if pair_bytes > 0 {
+        writer.bytes(extras.0).bytes(kept.0);
+    }
+    let end = start + room - writer.zeros.len();
+    out.truncate(end);
+    put_trailer(out, [extras.0.len(), kept.0.len()], event.late, length(dimension_bytes + 6)?);
+    length(out.len() - start)
+}
+
+/// Writes fields to the front of a slice of zeros that is long enough. Unlike a `Vec`, it stays in registers.
+struct Writer<'a> {
+    zeros: &'a mut [u8],
+    /// Whether a text has had a NUL.
+    has_nul: bool,
+}
+
+impl<'a> Writer<'a> {
+    #[inline(always)]
+    fn take(&mut self, count: usize) -> &'a mut [u8] {
+        self.zeros.split_off_mut(..count).expect("the room was counted")
+    }
+
+    #[inline(always)]
+    fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
+        self.take(bytes.len()).copy_from_slice(bytes);
+        self
+    }
+
+    #[inline(always)]
+    fn number(&mut self, number: Option<u64>) -> &mut Self {
+        match number {
+            None => self.bytes(&[0]),
+            Some(number) => self.bytes(&[1]).bytes(&number.to_be_bytes()),
         }
     }
-    more.iter().for_each(|pairs| out.extend_from_slice(pairs.0));
-    put_trailer(out, more.map(|pairs| pairs.0.len()), event.late, dimensions_length);
-    length(out.len() - start)
+
+    /// Writes a text and its NUL. A short text is copied as two overlapping words, one from each end, which needs
+    /// neither a loop nor a call.
+    #[inline(always)]
+    fn text(&mut self, text: &str) -> &mut Self {
+        #[inline(always)]
+        fn copy_ends<const N: usize>(from: &[u8], to: &mut [u8]) -> bool {
+            const ONES: u64 = u64::from_ne_bytes([1; 8]);
+            let mut nuls = 0;
+            for at in [0, from.len() - N] {
+                let mut word = [1; 8];
+                word[..N].copy_from_slice(&from[at..at + N]);
+                to[at..at + N].copy_from_slice(&word[..N]);
+                nuls |= u64::from_ne_bytes(word).wrapping_sub(ONES) & !u64::from_ne_bytes(word);
+            }
+            nuls & ONES << 7 != 0
+        }
+        let (from, to) = (text.as_bytes(), self.take(text.len() + 1));
+        self.has_nul |= match from.len() {
+            0 => false,
+            2..4 => copy_ends::<2>(from, to),
+            4..8 => copy_ends::<4>(from, to),
+            8..=16 => copy_ends::<8>(from, to),
+            length => {
+                to[..length].copy_from_slice(from);
+                from.contains(&0)
+            }
+        };
+        self
+    }
+
+    /// Writes the kind, a tag for the id's variant, and either a UUID's 16 bytes or a 16-bit length and the id's text.
+    #[inline(always)]
+    fn key(&mut self, kind: Kind, id: Id<'_>) -> Result<(), InvalidEvent> {
+        match id {
+            Id::Uuid(bytes) => self.bytes(&[kind as u8, 0]).bytes(&bytes),
+            Id::Text(text) | Id::Tuple(text) => self
+                .bytes(&[kind as u8, if matches!(id, Id::Text(_)) { 1 } else { 2 }])
+                .bytes(&length(text.len())?.to_be_bytes())
+                .bytes(text.as_bytes()),
+        };
+        Ok(())
+    }
 }
 
 /// The bit of a record's flags that says that the copy arrived late.
@@ -67,86 +156,49 @@ pub(crate) const HAS_PAIRS: u8 = 2;
 
 /// Appends the end of a record: the lengths of its two lists of pairs unless both are empty, its flags, and the length
 /// of its built-in dimensions.
-#[inline]
+#[inline(always)]
 pub(crate) fn put_trailer(out: &mut Vec<u8>, pair_bytes: [usize; 2], late: bool, dimensions_length: u16) {
     let has_pairs = pair_bytes != [0, 0];
     if has_pairs {
         out.extend(pair_bytes.into_iter().flat_map(|bytes| (bytes as u16).to_be_bytes()));
     }
-    put_tagged(out, (u8::from(has_pairs) * HAS_PAIRS) | u8::from(late), &dimensions_length.to_be_bytes());
+    let [high, low] = dimensions_length.to_be_bytes();
+    out.extend_from_slice(&[(u8::from(has_pairs) * HAS_PAIRS) | u8::from(late), high, low]);
 }
 
 #[inline]
 pub(crate) fn put_price(out: &mut Vec<u8>, micros: Option<u64>, pricing: Option<Pricing>) {
-    put_number(out, micros);
-    out.push(pricing.map_or(0, |pricing| pricing as u8 + 1));
+    out.push(micros.is_some().into());
+    micros.iter().for_each(|micros| out.extend_from_slice(&micros.to_be_bytes()));
+    out.push(pricing_byte(pricing));
 }
 
-/// Appends a packed key: the kind, a tag for the id's variant, and either a UUID's 16 bytes or a 16-bit length and the
-/// id's text.
-pub(crate) fn put_key(out: &mut Vec<u8>, kind: Kind, id: Id<'_>) -> Result<(), InvalidEvent> {
-    out.push(kind as u8);
-    match id {
-        Id::Uuid(bytes) => put_tagged(out, 0, &bytes),
-        Id::Text(text) | Id::Tuple(text) => {
-            put_tagged(
-                out,
-                if matches!(id, Id::Text(_)) { 1 } else { 2 },
-                &length(text.len())?.to_be_bytes(),
-            );
-            out.extend_from_slice(text.as_bytes());
-        }
-    }
-    Ok(())
+#[inline]
+fn pricing_byte(pricing: Option<Pricing>) -> u8 {
+    pricing.map_or(0, |pricing| pricing as u8 + 1)
 }
 
+/// Returns the packed key of an event.
+pub(crate) fn pack_key(kind: Kind, id: Id<'_>) -> Result<Box<[u8]>, InvalidEvent> {
+    let mut zeros = vec![0; if let Id::Text(text) | Id::Tuple(text) = id { 4 + text.len() } else { 18 }];
+    Writer { zeros: &mut zeros, has_nul: false }.key(kind, id)?;
+    Ok(zeros.into())
+}
+
+#[inline]
 fn length(bytes: usize) -> Result<u16, InvalidEvent> {
     u16::try_from(bytes).map_err(|_| InvalidEvent::TooLarge)
 }
 
-#[inline]
-fn put_tagged(out: &mut Vec<u8>, tag: u8, bytes: &[u8]) {
-    out.push(tag);
-    out.extend_from_slice(bytes);
-}
-
-#[inline]
-fn put_number(out: &mut Vec<u8>, number: Option<u64>) {
-    match number {
-        None => out.push(0),
-        Some(number) => put_tagged(out, 1, &number.to_be_bytes()),
-    }
-}
-
-#[inline]
 pub(crate) fn put_texts(out: &mut Vec<u8>, texts: &[&str]) -> Result<(), InvalidEvent> {
     for text in texts {
-        if !text.is_empty() {
-            if has_nul(text.as_bytes()) {
-                return Err(InvalidEvent::Nul);
-            }
-            out.extend_from_slice(text.as_bytes());
+        if text.contains('\0') {
+            return Err(InvalidEvent::Nul);
         }
+        out.extend_from_slice(text.as_bytes());
         out.push(0);
     }
     Ok(())
-}
-
-/// Returns whether `text` contains a NUL. Text of 4 to 16 bytes is tested as two overlapping words, one from each end,
-/// because a loop over its bytes would cost a branch misprediction for each text.
-#[inline]
-fn has_nul(text: &[u8]) -> bool {
-    const ONES: u64 = u64::from_ne_bytes([1; 8]);
-    let in_word = |word: u64| word.wrapping_sub(ONES) & !word & ONES << 7 != 0;
-    match (text.len(), text.first_chunk().zip(text.last_chunk()), text.first_chunk().zip(text.last_chunk())) {
-        (..=16, Some((first, last)), _) => {
-            in_word(u64::from_ne_bytes(*first)) | in_word(u64::from_ne_bytes(*last))
-        }
-        (..8, _, Some((first, last))) => {
-            in_word(u64::from(u32::from_ne_bytes(*first)) << 32 | u64::from(u32::from_ne_bytes(*last)))
-        }
-        _ => text.contains(&0),
-    }
 }
 
 /// A cursor that reads fields from the front of packed bytes. It trusts that they are well formed, and may panic if

@@ -173,11 +173,21 @@ pub struct Revision {
     pub(crate) max_clicks: usize,
     /// Whether this revision was sent before, and now only asks for the next clicks.
     pub(crate) is_continued: bool,
+    /// Whether users and addresses have been replaced in the store.
+    pub(crate) is_erasure: bool,
 }
 
 impl Revision {
     fn new(policy: Arc<Policy>, minutes: Range<Minute>, blocks: Option<Arc<BlockList>>) -> Self {
-        Self { policy, minutes, blocks, catalog: None, max_clicks: usize::MAX, is_continued: false }
+        Self {
+            policy,
+            minutes,
+            blocks,
+            catalog: None,
+            max_clicks: usize::MAX,
+            is_continued: false,
+            is_erasure: false,
+        }
     }
 
     /// Returns the revision that applies `patch` to the catalog.
@@ -190,7 +200,10 @@ impl Revision {
     pub(crate) fn of_erasure(state: &PolicyState, eraser: &Eraser) -> Self {
         let mut blocks = state.policy.blocks.blocks.clone();
         blocks.iter_mut().for_each(|block| _ = eraser.block(block));
-        Self::new(Arc::new(Policy::new(state.policy.schedule.clone(), blocks)), 0..0, None)
+        Self {
+            is_erasure: true,
+            ..Self::new(Arc::new(Policy::new(state.policy.schedule.clone(), blocks)), 0..0, None)
+        }
     }
 }
 

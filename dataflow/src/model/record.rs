@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::event::{Event, Id, Ip, Kind, Pricing, Score};
 use super::extras::{FullEvent, Pairs};
-use super::packing::{HAS_PAIRS, InvalidEvent, LATE, Reader, TS_BYTES, put_event, put_key};
+use super::packing::{HAS_PAIRS, InvalidEvent, LATE, Reader, TS_BYTES, pack_key, put_event};
 use super::time::{Minute, minute_of};
 
 /// The size of the trailer that ends every record: the flags, then the 16-bit length of the dimensions.
@@ -24,9 +24,7 @@ pub struct Key(#[serde(with = "serde_bytes")] pub(crate) Box<[u8]>);
 impl Key {
     /// Packs a kind and an id. Fails if the id's length does not fit in 16 bits.
     pub fn new(kind: Kind, id: Id<'_>) -> Result<Self, InvalidEvent> {
-        let mut bytes = Vec::new();
-        put_key(&mut bytes, kind, id)?;
-        Ok(Self(bytes.into()))
+        pack_key(kind, id).map(Self)
     }
 
     /// Returns the packed bytes, which equal [`Record::key`] of the event's records.
@@ -150,7 +148,7 @@ impl<'a> Record<'a> {
     }
 
     /// Returns the packed dimensions, each ending in NUL, and the rest of the record after them.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn dimensions_and_rest(self) -> (&'a [u8], &'a [u8]) {
         let length = u16::from_be_bytes(Reader(&self.0[self.0.len() - 2..]).array());
         self.0[self.key().len() + TS_BYTES..].split_at(length.into())
@@ -195,7 +193,7 @@ impl<'a> Record<'a> {
         self.dimensions_and_rest().0.split(|&byte| byte == 0).take(6)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn visitor(self) -> Visitor<'a> {
         let mut reader = Reader(self.dimensions_and_rest().1);
         reader.price();
@@ -321,17 +319,13 @@ impl Records {
 
     /// Packs and appends an event. On an error, the buffer is left unchanged.
     pub fn push(&mut self, event: &Event<'_>) -> Result<(), InvalidEvent> {
-        self.push_with(event, Default::default())
+        self.push_full(&(*event).into())
     }
 
     /// Works like [`Self::push`] for an event with extra dimensions or kept fields.
-    #[inline]
+    #[inline(always)]
     pub fn push_full(&mut self, event: &FullEvent<'_>) -> Result<(), InvalidEvent> {
-        self.push_with(event, [event.extras, event.kept])
-    }
-
-    fn push_with(&mut self, event: &Event<'_>, more: [Pairs<'_>; 2]) -> Result<(), InvalidEvent> {
-        let start = self.bytes.len();
+        let (start, more) = (self.bytes.len(), [event.extras, event.kept]);
         self.bytes.extend([0, 0]);
         let length = put_event(&mut self.bytes, event, more).inspect_err(|_| self.bytes.truncate(start))?;
         self.bytes[start..start + 2].copy_from_slice(&length.to_be_bytes());
@@ -340,7 +334,7 @@ impl Records {
     }
 
     /// Appends a record that is already packed.
-    #[inline]
+    #[inline(always)]
     pub fn push_record(&mut self, record: Record<'_>) {
         self.bytes.reserve(2 + record.0.len());
         self.bytes.extend_from_slice(&(record.0.len() as u16).to_be_bytes());
@@ -349,6 +343,7 @@ impl Records {
     }
 
     /// Iterates over the records in the order in which they were appended.
+    #[inline]
     pub fn iter(&self) -> impl Iterator<Item = Record<'_>> {
         let mut offset = 0;
         (0..self.count).map(move |_| {

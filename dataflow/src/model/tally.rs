@@ -11,6 +11,7 @@ use super::event::{Dimension, Kind, Pricing, Reason};
 use super::extras::Pairs;
 use super::labels::Labels;
 use super::money::Money;
+use super::packing::TS_BYTES;
 use super::record::Record;
 use super::time::Minute;
 
@@ -148,7 +149,18 @@ impl Grouper {
     /// invalid click costs nothing.
     #[inline]
     pub(crate) fn event(&mut self, record: Record<'_>, invalid: Option<Reason>) -> (Group, Tally) {
-        let labels = self.labels(record.dimensions_and_rest().0, record.extras());
+        Self::entry(self.labels(record.dimensions_and_rest().0, record.extras()), record, invalid)
+    }
+
+    /// Works like [`Self::event`], but faster, and only for an event with short labels.
+    #[inline(always)]
+    pub(crate) fn short_event(&self, record: Record<'_>, invalid: Option<Reason>) -> Option<(Group, Tally)> {
+        let dimensions = (!record.has_pairs()).then(|| &record.0[record.key().len() + TS_BYTES..])?;
+        Some(Self::entry(Labels::pick_short(dimensions, self.kept, true)?, record, invalid))
+    }
+
+    #[inline(always)]
+    fn entry(labels: Labels, record: Record<'_>, invalid: Option<Reason>) -> (Group, Tally) {
         let kind = record.kind();
         let nanos = match (kind, record.price(), invalid) {
             (Kind::Click, (Some(micros), Some(Pricing::Cpc)), None)
@@ -174,8 +186,10 @@ impl Grouper {
     #[inline]
     fn labels(&mut self, joined: &[u8], extras: Pairs<'_>) -> Labels {
         let keeps_all = self.kept == (1 << Dimension::ALL.len()) - 1;
-        if keeps_all && extras.is_empty() {
-            return Labels::from_joined(joined);
+        if keeps_all {
+            self.scratch.clear();
+            [joined, extras.0].iter().for_each(|bytes| self.scratch.extend_from_slice(bytes));
+            return Labels::from_joined(&self.scratch);
         }
         self.scratch.resize(self.scratch.len().max(joined.len() + extras.0.len()), 0);
         // The loop body is branch-free, because the CPU cannot predict where each value ends.

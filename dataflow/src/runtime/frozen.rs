@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use crate::counts::Counts;
@@ -12,7 +13,7 @@ use crate::model::{
 };
 use crate::operators::tuned::{Cells, Memtable};
 use crate::store::events::{self, Judged, cell_key, pack_cell, ruled_key};
-use crate::store::{Partition, Place, Put, Store};
+use crate::store::{APPENDED, Partition, Place, Put, Store, id_prefix};
 
 /// A callback that receives the partition, key and value of an entry.
 type PutIn<'a> = dyn FnMut(Partition, &[u8], &[u8]) -> io::Result<()> + 'a;
@@ -56,6 +57,15 @@ impl Frozen {
         self.workers.iter().map(|(memtable, _)| memtable.len()).sum()
     }
 
+    /// Returns the range of the [prefixes](id_prefix) of the ids that are written, unless there are none.
+    pub fn id_prefixes(&self) -> Option<RangeInclusive<u128>> {
+        let ids = self.workers.iter().flat_map(|(memtable, _)| {
+            memtable.unruled(&ALL_TIME).map(Record::key).chain(memtable.stored_whole())
+        });
+        let ends = ids.map(|id| (id_prefix(id), id_prefix(id))).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        ends.map(|(least, greatest)| least..=greatest)
+    }
+
     /// Estimates the number of entries in all partitions.
     pub fn entries(&self) -> usize {
         let cells = self.workers.iter().map(|(_, cells)| cells.len() + cells.entries.len());
@@ -81,7 +91,7 @@ impl Frozen {
         slots.dedup_by_key(|slot| (slot.place, slot.id_start, slot.id));
 
         let cells = self.workers.iter().flat_map(|(_, cells)| {
-            cells.whole.keys().chain(cells.patches.keys().chain(&cells.large).map(|key| &key.0)).copied()
+            cells.by_minute.keys().chain(cells.patches.keys().chain(&cells.large).map(|key| &key.0)).copied()
         });
         let minutes = cells.chain(self.counts.runs(ALL_TIME).map(|run| run.minute));
         let day_of = |slot: &Slot<'_>| slot.place.minute() / DAY;
@@ -130,9 +140,9 @@ impl Frozen {
     }
 
     /// Writes a day's cells (the clicks of one ad in one minute) in key order. A patch is applied to the stored cell,
-    /// and the result is written in full. The entries of large cells go between them.
+    /// and the result is written in full. A partial cell is appended without reading the stored one. The entries of large cells go between them.
     fn write_cells(&self, day: Minute, put: &mut Put<'_>) -> io::Result<()> {
-        let minutes = self.workers.iter().flat_map(|(_, cells)| cells.whole.range(day..day + DAY));
+        let minutes = self.workers.iter().flat_map(|(_, cells)| cells.by_minute.range(day..day + DAY));
         let mut whole: Vec<_> = minutes
             .flat_map(|(minute, cells)| cells.iter().map(move |(ad, cell)| ((*minute, ad), cell)))
             .collect();
@@ -149,11 +159,13 @@ impl Frozen {
 
         let (mut whole, mut entries, mut value) =
             (whole.into_iter().peekable(), entries.into_iter().peekable(), Vec::new());
-        let mut write = |(minute, ad), clicks: &mut dyn Iterator<Item = Judged<'_>>| {
+        let mut write = |(minute, ad), is_partial: bool, clicks: &mut dyn Iterator<Item = Judged<'_>>| {
             let key = cell_key(minute, ad);
             while let Some((key, value)) = entries.next_if(|(earlier, _)| **earlier < key) {
                 put(key, value)?;
             }
+            value.clear();
+            value.extend(is_partial.then_some(APPENDED));
             pack_cell(clicks, &mut value);
             put(&key, &value)
         };
@@ -162,12 +174,12 @@ impl Frozen {
             events::cells(&**store, &keys, |index, older| {
                 let ((minute, ad), patch) = patches[index];
                 while let Some((key, cell)) = whole.next_if(|(key, _)| *key < (*minute, ad)) {
-                    write(key, &mut cell.judged())?;
+                    write(key, cell.is_partial, &mut cell.judged())?;
                 }
-                write((*minute, ad), &mut patch.apply(older))
+                write((*minute, ad), false, &mut patch.apply(older))
             })?;
         }
-        whole.try_for_each(|(key, cell)| write(key, &mut cell.judged()))?;
+        whole.try_for_each(|(key, cell)| write(key, cell.is_partial, &mut cell.judged()))?;
         entries.try_for_each(|(key, value)| put(key, value))
     }
 }

@@ -19,6 +19,17 @@ pub trait Store: Send + Sync {
     /// the index of the hash along. Every new id is looked up, so a miss must be cheap.
     fn find_ids(&self, hashes: &[u64], visit: &mut Found<'_>) -> io::Result<()>;
 
+    /// Works like [`Self::find_ids`], and is also given each id's [prefix](crate::id_prefix). A store that knows the range
+    /// of the prefixes in an SSTable can pass over it, which spares ids that start with their time most look-ups.
+    fn find_ids_by_prefix(
+        &self,
+        hashes: &[u64],
+        _prefixes: &[u128],
+        visit: &mut Found<'_>,
+    ) -> io::Result<()> {
+        self.find_ids(hashes, visit)
+    }
+
     /// Returns the first minute of each day that overlaps `minutes` and has a partition.
     fn days(&self, minutes: &Range<Minute>) -> Vec<Minute>;
 

@@ -5,7 +5,7 @@
 use std::io;
 
 use super::events::{pack_cell, unpack_cell};
-use super::keys::{HEAD_BYTES, Keyspace, Partition, RULED};
+use super::keys::{APPENDED, HEAD_BYTES, Keyspace, Partition, RULED};
 use super::large_cells::{MARKER, push_ip};
 use crate::format::v2::{decode_id_state, encode_id_state};
 use crate::model::{Eraser, OwnedRecord, RateKey, Reader, Record};
@@ -46,8 +46,10 @@ fn cell(eraser: &Eraser, value: &[u8]) -> Option<Vec<u8>> {
     if value == MARKER || unpack_cell(value).all(|(click, ..)| eraser.record(click).is_none()) {
         return None;
     }
-    let (erased, mut packed): (Vec<_>, _) =
-        (unpack_cell(value).map(|it| eraser.record(it.0)).collect(), Vec::new());
+    let (erased, mut packed): (Vec<_>, _) = (
+        unpack_cell(value).map(|it| eraser.record(it.0)).collect(),
+        Vec::from_iter((value[0] == APPENDED).then_some(APPENDED)),
+    );
     let clicks = unpack_cell(value).zip(&erased).map(|((click, invalid, is_repeat), erased)| {
         (erased.as_ref().map_or(click, OwnedRecord::record), invalid, is_repeat)
     });

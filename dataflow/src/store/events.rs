@@ -7,7 +7,7 @@ use std::io;
 use std::ops::Range;
 
 use super::cursor::{Store, get_all, walk};
-use super::keys::{HEAD_BYTES, Keyspace, Place, RULED};
+use super::keys::{APPENDED, HEAD_BYTES, Keyspace, Place, RULED, id_prefix};
 use super::large_cells::MARKER;
 use super::values::{pack_reason, unpack_reason};
 use crate::format::v2::decode_id_state;
@@ -23,7 +23,8 @@ pub(crate) fn ruled_key(id: &[u8]) -> Vec<u8> {
 pub(crate) fn recall(store: &dyn Store, ids: &[&[u8]], horizon: Minute) -> io::Result<Vec<(usize, IdState)>> {
     let hashes: Vec<u64> = ids.iter().map(|id| hash(id)).collect();
     let (mut ruled, mut places) = (hashbrown::HashMap::new(), Vec::new());
-    store.find_ids(&hashes, &mut |index, key, value| match Place::of_id_key(key) {
+    let prefixes = Vec::from_iter(ids.iter().map(|id| id_prefix(id)));
+    store.find_ids_by_prefix(&hashes, &prefixes, &mut |index, key, value| match Place::of_id_key(key) {
         Some(place) if place.minute() >= horizon => {
             let mut key = Vec::new();
             place.event_key(ids[index], &mut key);
@@ -82,10 +83,9 @@ pub(crate) fn cell_key(minute: Minute, ad: &Labels) -> Vec<u8> {
     key
 }
 
-/// Encodes a cell's clicks into `value`, replacing its contents. Each click is a verdict byte (the reason, then the
-/// repeat flag in the lowest bit), a 16-bit length and the record.
+/// Appends a cell's clicks to `value`. Each click is a verdict byte (the reason, then the repeat flag in the lowest bit), a
+/// 16-bit length and the record.
 pub(crate) fn pack_cell<'a>(clicks: impl Iterator<Item = Judged<'a>>, value: &mut Vec<u8>) {
-    value.clear();
     for (click, invalid, is_repeat) in clicks {
         value.push(pack_reason(invalid) << 1 | u8::from(is_repeat));
         value.extend_from_slice(&(click.0.len() as u16).to_be_bytes());
@@ -94,7 +94,7 @@ pub(crate) fn pack_cell<'a>(clicks: impl Iterator<Item = Judged<'a>>, value: &mu
 }
 
 pub(crate) fn unpack_cell(value: &[u8]) -> impl Iterator<Item = Judged<'_>> {
-    let mut reader = Reader(value);
+    let mut reader = Reader(value.strip_prefix(&[APPENDED]).unwrap_or(value));
     std::iter::from_fn(move || {
         let verdict = (!reader.0.is_empty()).then(|| reader.byte())?;
         let length = u16::from_be_bytes(reader.array());

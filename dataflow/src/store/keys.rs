@@ -8,6 +8,9 @@ use crate::model::{Minute, Reader, Record, hash};
 /// The length of the prefix of every key in a day's partition: one byte for the keyspace and four for the minute.
 pub(super) const HEAD_BYTES: usize = 5;
 
+/// The first byte of a cell's value whose clicks follow those in older SSTables, instead of replacing them.
+pub(crate) const APPENDED: u8 = 0xfe;
+
 /// A part of the store with its own SSTables, which are sorted and compacted independently of other partitions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Partition {
@@ -85,12 +88,18 @@ impl Partition {
         }
     }
 
-    /// Merges `older`, the key's value in an older SSTable, into `value`. Counts are added up; for any other entry the
-    /// newer value wins.
+    /// Merges `older`, the key's value in an older SSTable, into `value`. Counts are added up, and a cell's appended
+    /// clicks follow its older ones. For any other entry the newer value wins.
     #[inline]
     pub fn combine(self, key: &[u8], value: &mut Vec<u8>, older: &[u8]) {
-        if matches!(self, Self::Day(_)) && key[0] >= Keyspace::Minutes as u8 {
+        let Self::Day(_) = self else { return };
+        if key[0] >= Keyspace::Minutes as u8 {
             super::values::add(value, older);
+        } else if key[0] == Keyspace::Cells as u8
+            && value.first() == Some(&APPENDED)
+            && !key[HEAD_BYTES..].contains(&0)
+        {
+            value.splice(..1, older.iter().copied());
         }
     }
 }
@@ -130,6 +139,14 @@ impl From<v1::Kept> for RetentionBounds {
     fn from(v1::Kept { horizon, rollups }: v1::Kept) -> Self {
         Self { horizon, rollups }
     }
+}
+
+/// Returns the 16 bytes after the kind in a packed [`Key`](crate::Key), padded with zeros, as a number. For ids that start
+/// with their time, as a UUIDv7 or a ULID does, it grows with that time.
+#[inline]
+pub fn id_prefix(key: &[u8]) -> u128 {
+    let padded = || std::array::from_fn(|at| key.get(at + 1).copied().unwrap_or(0));
+    u128::from_be_bytes(key[1..].first_chunk().copied().unwrap_or_else(padded))
 }
 
 /// The tag after the hash in a key of [`Partition::Ids`] whose value is the id's whole `IdState`.

@@ -12,6 +12,6 @@ mod values;
 
 pub use self::cursor::{Cursor, Found, Store};
 pub(crate) use self::cursor::{Put, walk};
-pub use self::keys::{Keyspace, Partition, RetentionBounds};
-pub(crate) use self::keys::{Place, minute_of_key};
+pub(crate) use self::keys::{APPENDED, Place, minute_of_key};
+pub use self::keys::{Keyspace, Partition, RetentionBounds, id_prefix};
 pub(crate) use self::values::{pack, pack_group, unpack, unpack_group};

@@ -14,14 +14,27 @@ impl MemoryBudget {
         self.0 / 8
     }
 
-    /// Returns the bytes for the Bloom filters of the sealed ids.
-    pub(crate) fn filters(self) -> usize {
+    /// Returns the bytes that are set aside for the Bloom filters of the sealed ids.
+    pub(crate) fn least_filters(self) -> usize {
         self.0 / 8
+    }
+
+    /// Returns the bytes up to which the filters may grow at the expense of the other shares. They leave those at least
+    /// what the least budget gives them.
+    pub(crate) fn most_filters(self) -> usize {
+        let others = Self::LEAST.0 - Self::LEAST.least_filters();
+        self.0.saturating_sub(others).min(self.0 / 10 * 7).max(self.least_filters())
+    }
+
+    /// Returns the budget whose other shares fit beside `filter_bytes` of filters.
+    pub(crate) fn beside(self, filter_bytes: u64) -> Self {
+        let rest = self.0 - self.most_filters().min(filter_bytes as usize);
+        if filter_bytes as usize > self.least_filters() { Self(self.0.min(rest / 7 * 8)) } else { self }
     }
 
     /// Returns the bytes for caching the last hour's sealed counts, including what the filters leave of their share.
     pub(crate) fn recent(self, filter_bytes: usize) -> usize {
-        self.0 / 8 + self.filters().saturating_sub(filter_bytes)
+        self.0 / 8 + self.least_filters().saturating_sub(filter_bytes)
     }
 
     /// Returns the bytes for the rows of one large read. The changes kept for reading past epochs get as much.
@@ -63,5 +76,19 @@ impl MemoryBudget {
     /// are held in memory while it is archived.
     pub fn events(self) -> usize {
         (self.0 / 32).min(64 << 20)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn filters_take_from_the_other_shares_only_as_they_grow() {
+        let budget = MemoryBudget(1_500_000_000);
+        assert_eq!((budget.most_filters(), budget.beside(187_000_000)), (1_030_237_952, budget));
+        assert_eq!(budget.beside(800_000_000), MemoryBudget(800_000_000));
+        assert_eq!(budget.beside(u64::MAX), MemoryBudget::LEAST);
+        assert_eq!(MemoryBudget::LEAST.beside(u64::MAX), MemoryBudget::LEAST);
     }
 }

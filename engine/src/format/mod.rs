@@ -16,6 +16,7 @@ mod tests;
 pub(crate) mod v1;
 pub(crate) mod v2;
 pub(crate) mod v3;
+pub(crate) mod v4;
 
 pub use self::entry::{Arrival, Batch, CampaignBudget, FileMark, Mark, Offsets, Times};
 pub(crate) use self::entry::{Entry, Item};

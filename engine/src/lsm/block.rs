@@ -2,35 +2,120 @@
 //!
 //! An entry is three varints (the length of the prefix shared with the previous key, the length of the rest of the key,
 //! and the length of the value), then the rest of the key, then the value.
+//!
+//! A block whose keys have one length and no values, as most of those of ids do, is **uniform** instead. It holds that
+//! length, the length of the prefix that all keys share, that prefix, and the rest of each key. It is smaller, and allows
+//! a binary search. Its first byte is never 0, as that of any other block is.
 
 use std::ops::Range;
 
 #[derive(Default)]
 pub(super) struct BlockWriter {
-    pub(super) bytes: Vec<u8>,
+    bytes: Vec<u8>,
     /// The last key that was written. It outlasts the block, so that key order is also checked across blocks.
     pub(super) key: Vec<u8>,
+    /// The whole keys of the block, for as long as it can be uniform.
+    uniform: Vec<u8>,
+    pub(super) may_be_uniform: bool,
 }
 
 impl BlockWriter {
+    /// Returns about how many bytes the block has.
+    #[inline]
+    pub(super) fn size_bytes(&self) -> usize {
+        self.bytes.len() + self.uniform.len()
+    }
+
+    /// Passes the finished block to `write`, and starts the next.
+    pub(super) fn end<T>(&mut self, write: impl FnOnce(&[u8]) -> T) -> T {
+        if !self.uniform.is_empty() {
+            let (width, shared) =
+                (self.key.len(), common_prefix(&self.uniform, &self.key).min(self.key.len() - 1));
+            self.bytes.extend([width as u8, shared as u8].iter().chain(&self.key[..shared]));
+            self.uniform.chunks(width).for_each(|key| self.bytes.extend_from_slice(&key[shared..]));
+        }
+        let written = write(&self.bytes);
+        self.bytes.clear();
+        self.uniform.clear();
+        written
+    }
+
     /// Appends an entry. Panics unless `key` is greater than the previous key.
     #[inline]
     pub(super) fn put(&mut self, key: &[u8], value: &[u8]) {
-        let common = self.key.iter().zip(key).take_while(|(a, b)| a == b).count();
-        assert!(key.get(common) > self.key.get(common), "a layer's keys are out of order");
-        let shared = if self.bytes.is_empty() { 0 } else { common };
-        for mut number in [shared, key.len() - shared, value.len()] {
-            while number >= 0x80 {
-                self.bytes.push(number as u8 | 0x80);
-                number >>= 7;
+        if self.may_be_uniform && self.bytes.is_empty() {
+            if value.is_empty() && key.len() < 256 && (self.uniform.is_empty() || key.len() == self.key.len())
+            {
+                self.advance(key);
+                return self.uniform.extend_from_slice(key);
             }
-            self.bytes.push(number as u8);
+            if !self.uniform.is_empty() {
+                let (keys, width) = (std::mem::take(&mut self.uniform), std::mem::take(&mut self.key).len());
+                keys.chunks(width).for_each(|key| self.put_entry(key, &[]));
+            }
+        }
+        self.put_entry(key, value);
+    }
+
+    /// Makes `key` the last key, and returns how many bytes it shares with the one before.
+    #[inline(always)]
+    fn advance(&mut self, key: &[u8]) -> usize {
+        let common = common_prefix(&self.key, key);
+        assert!(key.get(common) > self.key.get(common), "a layer's keys are out of order");
+        self.key.clear();
+        self.key.extend_from_slice(key);
+        common
+    }
+
+    #[inline]
+    fn put_entry(&mut self, key: &[u8], value: &[u8]) {
+        let common = self.advance(key);
+        let shared = if self.bytes.is_empty() { 0 } else { common };
+        let lengths = [shared, key.len() - shared, value.len()];
+        if key.len() | value.len() < 0x80 {
+            self.bytes.extend_from_slice(&lengths.map(|length| length as u8));
+        } else {
+            for mut number in lengths {
+                while number >= 0x80 {
+                    self.bytes.push(number as u8 | 0x80);
+                    number >>= 7;
+                }
+                self.bytes.push(number as u8);
+            }
         }
         self.bytes.extend_from_slice(&key[shared..]);
         self.bytes.extend_from_slice(value);
-        self.key.clear();
-        self.key.extend_from_slice(key);
     }
+}
+
+/// Returns the number of leading bytes that two keys share. It compares eight at a time.
+#[inline]
+fn common_prefix(a: &[u8], b: &[u8]) -> usize {
+    let mut at = 0;
+    for (a, b) in a.as_chunks().0.iter().zip(b.as_chunks().0) {
+        match u64::from_le_bytes(*a) ^ u64::from_le_bytes(*b) {
+            0 => at += 8,
+            bits => return at + bits.trailing_zeros() as usize / 8,
+        }
+    }
+    at + a[at..].iter().zip(&b[at..]).take_while(|(a, b)| a == b).count()
+}
+
+/// Returns the three lengths of the entry at the offset `at`, and the offset after them.
+#[inline]
+pub(super) fn read_lengths(bytes: &[u8], mut at: usize) -> ([usize; 3], usize) {
+    if let Some(&[a, b, c]) = bytes[at..].first_chunk()
+        && a | b | c < 0x80
+    {
+        return ([a.into(), b.into(), c.into()], at + 3);
+    }
+    let mut lengths = [0; 3];
+    for length in &mut lengths {
+        let end = at + bytes[at..].iter().take_while(|&&byte| byte >= 0x80).count() + 1;
+        *length = bytes[at..end].iter().rfold(0, |number, byte| number << 7 | usize::from(byte & 0x7f));
+        at = end;
+    }
+    (lengths, at)
 }
 
 /// A cursor over one block. It does not validate `bytes`, so the caller must have verified their checksum.
@@ -46,26 +131,25 @@ impl BlockReader {
     /// Moves to the first entry. Call this after loading a block into `bytes`.
     pub(super) fn rewind(&mut self) {
         self.value = 0..0;
+        if self.bytes[0] != 0 {
+            let end = 2 + usize::from(self.bytes[1]);
+            self.key.clear();
+            self.key.extend_from_slice(&self.bytes[2..end]);
+            self.value = end..end;
+        }
         self.step();
     }
 
     /// Moves to the next entry. At the end of the block, stays in place and returns `false`.
     #[inline]
     pub(super) fn step(&mut self) -> bool {
-        let mut at = self.value.end;
-        if at == self.bytes.len() {
+        if self.value.end == self.bytes.len() {
             return false;
         }
-        let [shared, more, length] = [(); 3].map(|()| {
-            let (mut number, mut shift) = (0, 0);
-            loop {
-                let byte = self.bytes[at];
-                (at, number, shift) = (at + 1, number | usize::from(byte & 0x7f) << shift, shift + 7);
-                if byte < 0x80 {
-                    return number;
-                }
-            }
-        });
+        let ([shared, more, length], at) = match self.bytes[..2] {
+            [width @ 1..=255, shared] => ([shared.into(), (width - shared).into(), 0], self.value.end),
+            _ => read_lengths(&self.bytes, self.value.end),
+        };
         self.key.truncate(shared);
         self.key.extend_from_slice(&self.bytes[at..at + more]);
         self.value = at + more..at + more + length;
@@ -75,7 +159,38 @@ impl BlockReader {
     /// Advances to the first key that is at least `key`. The block must contain such a key.
     #[inline]
     pub(super) fn seek(&mut self, key: &[u8]) {
-        while self.key.as_slice() < key && self.step() {}
+        let mut matched = common_prefix(&self.key, key);
+        if self.key.get(matched) >= key.get(matched) {
+            return;
+        }
+        if let [width @ 1..=255, shared] = self.bytes[..2] {
+            let (wanted, more) = (&key[shared.into()..], usize::from(width - shared));
+            let (rest, mut passed) = (&self.bytes[self.value.end..], 0);
+            let mut count = rest.len() / more;
+            while count > 0 {
+                let (half, middle) = (count / 2, &rest[(passed + count / 2) * more..][..more]);
+                (passed, count) =
+                    if middle < wanted { (passed + half + 1, count - half - 1) } else { (passed, half) };
+            }
+            self.value.end += passed * more;
+            self.step();
+            return;
+        }
+        // The keys that are skipped are not assembled. Each is less than `key`, and shares `matched` bytes with it.
+        loop {
+            let ([shared, more, length], at) = read_lengths(&self.bytes, self.value.end);
+            self.value = at + more..at + more + length;
+            if shared <= matched {
+                let (rest, wanted) = (&self.bytes[at..at + more], &key[shared..]);
+                let common = if rest.first() == wanted.first() { common_prefix(rest, wanted) } else { 0 };
+                if rest.get(common) >= wanted.get(common) {
+                    self.key.clear();
+                    self.key.extend_from_slice(&key[..shared]);
+                    return self.key.extend_from_slice(rest);
+                }
+                matched = shared + common;
+            }
+        }
     }
 
     #[inline]

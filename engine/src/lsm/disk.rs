@@ -99,7 +99,7 @@ impl Disk {
         for &(partition, number) in &checkpoint.sstables {
             tables.partitions.entry(partition).or_default().push(Arc::new(SsTable::open(folder, number)?));
         }
-        tables.load_filters(budget.filters())?;
+        tables.load_filters(&TableSet::default(), budget)?;
         let shared = Shared {
             folder: folder.to_owned(),
             budget,

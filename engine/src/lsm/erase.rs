@@ -9,7 +9,8 @@ use clicktally_dataflow::{Correction, Eraser, Partition};
 
 use super::checkpoint::Checkpoint;
 use super::shared::Shared;
-use super::sstable::SsTable;
+use super::sstable::{Footer, SsTable};
+use super::writer::Plan;
 use crate::env::{self, numbered};
 use crate::format::v1;
 
@@ -52,8 +53,9 @@ impl Shared {
         if !has_any {
             return Ok(None);
         }
-        let (mut writer, mut moved) =
-            (self.create(partition, old.footer.entries)?, moved.into_iter().peekable());
+        let Footer { entries, is_compressed, id_prefixes, .. } = &old.footer;
+        let plan = Plan { ids: *entries, id_prefixes: id_prefixes.clone(), is_compressed: *is_compressed };
+        let (mut writer, mut moved) = (self.create(partition, plan)?, moved.into_iter().peekable());
         visit(old, |key, value| {
             while let Some((key, value)) = moved.next_if(|(earlier, _)| &earlier[..] < key) {
                 writer.put(&key, &value)?;

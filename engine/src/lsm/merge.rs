@@ -1,15 +1,17 @@
-//! Size-tiered compaction: merges adjacent SSTables of similar size, and drops tombstones and expired entries.
+//! Size-tiered compaction: merges adjacent SSTables of similar size, drops tombstones and expired entries, and
+//! compresses what is unlikely to be merged again soon.
 
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use clicktally_dataflow::{Cursor, Keyspace, Partition};
+use clicktally_dataflow::{Cursor, DAY, Keyspace, Partition, Store};
 
 use super::shared::Shared;
 use super::sstable::SsTable;
 use super::table_set::{Merged, TableSet};
+use super::writer::Plan;
 
 /// The fewest SSTables that a size-tiered compaction merges. No input may exceed a third of the inputs' total size, so
 /// an entry is rewritten about log₃ n times.
@@ -18,6 +20,10 @@ const LEAST_SSTABLES: usize = 4;
 const LEAST_BYTES: u64 = 256 << 10;
 /// The number of entries after which a long compaction pauses to check for shutdown and to run much smaller ones.
 const PAUSE_ENTRIES: u64 = 1 << 18;
+
+/// A compaction of this many bytes is compressed even if its day has not ended. Compressing a smaller one, which will
+/// be merged again, would take too much time from ingest.
+const COMPRESSED_BYTES: u64 = 2 << 30;
 
 /// A planned compaction of adjacent SSTables of one partition.
 struct Merge {
@@ -31,13 +37,31 @@ impl Merge {
     fn size_bytes(&self) -> u64 {
         self.sstables.iter().map(|sstable| sstable.size_bytes).sum()
     }
+
+    /// Returns the plan of the output. `is_past` says whether the partition is a day that has ended.
+    fn plan(&self, is_past: bool) -> Plan {
+        let ranges: Option<Vec<_>> = self.sstables.iter().map(|it| it.footer.id_prefixes.clone()).collect();
+        Plan {
+            ids: self.sstables.iter().map(|sstable| sstable.footer.entries).sum(),
+            id_prefixes: ranges
+                .into_iter()
+                .flatten()
+                .reduce(|a, b| *a.start().min(b.start())..=*a.end().max(b.end())),
+            is_compressed: is_past
+                || (matches!(self.partition, Partition::Day(_)) && self.size_bytes() >= COMPRESSED_BYTES),
+        }
+    }
 }
 
 /// Runs the smallest compaction that is due, if its inputs total at most `max_bytes`, and returns whether one was
 /// completed. `busy` has the numbers of the SSTables that paused compactions are reading.
 pub(super) fn merge_some(shared: &Shared, busy: &[u64], max_bytes: u64) -> io::Result<bool> {
     let tables = shared.tables();
-    let due = tables.partitions.keys().filter_map(|&partition| due(&tables, partition, busy));
+    // The state of a single run of `aggregate` is deleted before compression would pay.
+    let last_minute = tables.last_minute().filter(|_| shared.is_durable).unwrap_or(0);
+    let is_past = |partition| matches!(partition, Partition::Day(day) if day + DAY + 60 <= last_minute);
+    let due =
+        tables.partitions.keys().filter_map(|&partition| due(&tables, partition, is_past(partition), busy));
     let Some(merge) = due.min_by_key(Merge::size_bytes).filter(|it| it.size_bytes() <= max_bytes) else {
         return Ok(false);
     };
@@ -45,8 +69,7 @@ pub(super) fn merge_some(shared: &Shared, busy: &[u64], max_bytes: u64) -> io::R
     drop(tables);
     tracing::debug!(?partition, sstables = sstables.len(), bytes = merge.size_bytes(), "merging layers");
     let busy: Vec<_> = sstables.iter().map(|sstable| sstable.number).chain(busy.iter().copied()).collect();
-    let mut writer =
-        shared.create(*partition, sstables.iter().map(|sstable| sstable.footer.entries).sum())?;
+    let mut writer = shared.create(*partition, merge.plan(is_past(*partition)))?;
     let (mut cursor, mut entries) = (Merged::new(*partition, sstables.iter()), 0);
     cursor.seek(&[0])?;
     while let Some((key, value)) = cursor.entry() {
@@ -78,8 +101,9 @@ pub(super) fn merge_some(shared: &Shared, busy: &[u64], max_bytes: u64) -> io::R
 }
 
 /// Returns the compaction that a partition needs, among the SSTables that are newer than all `busy` ones. It merges
-/// SSTables of similar size, or else rewrites one SSTable in which all entries of some keyspace have expired.
-fn due(tables: &TableSet, partition: Partition, busy: &[u64]) -> Option<Merge> {
+/// SSTables of similar size, or else rewrites one SSTable in which all entries of some keyspace have expired, or else
+/// compresses the rest of a day that is past.
+fn due(tables: &TableSet, partition: Partition, is_past: bool, busy: &[u64]) -> Option<Merge> {
     let all = tables.sstables(partition);
     let start = all.iter().rposition(|sstable| busy.contains(&sstable.number)).map_or(0, |last| last + 1);
     let is_stale = |sstable: &Arc<SsTable>| {
@@ -88,8 +112,10 @@ fn due(tables: &TableSet, partition: Partition, busy: &[u64]) -> Option<Merge> {
             .any(|&keyspace| (1..=tables.kept.first(keyspace)).contains(&sstable.span(keyspace).end))
     };
     let sizes: Vec<_> = all[start..].iter().map(|sstable| sstable.size_bytes).collect();
-    let chosen =
-        similar_run(&sizes).or_else(|| all[start..].iter().position(is_stale).map(|at| at..at + 1))?;
+    let is_bulky = |it: &Arc<SsTable>| is_past && !it.footer.is_compressed && it.size_bytes >= LEAST_BYTES;
+    let chosen = similar_run(&sizes)
+        .or_else(|| all[start..].iter().position(is_stale).map(|at| at..at + 1))
+        .or_else(|| all[start..].iter().position(is_bulky).map(|at| at..sizes.len()))?;
     Some(Merge { partition, has_oldest: start + chosen.start == 0, sstables: all[start..][chosen].to_vec() })
 }
 

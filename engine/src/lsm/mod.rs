@@ -6,6 +6,7 @@
 
 mod block;
 mod checkpoint;
+mod compression;
 mod disk;
 mod erase;
 mod filter;

@@ -12,7 +12,7 @@ use clicktally_dataflow::{Catalog, Correction, Frozen, Partition, RetentionBound
 use super::checkpoint::Stamp;
 use super::shared::Shared;
 use super::sstable::{CATALOG, SsTable};
-use super::writer::SsTableWriter;
+use super::writer::{Plan, SsTableWriter};
 use crate::format::v1;
 
 /// With more SSTables of ids than this, a seal waits for compaction to catch up, which in turn stalls ingest.
@@ -77,6 +77,11 @@ impl Seal {
             written.extend(writer.finish()?.map(|sstable| (partition, Arc::new(sstable))));
             Ok(())
         };
+        let plan = Plan {
+            ids: self.frozen.ids() as u64,
+            id_prefixes: self.frozen.id_prefixes(),
+            is_compressed: false,
+        };
         let (mut writer, mut entries, expected) = (None::<SsTableWriter>, 0, self.frozen.entries().max(1));
         let mut put = |partition, key: &[u8], value: &[u8]| {
             entries += 1;
@@ -86,7 +91,7 @@ impl Seal {
             finish(writer.take_if(|writer| writer.partition != partition))?;
             let writer = match &mut writer {
                 Some(writer) => writer,
-                none => none.insert(shared.create(partition, self.frozen.ids() as u64)?),
+                none => none.insert(shared.create(partition, plan.clone())?),
             };
             Ok(writer.put(key, value)?)
         };

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use super::checkpoint::Checkpoint;
 use super::sstable::SsTable;
 use super::table_set::TableSet;
-use super::writer::SsTableWriter;
+use super::writer::{Plan, SsTableWriter};
 use crate::env::{self, FileError, MemoryBudget, fs};
 
 /// What is on the disk.
@@ -102,9 +102,9 @@ impl Shared {
         put(&path, bytes.len() as u64, &mut &bytes[..])
     }
 
-    pub(super) fn create(&self, partition: Partition, entries: u64) -> Result<SsTableWriter, FileError> {
+    pub(super) fn create(&self, partition: Partition, plan: Plan) -> Result<SsTableWriter, FileError> {
         let number = self.next_number.fetch_add(1, Ordering::Relaxed);
-        SsTableWriter::create(&self.folder, number, partition, entries, self.is_durable)
+        SsTableWriter::create(&self.folder, number, partition, plan, self.is_durable)
     }
 
     /// Applies `change` to the table set, writes the checkpoint, publishes the new set to readers, and deletes the
@@ -132,7 +132,7 @@ impl Shared {
             is_checkpoint.then(|| Checkpoint { stamp, sstables: live.clone(), kept: tables.kept, rest });
         let write =
             |()| next.iter().filter(|_| self.is_durable).try_for_each(|next| next.write(&self.folder));
-        let written = tables.load_filters(self.budget.filters()).and_then(write);
+        let written = tables.load_filters(&self.tables(), self.budget).and_then(write);
         written.inspect_err(|_| added.iter().for_each(|sstable| sstable.file.mark_obsolete()))?;
 
         *self.tables.lock() = Arc::new(tables);

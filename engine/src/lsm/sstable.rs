@@ -4,24 +4,26 @@
 //! kept in memory. Every block's checksum is verified when it is read.
 
 use std::io::{self, Read};
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use clicktally_dataflow::format::{decode_prefix, encode};
+use clicktally_dataflow::format::{decode, encode};
 use clicktally_dataflow::{Keyspace, Minute};
 
 use super::block::BlockReader;
+use super::compression::decompress;
+use super::filter::{Filter, Residence};
 use crate::env::fs::{CachedFile, File};
 use crate::env::{FileError, Format};
-use crate::format::{same_fields, v1};
+use crate::format::{same_fields, v1, v4};
 
 /// In `Partition::Corrections`, the first byte of the key of an ad's rows in the catalog. The keys of the caller's records
 /// start with neither this nor zero.
 pub(super) const CATALOG: u8 = 0xff;
 
 pub(super) const FORMAT: Format =
-    Format { name: "layer", magic: b"clicktally-S", version: 3, cure: super::checkpoint::CURE };
+    Format { name: "layer", magic: b"clicktally-S", version: 4, cure: super::checkpoint::CURE };
 
 /// A range of bytes within an SSTable. Their CRC-32 follows them, and is not counted in `length`.
 #[derive(Debug, Clone, Copy)]
@@ -50,23 +52,29 @@ pub(super) struct Footer {
     pub(super) root: Vec<(Vec<u8>, Extent)>,
     pub(super) filter_blocks: u64,
     pub(super) filter_chunks: Vec<Extent>,
+    pub(super) is_compressed: bool,
+    /// A range that has the [prefix](clicktally_dataflow::id_prefix) of every id in the SSTable, if one is known.
+    pub(super) id_prefixes: Option<RangeInclusive<u128>>,
 }
 
 same_fields!(Extent, v1::Extent { offset, length });
 
 impl Footer {
     pub(super) fn encode(&self) -> Vec<u8> {
-        encode(&v1::Footer {
+        let id_prefixes = self.id_prefixes.as_ref().map(|range| [*range.start(), *range.end()]);
+        let footer = v1::Footer {
             entries: self.entries,
             spans: self.spans.clone(),
             root: self.root.iter().map(|(key, extent)| (key.clone(), extent.into())).collect(),
             filter_blocks: self.filter_blocks,
             filter_chunks: self.filter_chunks.iter().map(Into::into).collect(),
-        })
+        };
+        encode(&(footer, v4::FooterAdditions { is_compressed: self.is_compressed, id_prefixes }))
     }
 
     fn decode(bytes: &[u8]) -> io::Result<Self> {
-        let v1::Footer { entries, spans, root, filter_blocks, filter_chunks } = decode_prefix(bytes)?.0;
+        let (footer, v4::FooterAdditions { is_compressed, id_prefixes }) = decode(bytes)?;
+        let v1::Footer { entries, spans, root, filter_blocks, filter_chunks } = footer;
         let root = root.into_iter().map(|(key, extent)| (key, extent.into())).collect();
         Ok(Self {
             entries,
@@ -74,6 +82,8 @@ impl Footer {
             root,
             filter_blocks,
             filter_chunks: filter_chunks.into_iter().map(Into::into).collect(),
+            is_compressed,
+            id_prefixes: id_prefixes.map(|[least, greatest]| least..=greatest),
         })
     }
 }
@@ -83,6 +93,7 @@ pub(super) struct SsTable {
     pub(super) size_bytes: u64,
     pub(super) footer: Footer,
     pub(super) file: CachedFile,
+    pub(super) filter: Filter,
 }
 
 impl SsTable {
@@ -92,7 +103,8 @@ impl SsTable {
 
     pub(super) fn open(folder: &Path, number: u64) -> Result<Self, FileError> {
         let file = CachedFile::new(Self::path(folder, number));
-        let mut sstable = Self { number, size_bytes: 0, footer: Footer::default(), file };
+        let mut sstable =
+            Self { number, size_bytes: 0, footer: Footer::default(), file, filter: Filter::new(0) };
         let (file, path) = (sstable.open_file()?, sstable.file.path.clone());
         FORMAT.check(file.reader(0), &path)?;
         sstable.size_bytes = file.size().map_err(FileError::at(&path))?;
@@ -100,7 +112,17 @@ impl SsTable {
         let footer = Extent::from_bytes(&sstable.read(last)?);
         sstable.footer = Footer::decode(&sstable.read(footer)?)
             .map_err(|error| FORMAT.corrupt(&path, footer.offset, error))?;
+        sstable.filter = Filter::new(sstable.footer.filter_blocks);
         Ok(sstable)
+    }
+
+    /// Returns the size of the whole Bloom filter.
+    pub(super) fn filter_bytes(&self) -> u64 {
+        self.footer.filter_chunks.iter().map(|chunk| chunk.length).sum()
+    }
+
+    pub(super) fn load_filter(&self, residence: Residence) -> Result<(), FileError> {
+        self.filter.load(residence, |index| self.read(self.footer.filter_chunks[index]))
     }
 
     /// Reads every block and filter chunk, which verifies their checksums.
@@ -213,7 +235,12 @@ impl SsTableCursor<'_> {
 
     /// Loads the data block that the current index entry points to.
     fn load_data(&mut self) -> Result<(), FileError> {
-        self.sstable.read_into(Extent::from_bytes(self.index.value()), &mut self.data.bytes)?;
+        let (sstable, extent) = (self.sstable, Extent::from_bytes(self.index.value()));
+        sstable.read_into(extent, &mut self.data.bytes)?;
+        if sstable.footer.is_compressed {
+            decompress(&mut self.data.bytes)
+                .map_err(|error| FORMAT.corrupt(&sstable.file.path, extent.offset, error))?;
+        }
         self.data.rewind();
         Ok(())
     }

@@ -1,15 +1,15 @@
 //! An immutable snapshot of the SSTables of every partition. It is the [`Store`] that the dataflow reads.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
 use clicktally_dataflow::{Catalog, Cursor, DAY, Found, Keyspace, Minute, Partition, RetentionBounds, Store};
 
-use super::filter::{CHUNK_BYTES, Filter};
+use super::filter::{Residence, divide};
 use super::sstable::{CATALOG, SsTable, SsTableCursor};
-use crate::env::FileError;
+use crate::env::{FileError, MemoryBudget};
 
 #[derive(Clone, Default)]
 pub(crate) struct TableSet {
@@ -17,8 +17,6 @@ pub(crate) struct TableSet {
     pub(super) partitions: BTreeMap<Partition, Vec<Arc<SsTable>>>,
     pub(super) kept: RetentionBounds,
     pub(crate) stamp: super::checkpoint::Stamp,
-    /// The Bloom filter of each SSTable of ids, by the SSTable's number.
-    filters: HashMap<u64, Filter>,
 }
 
 impl TableSet {
@@ -26,23 +24,43 @@ impl TableSet {
         self.partitions.get(&partition).map_or(&[], Vec::as_slice)
     }
 
-    /// Loads or evicts Bloom filters so that they fit in `max_bytes`. The smallest are loaded first, because every
-    /// filter saves one disk read for a new id, whatever its size.
-    pub(super) fn load_filters(&mut self, mut max_bytes: usize) -> Result<(), FileError> {
-        let mut sstables = self.sstables(Partition::Ids).to_vec();
-        sstables.sort_by_key(|sstable| sstable.footer.filter_blocks);
-        let mut old = std::mem::take(&mut self.filters);
-        for sstable in sstables {
-            let (footer, chunks) = (&sstable.footer, &sstable.footer.filter_chunks);
-            let fits = chunks.iter().map(|chunk| chunk.length).sum::<u64>() <= max_bytes as u64;
-            let mut filter = old.remove(&sstable.number).unwrap_or_else(|| Filter::new(footer.filter_blocks));
-            filter.resize(if fits { chunks.len() } else { max_bytes / CHUNK_BYTES }, |at| {
-                sstable.read(chunks[at])
-            })?;
-            max_bytes -= filter.size_bytes();
-            self.filters.insert(sstable.number, filter);
+    /// Loads, folds or evicts Bloom filters so that they fit in the budget, beside those of the set that this one replaces.
+    ///
+    /// Ids that start with their time leave older SSTables behind, where only a copy or a late event is looked up. The
+    /// filters of those SSTables take no memory from other uses.
+    pub(super) fn load_filters(&self, replaced: &Self, budget: MemoryBudget) -> Result<(), FileError> {
+        let all = self.sstables(Partition::Ids);
+        let newest = all.last().and_then(|sstable| sstable.footer.id_prefixes.as_ref());
+        let is_behind = |sstable: &&Arc<SsTable>| {
+            sstable
+                .footer
+                .id_prefixes
+                .as_ref()
+                .zip(newest)
+                .is_some_and(|(own, newest)| own.end() < newest.start())
+        };
+        let (behind, current): (Vec<_>, Vec<_>) = all.iter().partition(is_behind);
+        let whole_bytes =
+            |sstables: &[&Arc<SsTable>]| sstables.iter().map(|it| it.filter_bytes() as usize).sum();
+        let current_bytes: usize = whole_bytes(&current);
+        let loaded_bytes = replaced.usage().loaded_filter_bytes as usize;
+        let added = Vec::from_iter(all.iter().filter(|it| it.filter.size_bytes() == 0));
+        // The inputs of a compaction keep their filters until their readers are done, if there is room for both.
+        if loaded_bytes + whole_bytes(&added) > budget.least_filters() {
+            let is_gone = |old: &&Arc<SsTable>| all.iter().all(|new| new.number != old.number);
+            let mut gone = replaced.sstables(Partition::Ids).iter().filter(is_gone);
+            gone.try_for_each(|sstable| sstable.load_filter(Residence::default()))?;
         }
-        Ok(())
+        let mut plan = Vec::new();
+        for (sstables, max_bytes) in
+            [(behind, budget.least_filters().saturating_sub(current_bytes)), (current, budget.most_filters())]
+        {
+            let blocks = Vec::from_iter(sstables.iter().map(|sstable| sstable.footer.filter_blocks));
+            plan.extend(sstables.into_iter().zip(divide(&blocks, max_bytes)));
+        }
+        // The filters that are already in memory go first, since they may have to make room.
+        plan.sort_by_key(|(sstable, _)| std::cmp::Reverse(sstable.filter.size_bytes()));
+        plan.into_iter().try_for_each(|(sstable, residence)| sstable.load_filter(residence))
     }
 
     /// Returns the value of `key`, if the partition has it. This is not meant for the keys of counts.
@@ -79,20 +97,34 @@ impl TableSet {
 
     pub(crate) fn usage(&self) -> super::health::Usage {
         let sstables = || self.partitions.values().flatten();
-        let filters = self.sstables(Partition::Ids).iter().flat_map(|sstable| &sstable.footer.filter_chunks);
+
         super::health::Usage {
             sstables: sstables().count() as u64,
             disk_bytes: sstables().map(|sstable| sstable.size_bytes).sum(),
-            filter_bytes: filters.map(|chunk| chunk.length).sum(),
-            loaded_filter_bytes: self.filters.values().map(|filter| filter.size_bytes() as u64).sum(),
+            filter_bytes: self.sstables(Partition::Ids).iter().map(|it| it.filter_bytes()).sum(),
+            loaded_filter_bytes: self
+                .sstables(Partition::Ids)
+                .iter()
+                .map(|it| it.filter.size_bytes() as u64)
+                .sum(),
         }
     }
 }
 
 impl Store for TableSet {
     fn find_ids(&self, hashes: &[u64], visit: &mut Found<'_>) -> io::Result<()> {
+        self.find_ids_by_prefix(hashes, &[], visit)
+    }
+
+    fn find_ids_by_prefix(&self, hashes: &[u64], prefixes: &[u128], visit: &mut Found<'_>) -> io::Result<()> {
+        let mut wanted = Vec::with_capacity(hashes.len());
         for sstable in self.sstables(Partition::Ids).iter().rev() {
-            let mut maybe = self.filters[&sstable.number].sift(hashes);
+            let range = sstable.footer.id_prefixes.clone().unwrap_or(0..=u128::MAX);
+            let is_in_range =
+                |(_, index): &(u64, usize)| prefixes.get(*index).is_none_or(|it| range.contains(it));
+            wanted.clear();
+            wanted.extend(hashes.iter().copied().zip(0..).filter(is_in_range));
+            let mut maybe = sstable.filter.sift(&wanted);
             maybe.sort_unstable();
             let mut cursor = sstable.cursor();
             for alike in maybe.chunk_by(|a, b| a.0 == b.0) {

@@ -3,20 +3,24 @@
 use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::io::{self, BufReader, BufWriter, Write};
+use std::io::{self, Read, Write};
 use std::path::Path;
 
+use clicktally_dataflow::format::encode;
 use clicktally_dataflow::{Counts, Query, QueryError, Records, Row, Table};
 
 use crate::env::fs::File;
+
+/// The number of rows that are written and read together.
+const BLOCK_ROWS: usize = 256;
 
 /// The rows of a query result. After reading them, call [`Self::finish`] to learn of any read error.
 pub struct Rows {
     /// The rows that stayed in memory.
     table: Table,
     file: Option<File>,
-    /// Where each run starts in the file, and how many rows it has.
-    runs: Vec<(u64, usize)>,
+    /// Where each run starts in the file, and the size of each of its blocks.
+    runs: Vec<(u64, Vec<usize>)>,
     /// The error that ended an iteration early, if any.
     failure: RefCell<Option<io::Error>>,
 }
@@ -41,13 +45,14 @@ impl Rows {
                 Some(file) => file,
                 none => none.insert(File::temporary(folder)?),
             };
-            let (start, mut rows, mut out) = (file.size()?, 0, BufWriter::new(file));
-            for row in table.rows() {
-                bincode::serialize_into(&mut out, &row).map_err(io::Error::other)?;
-                rows += 1;
+            let (start, mut rows, mut blocks) = (file.size()?, table.rows().peekable(), Vec::new());
+            while rows.peek().is_some() {
+                let block = encode(&Vec::from_iter(rows.by_ref().take(BLOCK_ROWS)));
+                file.write_all(&block)?;
+                blocks.push(block.len());
             }
-            runs.push((start, rows));
-            out.flush()
+            runs.push((start, blocks));
+            Ok(())
         })?;
         Ok(Self { table, file, runs, failure: RefCell::default() })
     }
@@ -61,11 +66,16 @@ impl Rows {
     pub fn iter(&self) -> Box<dyn Iterator<Item = Row> + '_> {
         let Some(file) = &self.file else { return Box::new(self.table.rows()) };
         let mut sources: Vec<Box<dyn Iterator<Item = Row>>> = vec![Box::new(self.table.rows())];
-        for &(offset, rows) in &self.runs {
-            let mut reader = BufReader::new(file.reader(offset));
-            let fail = |error| _ = self.failure.replace(Some(io::Error::other(error)));
+        for (offset, blocks) in &self.runs {
+            let mut reader = file.reader(*offset);
+            let mut read = move |bytes: &usize| {
+                let mut block = vec![0; *bytes];
+                reader.read_exact(&mut block)?;
+                bincode::deserialize::<Vec<Row>>(&block).map_err(io::Error::other)
+            };
+            let fail = |error| _ = self.failure.replace(Some(error));
             sources.push(Box::new(
-                (0..rows).map_while(move |_| bincode::deserialize_from(&mut reader).map_err(fail).ok()),
+                blocks.iter().map_while(move |bytes| read(bytes).map_err(fail).ok()).flatten(),
             ));
         }
         let (mut heads, mut metrics) = (BinaryHeap::new(), vec![Default::default(); sources.len()]);

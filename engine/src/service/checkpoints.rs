@@ -89,6 +89,8 @@ impl StateMachine {
     /// Starts a checkpoint, unless a day's file lacks pages, whose length the checkpoint would record.
     fn seal(&mut self) -> Result<(), DataflowError> {
         let rollups = self.retention.rollups_at(self.engine.latest());
+        let filter_bytes = self.engine.health().map_or(0, |health| health.usage.loaded_filter_bytes);
+        self.state.write().history.lent_bytes = self.budget.rows() - self.budget.beside(filter_bytes).rows();
         let own = || {
             let records = self.state.write().take_records();
             (self.state.read().encode(), records)

@@ -23,7 +23,7 @@ impl Service {
             &day.minutes,
             &Default::default(),
             &day.currency,
-            self.raw.max_bytes,
+            self.audit_bytes(),
             &self.raw.folder,
         )?;
         if statement.0.len() > self.budget.statement() {

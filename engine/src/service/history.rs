@@ -65,13 +65,15 @@ pub struct History {
     steps: VecDeque<Arc<Step>>,
     size_bytes: usize,
     max_bytes: usize,
+    /// The part of `max_bytes` that the Bloom filters have taken.
+    pub(super) lent_bytes: usize,
 }
 
 impl History {
     pub(super) fn new(latest: Published, max_bytes: usize) -> Self {
         let Snapshot { epoch, now, .. } = *latest.snapshot;
         let step = Step { epoch, now, times: latest.times, size_bytes: EPOCH_BYTES, ..Step::default() };
-        Self { latest, steps: [Arc::new(step)].into(), size_bytes: EPOCH_BYTES, max_bytes }
+        Self { latest, steps: [Arc::new(step)].into(), size_bytes: EPOCH_BYTES, max_bytes, lent_bytes: 0 }
     }
 
     /// Adds an epoch, evicts the oldest ones beyond the memory limit, and returns the previous latest epoch.
@@ -89,7 +91,7 @@ impl History {
         self.size_bytes += step.size_bytes;
         self.steps.push_back(Arc::new(step));
         // Keep at least two steps, so that a subscriber who keeps up can follow an epoch of any size.
-        while self.size_bytes > self.max_bytes && self.steps.len() > 2 {
+        while self.size_bytes + self.lent_bytes > self.max_bytes && self.steps.len() > 2 {
             self.size_bytes -= self.steps.pop_front().map_or(0, |step| step.size_bytes);
         }
         std::mem::replace(&mut self.latest, latest)

@@ -104,7 +104,7 @@ impl Service {
         let (mut filter, mut held) = (Filter::default(), BTreeMap::<String, Sums>::new());
         filter.require(Dimension::AdvertiserId, [advertiser_id.clone()]);
         for line in
-            lines_of(&at.counts, &minutes, &filter, &default_currency, self.raw.max_bytes, &self.raw.folder)?
+            lines_of(&at.counts, &minutes, &filter, &default_currency, self.audit_bytes(), &self.raw.folder)?
                 .iter()
         {
             let currency = if line.currency.is_empty() { &default_currency } else { line.currency };

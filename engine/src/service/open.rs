@@ -71,7 +71,7 @@ impl Service {
             folder: folder.to_owned(),
             state: sealed_state,
             is_reference_plan: settings.options.plan == Plan::Reference,
-            max_bytes: settings.budget.audit(),
+            budget: settings.budget,
             pin: Arc::default(),
             hours: Mutex::default(),
         };

@@ -17,8 +17,7 @@ pub(super) struct Raw {
     /// The sealed state, unless there is none or other processes have part of it.
     pub(super) state: Option<Arc<Shared>>,
     pub(super) is_reference_plan: bool,
-    /// The memory budget for one report.
-    pub(super) max_bytes: usize,
+    pub(super) budget: crate::env::MemoryBudget,
     /// A lock that readers hold to keep the archiver from deleting anything.
     pub(super) pin: Arc<RwLock<()>>,
     /// A cache of the hours in which each closed log segment has events, keyed by the segment's first epoch.

@@ -81,12 +81,17 @@ impl Service {
             at,
             schedule,
             folder: &raw.folder,
-            max_bytes: raw.max_bytes,
+            max_bytes: self.audit_bytes(),
             service: self,
             segments,
             archived,
             _pin: pin,
         })
+    }
+
+    /// Returns the memory budget for one report.
+    pub(super) fn audit_bytes(&self) -> usize {
+        self.raw.budget.beside(self.storage().state.usage.loaded_filter_bytes).audit()
     }
 
     /// Makes the next start discard the checkpoints and rebuild the state from the archive and the log. Fails if

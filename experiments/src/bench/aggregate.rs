@@ -4,8 +4,9 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
+use super::duckdb;
 use super::options::{Bench, BenchError};
 use super::process::{Cost, measure};
 use crate::workload::Workload;
@@ -24,10 +25,7 @@ pub(super) fn run(
     scratch: &Path,
     out: &mut dyn Write,
 ) -> Result<(), BenchError> {
-    let version =
-        Command::new(&bench.python).args(["-c", "import duckdb; print(duckdb.__version__)"]).output();
-    let version = version.ok().filter(|output| output.status.success());
-    let version = version.ok_or_else(|| BenchError::NoDuckDb(bench.python.display().to_string()))?;
+    let version = duckdb::version(bench)?;
 
     let standard = Workload { clicks: bench.rows(), ..Workload::default() };
     let workloads = [
@@ -49,7 +47,8 @@ pub(super) fn run(
             let mut aggregate = Command::new(clicktally);
             aggregate.arg("aggregate").arg(&case.input).args(["--workers", &bench.workers.to_string()]);
             case.ours.push(measure("clicktally", aggregate.stdout(File::create(&ours)?))?);
-            case.theirs.push(measure("DuckDB", &mut duckdb(bench, &case.input, &theirs))?);
+            case.theirs
+                .push(measure("DuckDB", &mut duckdb::count(bench, duckdb::JSON, &case.input, &theirs))?);
             if hash(&ours)? != hash(&theirs)? {
                 return Err(BenchError::Differ(format!(
                     "clicktally and DuckDB wrote different CSV for {}",
@@ -59,13 +58,10 @@ pub(super) fn run(
         }
     }
 
-    let version = String::from_utf8_lossy(&version.stdout);
     writeln!(
         out,
         "{} workers, DuckDB {}, median of {} runs. The outputs are equal, byte for byte.\n",
-        bench.workers,
-        version.trim(),
-        bench.runs
+        bench.workers, version, bench.runs
     )?;
     writeln!(
         out,
@@ -85,35 +81,6 @@ pub(super) fn write_workload(workload: &Workload, path: &Path) -> io::Result<()>
     workload.write(&file)?;
     // Sync the file, or the kernel would write it back during a timed run.
     file.sync_all()
-}
-
-/// Returns the command that runs the equivalent DuckDB query. The workload's copies are exact, so `DISTINCT` is enough,
-/// and DuckDB does not have to pick a winner among conflicting copies.
-pub(super) fn duckdb(bench: &Bench, input: &Path, output: &Path) -> Command {
-    let quoted = |path: &Path| format!("'{}'", path.display().to_string().replace('\'', "''"));
-    let sql = format!(
-        "SET threads = {}; SET enable_progress_bar = false; SET temp_directory = {};
-         COPY (
-             SELECT ad_id, country, strftime(epoch_ms(minute * 60000), '%Y-%m-%dT%H:%M:%SZ') AS time, clicks
-             FROM (
-                 SELECT ad_id, country, minute, count(*) AS clicks
-                 FROM (
-                     SELECT DISTINCT click_id, ad_id, country, ts // 60000 AS minute
-                     FROM read_json({}, format = 'newline_delimited',
-                         columns = {{click_id: 'UUID', ad_id: 'VARCHAR', country: 'VARCHAR', ts: 'BIGINT'}})
-                 )
-                 GROUP BY ALL
-             )
-             ORDER BY ad_id, country, minute
-         ) TO {} (HEADER)",
-        bench.workers,
-        quoted(&output.with_extension("spill")),
-        quoted(input),
-        quoted(output),
-    );
-    let mut command = Command::new(&bench.python);
-    command.args(["-c", "import duckdb, sys; duckdb.execute(sys.argv[1])", &sql]).stdout(Stdio::null());
-    command
 }
 
 pub(super) fn hash(path: &Path) -> io::Result<blake3::Hash> {

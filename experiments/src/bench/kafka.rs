@@ -6,13 +6,14 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use apache_avro::Schema;
-use apache_avro::types::Value;
+
 use apache_avro::writer::datum::GenericDatumWriter;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
+use super::avro::{SCHEMA, record};
 use super::broker::KafkaBroker;
 use super::options::{Bench, BenchError};
 use super::server::Server;
@@ -22,12 +23,6 @@ const PARTITIONS: i32 = 8;
 /// The rows per partition of the mock cluster, which keeps only 5 MiB of each.
 const MOCK_PARTITION_ROWS: u64 = 25_000;
 const PATIENCE: Duration = Duration::from_secs(60);
-
-const SCHEMA: &str = r#"{"type": "record", "name": "Click", "fields": [
-    {"name": "click_id", "type": "string"}, {"name": "ad_id", "type": "string"},
-    {"name": "ts", "type": {"type": "long", "logicalType": "timestamp-millis"}},
-    {"name": "country", "type": "string"}, {"name": "device", "type": "string"},
-    {"name": "user_id", "type": ["null", "string"]}, {"name": "ip", "type": ["null", "string"]}]}"#;
 
 /// The encodings, which are also the names of their topics.
 const TOPICS: [&str; 2] = ["JSON", "Avro"];
@@ -157,9 +152,7 @@ fn produce(config: &ClientConfig, workload: &Workload, partitions: i32) -> io::R
     for row in 0..workload.clicks {
         let (mut json, mut avro) = (Vec::new(), vec![0, 0, 0, 0, 1]);
         workload.write_rows(row..row + 1, &mut json)?;
-        let record = Value::try_from(serde_json::from_slice::<serde_json::Value>(&json)?)
-            .and_then(|it| it.resolve(&schema));
-        record.and_then(|record| writer.write_value(&mut avro, record)).map_err(io::Error::other)?;
+        writer.write_value(&mut avro, record(&json)?).map_err(io::Error::other)?;
         for (topic, value) in TOPICS.into_iter().zip([json.trim_ascii_end(), &avro]) {
             let record =
                 BaseRecord::<(), _>::to(topic).partition((row % partitions as u64) as i32).payload(value);

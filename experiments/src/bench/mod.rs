@@ -2,9 +2,12 @@
 //! and repeated runs alternate between the programs.
 
 mod aggregate;
+mod avro;
 mod broker;
 mod catalog;
 mod cluster;
+mod duckdb;
+mod formats;
 mod history;
 mod http;
 mod kafka;
@@ -16,6 +19,7 @@ mod research;
 mod run;
 mod serve;
 mod server;
+mod stages;
 mod validity;
 
 pub use self::broker::KafkaBroker;

@@ -69,6 +69,8 @@ pub struct Bench {
 pub(super) enum Subject {
     /// Files in and CSV out, compared with DuckDB
     Aggregate,
+    /// `aggregate` on each input format, compared with DuckDB, and the time that a row takes in each stage
+    Formats,
     /// `aggregate` with every validity rule on, compared with all rules off
     Validity,
     /// Durable ingest and live queries over HTTP on loopback, compared with a server that only writes and syncs

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use super::options::{Bench, BenchError, Subject};
-use super::{aggregate, catalog, cluster, history, kafka, limits, research, serve, validity};
+use super::{aggregate, catalog, cluster, formats, history, kafka, limits, research, serve, validity};
 
 impl Bench {
     /// Measures the binary at `clicktally`, and writes a report in Markdown.
@@ -12,6 +12,7 @@ impl Bench {
         let scratch = tempfile::tempdir_in(self.scratch.clone().unwrap_or_else(std::env::temp_dir))?;
         match self.subject {
             Subject::Aggregate => aggregate::run(self, &clicktally, scratch.path(), out),
+            Subject::Formats => formats::run(self, &clicktally, scratch.path(), out),
             Subject::Validity => validity::run(self, &clicktally, scratch.path(), out),
             Subject::History => history::run(self, &clicktally, scratch.path(), out),
             Subject::Catalog => catalog::run(self, &clicktally, scratch.path(), out),

@@ -1,71 +1,116 @@
-//! Decodes Avro, from container files and from messages, into JSON.
-//!
-//! A union is written as the value that it holds, and a logical type as its text, so that a record reads as the JSON
-//! that a person would write for it.
+//! Reads Avro container files and messages as JSON. The `apache-avro` crate parses schemas and decompresses blocks, and
+//! [`avro_datum`](super::avro_datum) decodes the values.
 
-use std::collections::{BTreeMap, HashMap};
-use std::io::{self, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use apache_avro::reader::datum::GenericDatumReader;
-use apache_avro::schema::{Name, ResolvedSchema};
+use apache_avro::schema::ResolvedSchema;
 use apache_avro::types::Value;
-use apache_avro::{Reader, Schema};
+use apache_avro::{Codec, Schema};
 
+use super::avro_datum::{MAX_BYTES, Names, WRONG_LENGTH, long, to_json};
 use super::compression::{Stream, damaged};
 use super::guard::guarded;
-use super::typed::{self, Json};
 
 pub(super) const MAGIC: &[u8] = b"Obj\x01";
 
-/// The most that the decoder allocates for one block, text or list, whatever length damaged input claims.
-const MAX_ALLOCATION_BYTES: usize = 128 << 20;
-
-/// The named types of a schema, which its references stand for.
-type Names = HashMap<Name, Schema>;
+/// About this many bytes of JSON are decoded at a time.
+const LINES_BYTES: usize = 1 << 15;
 
 /// Returns the records of a container file as JSON lines.
 pub(super) fn json_lines(file: Stream) -> io::Result<Stream> {
-    apache_avro::util::max_allocation_bytes(MAX_ALLOCATION_BYTES);
-    let records = guarded(|| Reader::new(file)).map_err(damaged)?;
-    let schema = records.writer_schema().clone();
-    let names = names(vec![&schema]).map_err(damaged)?;
-    Ok(Box::new(Container { records, schema, names, line: Cursor::default() }))
+    apache_avro::util::max_allocation_bytes(MAX_BYTES);
+    let (mut file, mut marker, header) = (BufReader::new(file), [0; 16], Schema::map(Schema::Bytes).build());
+    file.read_exact(&mut [0; MAGIC.len()])?;
+    let header =
+        guarded(|| GenericDatumReader::builder(&header).build()?.read_value(&mut file)).map_err(damaged)?;
+    file.read_exact(&mut marker).map_err(damaged)?;
+    let entry = |name| match if let Value::Map(entries) = &header { entries.get(name) } else { None } {
+        Some(Value::Bytes(bytes)) => Some(String::from_utf8_lossy(bytes)),
+        _ => None,
+    };
+    let schema = AvroSchema::parse(&entry("avro.schema").unwrap_or_default(), &[]).map_err(damaged)?;
+    let codec = entry("avro.codec").unwrap_or("null".into());
+    let codec = codec.parse().map_err(|_| damaged(format!("its codec {codec:?} is unknown")))?;
+    Ok(Box::new(Container {
+        file,
+        schema,
+        codec,
+        marker,
+        block: Vec::new(),
+        decoded: 0,
+        records: 0,
+        lines: Cursor::default(),
+    }))
 }
 
 struct Container {
-    records: Reader<'static, Stream>,
-    schema: Schema,
-    names: Names,
-    /// The unread part of the latest record.
-    line: Cursor<Vec<u8>>,
+    file: BufReader<Stream>,
+    schema: AvroSchema,
+    codec: Codec,
+    /// The bytes that end each block.
+    marker: [u8; 16],
+    block: Vec<u8>,
+    /// The bytes of `block` that have been decoded, and the number of records that remain in it.
+    decoded: usize,
+    records: u64,
+    lines: Cursor<Vec<u8>>,
+}
+
+impl Container {
+    /// Reads the next block, which may have no records.
+    fn next_block(&mut self) -> io::Result<()> {
+        let mut count = || {
+            let number = long(|| self.file.by_ref().bytes().next()?.ok()).ok();
+            let number = number.and_then(|it| usize::try_from(it).ok()).filter(|&it| it <= MAX_BYTES);
+            number.ok_or_else(|| damaged("a block has no valid size of up to 128 MiB"))
+        };
+        let (records, length, mut marker) = (count()?, count()?, [0; 16]);
+        self.block.clear();
+        self.file.by_ref().take(length as u64).read_to_end(&mut self.block)?;
+        if self.file.read_exact(&mut marker).is_err() || marker != self.marker {
+            return Err(damaged("a block does not end in the file's marker"));
+        }
+        (self.decoded, self.records) = (0, records as u64);
+        guarded(|| self.codec.decompress(&mut self.block)).map_err(damaged)
+    }
 }
 
 impl Read for Container {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.line.position() == self.line.get_ref().len() as u64
-            && let Some(record) = guarded(|| self.records.next().transpose()).map_err(damaged)?
-        {
-            self.line.set_position(0);
-            let line = self.line.get_mut();
-            line.clear();
-            write(&mut Json(line), &record, &self.schema, &self.names);
-            line.push(b'\n');
+        while self.lines.fill_buf()?.is_empty() {
+            if self.records == 0 {
+                if self.decoded < self.block.len() {
+                    return Err(damaged("a block has more bytes than its records take"));
+                } else if self.file.fill_buf()?.is_empty() {
+                    return Ok(0);
+                }
+                self.next_block()?;
+            }
+            self.lines.set_position(0);
+            let (lines, mut rest) = (self.lines.get_mut(), &self.block[self.decoded..]);
+            lines.clear();
+            while self.records > 0 && lines.len() < LINES_BYTES {
+                to_json(&mut rest, &self.schema.schema, &self.schema.names, lines).map_err(damaged)?;
+                lines.push(b'\n');
+                self.records -= 1;
+            }
+            self.decoded = self.block.len() - rest.len();
         }
-        self.line.read(buffer)
+        self.lines.read(buffer)
     }
 }
 
-/// The schema that some messages were written with.
+/// The schema that some values were written with.
 pub(super) struct AvroSchema {
-    /// The schemas that are referred to, and then the schema itself.
-    schemas: Vec<Schema>,
+    schema: Schema,
     names: Names,
 }
 
 impl AvroSchema {
     /// Parses a schema. `references` are the schemas that it refers to, each after those that it refers to itself.
     pub(super) fn parse(text: &str, references: &[&str]) -> Result<Self, String> {
-        apache_avro::util::max_allocation_bytes(MAX_ALLOCATION_BYTES);
+        apache_avro::util::max_allocation_bytes(MAX_BYTES);
         let lenient = |text: &str| {
             let mut schema = serde_json::from_str(text)?;
             relax(&mut schema);
@@ -77,28 +122,18 @@ impl AvroSchema {
                 references.iter().map(|it| lenient(it)).collect::<Result<Vec<_>, _>>()?,
             ))
         })?;
-        let (schema, mut schemas) = guarded(|| Schema::parse_str_with_list(&text, &references))?;
-        schemas.push(schema);
-        Ok(Self { names: names(schemas.iter().collect())?, schemas })
+        let (schema, referred) = guarded(|| Schema::parse_str_with_list(&text, &references))?;
+        let resolved =
+            guarded(|| ResolvedSchema::new_with_schemata(referred.iter().chain([&schema]).collect()))?;
+        let names =
+            resolved.get_names().iter().map(|(name, &schema)| (name.clone(), schema.clone())).collect();
+        Ok(Self { schema, names })
     }
 
-    /// Returns a function that appends a message to a buffer as JSON. Making it is slow, so use it for many messages.
-    pub(super) fn decoder(&self) -> impl Fn(&[u8], &mut Vec<u8>) -> Result<(), String> {
-        let schema = self.schemas.last().expect("`parse` adds the schema");
-        let reader = GenericDatumReader::builder(schema)
-            .writer_schemata(self.schemas.iter().collect())
-            .and_then(|it| it.build());
-        move |mut message, out| {
-            let reader = reader.as_ref().map_err(ToString::to_string)?;
-            // The decoder takes the end of its input for a null, so a spare byte shows whether it read past the message.
-            let mut spare = &[0][..];
-            let value = guarded(|| reader.read_value(&mut message.by_ref().chain(&mut spare)))?;
-            if spare.is_empty() || !message.is_empty() {
-                return Err("its length does not fit its schema".into());
-            }
-            write(&mut Json(out), &value, schema, &self.names);
-            Ok(())
-        }
+    /// Appends a message to a buffer as JSON.
+    pub(super) fn decode(&self, mut message: &[u8], out: &mut Vec<u8>) -> Result<(), String> {
+        to_json(&mut message, &self.schema, &self.names, out)?;
+        if message.is_empty() { Ok(()) } else { Err(WRONG_LENGTH.into()) }
     }
 }
 
@@ -134,66 +169,6 @@ fn relax(schema: &mut serde_json::Value) {
     }
 }
 
-fn names(schemas: Vec<&Schema>) -> Result<Names, String> {
-    let resolved = guarded(|| ResolvedSchema::new_with_schemata(schemas))?;
-    Ok(resolved.get_names().iter().map(|(name, &schema)| (name.clone(), schema.clone())).collect())
-}
-
-/// Writes a value. The schema is followed alongside it, because only the schema has the scale of a decimal.
-fn write(json: &mut Json<'_>, value: &Value, schema: &Schema, names: &Names) {
-    let time = |value: &i64, unit_ns: i128, is_utc| typed::time(i128::from(*value) * unit_ns, is_utc);
-    match (value, schema) {
-        (_, Schema::Ref { name }) => write(json, value, names.get(name).unwrap_or(&Schema::Null), names),
-        (Value::Record(values), Schema::Record(record)) => {
-            let members = values
-                .iter()
-                .zip(&record.fields)
-                .map(|((name, value), field)| (name, (value, &field.schema)));
-            json.object(members, |json, (value, schema)| write(json, value, schema, names));
-        }
-        (Value::Union(index, value), Schema::Union(union)) => {
-            write(json, value, union.variants().get(*index as usize).unwrap_or(&Schema::Null), names);
-        }
-        (Value::Array(items), Schema::Array(array)) => {
-            json.list(items, |json, item| write(json, item, &array.items, names))
-        }
-        // The members are sorted, so that equal records give equal text for `--id-from content`.
-        (Value::Map(members), Schema::Map(map)) => {
-            json.object(BTreeMap::from_iter(members), |json, value| write(json, value, &map.types, names));
-        }
-        (Value::Decimal(value), Schema::Decimal(decimal)) => {
-            json.quoted(typed::decimal_bytes(
-                &Vec::try_from(value).unwrap_or_default(),
-                decimal.scale as i64,
-            ));
-        }
-        (Value::BigDecimal(value), _) => {
-            let (unscaled, scale) = value.as_bigint_and_exponent();
-            json.quoted(typed::decimal_bytes(&unscaled.to_signed_bytes_be(), scale));
-        }
-        (Value::Boolean(value), _) => json.literal(value),
-        (Value::Int(value), _) => json.integer(*value),
-        (Value::Long(value), _) => json.integer(*value),
-        (Value::Float(value), _) => json.float(*value, f32::MANTISSA_DIGITS),
-        (Value::Double(value), _) => json.float(*value, f64::MANTISSA_DIGITS),
-        (Value::String(text) | Value::Enum(_, text), _) => json.text(text),
-        (Value::Bytes(bytes) | Value::Fixed(_, bytes), _) => json.bytes(bytes),
-        (Value::Uuid(uuid), _) => json.quoted(uuid),
-        (Value::Date(days), _) => json.quoted(typed::date((*days).into())),
-        (Value::TimeMillis(value), _) => json.quoted(typed::time_of_day(i128::from(*value) * 1_000_000)),
-        (Value::TimeMicros(value), _) => json.quoted(typed::time_of_day(i128::from(*value) * 1000)),
-        (Value::TimestampMillis(value), _) => json.quoted(time(value, 1_000_000, true)),
-        (Value::TimestampMicros(value), _) => json.quoted(time(value, 1000, true)),
-        (Value::TimestampNanos(value), _) => json.quoted(time(value, 1, true)),
-        (Value::LocalTimestampMillis(value), _) => json.quoted(time(value, 1_000_000, false)),
-        (Value::LocalTimestampMicros(value), _) => json.quoted(time(value, 1000, false)),
-        (Value::LocalTimestampNanos(value), _) => json.quoted(time(value, 1, false)),
-        (Value::Duration(duration), _) => json.bytes(&<[u8; 12]>::from(*duration)),
-        // Besides a null, this leaves only pairs of a value and a schema that the decoder never gives.
-        _ => json.literal("null"),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -206,7 +181,26 @@ mod tests {
             {"name": "c", "type": {"type": "bytes", "connect.name": "org.apache.kafka.connect.data.Decimal",
                 "connect.parameters": {"scale": "1"}}}]}"#;
         let mut json = Vec::new();
-        AvroSchema::parse(schema, &[]).unwrap().decoder()(b"\0\x022\x022", &mut json).unwrap();
+        AvroSchema::parse(schema, &[]).unwrap().decode(b"\0\x022\x022", &mut json).unwrap();
         assert_eq!(json, br#"{"a":"","b":"0.50","c":"5"}"#);
+    }
+
+    #[test]
+    fn a_block_without_records_does_not_end_the_file() {
+        let marker = [7; 16];
+        let parts: [&[u8]; 8] = [
+            b"Obj\x01\x02\x16avro.schema\x0c\"long\"\0",
+            &marker,
+            b"\x02\x02\x02",
+            &marker,
+            b"\0\0",
+            &marker,
+            b"\x04\x04\x04\x06",
+            &marker,
+        ];
+        let read = |file: &[u8]| io::read_to_string(json_lines(Box::new(Cursor::new(file.to_vec())))?);
+        let file = parts.concat();
+        assert_eq!(read(&file).unwrap(), "1\n2\n3\n");
+        assert!((1..20).all(|cut| read(&file[..file.len() - cut]).is_err()));
     }
 }

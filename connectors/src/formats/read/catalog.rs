@@ -55,13 +55,14 @@ fn read(source: &Source, reading: &Reading, max_bytes: usize) -> Result<CatalogF
         }
         let mut refusal = None;
         let seen = chunk.parse(&context.layout, |row| {
-            let outcome = row.cells.and_then(|cells| match Fields::new(&context, cells, row.origin) {
-                Some(fields) => add(&fields, row.line, &mut rows, &mut file),
-                None => {
-                    file.skipped += 1;
-                    Ok(())
-                }
-            });
+            let outcome =
+                row.cells.and_then(|cells| match Fields::new(&context, cells, row.origin, &mut None) {
+                    Some(fields) => add(&fields, row.line, &mut rows, &mut file),
+                    None => {
+                        file.skipped += 1;
+                        Ok(())
+                    }
+                });
             if let Err(fault) = outcome {
                 refusal.get_or_insert(Problem::Refused { line: row.line, message: fault.message });
             }

@@ -95,6 +95,13 @@ impl<'a> Chunks<'a> {
 }
 
 impl Body<'_> {
+    fn parse(&self, rows_before: u64, layout: &Layout<'_>, visit: impl FnMut(Row<'_>)) -> Seen {
+        match self {
+            Self::Text(text) => Seen { present: text.parse(layout, visit), ..Seen::default() },
+            Self::Parquet(batch) => Seen { warnings: batch.parse(rows_before, layout, visit), present: 0 },
+        }
+    }
+
     /// Returns the hash of each row, with the number of its file among concatenated ones. The hash of a row in a wrapper
     /// covers the rest of the wrapper too.
     fn hashes(&self) -> Vec<(u128, u64)> {
@@ -133,15 +140,11 @@ impl<'a> Chunk<'a> {
     /// Splits each row into cells and passes it to `visit`.
     pub(super) fn parse(&self, layout: &Layout<'_>, mut visit: impl FnMut(Row<'_>)) -> Seen {
         let (rewrites, mut ids, mut derived) = (layout.rewrites_cells(), self.content_ids.iter(), 0);
-        let visit = |row: Row<'_>| match rewrites {
-            true => derived |= rewrite(row, ids.next().copied(), layout, &mut visit),
-            false => visit(row),
-        };
-        let seen = match &self.body {
-            Body::Text(text) => Seen { present: text.parse(layout, visit), ..Seen::default() },
-            Body::Parquet(batch) => {
-                Seen { warnings: batch.parse(self.rows_before, layout, visit), present: 0 }
-            }
+        let seen = match rewrites {
+            true => self.body.parse(self.rows_before, layout, |row| {
+                derived |= rewrite(row, ids.next().copied(), layout, &mut visit)
+            }),
+            false => self.body.parse(self.rows_before, layout, visit),
         };
         Seen { present: seen.present | derived, ..seen }
     }

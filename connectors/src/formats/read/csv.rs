@@ -11,6 +11,7 @@ use clicktally_dataflow::Rejection;
 use super::error::{Fault, Problem};
 use super::field::normalize_name;
 use super::layout::{Layout, Slots, clean};
+use super::marks::RowMarks;
 use super::numbers::Mark;
 use super::row::{Cut, Header, MAX_ROW_BYTES, count_lines, cut_line};
 use crate::formats::formula::unguard;
@@ -242,16 +243,20 @@ impl Dialect {
     }
 
     /// Fills `cells` from a row that has the right width and no escaped quote. Returns false for any other row, which
-    /// must go through [`Self::full`].
+    /// must go through [`Self::full`]. `marks` must mark the delimiter.
     #[inline]
-    pub(super) fn plain<'t>(&self, text: &'t str, cells: &mut [&'t str]) -> bool {
-        let mut at = 0;
+    pub(super) fn plain<'t>(&self, text: &'t str, marks: RowMarks<'_>, cells: &mut [&'t str]) -> bool {
+        let (bytes, mut at) = (text.as_bytes(), 0);
         for slot in &self.slots {
-            let Some(Ok(span @ Span { has_escapes: false, .. })) =
-                (at <= text.len()).then(|| self.span(text.as_bytes(), at, Escape::Doubled))
-            else {
+            if at > bytes.len() {
                 return false;
+            }
+            let end = marks.next(at).min(bytes.len());
+            let span = match bytes.get(end).is_none_or(|&byte| byte == self.delimiter) {
+                true => Ok(Span { text: at..end, has_escapes: false, end }),
+                false => self.span(bytes, at, Escape::Doubled),
             };
+            let Ok(span @ Span { has_escapes: false, .. }) = span else { return false };
             if let Some(slot) = *slot {
                 cells[slot] = clean(unguard(&text[span.text]));
             }

@@ -55,26 +55,28 @@ fn read(source: &Source, reading: &Reading) -> Result<Diff, Problem> {
     while let Some(chunk) = chunks.next(&context.layout)? {
         let mut refusal = None;
         let seen = chunk.parse(&context.layout, |row| {
-            let outcome = row.cells.and_then(|cells| match Fields::new(&context, cells, row.origin) {
-                Some(fields) => {
-                    (rows, bytes) = (rows + 1, bytes + cells.iter().map(|cell| cell.len()).sum::<usize>());
-                    drafts.entry(fields.epoch()?.unwrap_or(0)).or_default().add(
-                        &fields,
-                        row.line,
-                        &mut scratch,
-                        &mut warnings,
-                    )?;
-                    fields.warn(&mut warnings);
-                    for field in [Field::From, Field::To] {
-                        fields.warn_of_zoneless(field, WarningKind::BlockDates, &mut zoneless_dates);
+            let outcome =
+                row.cells.and_then(|cells| match Fields::new(&context, cells, row.origin, &mut None) {
+                    Some(fields) => {
+                        (rows, bytes) =
+                            (rows + 1, bytes + cells.iter().map(|cell| cell.len()).sum::<usize>());
+                        drafts.entry(fields.epoch()?.unwrap_or(0)).or_default().add(
+                            &fields,
+                            row.line,
+                            &mut scratch,
+                            &mut warnings,
+                        )?;
+                        fields.warn(&mut warnings);
+                        for field in [Field::From, Field::To] {
+                            fields.warn_of_zoneless(field, WarningKind::BlockDates, &mut zoneless_dates);
+                        }
+                        fields.respell(0, &mut scratch, &mut respelled)
                     }
-                    fields.respell(0, &mut scratch, &mut respelled)
-                }
-                None => {
-                    skipped += 1;
-                    Ok(())
-                }
-            });
+                    None => {
+                        skipped += 1;
+                        Ok(())
+                    }
+                });
             if let Err(fault) = outcome {
                 let is_time = matches!(fault.reason, Rejection::BadTimestamp | Rejection::FutureTimestamp);
                 let message =

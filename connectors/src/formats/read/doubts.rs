@@ -12,13 +12,24 @@ use super::values::{looks_rounded, may_be_float, without_zero_fraction};
 impl Fields<'_> {
     /// Adds the row's warnings to `warnings`. Call it after the fields have been read, since reading an amount is what
     /// records that it was rounded.
-    #[inline]
+    #[inline(always)]
     pub(super) fn warn(&self, warnings: &mut Warnings) {
         let layout = &self.context.layout;
-        for field in IDENTIFIERS {
-            if may_be_float(&self[field]) {
-                warn_of_number(&self[field], layout.column_of(field), true, warnings);
-            }
+        let is_doubtful =
+            IDENTIFIERS.iter().fold(self.has_hints, |any, &field| any | may_be_float(&self[field]))
+                | self.origin.may_have_replacement
+                | self.rounded.get().is_some()
+                | (self[Field::Price].is_empty() != self[Field::Pricing].is_empty());
+        if is_doubtful || layout.named.len() > 1 || !layout.id.is_empty() || !self.context.unscaled.is_empty()
+        {
+            self.warn_in_full(warnings);
+        }
+    }
+
+    fn warn_in_full(&self, warnings: &mut Warnings) {
+        let layout = &self.context.layout;
+        for field in IDENTIFIERS.into_iter().filter(|&field| may_be_float(&self[field])) {
+            warn_of_number(&self[field], layout.column_of(field), true, warnings);
         }
         if layout.named.len() > 1 {
             let named = self.named();

@@ -3,19 +3,19 @@
 use std::num::NonZeroU64;
 
 use clicktally_dataflow::{DeadLetter, Records, WarningKind, Warnings};
-use crossbeam_channel::bounded;
 
 use super::chunks::{Chunk, Chunks};
-use super::error::{Problem, ReadError};
+use super::error::{Fault, Problem, ReadError};
 use super::field::Field;
 use super::fields::{Context, Fields};
 use super::flags::Reading;
 use super::layout::{Layout, Slots};
 use super::row::{Header, Seen};
 use super::source::Source;
+use crate::formats::in_order::map_in_order;
 
 /// The number of chunks that may be parsed ahead of the consumer. It covers more than one epoch of the default size.
-const CHUNKS_AHEAD: usize = 48;
+const CHUNKS_AHEAD: usize = 96;
 
 /// How rows are assigned to epochs by their position. `--epoch-from` overrides the assignment.
 #[derive(Debug, Clone, Copy)]
@@ -89,7 +89,7 @@ pub fn read_events<E: From<ReadError>>(
     let parse = |chunk: Result<Chunk<'_>, Problem>| Ok(parse(&chunk?, &context, epochs));
     match threads {
         0 => chunks.try_for_each(|chunk| deliver(parse(chunk)))?,
-        _ => map_in_order(chunks, threads, parse, deliver)?,
+        _ => map_in_order(chunks, (threads, CHUNKS_AHEAD), parse, deliver)?,
     }
     // A JSON member, or the end of a dotted path, is known to be missing from every row only at the end of the file.
     if !accepted && !columns.is_empty() {
@@ -156,42 +156,67 @@ pub(super) fn parse(chunk: &Chunk<'_>, context: &Context<'_>, epochs: Epochs) ->
     };
     let (mut number, mut scratch) = (chunk.rows_before, String::new());
     let mut capacity = if epochs.rows.get() >= parsed.rows { chunk.rows() * 80 } else { 0 };
+    // The epoch that counting rows gives, and the number of its last row.
+    let mut counted = (0, 0);
     let keeps_lines = !context.layout.reading.advertisers.is_empty();
-    let Seen { present, warnings } = chunk.parse(&context.layout, |row| {
-        number += 1;
-        if number <= epochs.rows_done {
-            return;
-        }
-        let outcome = row.cells.clone().and_then(|cells| {
-            let Some(fields) = Fields::new(context, cells, row.origin) else {
-                parsed.skipped += 1;
-                return Ok(());
-            };
-            let epoch =
-                fields.epoch()?.unwrap_or_else(|| (epochs.rows_before + number - 1) / epochs.rows + 1);
-            let number = number + row.origin.later_headers;
-            fields.event(number, &mut scratch, |event| {
-                if parsed.events.last().is_none_or(|(last, _)| *last != epoch) {
-                    parsed.events.push((epoch, Records::with_capacity(std::mem::take(&mut capacity))));
-                }
-                parsed.events.last_mut().map_or(Ok(()), |(_, records)| records.push_full(event))
-            })?;
-            fields.warn(&mut parsed.warnings);
-            if keeps_lines {
-                parsed.lines.push(row.line);
+    let Seen { present, warnings } = chunk.parse(
+        &context.layout,
+        #[inline(always)]
+        |row| {
+            number += 1;
+            if number <= epochs.rows_done {
+                return;
             }
-            fields.respell(number, &mut scratch, &mut parsed.respelled)
-        });
-        parsed.ends_in_reject = outcome.is_err();
-        if let Err(fault) = outcome {
-            let spelled = row
-                .cells
-                .ok()
-                .filter(|_| row.text.is_empty())
-                .map(|cells| row_as_text(cells, &context.layout));
-            parsed.rejects.push(fault.reject(row.line, spelled.as_deref().unwrap_or(row.text)));
-        }
-    });
+            let outcome = row.cells.as_ref().map_err(Fault::clone).and_then(
+                #[inline(always)]
+                |cells| {
+                    let mut spare = None;
+                    let Some(fields) = Fields::new(context, cells, row.origin, &mut spare) else {
+                        parsed.skipped += 1;
+                        return Ok(());
+                    };
+                    if number > counted.1 {
+                        let epoch = (epochs.rows_before + number - 1) / epochs.rows + 1;
+                        counted = (epoch, epoch.saturating_mul(epochs.rows.get()) - epochs.rows_before);
+                    }
+                    let epoch = fields.epoch()?.unwrap_or(counted.0);
+                    let number = number + row.origin.later_headers;
+                    fields.event(
+                        number,
+                        &mut scratch,
+                        #[inline(always)]
+                        |event| {
+                            if parsed.events.last().is_none_or(|(last, _)| *last != epoch) {
+                                parsed
+                                    .events
+                                    .push((epoch, Records::with_capacity(std::mem::take(&mut capacity))));
+                            }
+                            let (_, records) = parsed.events.last_mut().expect("the epoch has a run");
+                            records.push_full(event)
+                        },
+                    )?;
+                    fields.warn(&mut parsed.warnings);
+                    if keeps_lines {
+                        parsed.lines.push(row.line);
+                    }
+                    if context.layout.reading.respells {
+                        fields.respell(number, &mut scratch, &mut parsed.respelled)
+                    } else {
+                        Ok(())
+                    }
+                },
+            );
+            parsed.ends_in_reject = outcome.is_err();
+            if let Err(fault) = outcome {
+                let spelled = row
+                    .cells
+                    .ok()
+                    .filter(|_| row.text.is_empty())
+                    .map(|cells| row_as_text(cells, &context.layout));
+                parsed.rejects.push(fault.reject(row.line, spelled.as_deref().unwrap_or(row.text)));
+            }
+        },
+    );
     parsed.warnings.extend(warnings.iter());
     parsed.events.retain(|(_, records)| !records.is_empty());
     let columns = if parsed.events.is_empty() { chunk.columns() } else { Vec::new() };
@@ -202,31 +227,4 @@ pub(super) fn parse(chunk: &Chunk<'_>, context: &Context<'_>, epochs: Epochs) ->
 fn row_as_text(cells: &[&str], layout: &Layout<'_>) -> String {
     let given = cells.iter().enumerate().filter(|(_, cell)| !cell.is_empty());
     given.map(|(slot, cell)| (layout.name(slot), *cell)).collect::<serde_json::Value>().to_string()
-}
-
-/// Pulls items on one thread, maps them on `threads` more, and consumes them in order on this one.
-fn map_in_order<T: Send, U: Send, E>(
-    items: impl Iterator<Item = T> + Send,
-    threads: usize,
-    map: impl Fn(T) -> U + Sync,
-    consume: impl FnMut(U) -> Result<(), E>,
-) -> Result<(), E> {
-    let (job_sender, jobs) = bounded::<(T, crossbeam_channel::Sender<U>)>(threads);
-    let (order_sender, order) = bounded(CHUNKS_AHEAD.max(threads * 2));
-    std::thread::scope(|scope| {
-        scope.spawn(move || {
-            for item in items {
-                let (result_sender, result) = bounded(1);
-                if order_sender.send(result).is_err() || job_sender.send((item, result_sender)).is_err() {
-                    return;
-                }
-            }
-        });
-        for jobs in std::iter::repeat_n(jobs, threads) {
-            // A failed send means that the consumer has stopped, so the result is dropped.
-            scope.spawn(|| jobs.into_iter().for_each(|(item, result)| drop(result.send(map(item)))));
-        }
-        // A result is missing only if a thread panicked, and the scope propagates that panic.
-        order.into_iter().map_while(|result| result.recv().ok()).try_for_each(consume)
-    })
 }

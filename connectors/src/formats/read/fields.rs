@@ -31,6 +31,8 @@ pub(super) struct Context<'a> {
     pub(super) source_id: Option<String>,
     /// The amounts that come from a column named `…micros` or `…cents`, although no `--price-unit` is given.
     pub(super) unscaled: Vec<Field>,
+    /// Whether a flag gives a field another value than its own column has.
+    has_field_flags: bool,
 }
 
 impl<'a> Context<'a> {
@@ -43,16 +45,23 @@ impl<'a> Context<'a> {
                 && ["micros", "micro", "cents"].iter().any(|unit| column.ends_with(unit))
         };
         let unscaled = [Field::Price, Field::Cost].into_iter().filter(names_a_unit).collect();
-        Self { layout, is_verbatim, max_ts_ms, source_id, unscaled }
+        let reading = layout.reading;
+        let has_field_flags =
+            !(layout.map.is_empty() && reading.set.is_empty() && reading.advertisers.is_empty())
+                || reading.translations.fields().next().is_some();
+        Self { layout, is_verbatim, max_ts_ms, source_id, unscaled, has_field_flags }
     }
 }
+
+/// The text of each field.
+pub(super) type Values<'a> = [&'a str; FIELDS.len()];
 
 /// A row's fields, after `--map` and `--set`.
 pub(super) struct Fields<'a> {
     pub(super) context: &'a Context<'a>,
     pub(super) cells: &'a [&'a str],
     pub(super) origin: Origin,
-    values: [&'a str; FIELDS.len()],
+    values: &'a Values<'a>,
     /// Whether one of the columns that only hint at a type, or at totals, has a value.
     pub(super) has_hints: bool,
     /// The field whose amount had to be rounded, if any. [`Self::amount`] sets it.
@@ -62,21 +71,39 @@ pub(super) struct Fields<'a> {
 impl std::ops::Index<Field> for Fields<'_> {
     type Output = str;
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, field: Field) -> &str {
         self.values[field as usize]
     }
 }
 
 impl<'a> Fields<'a> {
-    /// Resolves a row's cells into fields. Returns `None` if `--where` skips the row.
-    #[inline]
-    pub(super) fn new(context: &'a Context<'a>, cells: &'a [&'a str], origin: Origin) -> Option<Self> {
+    /// Resolves a row's cells into fields. Returns `None` if `--where` skips the row. `spare` takes the fields if they are
+    /// not simply the first cells.
+    #[inline(always)]
+    pub(super) fn new(
+        context: &'a Context<'a>,
+        cells: &'a [&'a str],
+        origin: Origin,
+        spare: &'a mut Option<Values<'a>>,
+    ) -> Option<Self> {
         let layout = &context.layout;
         if !layout.keeps(cells) {
             return None;
         }
-        let mut values: [&str; FIELDS.len()] = *cells.first_chunk().expect("the fields have the first slots");
+        let has_any = |cells: &[&str]| cells.iter().fold(0, |all, cell| all | cell.len()) != 0;
+        let has_hints = has_any(&cells[TYPE_SLOTS[0]..=CLICKS_SLOT]);
+        let mut values: &Values<'_> = cells.first_chunk().expect("the fields have the first slots");
+        if context.has_field_flags || has_hints || has_any(&cells[FIELDS.len()..TYPE_SLOTS[0]]) {
+            let own = spare.insert(*values);
+            Self::resolve(layout, cells, has_hints, own);
+            values = own;
+        }
+        Some(Self { context, cells, origin, values, has_hints, rounded: Cell::new(None) })
+    }
+
+    /// Applies the aliases, the hints of a type, and the flags that give fields their values.
+    fn resolve(layout: &'a Layout<'a>, cells: &[&'a str], has_hints: bool, values: &mut Values<'a>) {
         for &(field, slot) in &layout.aliases {
             if values[field as usize].is_empty() {
                 values[field as usize] = cells[slot];
@@ -94,7 +121,7 @@ impl<'a> Fields<'a> {
         for (field, value) in &layout.reading.set {
             values[*field as usize] = clean(value);
         }
-        let has_hints = cells[TYPE_SLOTS[0]..=CLICKS_SLOT].iter().fold(0, |all, cell| all | cell.len()) != 0;
+
         if has_hints && values[Field::Type as usize].is_empty() && layout.reads_type_hints {
             let mut hints = TYPE_SLOTS.iter().map(|&slot| translations.apply(Field::Type, cells[slot]));
             values[Field::Type as usize] =
@@ -105,12 +132,11 @@ impl<'a> Fields<'a> {
         {
             values[Field::AdvertiserId as usize] = only;
         }
-        Some(Self { context, cells, origin, values, has_hints, rounded: Cell::new(None) })
     }
 
     /// Validates the row, builds its event and passes the event to `then`. `row` is the row's number in the file, which
     /// `--id-from row` uses.
-    #[inline]
+    #[inline(always)]
     pub(super) fn event<T>(
         &self,
         row: u64,
@@ -131,7 +157,7 @@ impl<'a> Fields<'a> {
             .id(kind, row, scratch)?
             .ok_or_else(|| self.no_id("no click_id, event_id or whole auction key"))?;
         let (country, device) = (self.dimension(Dimension::Country), self.dimension(Dimension::Device));
-        let [ad, campaign, advertiser, publisher, ..] = self.values;
+        let [ad, campaign, advertiser, publisher, ..] = *self.values;
         let keeps_visitors = self.context.layout.reading.keeps_visitors;
         let dimensions = [ad, campaign, advertiser, publisher, &country, &device];
         // Check the user and address even when they are dropped, so that dropping them does not change
@@ -166,7 +192,7 @@ impl<'a> Fields<'a> {
     }
 
     /// Returns the reader of the row's currency, declared dimensions and kept fields.
-    #[inline]
+    #[inline(always)]
     pub(super) fn named(&self) -> Named<'a> {
         let is_adjustment =
             self.context.layout.is_diff && !self[Field::Time].is_empty() && !self[Field::Cost].is_empty();
@@ -181,13 +207,25 @@ impl<'a> Fields<'a> {
 
     /// Returns the row's id, if it has one. `--id-from` takes precedence, then `id_parts`, then the fields that
     /// identify an event of this kind. A composite id is built in `scratch`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn id<'s>(
         &'s self,
         kind: Kind,
         row: u64,
         scratch: &'s mut String,
     ) -> Result<Option<Id<'s>>, Fault> {
+        let has_flags = self.context.source_id.is_some() || !self.context.layout.id.is_empty();
+        if !has_flags
+            && kind == Kind::Click
+            && self[Field::IdParts].is_empty()
+            && let Some(id) = self.identifier(Field::ClickId)
+        {
+            return Ok(Some(Id::new(id)));
+        }
+        self.any_id(kind, row, scratch)
+    }
+
+    fn any_id<'s>(&'s self, kind: Kind, row: u64, scratch: &'s mut String) -> Result<Option<Id<'s>>, Fault> {
         let layout = &self.context.layout;
         if let Some(source) = &self.context.source_id {
             let (mut row_text, mut index_text, index) =
@@ -251,7 +289,7 @@ impl<'a> Fields<'a> {
     }
 
     /// Fails if the reading is restricted to some advertisers and the row names a different one.
-    #[inline]
+    #[inline(always)]
     pub(super) fn check_advertiser(&self) -> Result<(), Fault> {
         let (allowed, named) = (&self.context.layout.reading.advertisers, &self[Field::AdvertiserId]);
         if allowed.is_empty() || named.is_empty() || allowed.iter().any(|it| it == named) {
@@ -263,16 +301,22 @@ impl<'a> Fields<'a> {
     }
 
     /// Fails if a stored field or an `--id-from` column is longer than [`MAX_FIELD_BYTES`].
-    #[inline]
+    #[inline(always)]
     pub(super) fn check_sizes(&self) -> Result<(), Fault> {
-        let kept = &self.values[..Field::UserAgent as usize];
         // The limit is a power of two, so or-ing the lengths finds any that reaches it, without a branch each.
-        if kept.iter().fold(0, |all, value| all | value.len()) < MAX_FIELD_BYTES
-            && self.context.layout.id.is_empty()
-        {
-            return Ok(());
+        let lengths = self.values[..Field::UserAgent as usize].iter().fold(0, |all, value| all | value.len());
+        if lengths < MAX_FIELD_BYTES && self.context.layout.id.is_empty() {
+            Ok(())
+        } else {
+            self.check_each_size()
         }
-        let fields = kept.iter().zip(FIELDS).map(|(value, (_, name))| (*value, name));
+    }
+
+    fn check_each_size(&self) -> Result<(), Fault> {
+        let fields = self.values[..Field::UserAgent as usize]
+            .iter()
+            .zip(FIELDS)
+            .map(|(value, (_, name))| (*value, name));
         let id =
             self.context.layout.id.iter().map(|&slot| (self.cells[slot], self.context.layout.name(slot)));
         match fields.chain(id).find(|(value, _)| value.len() > MAX_FIELD_BYTES) {
@@ -286,19 +330,19 @@ impl<'a> Fields<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn kind(&self) -> Result<Kind, Fault> {
         Ok(self.word(Field::Type)?.unwrap_or(Kind::Click))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn dimension(&self, dimension: Dimension) -> Cow<'a, str> {
         let value = self.values[dimension as usize];
         if self.context.is_verbatim { value.into() } else { normalize_dimension(dimension, value) }
     }
 
     /// Parses a time field into Unix milliseconds. Rejects times before the year 2000 or too far in the future.
-    #[inline]
+    #[inline(always)]
     pub(super) fn time(&self, field: Field) -> Result<i64, Fault> {
         let text =
             self.given(field).ok_or_else(|| Fault::new(MissingField, format!("no {}", field.word())))?;
@@ -332,7 +376,7 @@ impl<'a> Fields<'a> {
             .map_err(|cause| Fault::new(BadField, format!("{}: {cause}", field.word())))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn score(&self) -> Result<Option<Score>, Fault> {
         let Some(text) = self.given(Field::FraudScore) else { return Ok(None) };
         let score = text.parse().or_else(|_| text.replacen(',', ".", 1).parse()).ok().and_then(Score::new);
@@ -342,7 +386,7 @@ impl<'a> Fields<'a> {
     }
 
     /// Returns the price in millionths, or the cost in billionths.
-    #[inline]
+    #[inline(always)]
     pub(super) fn amount(&self, field: Field) -> Result<Option<i128>, Fault> {
         let Some(text) = self.given(field) else { return Ok(None) };
         let places =
@@ -356,7 +400,7 @@ impl<'a> Fields<'a> {
     }
 
     /// Returns the row's epoch from the `--epoch-from` column, or `None` if that flag is not set.
-    #[inline]
+    #[inline(always)]
     pub(super) fn epoch(&self) -> Result<Option<u64>, Fault> {
         let layout = &self.context.layout;
         let Some(slot) = layout.epoch else { return Ok(None) };
@@ -370,7 +414,7 @@ impl<'a> Fields<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn price(&self) -> Result<Option<u64>, Fault> {
         let in_range =
             |micros| u64::try_from(micros).ok().filter(|&micros| micros <= Money::MAX_PRICE_MICROS);
@@ -379,7 +423,7 @@ impl<'a> Fields<'a> {
     }
 
     /// Parses a field that holds a keyword, such as the type or the pricing.
-    #[inline]
+    #[inline(always)]
     pub(super) fn word<T: FromStr<Err: ToString>>(&self, field: Field) -> Result<Option<T>, Fault> {
         self.given(field).map(str::parse).transpose().map_err(|error: T::Err| {
             let cure = format!("--translate {}:WORD=… replaces a word of the file's own", field.word());
@@ -387,12 +431,12 @@ impl<'a> Fields<'a> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn auction(&self) -> Option<[&'a str; 3]> {
         Some([self.given(Field::Exchange)?, self.identifier(Field::AuctionId)?, self.given(Field::ImpId)?])
     }
 
-    #[inline]
+    #[inline(always)]
     fn ip(&self) -> Option<Ip<'a>> {
         match Ip::new(self.identifier(Field::Ip)?) {
             Ip::Opaque(text) if !self.context.is_verbatim => {
@@ -404,7 +448,7 @@ impl<'a> Fields<'a> {
 
     /// Returns whether the user agent is a bot's. If there is none, the `bot` column decides, as it
     /// does in the archive.
-    #[inline]
+    #[inline(always)]
     fn is_bot(&self) -> bool {
         match self.given(Field::UserAgent).filter(|_| !self.context.is_verbatim) {
             Some(agent) => self.context.layout.reading.agents.is_bot(agent),
@@ -413,12 +457,12 @@ impl<'a> Fields<'a> {
     }
 
     /// Returns a field that names an event or a person, unless it is missing or only a placeholder.
-    #[inline]
+    #[inline(always)]
     fn identifier(&self, field: Field) -> Option<&'a str> {
         self.given(field).filter(|value| !is_placeholder(value) || self.context.is_verbatim)
     }
 
-    #[inline]
+    #[inline(always)]
     fn given(&self, field: Field) -> Option<&'a str> {
         Some(self.values[field as usize]).filter(|value| !value.is_empty())
     }

@@ -110,6 +110,8 @@ pub struct Reading {
     pub(super) max_content_rows: usize,
     /// Whether events keep their user, IP address and bot verdict. See [`Self::only_for`].
     pub(super) keeps_visitors: bool,
+    /// Whether text is scanned without vector instructions.
+    pub(super) is_portable: bool,
 
     /// Whether accepted rows are also re-encoded as JSON lines. See [`Self::respelled`].
     pub(super) respells: bool,
@@ -214,6 +216,7 @@ impl ReadingFlags {
             encoding: self.encoding.as_deref().map(encoding).transpose()?,
             max_content_rows: usize::MAX,
             keeps_visitors: true,
+            is_portable: super::marks::is_portable_asked(),
 
             respells: false,
             horizon: 0,
@@ -263,6 +266,11 @@ impl Reading {
     /// dropping them cannot change the result while no validity rule is on. Do not use it for diff files.
     pub fn only_for(&self, question: &QueryRequest) -> Self {
         Self { keeps_visitors: question.counts_users() || question.reads_extras(), ..self.clone() }
+    }
+
+    /// Makes the reader scan text without vector instructions, which must give the same result.
+    pub fn portable(self) -> Self {
+        Self { is_portable: true, ..self }
     }
 
     /// Returns the declared dimensions and the kept fields.

@@ -36,11 +36,14 @@ pub(super) const IDENTIFIERS: [Field; 11] = [
 /// and become empty.
 #[inline(always)]
 pub(super) fn clean(cell: &str) -> &str {
-    let bytes = cell.as_bytes();
-    let is_trimmed =
-        bytes.first().zip(bytes.last()).is_some_and(|(a, z)| a.is_ascii_graphic() && z.is_ascii_graphic());
-    let cell =
-        if is_trimmed { cell } else { cell.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}') };
+    let (Some(&first), Some(&last)) = (cell.as_bytes().first(), cell.as_bytes().last()) else { return cell };
+    // The tests share one branch, which is nearly always taken.
+    let may_be_null = (first == b'$') | (first == b'\\') | ((cell.len() == 4) & (first | 0x20 == b'n'));
+    if first.is_ascii_graphic() & last.is_ascii_graphic() & !may_be_null { cell } else { clean_slowly(cell) }
+}
+
+fn clean_slowly(cell: &str) -> &str {
+    let cell = cell.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
     match cell.as_bytes() {
         b"null" | b"NULL" | b"\\N" => "",
         // A value that contains NUL is the joined parts of a composite id, not a macro.
@@ -240,10 +243,15 @@ impl<'a> Layout<'a> {
 
     /// Returns whether any flag or partition folder changes a row's cells before they are read.
     pub(super) fn rewrites_cells(&self) -> bool {
+        !self.paths.is_empty() || self.rewrites_every_row()
+    }
+
+    /// Returns whether anything other than a dotted path changes a row's cells.
+    #[inline]
+    pub(super) fn rewrites_every_row(&self) -> bool {
         !(self.constants.is_empty()
             && self.integers.is_empty()
             && self.reading.missing.is_empty()
-            && self.paths.is_empty()
             && self.joins.is_empty()
             && self.content.is_none())
     }

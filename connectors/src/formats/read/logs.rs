@@ -5,7 +5,8 @@ use std::borrow::Cow;
 use clicktally_dataflow::Rejection;
 
 use super::error::{Fault, Problem};
-use super::layout::{Layout, Slots};
+use super::layout::{Layout, Slots, clean};
+use super::paths::split_at;
 
 /// The columns of an access log. `extra` is the next field after the user agent, where nginx's usual configuration puts
 /// the forwarded-for list.
@@ -72,6 +73,20 @@ impl Log {
             .then(|| Fault::new(Rejection::Malformed, "the last line is cut short"))
     }
 
+    /// Fills `cells` from a line of an access log that has no escapes. Returns false for any other line, which must go
+    /// through [`Self::cells`].
+    pub(super) fn plain<'t>(&self, line: &'t str, cells: &mut [&'t str]) -> bool {
+        let Some(split) = (!self.is_w3c).then(|| access_cells(line)).flatten() else { return false };
+        self.slots.iter().zip(split).all(|column| match column {
+            (None, _) => true,
+            (&Some(slot), Cow::Borrowed(cell)) => {
+                cells[slot] = if cell == "-" { "" } else { clean(cell) };
+                true
+            }
+            (_, Cow::Owned(_)) => false,
+        })
+    }
+
     /// Splits a line, and returns its cells by slot.
     pub(super) fn cells<'t>(&self, line: &'t str, layout: &Layout<'_>) -> Result<Vec<Cow<'t, str>>, Fault> {
         let mut cells = vec![Cow::Borrowed(""); layout.slots()];
@@ -87,7 +102,8 @@ impl Log {
         let cells = match self.is_w3c {
             true => self.w3c_cells(line),
             false => access_cells(line)
-                .ok_or_else(|| malformed("the line is not in the Common or Combined Log Format".into()))?,
+                .ok_or_else(|| malformed("the line is not in the Common or Combined Log Format".into()))?
+                .into(),
         };
         if cells.len() != self.columns.len() {
             return Err(malformed(format!(
@@ -124,10 +140,13 @@ fn quotes(line: &[u8]) -> usize {
 }
 
 /// Splits a line of an access log into the [`ACCESS_COLUMNS`], or returns `None` if it is not such a line.
-fn access_cells(line: &str) -> Option<Vec<Cow<'_, str>>> {
+fn access_cells(line: &str) -> Option<[Cow<'_, str>; ACCESS_COLUMNS.len()]> {
     // A quote in the user's name is escaped, so the first `] "` ends the time.
-    let time_end = line.find("] \"")?;
-    let (who, time) = line[..time_end].rsplit_once(" [")?;
+    let bytes = line.as_bytes();
+    let time_end = memchr::memchr_iter(b']', bytes).find(|&at| bytes[at..].starts_with(b"] \""))?;
+    let time_start =
+        memchr::memrchr_iter(b'[', &bytes[..time_end]).find(|&at| bytes[..at].ends_with(b" "))?;
+    let (who, time) = (&line[..time_start - 1], &line[time_start + 1..time_end]);
     let mut rest = &line[time_end + 1..];
     let (request, status, bytes) = (field(&mut rest)?, field(&mut rest)?, field(&mut rest)?);
     let is_count = |text: &str| text == "-" || text.bytes().all(|byte| byte.is_ascii_digit());
@@ -135,7 +154,7 @@ fn access_cells(line: &str) -> Option<Vec<Cow<'_, str>>> {
         || status.len() > 3
         || !is_count(&status)
         || !is_count(&bytes)
-        || who.split(' ').count() < 3
+        || who.bytes().filter(|&byte| byte == b' ').count() < 2
     {
         return None;
     }
@@ -143,20 +162,30 @@ fn access_cells(line: &str) -> Option<Vec<Cow<'_, str>>> {
     let mut optional = || if rest.trim().is_empty() { Some("".into()) } else { field(&mut rest) };
     let (referrer, agent) = (optional()?, optional()?);
     let extra = optional().unwrap_or_default();
-    let (method, target) = request.split_once(' ').unwrap_or_default();
-    let url = target.rsplit_once(" HTTP/").map_or(target, |(url, _)| url);
-    let path = url.split(['?', '#']).next().unwrap_or_default();
+    let [method, url, path] = match request {
+        Cow::Borrowed(request) => request_parts(request).map(Cow::Borrowed),
+        Cow::Owned(request) => request_parts(&request).map(|part| part.to_owned().into()),
+    };
+    Some([client(who).into(), time.into(), method, url, path, status, referrer, agent, extra])
+}
+
+/// Returns the method, the URL and the path of a request line.
+fn request_parts(request: &str) -> [&str; 3] {
+    let (method, target) = split_at(request, b' ').unwrap_or_default();
+    let version =
+        memchr::memrchr_iter(b' ', target.as_bytes()).find(|&at| target[at..].starts_with(" HTTP/"));
+    let url = &target[..version.unwrap_or(target.len())];
+    let path = &url[..memchr::memchr2(b'?', b'#', url.as_bytes()).unwrap_or(url.len())];
     // A request to a proxy names the host too.
-    let path = path
-        .split_once("://")
-        .filter(|_| !path.starts_with('/'))
-        .map_or(path, |(_, it)| it.find('/').map_or("/", |at| &it[at..]));
-    let [method, url, path] = [method, url, path].map(|text| Cow::Owned(text.to_owned()));
-    Some(vec![client(who).into(), time.into(), method, url, path, status, referrer, agent, extra])
+    let host_and_path = (!path.starts_with('/')).then(|| path.split_once("://")).flatten();
+    [method, url, host_and_path.map_or(path, |(_, it)| it.find('/').map_or("/", |at| &it[at..]))]
 }
 
 /// Returns the client's address from the words before the time. Apache may put the virtual host first.
 fn client(who: &str) -> &str {
+    if let Some((first, "- -")) = split_at(who, b' ') {
+        return first.trim_end_matches(',');
+    }
     let mut words = who.split(' ').map(|word| word.trim_end_matches(','));
     let first = words.clone().next().unwrap_or_default();
     words.find(|word| word.parse::<std::net::IpAddr>().is_ok()).unwrap_or(first)
@@ -167,10 +196,15 @@ fn field<'t>(rest: &mut &'t str) -> Option<Cow<'t, str>> {
     let text = rest.trim_start_matches(' ');
     let Some(quoted) = text.strip_prefix('"') else {
         let word;
-        (word, *rest) = text.split_once(' ').unwrap_or((text, ""));
+        (word, *rest) = split_at(text, b' ').unwrap_or((text, ""));
         return (!word.is_empty()).then_some(word.into());
     };
-    let (bytes, mut at, mut unescaped) = (quoted.as_bytes(), 0, Vec::new());
+    let (bytes, mut at) = (quoted.as_bytes(), memchr::memchr2(b'"', b'\\', quoted.as_bytes())?);
+    if let [b'"'] | [b'"', b' ', ..] = bytes[at..] {
+        *rest = &quoted[at + 1..];
+        return Some(quoted[..at].into());
+    }
+    let mut unescaped = bytes[..at].to_vec();
     loop {
         let hex = || u8::from_str_radix(quoted.get(at + 2..at + 4)?, 16).ok();
         let (byte, length) = match bytes[at..] {
@@ -208,7 +242,7 @@ mod tests {
                 "10.0.0.1||||400|-|-|",
             ),
         ] {
-            let mut cells = access_cells(&line).unwrap();
+            let mut cells = access_cells(&line).unwrap().to_vec();
             assert_eq!(cells.remove(1), time[1..time.len() - 1]);
             assert_eq!(cells.join("|"), expected);
         }

@@ -109,20 +109,21 @@ struct Reader<'a> {
 impl Reader<'_> {
     #[inline]
     fn take(&mut self, row: Row<'_>) {
-        let outcome = row.cells.and_then(|cells| match Fields::new(self.context, cells, row.origin) {
-            // Reject corrections: a void that was mistaken for an event would be counted permanently.
-            Some(fields) if !fields[Field::Diff].is_empty() => Err(Fault::new(
-                Rejection::BadField,
-                "it has a diff field; send corrections to their own topic",
-            )),
-            Some(fields) => fields
-                .event(row.line, &mut self.scratch, |event| self.records.push(event))
-                .map(|()| fields.warn(&mut self.parsed.warnings)),
-            None => {
-                self.parsed.skipped += 1;
-                Ok(())
-            }
-        });
+        let outcome =
+            row.cells.and_then(|cells| match Fields::new(self.context, cells, row.origin, &mut None) {
+                // Reject corrections: a void that was mistaken for an event would be counted permanently.
+                Some(fields) if !fields[Field::Diff].is_empty() => Err(Fault::new(
+                    Rejection::BadField,
+                    "it has a diff field; send corrections to their own topic",
+                )),
+                Some(fields) => fields
+                    .event(row.line, &mut self.scratch, |event| self.records.push(event))
+                    .map(|()| fields.warn(&mut self.parsed.warnings)),
+                None => {
+                    self.parsed.skipped += 1;
+                    Ok(())
+                }
+            });
         self.parsed.rejects.extend(outcome.err().map(|fault| fault.reject(row.line, row.text)));
     }
 

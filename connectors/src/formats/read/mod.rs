@@ -4,9 +4,11 @@
 //! source: bytes, decompressed → chunks: whole rows → json, csv, logs, parquet: cells → rewrite → fields: an event
 //! ```
 //!
-//! One thread cuts the input into chunks and any number parse them, so a file is never held in memory whole.
+//! Threads take turns at cutting a chunk from the input, and each parses its chunk while that is in its cache. A file is
+//! never held in memory whole.
 
 mod avro;
+mod avro_datum;
 mod bots;
 mod catalog;
 mod chunks;
@@ -27,13 +29,18 @@ mod inspect;
 mod joined;
 mod json;
 mod json_rows;
+mod json_scan;
+mod json_shape;
 mod json_text;
+mod json_tokens;
 mod layout;
 mod logs;
+mod marks;
 mod messages;
 mod named;
 mod numbers;
 mod parquet;
+mod parquet_columns;
 mod parquet_records;
 mod paths;
 #[cfg(feature = "kafka")]

@@ -22,7 +22,7 @@ pub(super) struct Named<'a> {
 
 impl<'a> Named<'a> {
     /// Returns whether the row is sure to have none of these fields, which is quick to tell.
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_empty(&self) -> bool {
         matches!(&self.layout.named[..], [only] if self.value(only).is_empty()) && self.amount.is_ascii()
     }
@@ -81,7 +81,7 @@ impl<'a> Named<'a> {
     }
 
     /// Returns a field's value after `--map`, `--translate` and `--set`.
-    #[inline]
+    #[inline(always)]
     fn value(&self, NamedSlots { field, slots }: &'a NamedSlots<'a>) -> &'a str {
         match &field.constant {
             Some(constant) => clean(constant),

@@ -26,6 +26,9 @@ pub fn parse_money(text: &str) -> Result<Money, &'static str> {
 /// Returns the number in units of 10^-`places`, rounded half to even, and whether that changed it.
 pub(super) fn decimal(text: &str, mark: Mark, places: u32) -> Result<(i128, bool), &'static str> {
     const NOT_A_NUMBER: &str = "is not a plain number; write it as 1234.56, without separators of thousands, and with no other sign of currency than €, £ or $";
+    if let Some(value) = short_decimal(text.as_bytes(), places).filter(|_| mark == Mark::Point) {
+        return Ok((value.into(), false));
+    }
     let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
     let (mantissa, exponent) = match unsigned.bytes().position(|byte| matches!(byte, b'e' | b'E')) {
         Some(at) => {
@@ -64,6 +67,35 @@ pub(super) fn decimal(text: &str, mark: Mark, places: u32) -> Result<(i128, bool
     Ok((if text.starts_with('-') { -value } else { value }, next != 0 || has_more))
 }
 
+/// Reads a usual price: a few digits, with or without a point among them, that need no rounding.
+#[inline]
+fn short_decimal(text: &[u8], places: u32) -> Option<u64> {
+    let (mut value, mut fraction) = (0, None::<u32>);
+    text.first().filter(|first| first.is_ascii_digit() && text.len() <= 9)?;
+    for &byte in text {
+        match byte {
+            b'0'..=b'9' => {
+                (value, fraction) = (value * 10 + u64::from(byte - b'0'), fraction.map(|it| it + 1))
+            }
+            b'.' if fraction.is_none() => fraction = Some(0),
+            _ => return None,
+        }
+    }
+    value.checked_mul(10u64.checked_pow(places.checked_sub(fraction.unwrap_or(0))?)?)
+}
+
+/// Returns the value of eight decimal digits, or `None` if any byte is no digit. The bytes are handled as one word.
+#[inline(always)]
+pub(super) fn eight_digits(bytes: &[u8; 8]) -> Option<u64> {
+    const ONES: u64 = u64::from_ne_bytes([1; 8]);
+    let digits = u64::from_le_bytes(*bytes) ^ (ONES * 0x30);
+    // Each step joins neighbours: digits into pairs, pairs into fours, and fours into the whole.
+    let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
+    ((digits | digits.wrapping_add(ONES * 6)) & (ONES * 0xf0) == 0)
+        .then_some(fours.wrapping_mul(10_000 << 32 | 1) >> 32)
+}
+
 /// Parses a whole number, allowing one or two zeros after a decimal mark. `1.000` is refused, since it
 /// is a thousand in much of the world.
 pub(super) fn whole(text: &str) -> Option<i64> {
@@ -74,6 +106,19 @@ pub(super) fn whole(text: &str) -> Option<i64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn eight_digits_are_read_at_once() {
+        assert_eq!(
+            [b"00000000", b"17800321", b"99999999"].map(eight_digits),
+            [Some(0), Some(17_800_321), Some(99_999_999)]
+        );
+        for (at, byte) in (0..8).flat_map(|at| (0..=255).map(move |byte: u8| (at, byte))) {
+            let mut text = *b"90909090";
+            text[at] = byte;
+            assert_eq!(eight_digits(&text).is_some(), byte.is_ascii_digit());
+        }
+    }
 
     #[test]
     fn decimals_are_exact() {

@@ -1,29 +1,23 @@
-//! Reads the wanted columns of a Parquet file in batches. Each value is formatted as text, so that the same field rules
-//! apply as for CSV and JSON.
-
-use std::borrow::Cow;
+//! Reads the wanted columns of a Parquet file in batches.
 
 use std::collections::BTreeSet;
-use std::fmt::Write;
+
 use std::fs::File;
 
-use clicktally_dataflow::{ARCHIVE_FORMAT_KEY, Id, WarningKind, Warnings};
-
-use parquet::basic::{ConvertedType, LogicalType, TimeUnit};
-use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
-use parquet::data_type::DataType;
+use clicktally_dataflow::{ARCHIVE_FORMAT_KEY, WarningKind, Warnings};
+use parquet::column::reader::ColumnReader;
 use parquet::errors::ParquetError;
 use parquet::file::reader::{FileReader, SerializedFileReader};
-use parquet::schema::types::ColumnDescriptor;
 
 use super::error::Problem;
 use super::guard::guarded;
 use super::layout::{Layout, clean};
+use super::parquet_columns::{Column, Texts};
 use super::parquet_records::Records;
 use super::row::{Header, Origin, Row, check_utf8};
-use super::typed;
 
-const BATCH_ROWS: usize = 8192;
+/// The number of rows in a batch, whose cells then fit in a core's own cache.
+const BATCH_ROWS: usize = 2048;
 
 pub(super) struct Reader {
     file: SerializedFileReader<File>,
@@ -36,73 +30,10 @@ pub(super) struct Reader {
     records: Option<Records>,
 }
 
-#[derive(Clone, Copy)]
-struct Column {
-    index: usize,
-    slot: usize,
-    meaning: Meaning,
-    /// The definition level of a value that is not null.
-    defined: i16,
-}
-
-/// The logical type of a column, which decides how its stored values are formatted.
-#[derive(Clone, Copy)]
-enum Meaning {
-    Plain,
-    Unsigned,
-    Decimal { scale: i32 },
-    Time { unit_ns: i128, is_utc: bool },
-    Date,
-    Uuid,
-}
-
-/// A closure that owns one batch of a column's values and formats them as text, so that the formatting
-/// can run on a parsing thread.
-type CellFormatter = Box<dyn Fn() -> Texts + Send>;
-
-/// A column's values as text, concatenated. A null is the empty string.
-#[derive(Default)]
-struct Texts {
-    text: String,
-    /// The offset in `text` at which each value ends.
-    ends: Vec<usize>,
-    /// The rows whose bytes are not UTF-8.
-    not_utf8: Vec<usize>,
-    /// The rows whose float is too large to tell neighbouring integers apart.
-    inexact: Vec<usize>,
-}
-
-impl Texts {
-    fn formatter(cells: Vec<String>) -> CellFormatter {
-        Box::new(move || {
-            let mut texts = Self::default();
-            cells.iter().for_each(|cell| texts.put(cell));
-            texts
-        })
-    }
-
-    fn put(&mut self, value: impl std::fmt::Display) {
-        write!(self.text, "{value}").expect("a String takes any text");
-        self.ends.push(self.text.len());
-    }
-
-    fn get(&self, row: usize) -> &str {
-        &self.text[row.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[row]]
-    }
-
-    fn put_float(&mut self, value: impl Into<f64> + std::fmt::Display + Copy, mantissa_bits: u32) {
-        let number: f64 = value.into();
-        if number.abs() >= 2f64.powi(mantissa_bits as i32) {
-            self.inexact.push(self.ends.len());
-        }
-        self.put(typed::float(value));
-    }
-}
-
-/// Up to [`BATCH_ROWS`] decoded rows, held as a slot and a formatter for each wanted column.
+/// Up to [`BATCH_ROWS`] decoded rows, held as a slot and the cells of each wanted column.
 pub(super) struct Batch {
     pub(super) rows: usize,
-    columns: Vec<(usize, CellFormatter)>,
+    columns: Vec<(usize, Texts)>,
     /// The hash of each whole row. It is filled only for `--id-from content`.
     pub(super) hashes: Vec<u128>,
 }
@@ -154,7 +85,7 @@ impl Reader {
                     layout.cure_for_nested(slot, &format!("{}.0", leaf.path().parts()[0]))
                 )));
             }
-            columns.push(Column { index, slot, meaning: Meaning::of(leaf), defined: leaf.max_def_level() });
+            columns.push(Column::new(index, slot, leaf));
         }
         let mut marks = file.metadata().file_metadata().key_value_metadata().into_iter().flatten();
         let is_archive = marks.any(|mark| mark.key == ARCHIVE_FORMAT_KEY);
@@ -194,7 +125,7 @@ impl Reader {
             if let Some(records) = &mut self.records {
                 let nested;
                 (nested, batch.hashes) = records.read(rows)?;
-                batch.columns.extend(nested.into_iter().map(|(slot, cells)| (slot, Texts::formatter(cells))));
+                batch.columns.extend(nested.into_iter().map(|(slot, cells)| (slot, Texts::of(&cells))));
             }
             Ok::<_, ParquetError>(Some(batch))
         })
@@ -211,8 +142,8 @@ impl Batch {
         layout: &Layout<'_>,
         mut visit: impl FnMut(Row<'_>),
     ) -> Warnings {
-        let columns: Vec<_> = self.columns.iter().map(|(slot, speller)| (*slot, speller())).collect();
-        let holds = |c: char| columns.iter().any(|(_, texts)| texts.text.contains(c));
+        let columns = &self.columns;
+        let holds = |c: char| columns.iter().any(|(_, texts)| texts.contains(c));
         let origin = Origin {
             may_have_replacement: holds(char::REPLACEMENT_CHARACTER),
             may_have_nul: holds('\0'),
@@ -221,7 +152,7 @@ impl Batch {
         let not_utf8: BTreeSet<_> = columns.iter().flat_map(|(_, texts)| &texts.not_utf8).collect();
         let mut cells = vec![""; layout.slots()];
         for row in 0..self.rows {
-            for (slot, texts) in &columns {
+            for (slot, texts) in columns {
                 cells[*slot] = clean(texts.get(row));
             }
             let origin = Origin { is_lossy: not_utf8.contains(&row), ..origin };
@@ -241,108 +172,5 @@ impl Batch {
             );
         }
         warnings
-    }
-}
-
-impl Column {
-    fn read(self, reader: &mut ColumnReader, rows: usize) -> Result<CellFormatter, ParquetError> {
-        let meaning = self.meaning;
-        let is_unsigned = matches!(meaning, Meaning::Unsigned);
-        match reader {
-            ColumnReader::BoolColumnReader(reader) => self.values(reader, rows, |it, out| out.put(it)),
-            ColumnReader::FloatColumnReader(reader) => {
-                self.values(reader, rows, |it, out| out.put_float(*it, f32::MANTISSA_DIGITS))
-            }
-            ColumnReader::DoubleColumnReader(reader) => {
-                self.values(reader, rows, |it, out| out.put_float(*it, f64::MANTISSA_DIGITS))
-            }
-            ColumnReader::Int32ColumnReader(reader) => self.values(reader, rows, move |&it, out| {
-                meaning.integer(if is_unsigned { it.cast_unsigned().into() } else { it.into() }, out);
-            }),
-            ColumnReader::Int64ColumnReader(reader) => self.values(reader, rows, move |&it, out| {
-                meaning.integer(if is_unsigned { it.cast_unsigned().into() } else { it.into() }, out);
-            }),
-            ColumnReader::Int96ColumnReader(reader) => self.values(reader, rows, |it, out| {
-                Meaning::Time { unit_ns: 1_000_000, is_utc: true }.integer(it.to_millis().into(), out);
-            }),
-            ColumnReader::ByteArrayColumnReader(reader) => {
-                self.values(reader, rows, move |it, out| meaning.bytes(it.data(), out))
-            }
-            ColumnReader::FixedLenByteArrayColumnReader(reader) => {
-                self.values(reader, rows, move |it, out| meaning.bytes(it.data(), out))
-            }
-        }
-    }
-
-    /// Decodes the next `rows` values of the column, and returns a closure that formats them.
-    fn values<T: DataType>(
-        self,
-        reader: &mut ColumnReaderImpl<T>,
-        rows: usize,
-        format_into: impl Fn(&T::T, &mut Texts) + Send + 'static,
-    ) -> Result<CellFormatter, ParquetError> {
-        let (mut levels, mut values) = (Vec::new(), Vec::new());
-        if reader.read_records(rows, Some(&mut levels), None, &mut values)?.0 < rows {
-            return Err(ParquetError::EOF("a column has fewer values than its row group has rows".into()));
-        }
-        Ok(Box::new(move || {
-            let (mut values, mut texts) = (values.iter(), Texts::default());
-            let out = &mut texts;
-            for row in 0..rows {
-                match levels
-                    .get(row)
-                    .is_none_or(|&level| level == self.defined)
-                    .then(|| values.next())
-                    .flatten()
-                {
-                    Some(value) => format_into(value, out),
-                    None => out.put(""),
-                }
-            }
-            texts
-        }))
-    }
-}
-
-impl Meaning {
-    fn of(leaf: &ColumnDescriptor) -> Self {
-        match (leaf.logical_type_ref(), leaf.converted_type()) {
-            (Some(LogicalType::Timestamp(time)), _) => {
-                let unit_ns = match time.unit {
-                    TimeUnit::MILLIS => 1_000_000,
-                    TimeUnit::MICROS => 1000,
-                    TimeUnit::NANOS => 1,
-                };
-                Self::Time { unit_ns, is_utc: time.is_adjusted_to_u_t_c }
-            }
-            (Some(LogicalType::Uuid), _) => Self::Uuid,
-            (_, ConvertedType::TIMESTAMP_MILLIS) => Self::Time { unit_ns: 1_000_000, is_utc: true },
-            (_, ConvertedType::TIMESTAMP_MICROS) => Self::Time { unit_ns: 1000, is_utc: true },
-            (_, ConvertedType::DECIMAL) => Self::Decimal { scale: leaf.type_scale() },
-            (_, ConvertedType::DATE) => Self::Date,
-            (_, ConvertedType::UINT_32 | ConvertedType::UINT_64) => Self::Unsigned,
-            _ => Self::Plain,
-        }
-    }
-
-    fn integer(self, value: i128, out: &mut Texts) {
-        match self {
-            Self::Decimal { scale } => out.put(typed::decimal(value, scale.into())),
-            Self::Time { unit_ns, is_utc } => out.put(typed::time(value * unit_ns, is_utc)),
-            Self::Date => out.put(typed::date(value)),
-            _ => out.put(value),
-        }
-    }
-
-    fn bytes(self, value: &[u8], out: &mut Texts) {
-        match (self, <[u8; 16]>::try_from(value)) {
-            (Self::Uuid, Ok(uuid)) => out.put(Id::Uuid(uuid)),
-            (Self::Decimal { scale }, _) => out.put(typed::decimal_bytes(value, scale.into())),
-            _ => {
-                let text = String::from_utf8_lossy(value);
-                out.not_utf8.extend(matches!(text, Cow::Owned(_)).then_some(out.ends.len()));
-                out.put(text);
-            }
-        }
     }
 }

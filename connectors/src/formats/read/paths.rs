@@ -11,56 +11,87 @@ use super::json_text::{Members, repaired};
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct GivenTwice;
 
-/// Returns the value at `path` in `text`. A name may hold dots itself, so the longest name that matches is tried first.
-pub(super) fn follow(text: &str, path: &str) -> Result<Option<String>, GivenTwice> {
-    let children = children(text);
-    for end in [path.len()].into_iter().chain(path.rmatch_indices('.').map(|(at, _)| at)) {
-        let found = match (child(&children, &path[..end])?, path.get(end + 1..)) {
-            (Some(value), Some(rest)) => follow(value, rest)?,
-            (value, _) => value.map(str::to_owned),
-        };
-        if found.is_some() {
-            return Ok(found);
-        }
-    }
-    Ok(None)
-}
+/// The names and values of the members of a JSON object, of the items of a JSON list, or of the parameters of a query.
+pub(super) struct Children<'t>(Vec<(Cow<'t, str>, Cow<'t, str>)>);
 
-/// Returns the value that has exactly this name or, failing that, a name that differs only in case and separators.
-fn child<'c>(children: &'c [(String, String)], name: &str) -> Result<Option<&'c str>, GivenTwice> {
-    let (has_exact, loose) = (children.iter().any(|(key, _)| key == name), normalize_name(name));
-    let named =
-        children.iter().filter(|(key, _)| if has_exact { key == name } else { normalize_name(key) == loose });
-    let mut values = named.map(|(_, value)| value.as_str()).filter(|value| !value.is_empty());
-    let first = values.next();
-    if values.all(|other| Some(other) == first) { Ok(first) } else { Err(GivenTwice) }
+impl<'t> Children<'t> {
+    pub(super) fn of(text: &'t str) -> Self {
+        let text = text.trim();
+        if !is_json(text) {
+            return Self(parameters(text));
+        }
+        let members = json_children(text).or_else(|| json_children(&repaired(text)?.text));
+        Self(members.into_iter().flatten().map(|(name, value)| (name.into(), value.into())).collect())
+    }
+
+    /// Returns the value at `path`. A name may hold dots itself, so the longest name that matches is tried first.
+    pub(super) fn follow(&self, path: &str) -> Result<Option<Cow<'t, str>>, GivenTwice> {
+        if let Some(value) = self.get(path)? {
+            return Ok(Some(value.clone()));
+        }
+        for (end, _) in path.rmatch_indices('.') {
+            if let Some(value) = self.get(&path[..end])?
+                && let Some(found) = Children::of(value).follow(&path[end + 1..])?
+            {
+                return Ok(Some(found.into_owned().into()));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Returns the value that has exactly this name or, failing that, a name that differs only in case and separators.
+    fn get(&self, name: &str) -> Result<Option<&Cow<'t, str>>, GivenTwice> {
+        let loose = self.0.iter().all(|(key, _)| key != name).then(|| normalize_name(name));
+        let named = self
+            .0
+            .iter()
+            .filter(|(key, _)| loose.as_ref().map_or(key == name, |it| normalize_name(key) == *it));
+        let mut values = named.map(|(_, value)| value).filter(|value| !value.is_empty());
+        let first = values.next();
+        if values.all(|other| Some(other) == first) { Ok(first) } else { Err(GivenTwice) }
+    }
 }
 
 pub(super) fn is_json(text: &str) -> bool {
-    text.starts_with(['{', '[']) && text.ends_with(['}', ']'])
+    matches!(text.as_bytes(), [b'{' | b'[', .., b'}' | b']'])
 }
 
-/// Returns the members of a JSON object, the items of a JSON list by index, or the parameters of a query.
+/// Returns the [`Children`] of a text as a list.
 pub(super) fn children(text: &str) -> Vec<(String, String)> {
-    let text = text.trim();
-    if is_json(text) {
-        return json_children(text).or_else(|| json_children(&repaired(text)?.text)).unwrap_or_default();
-    }
+    Children::of(text).0.into_iter().map(|(name, value)| (name.into(), value.into())).collect()
+}
+
+/// Returns the parameters of a URL or a bare query string.
+fn parameters(text: &str) -> Vec<(Cow<'_, str>, Cow<'_, str>)> {
     // A `?` after the first `=` belongs to a value, such as a URL that a bare query string holds unescaped.
-    let query = match text.split_once('?') {
-        Some((before, query))
-            if !before.contains('=')
-                || before.starts_with('/')
-                || before.starts_with("http") && before.contains("://") =>
-        {
-            query
-        }
-        _ => text,
+    let is_url = |before: &str| {
+        before.starts_with('/')
+            || !before.contains('=')
+            || before.starts_with("http") && before.contains("://")
     };
-    let parameters =
-        query.split('#').next().unwrap_or_default().split('&').filter_map(|it| it.split_once('='));
-    // `amp;` is left over from a link that was escaped for HTML.
-    parameters.map(|(name, value)| (decode(name.trim_start_matches("amp;")), decode(value))).collect()
+    let query = split_at(text, b'?').filter(|(before, _)| is_url(before)).map_or(text, |(_, query)| query);
+    let mut rest = split_at(query, b'#').map_or(query, |(query, _)| query);
+    let is_encoded = memchr::memchr2(b'%', b'+', rest.as_bytes()).is_some();
+    let decode = |text| if is_encoded { decode(text) } else { Cow::Borrowed(text) };
+    let mut parameters = Vec::with_capacity(8);
+    while !rest.is_empty() {
+        let parameter;
+        (parameter, rest) = split_at(rest, b'&').unwrap_or((rest, ""));
+        if let Some((mut name, value)) = split_at(parameter, b'=') {
+            // `amp;` is left over from a link that was escaped for HTML.
+            while let Some(own) = name.strip_prefix("amp;") {
+                name = own;
+            }
+            parameters.push((decode(name), decode(value)));
+        }
+    }
+    parameters
+}
+
+/// Splits a text at the first occurrence of an ASCII byte, which is faster than `split_once`.
+#[inline]
+pub(super) fn split_at(text: &str, byte: u8) -> Option<(&str, &str)> {
+    memchr::memchr(byte, text.as_bytes()).map(|at| (&text[..at], &text[at + 1..]))
 }
 
 fn json_children(text: &str) -> Option<Vec<(String, String)>> {
@@ -77,9 +108,12 @@ fn json_children(text: &str) -> Option<Vec<(String, String)>> {
 }
 
 /// Decodes a part of a query. Bytes that are not UTF-8 stay escaped, so that different values stay different.
-fn decode(text: &str) -> String {
+fn decode(text: &str) -> Cow<'_, str> {
+    if memchr::memchr2(b'%', b'+', text.as_bytes()).is_none() {
+        return text.into();
+    }
     let text = text.replace('+', " ");
-    percent_encoding::percent_decode_str(&text).decode_utf8().map(Cow::into_owned).unwrap_or(text)
+    percent_encoding::percent_decode_str(&text).decode_utf8().map(Cow::into_owned).unwrap_or(text).into()
 }
 
 #[cfg(test)]
@@ -100,8 +134,8 @@ mod tests {
             (r#"["a"]"#, "1", None),
             ("/favicon.ico", "ad", None),
         ] {
-            assert_eq!(follow(text, path), Ok(expected.map(str::to_owned)), "{text}");
+            assert_eq!(Children::of(text).follow(path), Ok(expected.map(Cow::from)), "{text}");
         }
-        assert_eq!(follow("/c?ad=1&ad=2", "ad"), Err(GivenTwice));
+        assert_eq!(Children::of("/c?ad=1&ad=2").follow("ad"), Err(GivenTwice));
     }
 }

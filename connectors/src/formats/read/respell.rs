@@ -11,7 +11,6 @@ use super::fields::Fields;
 impl Fields<'_> {
     /// Appends an accepted row to `out` as a JSON line that needs no reading flags. Does nothing unless
     /// `Reading::respelled` turned this on.
-    #[inline]
     pub(super) fn respell(&self, row: u64, scratch: &mut String, out: &mut Vec<u8>) -> Result<(), Fault> {
         let reading = self.context.layout.reading;
         if !reading.respells {

@@ -42,6 +42,14 @@ pub(super) struct Origin {
     pub(super) index_in_message: u64,
 }
 
+impl Origin {
+    /// Returns the origin of a row whose escapes were decoded. An escape can give any character, even one that the search
+    /// of the raw bytes did not find.
+    pub(super) fn unescaped(self) -> Self {
+        Self { may_have_replacement: true, may_have_nul: true, ..self }
+    }
+}
+
 /// What parsing a chunk found, apart from its rows.
 #[derive(Default)]
 pub(super) struct Seen {

@@ -21,9 +21,6 @@ enum Language {
     Json,
 }
 
-/// A function that appends a message, without its framing, to a buffer as JSON.
-type Decoder<'a> = Box<dyn Fn(&[u8], &mut Vec<u8>) -> Result<(), String> + 'a>;
-
 impl MessageSchema {
     /// Parses a schema in the `language` `AVRO`, `PROTOBUF` or `JSON`. Each of the `references` comes after those that
     /// it refers to itself.
@@ -42,15 +39,15 @@ impl MessageSchema {
         }))
     }
 
-    /// Returns a decoder of messages. Making it is slow, so use it for many.
-    pub fn decoder(&self) -> Decoder<'_> {
+    /// Appends a message, without its framing, to a buffer as JSON.
+    pub fn decode(&self, message: &[u8], out: &mut Vec<u8>) -> Result<(), String> {
         match &self.0 {
-            Language::Avro(schema) => Box::new(schema.decoder()),
-            Language::Protobuf(schema) => Box::new(|message, out| schema.decode(message, out)),
-            Language::Json => Box::new(|message, out| {
+            Language::Avro(schema) => schema.decode(message, out),
+            Language::Protobuf(schema) => schema.decode(message, out),
+            Language::Json => {
                 out.extend_from_slice(message);
                 Ok(())
-            }),
+            }
         }
     }
 }

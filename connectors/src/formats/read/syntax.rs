@@ -8,8 +8,10 @@ use clicktally_dataflow::Rejection;
 
 use super::error::Fault;
 use super::json_rows::JsonRows;
+use super::json_scan::Scanner;
 use super::layout::{Layout, Slots, clean};
 use super::logs::Log;
+use super::marks::{Marks, RowMarks};
 use super::row::{MAX_ROW_BYTES, Origin, Row, check_utf8};
 use super::wrappers::Outer;
 use super::{csv, json};
@@ -61,8 +63,13 @@ impl TextRows<'_> {
         // One search finds both NUL and 0xef, the first byte of U+FFFD.
         let is_unusual = memchr::memchr2(0, 0xef, bytes).is_some();
         let valid = simdutf8::basic::from_utf8(bytes).ok().filter(|_| !(self.is_transcoded && is_unusual));
-        let (mut cells, mut keys, mut present) = (vec![""; layout.slots()], json::Keys::default(), 0);
+        let (mut cells, mut scanner, mut present) = (vec![""; layout.slots()], Scanner::default(), 0);
+        let mut marks = None::<Marks>;
         for (Part { syntax, later_headers, outer, .. }, rows) in self.parts() {
+            let special = if let Syntax::Csv(dialect) = syntax { dialect.delimiter } else { b'\\' };
+            marks.take_if(|marks| marks.special != special);
+            let marks = &*marks.get_or_insert_with(|| Marks::new(bytes, special, layout.reading.is_portable));
+            cells.fill("");
             let mut origin = Origin {
                 later_headers: *later_headers,
                 may_have_replacement: is_unusual,
@@ -74,13 +81,25 @@ impl TextRows<'_> {
                 Syntax::Log(log) => present |= log.present,
                 Syntax::Json(_) => present |= outer.as_ref().map_or(0, |outer| outer.present),
             }
-            let mut visit = |row: Row<'_>| match outer {
-                Some(outer) => with_outer(row, outer, layout, &mut visit),
-                None => visit(row),
-            };
             for (line, range) in rows {
-                let line = *line;
-                if range.len() > MAX_ROW_BYTES {
+                let (line, is_large) = (*line, range.len() > MAX_ROW_BYTES);
+                let text = valid.map_or_else(|| self.valid_text(range), |valid| valid.get(range.clone()));
+                let is_split = text.filter(|_| !is_large).is_some_and(|text| {
+                    syntax.split_fast(text, marks.of_row(range.start), layout, &mut scanner, &mut cells)
+                });
+                if let Some(text) =
+                    text.filter(|_| is_split && scanner.unescaped.is_empty() && outer.is_none())
+                {
+                    // Only this call is inlined.
+                    visit(Row { line, text, cells: Ok(&cells), origin });
+                    continue;
+                }
+                let visit: &mut dyn FnMut(Row<'_>) = &mut visit;
+                let mut visit = |row: Row<'_>| match outer {
+                    Some(outer) => with_outer(row, outer, layout, visit),
+                    None => visit(row),
+                };
+                if is_large {
                     let is_bare_json = matches!(syntax, Syntax::Json(_)) && outer.is_none();
                     let cure = if is_bare_json {
                         "; if it wraps a list of rows, name the list with --rows"
@@ -97,24 +116,39 @@ impl TextRows<'_> {
                         cells,
                         origin,
                     });
-                } else if let Some(text) = valid.and_then(|valid| valid.get(range.clone())) {
-                    syntax.parse(text, layout, &mut keys, &mut cells, origin, |cells, origin| {
-                        visit(Row { line, text, cells, origin })
-                    });
+                } else if let Some(text) = text {
+                    let mut visit = |cells: Result<&[&str], Fault>| {
+                        visit(Row { line, text, cells, origin: origin.unescaped() })
+                    };
+                    if is_split {
+                        let mut cells = cells.clone();
+                        scanner.unescaped.iter().for_each(|(slot, cell)| cells[*slot] = clean(cell));
+                        visit(Ok(&cells));
+                    } else {
+                        syntax.split(text, layout, &mut present, visit);
+                    }
                 } else {
                     // Invalid UTF-8 rejects the row only if it is in a cell whose text matters.
                     let text = &*String::from_utf8_lossy(&bytes[range.clone()]);
-                    let is_lossy = self.is_transcoded || text.as_bytes() != &bytes[range.clone()];
-                    let (cells, origin) = (&mut vec![""; layout.slots()], Origin { is_lossy, ..origin });
-                    syntax.parse(text, layout, &mut keys, cells, origin, |cells, origin| {
-                        let cells = cells
-                            .and_then(|cells| if is_lossy { check_utf8(cells, layout) } else { Ok(cells) });
-                        visit(Row { line, text, cells, origin });
+                    let origin = Origin { is_lossy: true, ..origin.unescaped() };
+                    syntax.split(text, layout, &mut present, |cells| {
+                        visit(Row {
+                            line,
+                            text,
+                            cells: cells.and_then(|cells| check_utf8(cells, layout)),
+                            origin,
+                        });
                     });
                 }
             }
         }
-        present | keys.present
+        present | scanner.present
+    }
+
+    /// Returns the text of one row, unless it has bytes that could not be decoded.
+    fn valid_text(&self, range: &Range<usize>) -> Option<&str> {
+        let text = simdutf8::basic::from_utf8(&self.bytes[range.clone()]).ok()?;
+        (!(self.is_transcoded && text.contains(char::REPLACEMENT_CHARACTER))).then_some(text)
     }
 }
 
@@ -141,36 +175,39 @@ fn with_outer(row: Row<'_>, outer: &Outer, layout: &Layout<'_>, visit: &mut dyn 
 }
 
 impl Syntax {
-    /// Splits one row into cells and passes them to `visit`. Tries the format's fast path before its full parser.
+    /// Fills `cells` from a row with the format's fast path, and returns whether that could read the row.
     #[inline]
-    fn parse<'t>(
+    fn split_fast<'t>(
         &self,
         text: &'t str,
+        marks: RowMarks<'_>,
         layout: &Layout<'_>,
-        keys: &mut json::Keys,
+        scanner: &mut Scanner,
         cells: &mut [&'t str],
-        origin: Origin,
-        visit: impl FnOnce(Result<&[&str], Fault>, Origin),
-    ) {
-        cells.fill("");
-        let is_plain = match self {
-            Self::Csv(dialect) => dialect.plain(text, cells),
-            Self::Json(_) => json::plain(text, layout, keys, cells).is_some(),
-            Self::Log(_) => false,
-        };
-        if is_plain {
-            return visit(Ok(cells), origin);
+    ) -> bool {
+        match self {
+            Self::Csv(dialect) => dialect.plain(text, marks, cells),
+            Self::Json(_) => scanner.scan(text, marks, layout, cells).is_some(),
+            Self::Log(log) => log.plain(text, cells),
         }
+    }
+
+    /// Splits any row with the format's full parser, and passes its cells to `visit`.
+    fn split(
+        &self,
+        text: &str,
+        layout: &Layout<'_>,
+        present: &mut Slots,
+        visit: impl FnOnce(Result<&[&str], Fault>),
+    ) {
         let unescaped = match self {
             Self::Csv(dialect) => dialect.full(text, layout),
-            Self::Json(_) => json::full(text, layout, keys),
+            Self::Json(_) => json::full(text, layout, present),
             Self::Log(log) => log.cells(text, layout),
         };
-        // An escape sequence can produce any character, even one that the search of the raw bytes did not find.
-        let origin = Origin { may_have_replacement: true, may_have_nul: true, ..origin };
         match unescaped {
-            Ok(cells) => visit(Ok(&cells.iter().map(|cell| clean(cell)).collect::<Vec<_>>()), origin),
-            Err(fault) => visit(Err(fault), origin),
+            Ok(cells) => visit(Ok(&cells.iter().map(|cell| clean(cell)).collect::<Vec<_>>())),
+            Err(fault) => visit(Err(fault)),
         }
     }
 }

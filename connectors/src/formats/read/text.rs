@@ -15,13 +15,18 @@ use super::row::{Cut, Header, MAX_ROW_BYTES, count_lines, cut_line};
 use super::syntax::{Part, Syntax, TextRows};
 use super::wrappers::{MAX_WRAPPER_BYTES, Outer, unwrap};
 
-const CHUNK_BYTES: usize = 1 << 19;
+/// The bytes from which the format is detected, which are also the first chunk.
+const HEAD_BYTES: usize = 1 << 19;
+/// The size of a later chunk. It fits in a core's own cache, beside the records that are made of it.
+const CHUNK_BYTES: usize = 1 << 18;
 
 /// A text stream that is being cut into rows. `pending` holds the bytes that have been read but not yet cut.
 pub(super) struct Text {
     stream: Stream,
     pending: Vec<u8>,
     ended: bool,
+    /// Whether all whole rows have been cut from `pending`.
+    is_spent: bool,
     line: u64,
     /// Whether `pending` starts inside a row that was too large.
     skipping: bool,
@@ -32,11 +37,18 @@ pub(super) struct Text {
 impl Text {
     /// Reads the start of a stream, which has about `size` bytes if that is known.
     pub(super) fn open(stream: Stream, is_transcoded: bool, size: Option<u64>) -> Result<Self, Problem> {
-        let pending =
-            Vec::with_capacity(size.map_or(CHUNK_BYTES, |bytes| CHUNK_BYTES.min(bytes as usize + 1)));
-        let mut text =
-            Self { stream, is_transcoded, pending, ended: false, line: 1, skipping: false, later_headers: 0 };
-        text.fill(CHUNK_BYTES).map(|()| text)
+        let pending = Vec::with_capacity(size.map_or(HEAD_BYTES, |bytes| HEAD_BYTES.min(bytes as usize + 1)));
+        let mut text = Self {
+            stream,
+            is_transcoded,
+            pending,
+            ended: false,
+            is_spent: false,
+            line: 1,
+            skipping: false,
+            later_headers: 0,
+        };
+        text.fill(HEAD_BYTES).map(|()| text)
     }
 
     /// Reads up to `bytes` more into `pending`.
@@ -96,6 +108,12 @@ impl Text {
         layout: &Layout<'_>,
     ) -> Result<Option<TextRows<'static>>, Problem> {
         loop {
+            if std::mem::replace(&mut self.is_spent, true) && !self.ended {
+                // The buffer doubles while one value fills it, so that a large value is not scanned again and again.
+                let more = CHUNK_BYTES.max(self.pending.len());
+                self.pending.reserve_exact(more);
+                self.fill(more)?;
+            }
             // Splitting a line that was one rejected row would renumber the rows after it, and so change their ids.
             if let Syntax::Json(JsonRows::Lines(line_end)) = *syntax
                 && !layout.reading.id_from_row
@@ -106,9 +124,7 @@ impl Text {
             let mut rows = Vec::with_capacity(self.pending.len() / 128);
             let mut parts = vec![Part::new(0, syntax, self.later_headers)];
             let taken = self.cut(syntax, layout, &mut rows, &mut parts)?;
-            let mut rest =
-                Vec::with_capacity(if self.ended { 0 } else { self.pending.len() - taken + CHUNK_BYTES });
-            rest.extend_from_slice(&self.pending[taken..]);
+            let rest = self.pending[taken..].to_vec();
             let bytes = std::mem::replace(&mut self.pending, rest);
             if rows.is_empty() && self.ended {
                 return match syntax {
@@ -116,8 +132,7 @@ impl Text {
                     _ => Ok(None),
                 };
             }
-            // The buffer doubles while one value fills it, so that a large value is not scanned again and again.
-            self.fill(CHUNK_BYTES.max(self.pending.len()))?;
+
             if !rows.is_empty() {
                 return Ok(Some(TextRows {
                     bytes: bytes.into(),

@@ -5,7 +5,7 @@ use jiff::civil::{Date, DateTime, Time};
 use jiff::fmt::strtime;
 use jiff::tz::{Offset, TimeZone};
 
-use super::numbers::{Mark, decimal};
+use super::numbers::{Mark, decimal, eight_digits};
 
 /// The reason that a text could not be parsed as a time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,10 +23,24 @@ pub fn parse_time(text: &str, zone: &TimeZone) -> Option<i64> {
 }
 
 /// Parses the same formats as [`parse_time`], but returns the reason for a failure.
-#[inline]
+#[inline(always)]
 pub(super) fn standard(text: &str, zone: &TimeZone) -> Result<i64, NoTime> {
+    unix_ms(text.as_bytes()).map_or_else(|| any_standard(text, zone), Ok)
+}
+
+/// Parses the most common time, which is Unix milliseconds of 13 digits, as two overlapping words.
+#[inline(always)]
+fn unix_ms(text: &[u8]) -> Option<i64> {
+    let text: &[u8; 13] = text.try_into().ok().filter(|text: &&[u8; 13]| text[0] != b'0')?;
+    Some((eight_digits(text.first_chunk()?)? / 1000 * 100_000_000 + eight_digits(text.last_chunk()?)?) as i64)
+}
+
+fn any_standard(text: &str, zone: &TimeZone) -> Result<i64, NoTime> {
     if text.as_bytes().get(4) != Some(&b'-') {
-        return unix(text.as_bytes()).or_else(|| uncommon(text)).ok_or(NoTime::Spelling);
+        return unix(text.as_bytes())
+            .or_else(|| logged(text.as_bytes()))
+            .or_else(|| uncommon(text))
+            .ok_or(NoTime::Spelling);
     }
     let (local, offset) = civil(text.as_bytes()).ok_or(NoTime::Spelling)?;
     resolve(local, offset, zone)
@@ -76,7 +90,34 @@ fn resolve(local: DateTime, offset: Option<Offset>, zone: &TimeZone) -> Result<i
     Ok(timestamp.as_millisecond())
 }
 
-/// Parses the time of an access log, or a Unix time that a program has written as a float with an exponent.
+/// Parses the time of an access log in its usual spelling, as in `28/May/2026:22:26:40 +0200`.
+fn logged(text: &[u8]) -> Option<i64> {
+    let [d1, d2, b'/', m1, m2, m3, b'/', y1, y2, y3, y4, b':', ref clock @ ..] =
+        *<&[u8; 26]>::try_from(text).ok()?
+    else {
+        return None;
+    };
+    let months = b"JanFebMarAprMayJunJulAugSepOctNovDec".as_chunks().0;
+    let month = months.iter().position(|name| *name == [m1, m2, m3])? as u8 + 1;
+    let mut standard = [b' '; 25];
+    standard[..10].copy_from_slice(&[
+        y1,
+        y2,
+        y3,
+        y4,
+        b'-',
+        b'0' + month / 10,
+        b'0' + month % 10,
+        b'-',
+        d1,
+        d2,
+    ]);
+    standard[11..].copy_from_slice(clock);
+    let (local, offset) = civil(&standard)?;
+    Some(offset?.to_timestamp(local).ok()?.as_millisecond())
+}
+
+/// Parses other spellings of the time of an access log, or a Unix time that a program has written as a float with an exponent.
 #[cold]
 fn uncommon(text: &str) -> Option<i64> {
     if let Some((mantissa, exponent)) =
@@ -146,7 +187,8 @@ fn skip(text: &mut &[u8], bytes: &[u8]) -> bool {
 /// value fits a `u64`.
 #[inline]
 fn number(text: &mut &[u8], least: usize, most: usize) -> Option<u64> {
-    let (mut value, mut digits) = (0u64, 0);
+    let first = text.first_chunk().filter(|_| most >= 8).and_then(eight_digits);
+    let (mut value, mut digits) = first.map_or((0, 0), |value| (value, 8));
     while digits < most
         && let Some(digit) = text.get(digits).filter(|byte| byte.is_ascii_digit())
     {

@@ -77,7 +77,9 @@ pub(super) fn time_of_day(nanos: i128) -> impl Display {
 }
 
 fn instant(nanos: i128) -> Option<Timestamp> {
-    Timestamp::from_millisecond((nanos / 1_000_000).try_into().ok()?).ok()
+    // Nearly every time fits in 64 bits, where a division is several times as fast.
+    let ms = i64::try_from(nanos).map(|nanos| nanos / 1_000_000).or_else(|_| (nanos / 1_000_000).try_into());
+    Timestamp::from_millisecond(ms.ok()?).ok()
 }
 
 /// A writer of one JSON value, through which nested typed values reach the JSON reader.
@@ -110,7 +112,12 @@ impl Json<'_> {
     }
 
     pub(super) fn text(&mut self, text: &str) {
-        serde_json::to_writer(&mut *self.0, text).expect("a Vec takes any bytes");
+        if text.bytes().fold(false, |any, byte| any | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
+            return serde_json::to_writer(&mut *self.0, text).expect("a Vec takes any bytes");
+        }
+        self.0.push(b'"');
+        self.0.extend_from_slice(text.as_bytes());
+        self.0.push(b'"');
     }
 
     /// Writes bytes as text or, if they are not UTF-8, in hex.

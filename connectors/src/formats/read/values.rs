@@ -8,15 +8,23 @@ use clicktally_dataflow::Dimension;
 
 /// Returns whether an id, a user or an address is a placeholder for a missing value, such as `undefined` or an
 /// unexpanded macro. Many different events carry the same placeholder, so treating it as real would merge them.
-#[inline]
+#[inline(always)]
 pub(super) fn is_placeholder(value: &str) -> bool {
-    match value.as_bytes() {
-        [b'0', b'0', b'0', b'0', ..] | [b'(' | b'[' | b'{' | b'%' | b'_' | b'-' | b'#' | b'<', ..] => {
-            is_listed_placeholder(value)
+    /// Whether a placeholder starts with each byte. Digits are left out, since ids start with them at random.
+    const STARTS: [bool; 256] = {
+        let (mut starts, bytes, mut at) = ([false; 256], b"([{%_-#<nNuU", 0);
+        while at < bytes.len() {
+            (starts[bytes[at] as usize], at) = (true, at + 1);
         }
-        [b'n' | b'N' | b'u' | b'U', second, ..] if !second.is_ascii_digit() => is_listed_placeholder(value),
-        _ => false,
-    }
+        starts
+    };
+    let may_be = match *value.as_bytes() {
+        [first, ref rest @ ..] if STARTS[usize::from(first)] => {
+            !first.is_ascii_alphabetic() || matches!(rest, [b'/' | b'A'..=b'Z' | b'a'..=b'z', ..])
+        }
+        _ => value.as_bytes().first_chunk() == Some(b"0000"),
+    };
+    may_be && is_listed_placeholder(value)
 }
 
 fn is_listed_placeholder(value: &str) -> bool {
@@ -67,9 +75,11 @@ fn is_listed_placeholder(value: &str) -> bool {
 
 /// Returns true for every value that [`without_zero_fraction`] or [`looks_rounded`] accepts, and for some others. It is
 /// a cheap test to run before them.
-#[inline]
+#[inline(always)]
 pub(super) fn may_be_float(value: &str) -> bool {
-    matches!(value.as_bytes(), [.., b'.' | b',' | b'0', b'0'] | [.., b'+', _, _])
+    // There is no branch on the last bytes, which are random.
+    let &[.., x, y, z] = value.as_bytes() else { return false };
+    ((z == b'0') & ((y | 2 == b'.') | (y == b'0'))) | (x == b'+')
 }
 
 /// Returns `1001` for `1001.0`. `1.000` is left alone, since it is a thousand in much of the world.
@@ -113,11 +123,18 @@ pub(super) fn bare_address(text: &str) -> &str {
 
 /// Returns a dimension's value in the form under which it is counted. A country is put in upper case, with `UK` and
 /// three-letter codes mapped to two-letter ISO codes. A device is put in lower case.
-#[inline]
+#[inline(always)]
 pub(crate) fn normalize_dimension(dimension: Dimension, value: &str) -> Cow<'_, str> {
     let is_all = |is_kept: fn(&u8) -> bool| value.bytes().all(|byte| is_kept(&byte));
     match dimension {
-        Dimension::Country if value.eq_ignore_ascii_case("UK") => "GB".into(),
+        Dimension::Country
+            if value
+                .as_bytes()
+                .try_into()
+                .is_ok_and(|it| u16::from_ne_bytes(it) | 0x2020 == u16::from_ne_bytes(*b"uk")) =>
+        {
+            "GB".into()
+        }
         Dimension::Country if value.len() == 3 || !is_all(u8::is_ascii_uppercase) => {
             let upper = value.to_uppercase();
             isocountry::CountryCode::for_alpha3(&upper)

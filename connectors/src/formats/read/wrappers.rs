@@ -48,15 +48,14 @@ fn read(
     outer: &mut Outer,
     rows: &mut Vec<Range<usize>>,
 ) -> Result<(), Fault> {
-    let (text, mut keys) = (String::from_utf8_lossy(wrapper), json::Keys::default());
-    let cells = json::members(&text, "^.", layout, &mut keys)?;
+    let (text, mut present) = (String::from_utf8_lossy(wrapper), 0);
+    let cells = json::members(&text, "^.", layout, &mut present)?;
     let is_lossy = text.len() != wrapper.len() || text.as_bytes() != wrapper;
     if is_lossy {
         check_utf8(&cells.iter().map(|cell| &**cell).collect::<Vec<_>>(), layout)?;
     }
     let given = cells.iter().map(|cell| clean(cell)).enumerate().filter(|(_, cell)| !cell.is_empty());
-    (outer.cells, outer.present) =
-        (given.map(|(slot, cell)| (slot, cell.to_owned())).collect(), keys.present);
+    (outer.cells, outer.present) = (given.map(|(slot, cell)| (slot, cell.to_owned())).collect(), present);
     // The rows are found in a copy that is valid, and in which every byte has the same offset.
     let text = match is_lossy {
         true => wrapper.iter().map(|&byte| if byte.is_ascii() { char::from(byte) } else { '?' }).collect(),

@@ -11,4 +11,4 @@ pub use self::cell::{Cell, Column, Format, query_cells, query_columns, top_list_
 pub use self::event::{format_correction, format_event, format_id};
 pub use self::sheet::Sheet;
 pub use self::tables::{EventTable, write_catalog};
-pub use self::text::{format_instant, format_minute};
+pub use self::text::{Lines, format_instant, format_minute};

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use super::cell::{Cell, Column, Format};
+use super::text::Lines;
 use super::{parquet, text};
 
 /// A streaming writer for one file of results. Call [`Self::finish`] after the last row.
@@ -28,6 +29,19 @@ impl<W: Write + Send> Sheet<W> {
         match &mut self.0 {
             Writer::Text(writer) => writer.row(cells),
             Writer::Parquet(writer) => writer.row(cells),
+        }
+    }
+
+    /// Returns an empty buffer for rows of this file, or `None` for Parquet, which has no lines.
+    pub fn blank_lines(&self) -> Option<Lines> {
+        if let Writer::Text(writer) = &self.0 { Some(writer.blank_lines()) } else { None }
+    }
+
+    /// Appends the rows of a buffer that [`Self::blank_lines`] gave.
+    pub fn append(&mut self, lines: &Lines) -> io::Result<()> {
+        match &mut self.0 {
+            Writer::Text(writer) => writer.append(lines),
+            Writer::Parquet(_) => Err(io::Error::other("Parquet takes no lines of text")),
         }
     }
 

@@ -17,6 +17,12 @@ pub fn format_minute(minute: Minute) -> String {
 
 pub(super) struct Writer<W> {
     out: W,
+    lines: Lines,
+}
+
+/// Rows of CSV or JSON lines in memory. Any thread can format some, for [`Sheet::append`](super::Sheet::append).
+#[derive(Clone)]
+pub struct Lines {
     format: Format,
     columns: Vec<Column>,
     buffer: Vec<u8>,
@@ -29,16 +35,22 @@ impl<W: Write> Writer<W> {
         let names: Vec<_> = columns.iter().map(|column| column.name()).collect();
         let buffer =
             if format == Format::JsonLines { Vec::new() } else { (names.join(",") + "\n").into_bytes() };
-        Self { out, format, columns, buffer, day: (0, format_minute(0)) }
+        Self { out, lines: Lines { format, columns, buffer, day: (0, format_minute(0)) } }
+    }
+
+    pub(super) fn blank_lines(&self) -> Lines {
+        Lines { buffer: Vec::new(), ..self.lines.clone() }
+    }
+
+    pub(super) fn append(&mut self, lines: &Lines) -> io::Result<()> {
+        self.empty_buffer()?;
+        self.out.write_all(&lines.buffer)
     }
 
     #[inline]
     pub(super) fn row<'a>(&mut self, cells: impl IntoIterator<Item = Cell<'a>>) -> io::Result<()> {
-        // Unlike a `for` loop, `try_for_each` runs each part of a chained iterator as its own loop,
-        // which is much faster.
-        cells.into_iter().enumerate().try_for_each(|(index, cell)| self.cell(index, cell))?;
-        self.buffer.extend(if self.format == Format::JsonLines { &b"}\n"[..] } else { b"\n" });
-        if self.buffer.len() < BUFFER_BYTES { Ok(()) } else { self.empty_buffer() }
+        self.lines.row(cells)?;
+        if self.lines.buffer.len() < BUFFER_BYTES { Ok(()) } else { self.empty_buffer() }
     }
 
     pub(super) fn flush(&mut self) -> io::Result<()> {
@@ -47,7 +59,20 @@ impl<W: Write> Writer<W> {
     }
 
     fn empty_buffer(&mut self) -> io::Result<()> {
-        self.out.write_all(&self.buffer).map(|()| self.buffer.clear())
+        self.out.write_all(&self.lines.buffer).map(|()| self.lines.buffer.clear())
+    }
+}
+
+impl Lines {
+    /// Appends a row, which must have one cell of the matching type for each column.
+    #[inline]
+    pub fn row<'a>(&mut self, cells: impl IntoIterator<Item = Cell<'a>>) -> io::Result<()> {
+        // Unlike a `for` loop, `try_for_each` runs each part of a chained iterator as its own loop,
+        // which is much faster.
+        cells.into_iter().enumerate().try_for_each(|(index, cell)| self.cell(index, cell))?;
+        self.buffer.extend((self.format == Format::JsonLines).then_some(b'}'));
+        self.buffer.push(b'\n');
+        Ok(())
     }
 
     #[inline(always)]

@@ -37,24 +37,24 @@ impl TopicSource {
         messages: &Messages,
     ) -> Result<(Messages, Vec<DeadLetter>), Unavailable> {
         let schemas = self.wait_for_schemas(registry, messages)?;
-        let decoders = schemas.iter().map(|(id, lookup)| match lookup {
-            Lookup::Found(schema) => (*id, Ok(schema.decoder())),
+        let usable = schemas.iter().map(|(id, lookup)| match lookup {
+            Lookup::Found(schema) => (*id, Ok(schema)),
             Lookup::Unknown => (
                 *id,
                 Err(format!("the registry has no schema {id}; check that it is the producer's registry")),
             ),
             Lookup::Unusable(cause) => (*id, Err(format!("its schema {id} cannot be used: {cause}"))),
         });
-        let decoders: BTreeMap<_, _> = decoders.collect();
+        let usable: BTreeMap<_, _> = usable.collect();
         let (mut decoded, mut rejects) = (Messages::default(), Vec::new());
         for (offset, message) in messages.iter() {
             let Some((id, value)) = unframe(message) else {
                 decoded.push(offset, Some(message));
                 continue;
             };
-            let outcome = decoders[&id].as_ref().map_err(String::clone).and_then(|decode| {
+            let outcome = usable[&id].as_ref().map_err(String::clone).and_then(|schema| {
                 decoded
-                    .push_with(offset, |out| decode(value, out))
+                    .push_with(offset, |out| schema.decode(value, out))
                     .map_err(|cause| format!("it does not fit schema {id}: {cause}"))
             });
             rejects.extend(outcome.err().map(|cause| DeadLetter {

@@ -12,7 +12,7 @@ use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::Operator;
 
 use super::shared::time_of;
-use crate::model::{Dimension, Grouper, Reason, Record, Time};
+use crate::model::{Dimension, Group, Grouper, Reason, Record, Tally, Time};
 use crate::operators::arrangement::{Tallies, Update};
 use crate::operators::packed::{Changes, Packed};
 
@@ -67,8 +67,19 @@ impl Sums {
             let updates = self.take();
             self.full.push(updates);
         }
-        let (group, tally) = self.grouper.event(event, invalid);
-        let (tally, time) = (tally.multiply(&diff), self.time);
+        // With a call for each, short labels stay in registers.
+        match self.grouper.short_event(event, invalid) {
+            Some((group, tally)) => self.add_to(group, tally.multiply(&diff)),
+            None => {
+                let (group, tally) = self.grouper.event(event, invalid);
+                self.add_to(group, tally.multiply(&diff));
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn add_to(&mut self, group: Group, tally: Tally) {
+        let time = self.time;
         let Self { updates, index, hasher, .. } = self;
         let group_at = |at: &u16| &updates[usize::from(*at)].0;
         match index.entry(

@@ -13,7 +13,8 @@ use std::time::SystemTime;
 use serde_json::{Value, json};
 
 use self::stats::{aggregate, epoch_ms};
-use super::aggregate::{duckdb, hash, write_workload};
+use super::aggregate::{hash, write_workload};
+use super::duckdb;
 use super::options::{Bench, BenchError};
 use super::process::{Cost, measure, measure_with};
 use crate::workload::Workload;
@@ -125,7 +126,7 @@ fn peers(bench: &Bench, clicktally: &Path, input: &Path, scratch: &Path) -> Resu
             let (mut ours, _, output) = aggregate(clicktally, input, bench.workers, scratch);
             costs.push(match (*name, &bench.dbsp) {
                 ("clicktally", _) => measure(name, ours.stdout(File::create(&output)?))?,
-                ("DuckDB", _) => measure(name, &mut duckdb(bench, input, &theirs))?,
+                ("DuckDB", _) => measure(name, &mut duckdb::count(bench, duckdb::JSON, input, &theirs))?,
                 ("dbsp", Some(dbsp)) => measure(
                     name,
                     Command::new(dbsp).arg(input).args([&workers, "100000"]).stdout(File::create(&theirs)?),

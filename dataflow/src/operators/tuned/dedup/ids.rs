@@ -32,6 +32,15 @@ impl Ids {
         let Self { live: Memtable { winners, rulings, versions, version_count, .. }, output, .. } = self;
         let copies = copies.iter().enumerate().filter(|(index, _)| known_copies.next_if_eq(index).is_none());
         winners.offer_all(copies.map(|(_, copy)| copy), output.horizon, |copy, offer| {
+            // Nearly every copy is the first of an id that no correction or conflict concerns.
+            if matches!(offer, Offer::First)
+                && rulings.is_empty()
+                && (output.horizon == 0 || versions.is_empty())
+            {
+                output.counted += 1;
+                output.late += i64::from(copy.late());
+                return output.event(copy, 1);
+            }
             // The versions of an id are recorded from the first copy that has something that the winner lacks.
             let is_new_version = match offer {
                 Offer::Lost(winner) => !winner.covers(copy),
@@ -187,7 +196,7 @@ impl Emitter {
         Self { policy, catalog, horizon, ..Self::default() }
     }
 
-    #[inline]
+    #[inline(always)]
     fn event(&mut self, event: Record<'_>, diff: i64) {
         self.unpriced += i64::from(Diagnostic::of_event(event).is_some()) * diff;
         self.changes[usize::from(self.policy.reads(event))]

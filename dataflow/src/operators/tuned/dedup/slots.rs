@@ -4,6 +4,8 @@
 //! batch prefetch all its slots and overlap those misses. The index is split into many tables that grow at different
 //! load factors, so that no single step pays for rehashing all ids.
 
+use crate::model::prefetch;
+
 /// The number of low bits of a slot that hold a record's place (its page and offset). The high bits hold a [`Tag`]. A
 /// free slot is 0.
 pub(super) const PLACE_BITS: u32 = 36;
@@ -59,16 +61,17 @@ impl Slots {
         self.0.iter().map(|table| size_of_val(&table.slots[..])).sum()
     }
 
-    /// Reads the slot where a search for `tag` starts, to prefetch it.
-    #[inline]
-    pub(super) fn touch(&self, tag: Tag) -> u64 {
+    /// Prefetches the slots where a search for `tag` starts, which may lie in two cache lines.
+    #[inline(always)]
+    pub(super) fn prefetch(&self, tag: Tag) {
         let slots = &self.0[tag.table()].slots;
-        slots[tag.home(slots.len())]
+        let home = tag.home(slots.len());
+        [home, (home + 3) & (slots.len() - 1)].into_iter().for_each(|index| prefetch(&slots[index]));
     }
 
     /// Returns the index and place of the slot that has `tag` and whose place satisfies `is_key`. If there is none,
     /// returns `Err` with the index of the free slot to insert at.
-    #[inline]
+    #[inline(always)]
     pub(super) fn find(&self, tag: Tag, is_key: impl Fn(u64) -> bool) -> Result<(usize, u64), usize> {
         let slots = &self.0[tag.table()].slots;
         let mut index = tag.home(slots.len());

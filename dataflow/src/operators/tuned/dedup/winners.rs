@@ -13,6 +13,9 @@ const LENGTH_BYTES: usize = 2;
 /// The capacity of a page. It is a little under 256 KiB, so that the allocator does not round it up to its next size.
 const PAGE_BYTES: usize = (1 << PAGE_BITS) - 6144;
 
+/// How many copies ahead a slot is prefetched.
+const AHEAD: usize = 12;
+
 /// The outcome of comparing a new copy with its id's current winner.
 pub(super) enum Offer<'a> {
     /// The id had no winner, so the copy becomes the winner.
@@ -56,7 +59,7 @@ impl Winners {
         keys: &'a [&'k [u8]],
     ) -> impl Iterator<Item = (&'a [&'k [u8]], usize)> {
         keys.chunks(LOOKAHEAD).zip((0..).step_by(LOOKAHEAD)).inspect(|(keys, _)| {
-            std::hint::black_box(keys.iter().fold(0, |seen, key| seen | self.slots.touch(self.tag(key))));
+            keys.iter().for_each(|key| self.slots.prefetch(self.tag(key)));
         })
     }
 
@@ -74,14 +77,12 @@ impl Winners {
         horizon: Minute,
         mut outcome: impl FnMut(Record<'_>, Offer<'_>),
     ) {
-        let mut copies = copies.peekable();
-        let mut batch = Vec::with_capacity(LOOKAHEAD);
-        while copies.peek().is_some() {
-            batch.extend(copies.by_ref().take(LOOKAHEAD).map(|copy| (self.tag(copy.key()), copy)));
-            std::hint::black_box(batch.iter().fold(0, |seen, (tag, _)| seen | self.slots.touch(*tag)));
-            for (tag, copy) in batch.drain(..) {
-                outcome(copy, self.offer(tag, copy, horizon));
-            }
+        let mut tagged = Vec::with_capacity(copies.size_hint().1.unwrap_or(0));
+        tagged.extend(copies.map(|copy| (self.tag(copy.key()), copy)));
+        tagged.iter().take(AHEAD).for_each(|(tag, _)| self.slots.prefetch(*tag));
+        for (index, &(tag, copy)) in tagged.iter().enumerate() {
+            tagged.get(index + AHEAD).into_iter().for_each(|(tag, _)| self.slots.prefetch(*tag));
+            outcome(copy, self.offer(tag, copy, horizon));
         }
     }
 
@@ -94,7 +95,7 @@ impl Winners {
         pages.flat_map(Page::winners).filter(|winner| minutes.contains(&winner.minute()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn offer(&mut self, tag: Tag, copy: Record<'_>, horizon: Minute) -> Offer<'_> {
         let (index, beaten) = match self.find(tag, copy.key()) {
             Err(free) => (free, None),
@@ -110,25 +111,16 @@ impl Winners {
         Offer::Beat(self.record(beaten))
     }
 
-    #[inline]
+    #[inline(always)]
     fn find(&self, tag: Tag, key: &[u8]) -> Result<(usize, u64), usize> {
         self.slots.find(tag, |place| self.record(place).key() == key)
     }
 
-    #[inline]
+    #[inline(always)]
     fn append(&mut self, record: Record<'_>) -> u64 {
         let size_bytes = record.0.len() + LENGTH_BYTES;
         if self.pages.last().is_none_or(|page| page.records.size_bytes() + size_bytes > PAGE_BYTES) {
-            assert!(
-                self.pages.len() < 1 << (PLACE_BITS - PAGE_BITS),
-                "a worker holds at most 64 GiB of events"
-            );
-            let minutes = Range { start: ALL_TIME.end, end: 0 };
-            self.pages.push(Page {
-                records: Records::with_capacity(PAGE_BYTES),
-                minutes,
-                beaten: Vec::new(),
-            });
+            self.add_page();
         }
         let index = self.pages.len() - 1;
         let (page, minute) = (&mut self.pages[index], record.minute());
@@ -138,7 +130,14 @@ impl Winners {
         place
     }
 
-    #[inline]
+    #[cold]
+    fn add_page(&mut self) {
+        assert!(self.pages.len() < 1 << (PLACE_BITS - PAGE_BITS), "a worker holds at most 64 GiB of events");
+        let minutes = Range { start: ALL_TIME.end, end: 0 };
+        self.pages.push(Page { records: Records::with_capacity(PAGE_BYTES), minutes, beaten: Vec::new() });
+    }
+
+    #[inline(always)]
     fn tag(&self, key: &[u8]) -> Tag {
         Tag::of(self.hasher.hash_one(key))
     }

@@ -15,8 +15,10 @@ use crate::store::events::Judged;
 /// A cell gets an index when it has this many live clicks, or when it reaches a rate limit if that is lower.
 const INDEXED_CLICKS: u32 = 64;
 const NONE: u32 = u32::MAX;
+/// The approximate memory overhead of a click, excluding its record.
+pub(super) const CLICK_BYTES: usize = 60;
 
-type Hasher = foldhash::quality::RandomState;
+pub(super) type Hasher = foldhash::quality::RandomState;
 /// The sort key of a click among its user's clicks: time and id (see [`Record::order_in_minute`]), then the click's
 /// number. The number breaks ties, because a click that is resent for a new verdict is briefly in the cell twice.
 type Turn = (u128, Box<[u8]>, u32);
@@ -29,6 +31,8 @@ pub(crate) struct Cell {
     pub(super) clicks: Vec<Click>,
     live: u32,
     index: Option<Box<Index>>,
+    /// Whether these are only the clicks since the last freeze, because none of them needed the older ones.
+    pub(crate) is_partial: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -36,6 +40,8 @@ pub(super) struct Click {
     offset: usize,
     /// The hash of the click's user, or 0 if it has no user.
     user_hash: u32,
+    /// The hash of the click's subnet, or else of its address. It is 0 if the click has neither, or the cell an index.
+    network_hash: u8,
     pub(super) is_live: bool,
     pub(super) is_repeat: bool,
     /// The verdict that the click is counted under: the reason it is invalid, or `None` if it is valid.
@@ -55,6 +61,8 @@ struct Index {
     by_record: HashTable<(u32, u32)>,
     /// The number of the first click that has not been considered for `by_record` yet.
     by_record_len: u32,
+    /// The most clicks that any address or subnet has had.
+    largest_group: u32,
 }
 
 /// The clicks that share an address or subnet: the key's hash, the click added last, and the number of live clicks.
@@ -77,6 +85,10 @@ fn spread(hash: u32) -> u64 {
 }
 
 impl Cell {
+    pub(super) fn new(is_partial: bool) -> Self {
+        Self { is_partial, ..Self::default() }
+    }
+
     #[inline]
     pub(super) fn record(&self, number: u32) -> Record<'_> {
         self.records.at(self.clicks[number as usize].offset)
@@ -90,8 +102,48 @@ impl Cell {
             .map(|it| (self.records.at(it.offset), it.invalid, it.is_repeat))
     }
 
-    pub(super) fn record_bytes(&self) -> usize {
-        self.records.size_bytes()
+    /// Returns the `older` clicks of a partial cell, and then its own.
+    pub(super) fn after<'a, 'o: 'a>(
+        &'a self,
+        older: impl Iterator<Item = Judged<'o>>,
+    ) -> impl Iterator<Item = Judged<'a>> {
+        older
+            .map(|(Record(bytes), invalid, is_repeat)| -> Judged<'a> { (Record(bytes), invalid, is_repeat) })
+            .chain(self.judged())
+    }
+
+    /// Estimates the cell's memory. The records count twice, because buffers grow by doubling.
+    #[inline]
+    pub(super) fn size_bytes(&self) -> usize {
+        self.records.size_bytes() * 2 + self.clicks.len() * CLICK_BYTES
+    }
+
+    pub(super) fn user_hashes(&self) -> impl Iterator<Item = u32> {
+        self.clicks.iter().map(|click| click.user_hash).filter(|&hash| hash != 0)
+    }
+
+    /// Returns an upper bound on the clicks that share an address or a subnet. [`Self::rate_bound`] is closer.
+    #[inline]
+    pub(super) fn quick_rate_bound(&self) -> u32 {
+        self.index.as_ref().map_or(self.live, |index| index.largest_group)
+    }
+
+    /// Returns an upper bound on the clicks that share an address or a subnet.
+    pub(super) fn rate_bound(&self) -> u32 {
+        if self.index.is_some() || self.live <= 1 {
+            return self.quick_rate_bound();
+        }
+        let mut counts = [0u8; 256];
+        let count = |click: &Click| {
+            counts[usize::from(click.network_hash)] += 1;
+            u32::from(counts[usize::from(click.network_hash)])
+        };
+        self.clicks
+            .iter()
+            .filter(|click| click.is_live && click.network_hash != 0)
+            .map(count)
+            .max()
+            .unwrap_or(0)
     }
 
     fn live_numbers(&self) -> impl Iterator<Item = u32> {
@@ -120,7 +172,16 @@ impl Cell {
         let number = self.clicks.len() as u32;
         let offset = self.records.size_bytes();
         let user_hash = user_hash(visitor.user, hasher);
-        self.clicks.push(Click { offset, user_hash, is_live: true, is_repeat: false, invalid: None });
+        let network = RateKey::Subnet.of(visitor.ip).or(visitor.ip).filter(|_| self.index.is_none());
+        let network_hash = network.map_or(0, |network| (hasher.hash_one(network) as u8).max(1));
+        self.clicks.push(Click {
+            offset,
+            user_hash,
+            network_hash,
+            is_live: true,
+            is_repeat: false,
+            invalid: None,
+        });
         self.records.push_record(record);
         self.live += 1;
         let least =
@@ -291,6 +352,7 @@ impl Cell {
             }
         }
         index.links.push(links);
+        index.largest_group = sizes.into_iter().fold(index.largest_group, u32::max);
         if click.is_live && click.user_hash != 0 {
             let is_ours = |(hash, trail): &(u32, Trail)| {
                 *hash == click.user_hash && self.record(trail.0).visitor().user == visitor.user
@@ -316,6 +378,6 @@ impl Cell {
 }
 
 #[inline]
-fn user_hash(user: &[u8], hasher: &Hasher) -> u32 {
+pub(super) fn user_hash(user: &[u8], hasher: &Hasher) -> u32 {
     if user.is_empty() { 0 } else { (hasher.hash_one(user) as u32).max(1) }
 }

@@ -1,5 +1,5 @@
-//! The cells that have been loaded or changed since the last freeze, held either in full or as patches to their frozen
-//! or sealed versions. A cell is the clicks of one ad in one minute, with their verdicts.
+//! The cells that have been loaded or changed since the last freeze, held in full, as only their new clicks, or as
+//! patches to their frozen or sealed versions. A cell is the clicks of one ad in one minute, with their verdicts.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -18,10 +18,10 @@ const ENTRY_BYTES: usize = 110;
 /// The minute and ad that identify a cell.
 pub(crate) type CellKey = (Minute, Labels);
 
-/// The in-memory cells of one worker. A cell is in at most one of `whole`, `patches` and `large`.
+/// The in-memory cells of one worker. A cell is in at most one of `by_minute`, `patches` and `large`.
 #[derive(Default)]
 pub(crate) struct Cells {
-    pub(crate) whole: BTreeMap<Minute, HashMap<Labels, Cell>>,
+    pub(crate) by_minute: BTreeMap<Minute, HashMap<Labels, Cell>>,
     /// The patches, each against a frozen or sealed cell that has at least one click.
     pub(crate) patches: BTreeMap<CellKey, Patch>,
     /// The cells that are known to be [large](crate::store::large_cells).
@@ -33,12 +33,21 @@ pub(crate) struct Cells {
 
 impl Cells {
     pub(crate) fn len(&self) -> usize {
-        self.whole.values().map(HashMap::len).sum::<usize>() + self.patches.len()
+        self.by_minute.values().map(HashMap::len).sum::<usize>() + self.patches.len()
     }
 
     #[inline]
     pub(super) fn get(&self, minute: Minute, ad: &Labels) -> Option<&Cell> {
-        self.whole.get(&minute)?.get(ad)
+        self.by_minute.get(&minute)?.get(ad)
+    }
+
+    pub(super) fn has_minute(&self, minute: Minute) -> bool {
+        self.by_minute.contains_key(&minute)
+            || self.patches.keys().chain(&self.large).any(|key| key.0 == minute)
+    }
+
+    pub(super) fn take(&mut self, (minute, ad): &CellKey) -> Option<Cell> {
+        self.by_minute.get_mut(minute)?.remove(ad)
     }
 
     pub(super) fn put(&mut self, key: Vec<u8>, value: Vec<u8>) {
@@ -63,23 +72,32 @@ impl ColdState<Cells> {
         mut wanted: Vec<CellKey>,
         mut visit: impl FnMut(&CellKey, &mut dyn Iterator<Item = Judged<'_>>),
     ) -> io::Result<Vec<CellKey>> {
-        let mut large = Vec::new();
-        if let Some(frozen) = &self.frozen {
-            large.extend(wanted.extract_if(.., |key| frozen.large.contains(key)));
-            wanted.retain(|key| {
-                frozen.get(key.0, &key.1).inspect(|cell| visit(key, &mut cell.judged())).is_none()
-            });
+        let frozen = |key: &CellKey| self.frozen.as_ref()?.get(key.0, &key.1);
+        let is_large = |key: &mut CellKey| self.frozen.as_ref().is_some_and(|it| it.large.contains(key));
+        let mut large = Vec::from_iter(wanted.extract_if(.., is_large));
+        wanted.retain(|key| {
+            frozen(key)
+                .filter(|cell| !cell.is_partial)
+                .inspect(|cell| visit(key, &mut cell.judged()))
+                .is_none()
+        });
+        let mut is_stored = vec![false; wanted.len()];
+        if let Some(store) = &self.store {
+            let stored_large = events::cells(&**store, &wanted, |index, clicks| {
+                let key = &wanted[index];
+                is_stored[index] = true;
+                match (self.frozen.as_ref().and_then(|frozen| frozen.patches.get(key)), frozen(key)) {
+                    (Some(patch), _) => visit(key, &mut patch.apply(clicks)),
+                    (None, Some(partial)) => visit(key, &mut partial.after(clicks)),
+                    (None, None) => visit(key, clicks),
+                }
+                Ok(())
+            })?;
+            large.extend(stored_large.into_iter().map(|index| wanted[index].clone()));
         }
-        let Some(store) = &self.store else { return Ok(large) };
-        let stored_large = events::cells(&**store, &wanted, |index, clicks| {
-            let key = &wanted[index];
-            match self.frozen.as_ref().and_then(|frozen| frozen.patches.get(key)) {
-                Some(patch) => visit(key, &mut patch.apply(clicks)),
-                None => visit(key, clicks),
-            }
-            Ok(())
-        })?;
-        large.extend(stored_large.into_iter().map(|index| wanted[index].clone()));
+        for (key, _) in wanted.iter().zip(is_stored).filter(|(_, is_stored)| !is_stored) {
+            frozen(key).into_iter().for_each(|partial| visit(key, &mut partial.judged()));
+        }
         Ok(large)
     }
 }

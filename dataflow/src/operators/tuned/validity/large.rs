@@ -66,7 +66,7 @@ impl Validity {
 
     /// Turns a cell, which may be empty, into entries.
     fn make_large(&mut self, key: CellKey, cold: &ColdState<Cells>) -> io::Result<()> {
-        let whole = self.cells.whole.get_mut(&key.0).and_then(|cells| cells.remove(&key.1));
+        let cell = self.cells.take(&key);
         let (patch, cells) = (self.cells.patches.remove(&key).unwrap_or_default(), &mut self.cells);
         let mut write = |clicks: &mut dyn Iterator<Item = Judged<'_>>| {
             for (click, invalid, is_repeat) in clicks {
@@ -78,10 +78,10 @@ impl Validity {
                 }
             }
         };
-        match whole {
-            Some(cell) => write(&mut cell.judged()),
-            None => drop(cold.cells(vec![key.clone()], |_, older| write(&mut patch.apply(older)))?),
+        if cell.as_ref().is_none_or(|cell| cell.is_partial) {
+            cold.cells(vec![key.clone()], |_, older| write(&mut patch.apply(older)))?;
         }
+        cell.iter().for_each(|cell| write(&mut cell.judged()));
         self.cells.put(cell_key(key.0, &key.1), MARKER.to_vec());
         self.cells.large.insert(key);
         Ok(())

@@ -6,6 +6,7 @@ mod entries;
 mod large;
 mod operator;
 mod recall;
+mod sketch;
 mod verdicts;
 
 pub(crate) use self::cells::Cells;

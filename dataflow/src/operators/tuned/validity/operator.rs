@@ -60,7 +60,13 @@ pub fn validity<'scope>(
             };
             revisions.for_each(|capability, revisions: &mut Vec<Revision>| {
                 enter(&capability, open.is_some());
-                revisions.drain(..).for_each(|revision| state.get().live.policy = revision.policy);
+                for revision in revisions.drain(..) {
+                    let live = &mut state.get().live;
+                    live.policy = revision.policy;
+                    if revision.is_erasure {
+                        live.sketches = Default::default();
+                    }
+                }
             });
             clicks.for_each(|capability, parcels: &mut Vec<Changes>| {
                 enter(&capability, open.is_some());

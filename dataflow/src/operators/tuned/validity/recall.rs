@@ -1,14 +1,16 @@
 //! Loads the frozen or sealed cells (the clicks of one ad in one minute) that a step needs, within a memory limit.
 //!
-//! A step's late clicks may touch the busiest cells of all history. Cells beyond the limit are loaded only temporarily,
+//! Most new clicks need none, as the [sketches](super::sketch) show. But a step's late clicks may touch the busiest cells of all history. Cells beyond the limit are loaded only temporarily,
 //! a few at a time, and just their differences are kept, as patches.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
+use super::cell::Cell;
 use super::cells::{CellKey, Cells, Patch};
+use super::sketch::Bound;
 use super::verdicts::{CELL_BYTES, Emit, Placed, Validity, click_bytes, restore};
-use crate::model::{Labels, Record};
+use crate::model::{Labels, RateKey, Record};
 use crate::operators::tuned::cold::ColdState;
 use crate::store::events::Judged;
 
@@ -27,6 +29,35 @@ impl Validity {
         minutes.map(move |minute| (minute, Labels::from_joined(click.ad())))
     }
 
+    /// Returns whether the cells that are in memory, whole or partial, are enough to add `click`.
+    #[inline]
+    pub(super) fn needs_no_more(&self, click: Record<'_>, older: &ColdState<Cells>) -> bool {
+        let Cells { large, patches, .. } = &self.cells;
+        let has_other_forms = !(large.is_empty() && patches.is_empty() && self.oversized.is_empty());
+        if older.is_empty() && !has_other_forms {
+            return true;
+        }
+        let (own_minute, user) = (click.minute(), click.visitor().user);
+        self.needs(click).all(|key| {
+            if has_other_forms
+                && (large.contains(&key) || patches.contains_key(&key) || self.oversized.contains(&key))
+            {
+                return false;
+            }
+            let bound = self.sketches.get(key.0).and_then(|it| it.bound_without(&key.1, user, &self.hasher));
+            if bound.is_some_and(|bound| bound == Bound::default() || key.0 != own_minute) {
+                return true;
+            }
+            let (cell, rules) = (self.cells.get(key.0, &key.1), self.policy.schedule.at(key.0));
+            let stays_small = |bound: Bound| {
+                let rate_count = bound.rate_count.saturating_add(cell.map_or(0, Cell::quick_rate_bound) + 1);
+                RateKey::BOTH.iter().filter_map(|it| it.limit(&rules)).all(|limit| rate_count < limit)
+                    && bound.size_bytes as usize + cell.map_or(0, Cell::size_bytes) < self.max_cell_bytes()
+            };
+            cell.is_some_and(|cell| !cell.is_partial) || bound.is_some_and(stays_small)
+        })
+    }
+
     /// Loads the cold cells that `clicks` need and keeps them until the next freeze. Returns the cells that did not fit
     /// in the step's memory limit.
     pub(super) fn recall<'a>(
@@ -40,11 +71,21 @@ impl Validity {
         }
         let needed = clicks.flat_map(|click| self.needs(click));
         let mut wanted: Vec<_> = needed
-            .filter(|key| self.cells.get(key.0, &key.1).is_none() && !self.cells.large.contains(key))
+            .filter(|key| {
+                self.cells.get(key.0, &key.1).is_none_or(|it| it.is_partial)
+                    && !self.cells.large.contains(key)
+            })
             .collect();
         wanted.sort_unstable();
         wanted.dedup();
+        let partial =
+            Vec::from_iter(wanted.iter().filter(|key| self.cells.get(key.0, &key.1).is_some()).cloned());
         let large = older.cells(wanted, |key, clicks| {
+            // A partial cell is a patch that only adds clicks.
+            let own = self.cells.take(key);
+            let own_bytes = own.as_ref().map_or(0, Cell::size_bytes);
+            let patch = own.and_then(|cell| Patch::between(std::iter::empty(), cell.judged()));
+            self.cells.patches.extend(patch.map(|patch| (key.clone(), patch)));
             let mut bytes = 0;
             let clicks = clicks.inspect(|(click, _, _)| bytes += click_bytes(*click));
             if self.max_recalled_bytes.is_none_or(|max| self.recalled_bytes <= max) {
@@ -54,9 +95,14 @@ impl Validity {
             } else if clicks.count() > 0 {
                 left.insert(key.clone(), CELL_BYTES + bytes);
             }
-            self.oversized.extend((bytes > self.max_cell_bytes()).then(|| key.clone()));
+            self.oversized.extend((bytes + own_bytes > self.max_cell_bytes()).then(|| key.clone()));
         })?;
         self.cells.large.extend(large);
+        // The cells that are still partial have no older clicks.
+        for (minute, ad) in partial {
+            let cell = self.cells.by_minute.get_mut(&minute).and_then(|cells| cells.get_mut(&ad));
+            cell.into_iter().for_each(|cell| cell.is_partial = false);
+        }
         Ok(left)
     }
 
@@ -86,7 +132,7 @@ impl Validity {
             // Cells that both batches need stay loaded: the next minute's clicks may need this minute's cell again.
             older.cells(open.difference(&keys).copied().cloned().collect(), |key, it| self.close(key, it))?;
             older.cells(keys.difference(&open).copied().cloned().collect(), |key, it| self.open(key, it))?;
-            changes.iter().for_each(|((_, click), is_added)| self.change(*click, *is_added, emit));
+            changes.iter().for_each(|((_, click), is_added)| self.change(*click, *is_added, false, emit));
             open = keys;
         }
         older.cells(open.into_iter().cloned().collect(), |key, clicks| self.close(key, clicks)).map(drop)
@@ -96,13 +142,12 @@ impl Validity {
     fn open<'a>(&mut self, key: &CellKey, older: impl Iterator<Item = Judged<'a>>) {
         let patch = self.cells.patches.remove(key).unwrap_or_default();
         let cell = restore(patch.apply(older), &self.policy.schedule.at(key.0), &self.hasher);
-        self.cells.whole.entry(key.0).or_default().insert(key.1.clone(), cell);
+        self.cells.by_minute.entry(key.0).or_default().insert(key.1.clone(), cell);
     }
 
     /// Replaces a live cell with a patch against its cold clicks, `older`. An unchanged cell leaves no patch.
     fn close<'a>(&mut self, key: &CellKey, older: impl Iterator<Item = Judged<'a>>) {
-        let cell = self.cells.whole.get_mut(&key.0).and_then(|cells| cells.remove(&key.1));
-        if let Some(patch) = cell.and_then(|cell| Patch::between(older, cell.judged())) {
+        if let Some(patch) = self.cells.take(key).and_then(|cell| Patch::between(older, cell.judged())) {
             self.cells.patches.insert(key.clone(), patch);
         }
     }

@@ -8,8 +8,9 @@ use std::hash::BuildHasher;
 use std::io;
 use std::sync::Arc;
 
-use super::cell::Cell;
+use super::cell::{CLICK_BYTES, Cell};
 use super::cells::{CellKey, Cells};
+use super::sketch::Sketches;
 use crate::model::{Labels, Policy, RateKey, Reason, Record, Rules, Visitor};
 use crate::operators::packed::Changes;
 use crate::operators::tuned::cold::ColdState;
@@ -19,8 +20,8 @@ use crate::store::events::Judged;
 const LOOKAHEAD: usize = 16;
 /// The approximate memory overhead of a cell.
 pub(super) const CELL_BYTES: usize = 400;
-/// The approximate memory overhead of a click, excluding its record.
-const CLICK_BYTES: usize = 60;
+/// The memory that the sketches may take however little there is.
+const LEAST_SKETCH_BYTES: usize = 1 << 16;
 /// A cell of a few clicks is never made large, however little memory there is.
 const LEAST_LARGE_BYTES: usize = 3000;
 
@@ -38,6 +39,7 @@ pub(crate) struct Validity {
     /// The policy in force. A step sets it before processing any click, and dedup resends the clicks it could affect.
     pub(super) policy: Arc<Policy>,
     pub(super) cells: Cells,
+    pub(super) sketches: Sketches,
     /// The approximate memory of the clicks in `cells`.
     pub(super) click_bytes: usize,
     /// The approximate memory of the cold cells that this step has loaded to keep until the next freeze.
@@ -69,7 +71,25 @@ impl Validity {
         cold: &ColdState<Cells>,
         mut emit: impl Emit,
     ) -> io::Result<()> {
-        let mut added = self.by_cell(changes.iter().flat_map(|changes| changes.added.iter()));
+        let new_clicks = || changes.iter().flat_map(|changes| changes.added.iter());
+        let mut last = None;
+        for minute in new_clicks().map(Record::minute).filter(|&minute| last.replace(minute) != Some(minute))
+        {
+            (minute.saturating_sub(1)..=minute + 1)
+                .try_for_each(|minute| self.sketches.start(minute, cold))?;
+        }
+        let mut added = Vec::new();
+        for batch in self.by_cell(new_clicks()).chunks(LOOKAHEAD) {
+            std::hint::black_box(batch.iter().fold(0, |seen, (_, click)| seen ^ self.touch(*click)));
+            for &(place, click) in batch {
+                if self.needs_no_more(click, cold) {
+                    self.click_bytes += click_bytes(click);
+                    self.change(click, true, true, &mut emit);
+                } else {
+                    added.push((place, click));
+                }
+            }
+        }
         let mut removed = self.by_cell(changes.iter().flat_map(|changes| changes.removed.iter()));
         let left = self.recall(added.iter().chain(&removed).map(|(_, click)| *click), cold)?;
         if !(self.oversized.is_empty() && self.cells.large.is_empty()) {
@@ -85,7 +105,7 @@ impl Validity {
             }
             for batch in clicks.chunks(LOOKAHEAD) {
                 std::hint::black_box(batch.iter().fold(0, |seen, (_, click)| seen ^ self.touch(*click)));
-                batch.iter().for_each(|(_, click)| self.change(*click, is_added, &mut emit));
+                batch.iter().for_each(|(_, click)| self.change(*click, is_added, false, &mut emit));
             }
         }
         // The sort must be stable, so that a click is still added before it is removed.
@@ -95,6 +115,7 @@ impl Validity {
 
     pub(super) fn freeze(&mut self) -> Cells {
         self.click_bytes = 0;
+        self.sketches.add(&self.cells, &self.hasher, self.max_cell_bytes().max(LEAST_SKETCH_BYTES));
         std::mem::take(&mut self.cells)
     }
 
@@ -120,8 +141,14 @@ impl Validity {
     }
 
     /// Adds or removes one click, and emits its verdict and the changes to other clicks' verdicts. Any cold cells that
-    /// the click needs must already be loaded.
-    pub(super) fn change(&mut self, click: Record<'_>, is_added: bool, emit: &mut impl Emit) {
+    /// the click needs must already be loaded. If the click starts a cell, `is_partial` says whether older clicks may exist.
+    pub(super) fn change(
+        &mut self,
+        click: Record<'_>,
+        is_added: bool,
+        is_partial: bool,
+        emit: &mut impl Emit,
+    ) {
         let (minute, ad, visitor) = (click.minute(), Labels::from_joined(click.ad()), click.visitor());
         let user = visitor.user;
         let (rules, ts_ms) = (self.policy.schedule.at(minute), click.ts_ms());
@@ -131,10 +158,16 @@ impl Validity {
 
         let max_cell_bytes = self.max_cell_bytes();
         let Self { policy, hasher, .. } = self;
-        let cell = self.cells.whole.entry(minute).or_default().entry(ad.clone()).or_default();
+        let cell = self
+            .cells
+            .by_minute
+            .entry(minute)
+            .or_default()
+            .entry(ad.clone())
+            .or_insert_with(|| Cell::new(is_partial));
         let (number, sizes) =
             if is_added { cell.add(click, &visitor, &rules, hasher) } else { cell.remove(click, hasher) };
-        if cell.record_bytes() * 2 + cell.clicks.len() * CLICK_BYTES > max_cell_bytes {
+        if cell.size_bytes() > max_cell_bytes {
             self.oversized.insert((minute, ad.clone()));
         }
         let (before, after) = cell.neighbours(number);
@@ -166,7 +199,8 @@ impl Validity {
         }
         if after.is_none()
             && looks_ahead
-            && let Some(cell) = self.cells.whole.get_mut(&(minute + 1)).and_then(|cells| cells.get_mut(&ad))
+            && let Some(cell) =
+                self.cells.by_minute.get_mut(&(minute + 1)).and_then(|cells| cells.get_mut(&ad))
             && let Some((first, _)) = cell.ends(user, hasher)
         {
             CellEvaluator { cell, rules: policy.schedule.at(minute + 1), policy, hasher }.follow(
