@@ -92,12 +92,12 @@ impl StorageArgs {
 }
 
 /// Returns this process's memory budget, from the flag or else the config file. For a budget under 1 GiB, it also tells
-/// the allocator to release freed memory within some milliseconds.
+/// the allocator to release freed memory at once.
 pub(crate) fn adopt_budget(flag: Option<Size>, config: &Config) -> Option<MemoryBudget> {
     let budget = MemoryBudget(flag.or(config.memory)?.0);
     // By default the allocator keeps freed memory for some seconds, which is faster but takes up to 200 MiB.
     if budget.0 < 1 << 30 {
-        mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 10);
+        mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
     }
     Some(budget)
 }

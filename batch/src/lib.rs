@@ -7,6 +7,7 @@
 mod catalog;
 mod validity;
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use clicktally_dataflow::{
@@ -43,7 +44,13 @@ impl<'a> Truth<'a> {
         let mut events: BTreeMap<(Kind, Id<'a>), FullEvent<'a>> = BTreeMap::new();
         let mut versions = BTreeMap::<_, BTreeSet<_>>::new();
         for copy in copies.into_iter().map(Into::into) {
-            let winner = events.entry((copy.kind, copy.id)).or_insert(copy);
+            let winner = match events.entry((copy.kind, copy.id)) {
+                Entry::Occupied(earlier) => earlier.into_mut(),
+                Entry::Vacant(first) => {
+                    first.insert(copy);
+                    continue;
+                }
+            };
             let both = [*winner, copy].map(|it| ((it.dimensions, it.price_micros, it.pricing), it.extras));
             if both[0] != both[1] {
                 versions.entry((copy.kind, copy.id)).or_default().extend(both);

@@ -6,16 +6,17 @@
 //!
 //! Both stages hand small lots of records to `clicktally-batch`, on all cores.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::ops::Range;
 
 use clicktally_batch::Truth;
 use clicktally_dataflow::{
     Action, Buckets, By, Correction, DAY, Dimension, Extra, FullEvent, Key, Labels, Metrics, Minute, Query,
-    Record, Records, Row, Schedule, minute_of,
+    Record, Records, Row, Schedule,
 };
 use clicktally_engine::service::{AuditError, RawEventReader};
+use parking_lot::Mutex;
 
 use super::margin::MARGIN;
 use super::spool::{Lot, Spool, bucket};
@@ -170,9 +171,9 @@ fn reconcile_day(
     extras: &[Extra],
 ) -> Result<Reconciled, AuditError> {
     let mut by_minute = Spool::new(raw.folder, raw.max_bytes / 2)?;
-    let adjusted = |event: &FullEvent<'_>| {
-        let minute = Some(minute_of(event.ts_ms)).filter(|it| day.contains(it) && !adjusted.is_empty())?;
-        adjusted.get(&(minute, event.dimensions[0])).copied()
+    let adjusted = |event: Record<'_>| {
+        let minute = Some(event.minute()).filter(|it| day.contains(it) && !adjusted.is_empty())?;
+        adjusted.get(&(minute, event.event().dimensions[0])).copied()
     };
     // Start a minute early, because the `repeat` rule looks at the previous minute.
     let minutes = day.start.saturating_sub(1)..day.end;
@@ -186,7 +187,10 @@ fn reconcile_day(
         let Range { start, end } = lot.buckets;
         let looks_back = schedule.at(start).repeat_ms.is_some();
         let before = spool.load(start.saturating_sub(looks_back.into())..start)?;
-        let events = before.iter().chain(lot.iter()).map(|(record, _)| record.full());
+        let mut records = Vec::from_iter(before.iter().chain(lot.iter()).map(|(record, _)| record));
+        // `Truth` keeps its events in a tree, which fills fastest in the order of their ids.
+        records.sort_unstable();
+        let events = records.into_iter().map(Record::full);
         let query = Query { minutes: start.max(day.start)..end.min(day.end), ..query.clone() };
         let recounted =
             Truth::new(events, [&dealt.rest], schedule).with_catalog(&snapshot.catalog).rows(&query);
@@ -209,37 +213,57 @@ fn decide(
     minutes: &Range<Minute>,
     margin: Minute,
     dealt: &BucketedCorrections<'_>,
-    adjusted: &(dyn Fn(&FullEvent<'_>) -> Option<u64> + Sync),
+    adjusted: &(dyn Fn(Record<'_>) -> Option<u64> + Sync),
     mut visit: impl FnMut(Record<'_>) -> io::Result<()>,
 ) -> Result<u64, AuditError> {
-    let mut by_id = Spool::new(raw.folder, raw.max_bytes / 2)?;
-    raw.copies(minutes, minutes.start.saturating_sub(margin)..minutes.end, |copy| {
-        by_id.push(bucket(copy.record.key()), copy.record, copy.epoch)
-    })?;
+    let by_id = Mutex::new(Spool::new(raw.folder, raw.max_bytes / 2)?);
+    let around = minutes.start.saturating_sub(margin)..minutes.end;
+    // Unless the margin is wide, spooling all its copies takes less time than picking out those that may matter.
+    if around.len() <= minutes.len() * 2 {
+        raw.scan_in_parallel(&around, |copies, epochs| {
+            let by_id = &mut by_id.lock();
+            copies
+                .iter()
+                .zip(epochs)
+                .try_for_each(|(copy, &epoch)| by_id.push(bucket(copy.key()), copy, epoch))
+        })?;
+    } else {
+        raw.copies(minutes, around, |copy| {
+            by_id.lock().push(bucket(copy.record.key()), copy.record, copy.epoch)
+        })?;
+    }
     let decide = |_: &Spool<u64>, lot: Lot<u64>| {
-        let (corrections, firsts) = (dealt.of(lot.buckets.clone()), std::cell::OnceCell::new());
-        let first_epochs = || {
-            let mut firsts = HashMap::new();
-            for (event, &epoch) in lot.iter().map(|(record, epoch)| (record.event(), epoch)) {
-                firsts
-                    .entry((event.kind, event.id))
-                    .and_modify(|first| *first = epoch.min(*first))
-                    .or_insert(epoch);
-            }
-            firsts
-        };
-        let truth =
-            Truth::new(lot.iter().map(|(record, _)| record.full()), &corrections, &Schedule::default());
-        let (mut events, mut after_adjustments) = (Records::default(), 0);
-        for (event, _) in truth.events().filter(|(event, _)| minutes.contains(&minute_of(event.ts_ms))) {
-            let first_epoch = || firsts.get_or_init(first_epochs).get(&(event.kind, event.id)).copied();
-            after_adjustments += u64::from(adjusted(event).is_some_and(|epoch| first_epoch() > Some(epoch)));
-            events.push_full(event).map_err(io::Error::other)?;
+        let corrections = dealt.of(lot.buckets.clone());
+        let corrected = HashSet::<_>::from_iter(
+            corrections.iter().flat_map(|it| &it.actions).map(|(key, _)| key.bytes()),
+        );
+        // For each id, the first epoch that had a copy of it, and whether it has several copies or a correction.
+        let mut ids = hashbrown::HashMap::new();
+        for (copy, &epoch) in lot.iter() {
+            let id = ids
+                .entry(copy.key())
+                .and_modify(|(first, is_open)| (*first, *is_open) = (epoch.min(*first), true));
+            id.or_insert_with(|| (epoch, corrected.contains(copy.key())));
         }
+        // An id with one copy and no correction leaves nothing to decide.
+        let (open, single): (Vec<_>, Vec<_>) =
+            lot.iter().map(|(copy, _)| copy).partition(|copy| ids[copy.key()].1);
+        let (truth, mut decided) = (
+            Truth::new(open.into_iter().map(Record::full), &corrections, &Schedule::default()),
+            Records::default(),
+        );
+        truth.events().try_for_each(|(event, _)| decided.push_full(event)).map_err(io::Error::other)?;
+        let events = Records::from_iter(
+            decided.iter().chain(single).filter(|event| minutes.contains(&event.minute())),
+        );
+        let is_after = |event: &Record<'_>| {
+            adjusted(*event).is_some_and(|epoch| ids.get(event.key()).is_some_and(|id| id.0 > epoch))
+        };
+        let after_adjustments = events.iter().filter(is_after).count() as u64;
         io::Result::Ok((events, after_adjustments))
     };
     let mut after_adjustments = 0;
-    by_id.map(decide, |(events, more)| {
+    by_id.into_inner().map(decide, |(events, more)| {
         after_adjustments += more;
         events.iter().try_for_each(&mut visit)
     })?;

@@ -100,16 +100,20 @@ impl Run {
                 ([], []) => break,
                 _ => right.len().cmp(&left.len()),
             };
-            let (group, mut tally) = if order.is_le() { &left[0] } else { &right[0] }.clone();
-            if order.is_eq() {
-                tally.plus_equals(&right[0].1);
-            }
+            let least = if order.is_le() { &left[..1] } else { &right[..1] };
+            let sum = order.is_eq().then(|| {
+                let mut sum = left[0].1;
+                sum.plus_equals(&right[0].1);
+                sum
+            });
             (left, right) = (&left[order.is_le().into()..], &right[order.is_ge().into()..]);
-            if !tally.is_zero() {
+            if sum.is_none_or(|sum| !sum.is_zero()) {
                 if block.len() == BLOCK_ENTRIES {
                     blocks.push(std::mem::replace(&mut block, Vec::with_capacity(BLOCK_ENTRIES)));
                 }
-                block.push((group, tally));
+                // Unlike `push`, this clones the entry straight into its place.
+                block.extend_from_slice(least);
+                sum.into_iter().zip(block.last_mut()).for_each(|(sum, entry)| entry.1 = sum);
             }
         }
         block.shrink_to_fit();

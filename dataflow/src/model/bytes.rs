@@ -10,8 +10,9 @@ pub(crate) fn first_nul(bytes: [u8; 16]) -> Option<usize> {
 }
 
 /// Converts packed bytes back to the `str` that they were made from. Panics if they are not UTF-8.
+#[inline]
 pub(crate) fn utf8(bytes: &[u8]) -> &str {
-    std::str::from_utf8(bytes).expect("packed text was a str")
+    if bytes.is_empty() { "" } else { std::str::from_utf8(bytes).expect("packed text was a str") }
 }
 
 /// How many random memory accesses are prefetched before any is processed, so that their cache misses overlap.
@@ -19,7 +20,7 @@ pub(crate) const LOOKAHEAD: usize = 64;
 
 /// Asks the CPU to bring a value into its cache, without waiting for it.
 #[inline(always)]
-pub(crate) fn prefetch(value: &u64) {
+pub(crate) fn prefetch<T: Copy>(value: &T) {
     // SAFETY: a prefetch has no effect that the program can observe, and every x86-64 CPU has the instruction.
     #[cfg(target_arch = "x86_64")]
     #[allow(unsafe_code, reason = "the standard library has no safe prefetch")]

@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 use hashbrown::HashTable;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::bytes::utf8;
+use super::bytes::{prefetch, utf8};
 use super::catalog_row::{AdRows, CatalogRow};
 use super::correction::Adjustment;
 use super::hash::hash;
@@ -105,6 +105,14 @@ impl Catalog {
         index.find(hash(ad), |offset| at(offset).0 == ad).map(|offset| at(offset).1)
     }
 
+    /// Brings the rows of these events' ads into the cache. No look-up waits for another, so their cache misses overlap.
+    pub(crate) fn prefetch<'a>(&self, events: impl Iterator<Item = Record<'a>>) {
+        let Some(index) = self.0.index.get() else { return };
+        let hashes = Vec::from_iter(events.map(|event| hash(event.ad())));
+        let offsets = Vec::from_iter(hashes.iter().filter_map(|&hash| index.iter_hash(hash).next()));
+        offsets.into_iter().for_each(|&offset| prefetch(&self.0.bytes[offset as usize]));
+    }
+
     /// Returns the row that holds for an ad's events in `minute`.
     #[inline]
     pub fn row_at(&self, ad: &[u8], minute: Minute) -> Option<CatalogRow<'_>> {
@@ -117,11 +125,12 @@ impl Catalog {
     }
 
     /// Works like [`Self::fill`], and builds the result in `out` unless no row holds for the event.
-    #[inline]
+    #[inline(always)]
     pub fn fill_into<'a>(&self, event: Record<'a>, out: &'a mut Vec<u8>) -> Record<'a> {
-        if self.is_empty() {
-            return event;
-        }
+        if self.is_empty() { event } else { self.fill_from_row(event, out) }
+    }
+
+    fn fill_from_row<'a>(&self, event: Record<'a>, out: &'a mut Vec<u8>) -> Record<'a> {
         self.row_at(event.ad(), event.minute()).map_or(event, |row| row.fill_into(event, out))
     }
 

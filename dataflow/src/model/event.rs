@@ -78,8 +78,9 @@ fn parse_uuid(text: &[u8]) -> Option<[u8; 16]> {
     let text: &[u8; 36] = text.try_into().ok()?;
     let four =
         |at: usize| u64::from(u32::from_be_bytes([text[at], text[at + 1], text[at + 2], text[at + 3]]));
-    let eight = |first, second| hex_digits(four(first) << 32 | four(second));
-    let (high, low) = (eight(0, 4)? << 32 | eight(9, 14)?, eight(19, 24)? << 32 | eight(28, 32)?);
+    let eight = |first, second| four(first) << 32 | four(second);
+    let high = hex_digits(eight(0, 4))? << 32 | hex_digits(eight(9, 14))?;
+    let low = hex_digits(eight(19, 24))? << 32 | hex_digits(eight(28, 32))?;
     ([text[8], text[13], text[18], text[23]] == [b'-'; 4])
         .then_some((u128::from(high) << 64 | u128::from(low)).to_be_bytes())
 }

@@ -123,7 +123,7 @@ impl Labels {
     pub(crate) fn put_terminated(&self, count: usize, out: &mut Vec<u8>) {
         let bytes = self.bytes();
         let bytes = &bytes[..bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)];
-        let ends = bytes.iter().filter(|&&byte| byte == 0).count();
+        let ends = bytes.iter().filter(|&&byte| byte == 0).take(count).count();
         out.extend_from_slice(bytes);
         out.resize(out.len() + count.saturating_sub(ends).max(1), 0);
     }

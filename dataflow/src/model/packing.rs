@@ -243,6 +243,7 @@ impl<'a> Reader<'a> {
         &self.take(length + 1)[..length]
     }
 
+    #[inline]
     pub(crate) fn text(&mut self) -> &'a str {
         utf8(self.text_bytes())
     }

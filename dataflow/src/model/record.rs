@@ -9,6 +9,7 @@ use std::cmp::Ordering;
 
 use serde::{Deserialize, Serialize};
 
+use super::bytes::utf8;
 use super::event::{Event, Id, Ip, Kind, Pricing, Score};
 use super::extras::{FullEvent, Pairs};
 use super::packing::{HAS_PAIRS, InvalidEvent, LATE, Reader, TS_BYTES, pack_key, put_event};
@@ -231,7 +232,13 @@ impl<'a> Record<'a> {
         let mut reader = Reader(self.0);
         let (kind, id) = reader.key();
         reader.take(TS_BYTES);
-        let dimensions = std::array::from_fn(|_| reader.text());
+        // Checking the six texts together is faster than checking each.
+        let mut texts = utf8(self.dimensions_and_rest().0);
+        let dimensions = std::array::from_fn(|_| {
+            let (text, rest) = texts.split_at(reader.text_bytes().len());
+            texts = &rest[1..];
+            text
+        });
         let (price_micros, pricing) = reader.price();
         Event {
             kind,

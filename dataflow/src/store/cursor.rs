@@ -55,6 +55,11 @@ pub trait Cursor {
 
     /// Returns the current key and value, or `None` at the end.
     fn entry(&self) -> Option<(&[u8], &[u8])>;
+
+    /// Returns the current key, which may cost less than the whole entry.
+    fn key(&self) -> Option<&[u8]> {
+        self.entry().map(|(key, _)| key)
+    }
 }
 
 /// Visits the entries of `keyspace` in `minutes`, which must lie within one day, skipping empty values. `visit`
@@ -72,7 +77,7 @@ pub(crate) fn walk(
     keyspace.start(minutes.start, &mut target);
     target.extend(prefixes.and_then(<[_]>::first).into_iter().flatten());
     cursor.seek(&target)?;
-    while let Some((key, value)) = cursor.entry().filter(|(key, _)| key[0] == keyspace as u8) {
+    while let Some(key) = cursor.key().filter(|key| key[0] == keyspace as u8) {
         let (minute, rest) = (minute_of_key(key), &key[HEAD_BYTES..]);
         if minute >= minutes.end {
             break;
@@ -86,7 +91,7 @@ pub(crate) fn walk(
                 continue;
             }
         }
-        if !value.is_empty() && !visit(minute, rest, value) {
+        if cursor.entry().is_some_and(|(_, value)| !value.is_empty() && !visit(minute, rest, value)) {
             return Ok(false);
         }
         cursor.step()?;

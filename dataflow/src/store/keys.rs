@@ -99,7 +99,7 @@ impl Partition {
             && value.first() == Some(&APPENDED)
             && !key[HEAD_BYTES..].contains(&0)
         {
-            value.splice(..1, older.iter().copied());
+            *value = [older, &value[1..]].concat();
         }
     }
 }
@@ -145,8 +145,12 @@ impl From<v1::Kept> for RetentionBounds {
 /// with their time, as a UUIDv7 or a ULID does, it grows with that time.
 #[inline]
 pub fn id_prefix(key: &[u8]) -> u128 {
-    let padded = || std::array::from_fn(|at| key.get(at + 1).copied().unwrap_or(0));
-    u128::from_be_bytes(key[1..].first_chunk().copied().unwrap_or_else(padded))
+    match key[1..].first_chunk() {
+        Some(bytes) => u128::from_be_bytes(*bytes),
+        None => {
+            key[1..].iter().zip((0..16).rev()).fold(0, |all, (&byte, at)| all | u128::from(byte) << (at * 8))
+        }
+    }
 }
 
 /// The tag after the hash in a key of [`Partition::Ids`] whose value is the id's whole `IdState`.

@@ -20,14 +20,17 @@ impl Archive {
         Ok(self.files(minutes)?.into_iter().map(|(hour, _)| hour).collect())
     }
 
-    /// Visits the events whose time is in `minutes` and that were logged no later than `last_epoch`.
+    /// Visits the events whose time is in `minutes` and that were logged no later than `last_epoch`. Only the file at
+    /// index `share` is read, and every `shares`th after it.
     pub(crate) fn scan<E: From<ArchiveError>>(
         &self,
         minutes: &Range<Minute>,
         last_epoch: u64,
+        (share, shares): (usize, usize),
         mut visit: impl FnMut(Arrival<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
-        for (_, file) in self.files(minutes)?.into_iter().filter(|(_, file)| file.first <= last_epoch) {
+        let files = self.files(minutes)?.into_iter().filter(|(_, file)| file.first <= last_epoch);
+        for (_, file) in files.skip(share).step_by(shares) {
             self.scan_file(&file, minutes, last_epoch, &mut visit)?;
         }
         Ok(())

@@ -7,8 +7,6 @@
 //! length, the length of the prefix that all keys share, that prefix, and the rest of each key. It is smaller, and allows
 //! a binary search. Its first byte is never 0, as that of any other block is.
 
-use std::ops::Range;
-
 #[derive(Default)]
 pub(super) struct BlockWriter {
     bytes: Vec<u8>,
@@ -90,7 +88,7 @@ impl BlockWriter {
 
 /// Returns the number of leading bytes that two keys share. It compares eight at a time.
 #[inline]
-fn common_prefix(a: &[u8], b: &[u8]) -> usize {
+pub(super) fn common_prefix(a: &[u8], b: &[u8]) -> usize {
     let mut at = 0;
     for (a, b) in a.as_chunks().0.iter().zip(b.as_chunks().0) {
         match u64::from_le_bytes(*a) ^ u64::from_le_bytes(*b) {
@@ -116,85 +114,4 @@ pub(super) fn read_lengths(bytes: &[u8], mut at: usize) -> ([usize; 3], usize) {
         at = end;
     }
     (lengths, at)
-}
-
-/// A cursor over one block. It does not validate `bytes`, so the caller must have verified their checksum.
-#[derive(Default)]
-pub(super) struct BlockReader {
-    pub(super) bytes: Vec<u8>,
-    /// The current key, which is empty until the first entry is read.
-    pub(super) key: Vec<u8>,
-    value: Range<usize>,
-}
-
-impl BlockReader {
-    /// Moves to the first entry. Call this after loading a block into `bytes`.
-    pub(super) fn rewind(&mut self) {
-        self.value = 0..0;
-        if self.bytes[0] != 0 {
-            let end = 2 + usize::from(self.bytes[1]);
-            self.key.clear();
-            self.key.extend_from_slice(&self.bytes[2..end]);
-            self.value = end..end;
-        }
-        self.step();
-    }
-
-    /// Moves to the next entry. At the end of the block, stays in place and returns `false`.
-    #[inline]
-    pub(super) fn step(&mut self) -> bool {
-        if self.value.end == self.bytes.len() {
-            return false;
-        }
-        let ([shared, more, length], at) = match self.bytes[..2] {
-            [width @ 1..=255, shared] => ([shared.into(), (width - shared).into(), 0], self.value.end),
-            _ => read_lengths(&self.bytes, self.value.end),
-        };
-        self.key.truncate(shared);
-        self.key.extend_from_slice(&self.bytes[at..at + more]);
-        self.value = at + more..at + more + length;
-        true
-    }
-
-    /// Advances to the first key that is at least `key`. The block must contain such a key.
-    #[inline]
-    pub(super) fn seek(&mut self, key: &[u8]) {
-        let mut matched = common_prefix(&self.key, key);
-        if self.key.get(matched) >= key.get(matched) {
-            return;
-        }
-        if let [width @ 1..=255, shared] = self.bytes[..2] {
-            let (wanted, more) = (&key[shared.into()..], usize::from(width - shared));
-            let (rest, mut passed) = (&self.bytes[self.value.end..], 0);
-            let mut count = rest.len() / more;
-            while count > 0 {
-                let (half, middle) = (count / 2, &rest[(passed + count / 2) * more..][..more]);
-                (passed, count) =
-                    if middle < wanted { (passed + half + 1, count - half - 1) } else { (passed, half) };
-            }
-            self.value.end += passed * more;
-            self.step();
-            return;
-        }
-        // The keys that are skipped are not assembled. Each is less than `key`, and shares `matched` bytes with it.
-        loop {
-            let ([shared, more, length], at) = read_lengths(&self.bytes, self.value.end);
-            self.value = at + more..at + more + length;
-            if shared <= matched {
-                let (rest, wanted) = (&self.bytes[at..at + more], &key[shared..]);
-                let common = if rest.first() == wanted.first() { common_prefix(rest, wanted) } else { 0 };
-                if rest.get(common) >= wanted.get(common) {
-                    self.key.clear();
-                    self.key.extend_from_slice(&key[..shared]);
-                    return self.key.extend_from_slice(rest);
-                }
-                matched = shared + common;
-            }
-        }
-    }
-
-    #[inline]
-    pub(super) fn value(&self) -> &[u8] {
-        &self.bytes[self.value.clone()]
-    }
 }

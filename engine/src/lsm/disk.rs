@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::checkpoint::{Checkpoint, Stamp};
 use super::merge;
 use super::seal::Seal;
-use super::shared::{Committed, Shared, Task};
+use super::shared::{Committed, QUIET, Shared, Task};
 use super::sstable::SsTable;
 use super::table_set::TableSet;
 use crate::env::{self, FileError, MemoryBudget, Thread, create_folder, fs, numbered};
@@ -120,6 +120,7 @@ impl Disk {
             failures: Mutex::default(),
             compacting: Mutex::default(),
             stale_through: Mutex::default(),
+            sealed_at: Mutex::new(env::now()),
             is_closing: false.into(),
             wake_merger: bounded(0).0,
         };
@@ -133,12 +134,13 @@ impl Disk {
         let shared = Arc::clone(&self.shared);
         let merger = env::spawn("merger", move || {
             while !shared.is_closing.load(Ordering::Relaxed) {
+                let wait = if shared.is_quiet() { Duration::MAX } else { QUIET };
                 let compacting = env::lock(&shared.compacting);
                 let outcome = merge::merge_some(&shared, &[], u64::MAX);
                 drop(compacting);
                 match shared.report(Task::Compaction, outcome) {
                     Some(true) => {}
-                    Some(false) => _ = env::receive(&woken, Duration::MAX),
+                    Some(false) => _ = env::receive(&woken, wait),
                     None => _ = env::receive(&woken, RETRY * 30),
                 }
             }

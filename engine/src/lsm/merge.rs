@@ -38,7 +38,7 @@ impl Merge {
         self.sstables.iter().map(|sstable| sstable.size_bytes).sum()
     }
 
-    /// Returns the plan of the output. `is_past` says whether the partition is a day that has ended.
+    /// Returns the plan of the output. `is_past` says whether the partition is a day that has ended, and ingest is quiet.
     fn plan(&self, is_past: bool) -> Plan {
         let ranges: Option<Vec<_>> = self.sstables.iter().map(|it| it.footer.id_prefixes.clone()).collect();
         Plan {
@@ -48,6 +48,7 @@ impl Merge {
                 .flatten()
                 .reduce(|a, b| *a.start().min(b.start())..=*a.end().max(b.end())),
             is_compressed: is_past
+                || self.sstables.iter().any(|sstable| sstable.footer.is_compressed)
                 || (matches!(self.partition, Partition::Day(_)) && self.size_bytes() >= COMPRESSED_BYTES),
         }
     }
@@ -58,7 +59,7 @@ impl Merge {
 pub(super) fn merge_some(shared: &Shared, busy: &[u64], max_bytes: u64) -> io::Result<bool> {
     let tables = shared.tables();
     // The state of a single run of `aggregate` is deleted before compression would pay.
-    let last_minute = tables.last_minute().filter(|_| shared.is_durable).unwrap_or(0);
+    let last_minute = tables.last_minute().filter(|_| shared.is_durable && shared.is_quiet()).unwrap_or(0);
     let is_past = |partition| matches!(partition, Partition::Day(day) if day + DAY + 60 <= last_minute);
     let due =
         tables.partitions.keys().filter_map(|&partition| due(&tables, partition, is_past(partition), busy));

@@ -5,6 +5,7 @@
 //! and messages call an SSTable a "layer".
 
 mod block;
+mod block_reader;
 mod checkpoint;
 mod compression;
 mod disk;

@@ -49,7 +49,9 @@ impl Seal {
         }
         tracing::debug!(epoch = self.stamp.epoch, "sealing");
         let mut written = Vec::new();
+        *shared.sealed_at.lock() = crate::env::now();
         let outcome = self.write_sstables(shared, &mut written);
+        *shared.sealed_at.lock() = crate::env::now();
         let (partitions, sstables): (Vec<_>, Vec<_>) = written.into_iter().unzip();
         outcome.inspect_err(|_| sstables.iter().for_each(|sstable| sstable.file.mark_obsolete()))?;
         tracing::debug!(epoch = self.stamp.epoch, sstables = sstables.len(), "writing a checkpoint");

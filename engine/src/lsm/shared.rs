@@ -6,6 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use clicktally_dataflow::Partition;
 use crossbeam_channel::Sender;
@@ -16,6 +17,9 @@ use super::sstable::SsTable;
 use super::table_set::TableSet;
 use super::writer::{Plan, SsTableWriter};
 use crate::env::{self, FileError, MemoryBudget, fs};
+
+/// While seals follow each other faster than this, ingest needs the CPU more than compression does.
+pub(super) const QUIET: Duration = Duration::from_secs(3);
 
 /// What is on the disk.
 #[derive(Default)]
@@ -53,6 +57,8 @@ pub(crate) struct Shared {
     pub(super) compacting: Mutex<()>,
     /// The last checkpoint's epoch and the last SSTable's number from before an erasure, until the stale files are gone.
     pub(super) stale_through: Mutex<Option<(u64, u64)>>,
+    /// When the latest seal started or ended.
+    pub(super) sealed_at: Mutex<Instant>,
     pub(super) is_closing: AtomicBool,
     pub(super) wake_merger: Sender<()>,
 }
@@ -60,6 +66,11 @@ pub(crate) struct Shared {
 impl Shared {
     pub(crate) fn tables(&self) -> Arc<TableSet> {
         Arc::clone(&self.tables.lock())
+    }
+
+    pub(super) fn is_quiet(&self) -> bool {
+        let sealed_at = *self.sealed_at.lock();
+        env::elapsed(sealed_at) >= QUIET
     }
 
     /// Returns the error from the last attempt to seal, if it failed.

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use clicktally_dataflow::format::{decode, encode};
 use clicktally_dataflow::{Keyspace, Minute};
 
-use super::block::BlockReader;
+use super::block_reader::BlockReader;
 use super::compression::decompress;
 use super::filter::{Filter, Residence};
 use crate::env::fs::{CachedFile, File};
@@ -187,14 +187,19 @@ pub(super) struct SsTableCursor<'a> {
 
 impl SsTableCursor<'_> {
     #[inline]
+    pub(super) fn key(&self) -> Option<&[u8]> {
+        (self.root_at < self.sstable.footer.root.len()).then_some(&self.data.key)
+    }
+
+    #[inline]
     pub(super) fn entry(&self) -> Option<(&[u8], &[u8])> {
-        (self.root_at < self.sstable.footer.root.len()).then(|| (self.data.key.as_slice(), self.data.value()))
+        Some((self.key()?, self.data.value()))
     }
 
     /// Advances to the first key that is at least `key`, which must not be empty. The cursor never moves backwards.
     pub(super) fn seek(&mut self, key: &[u8]) -> Result<(), FileError> {
         let root = &self.sstable.footer.root;
-        if self.entry().is_none_or(|(current, _)| current >= key) {
+        if self.key().is_none_or(|current| current >= key) {
             return Ok(());
         }
         if self.index.key.as_slice() < key {
@@ -238,8 +243,8 @@ impl SsTableCursor<'_> {
         let (sstable, extent) = (self.sstable, Extent::from_bytes(self.index.value()));
         sstable.read_into(extent, &mut self.data.bytes)?;
         if sstable.footer.is_compressed {
-            decompress(&mut self.data.bytes)
-                .map_err(|error| FORMAT.corrupt(&sstable.file.path, extent.offset, error))?;
+            let corrupt = |error| FORMAT.corrupt(&sstable.file.path, extent.offset, error);
+            self.data.values = Some(decompress(&mut self.data.bytes).map_err(corrupt)?);
         }
         self.data.rewind();
         Ok(())

@@ -199,9 +199,7 @@ impl<'a> Merged<'a> {
     fn settle(&mut self) {
         self.least.clear();
         let mut least: &[u8] = &[];
-        for (index, (key, _)) in
-            self.cursors.iter().enumerate().filter_map(|(at, it)| Some((at, it.entry()?)))
-        {
+        for (index, key) in self.cursors.iter().enumerate().filter_map(|(at, it)| Some((at, it.key()?))) {
             let order = if self.least.is_empty() { std::cmp::Ordering::Less } else { key.cmp(least) };
             if order.is_lt() {
                 self.least.clear();
@@ -229,6 +227,11 @@ impl Cursor for Merged<'_> {
         self.least.iter().try_for_each(|&index| self.cursors[index].step())?;
         self.settle();
         Ok(())
+    }
+
+    #[inline]
+    fn key(&self) -> Option<&[u8]> {
+        self.cursors[*self.least.first()?].key()
     }
 
     #[inline]

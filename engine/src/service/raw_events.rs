@@ -19,6 +19,9 @@ use crate::env::{self, ArchiveError, Cancellation, fs};
 use crate::format::{Arrival, Entry, Item, erased};
 use crate::wal;
 
+/// The approximate memory of one thread that scans, which holds a decoded row group.
+const SCAN_BYTES: usize = 32 << 20;
+
 /// A correction that is in force at the reader's epoch.
 pub struct InForce {
     /// The id that the correction was applied under.
@@ -124,6 +127,50 @@ impl RawEventReader<'_> {
     pub fn scan(
         &self,
         minutes: &Range<Minute>,
+        visit: impl FnMut(Arrival<'_>) -> io::Result<()>,
+    ) -> Result<(), AuditError> {
+        self.scan_share(minutes, (0, 1), visit)
+    }
+
+    /// Works like [`Self::scan`] on all cores, or on as many as the memory allows. `visit` gets the copies in batches, with
+    /// the epoch of each.
+    pub fn scan_in_parallel(
+        &self,
+        minutes: &Range<Minute>,
+        visit: impl Fn(&Records, &[u64]) -> io::Result<()> + Sync,
+    ) -> Result<(), AuditError> {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let (shares, cancellation) = ((self.max_bytes / SCAN_BYTES).clamp(1, cores), Cancellation::current());
+        let scan = |share| {
+            let (mut records, mut epochs) = (Records::default(), Vec::new());
+            self.scan_share(minutes, (share, shares), |copy| {
+                records.push_record(copy.record);
+                epochs.push(copy.epoch);
+                if epochs.len() < 4096 {
+                    Ok(())
+                } else {
+                    visit(&std::mem::take(&mut records), &std::mem::take(&mut epochs))
+                }
+            })?;
+            Ok::<_, AuditError>(visit(&records, &epochs)?)
+        };
+        std::thread::scope(|scope| {
+            let (scan, cancellation) = (&scan, &cancellation);
+            let others = Vec::from_iter(
+                (1..shares).map(|share| scope.spawn(move || cancellation.run(|| scan(share)))),
+            );
+            scan(0)?;
+            others
+                .into_iter()
+                .try_for_each(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })
+    }
+
+    /// Works like [`Self::scan`] on one of `shares` parts of the files.
+    fn scan_share(
+        &self,
+        minutes: &Range<Minute>,
+        (share, shares): (usize, usize),
         mut visit: impl FnMut(Arrival<'_>) -> io::Result<()>,
     ) -> Result<(), AuditError> {
         if minutes.is_empty() {
@@ -136,12 +183,14 @@ impl RawEventReader<'_> {
             visit(Arrival { record: erased.as_ref().map_or(copy.record, |it| it.record()), ..copy })
         };
         if self.archived > 0 {
-            self.service.raw.archive.scan::<AuditError>(minutes, self.archived, |copy| Ok(visit(copy)?))?;
+            self.service
+                .raw
+                .archive
+                .scan::<AuditError>(minutes, self.archived, (share, shares), |copy| Ok(visit(copy)?))?;
         }
         let hours = minutes.start / 60 * 60..minutes.end;
-        for (epochs, path, _) in
-            self.segments.iter().filter(|(.., has)| has.range(hours.clone()).next().is_some())
-        {
+        let segments = self.segments.iter().filter(|(.., has)| has.range(hours.clone()).next().is_some());
+        for (epochs, path, _) in segments.skip(share).step_by(shares) {
             wal::visit::<AuditError>(epochs, path, |entry| {
                 Ok(entry
                     .arrivals()

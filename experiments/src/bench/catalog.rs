@@ -43,12 +43,17 @@ pub(super) fn run(
         bench.workers, bench.memory
     )?;
 
-    let mut turns = Vec::new();
+    let (mut turns, mut repricing_all) = (Vec::new(), 0.0);
     for _ in 0..bench.runs {
         let plain = rate(false, clicks / 20, &start(&[])?.0)?;
         let (server, _data) = start(&DIMENSIONS)?;
         change(&server, "PUT", 1..=workload.ads, |_| 1)?;
         turns.push((rate(true, clicks / 20, &server)?, plain));
+        if turns.len() == usize::from(bench.runs) {
+            repricing_all = change(&server, "PUT", 1..=workload.ads, |_| 4)?;
+            let total = &server.get(&format!("/v1/counts?{ALL}&metrics=clicks,cost"))?["total"];
+            same("the cost", total["cost"].as_str(), Some(&(number(&total["clicks"]) * 4).to_string()))?;
+        }
     }
     turns.sort_by(|a, b| (a.0 / a.1).total_cmp(&(b.0 / b.1)));
     let (joined, plain) = turns[turns.len() / 2];
@@ -57,6 +62,7 @@ pub(super) fn run(
         "| ingest of a twentieth: plain; with the catalog and three dimensions | {plain:.0}; {joined:.0} clicks/s ({:.0}%) |",
         joined / plain * 100.0
     )?;
+    writeln!(out, "| giving every ad a new price, among that twentieth | {repricing_all:.1} s |")?;
 
     let (server, _data) = start(&DIMENSIONS)?;
     writeln!(
@@ -66,6 +72,7 @@ pub(super) fn run(
         change(&server, "PUT", 1..=workload.ads, |_| 1)?
     )?;
     writeln!(out, "| ingest of all rows | {:.0} clicks/s |", rate(true, clicks, &server)?)?;
+    writeln!(out, "| then archiving and compressing, until idle | {:.0} s |", server.settle())?;
     let mut counts = vec![0; workload.ads as usize + 1];
     workload.originals().for_each(|(_, ad, ..)| counts[ad as usize] += 1);
     let check = |price: &dyn Fn(u32) -> u64| {
@@ -104,12 +111,7 @@ pub(super) fn run(
         number(&filtered["total"]["clicks"]),
     )?;
     writeln!(out, "| the month's top creative, of up to three million | {seconds:.1} s |")?;
-    writeln!(
-        out,
-        "| loading all ads again, each with a new price | {:.1} s |",
-        change(&server, "PUT", 1..=workload.ads, |_| 4)?
-    )?;
-    check(&|_| 4)?;
+
     Ok(writeln!(
         out,
         "| peak memory | {:.0} MiB |",

@@ -53,7 +53,7 @@ pub(super) fn run(
     let server = Server::start(bench, clicktally, &data, &flags)?;
     let restart = start.elapsed();
 
-    let truth = Truth::of(&workload);
+    let (settling, truth) = (server.settle(), Truth::of(&workload));
     writeln!(out, "{clicks} rows over {DAYS} days, {} workers, --memory {}.", bench.workers, bench.memory)?;
     writeln!(out, "Each answer is checked against the generator's own count.\n\n| | |\n|---|---|")?;
     let lines = [
@@ -70,24 +70,25 @@ pub(super) fn run(
         format!("| epochs over 500 ms: in the log's sync, in the dataflow | {}, {} |", over[0], over[1]),
         format!("| not yet archived at the end | {unarchived} of {} epochs |", status["epoch"]),
         format!("| restart after SIGKILL, to ready | {:.1} s |", restart.as_secs_f64()),
+        format!("| then archiving and compressing, until idle | {settling:.0} s |"),
     ];
     writeln!(out, "{}", lines.join("\n"))?;
     ask(&server, &truth, out)?;
 
-    while number(&server.get("/v1/status")?["storage"]["archived_epoch"]) < number(&status["epoch"]) {
-        std::thread::sleep(Duration::from_secs(1));
-    }
-    let (storage, archive_bytes) =
-        (server.get("/v1/status")?["storage"].take(), size_bytes(&data.join("archive"))?);
+    let archive_bytes = size_bytes(&data.join("archive"))?;
     audit(&server, &workload, &truth, out)?;
+    // The clicks beside the audit have ended the month's last day, which is now compressed too.
+    server.settle();
+    let status = server.get("/v1/status")?;
+    let storage = &status["storage"];
     let peak = server.peak_bytes().max(ingest_peak);
     let each = |bytes: u64| bytes as f64 / truth.distinct as f64;
     let lines = [
         format!("| peak memory | {:.0} MiB |", peak.map_or(f64::NAN, |bytes| bytes as f64 / 1048576.0)),
         format!(
-            "| bytes a click: filters in memory, sealed state, archive | {:.1}, {:.0}, {:.0} |",
-            each(number(&storage["filter_bytes"])),
-            each(number(&storage["state_bytes"])),
+            "| bytes a click: filters in memory, sealed state, archive | {:.1}, {:.1}, {:.0} |",
+            number(&storage["loaded_filter_bytes"]) as f64 / number(&status["counted"]) as f64,
+            number(&storage["state_bytes"]) as f64 / number(&status["counted"]) as f64,
             each(archive_bytes)
         ),
     ];

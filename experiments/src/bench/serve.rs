@@ -52,8 +52,7 @@ pub(super) fn run(
     });
     let (steady, queries) = (steady?, queries?);
     check(&server, &clicks)?;
-    // Wait for any seal or compaction that the load left running, so that it is not measured as idle time.
-    (0..30).find(|_| server.idle_share(Duration::from_secs(1)).is_none_or(|share| share < 0.1));
+    server.settle();
     let idle = server
         .idle_share(short * 2)
         .map_or("not measured on this system".into(), |share| format!("{:.2}% of a core", share * 100.0));

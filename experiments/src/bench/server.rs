@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader};
 use std::net::SocketAddr;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::http::Connection;
 use super::options::{Bench, BenchError};
@@ -88,6 +88,16 @@ impl Server {
         let before = busy()?;
         std::thread::sleep(time);
         Some((busy()? - before) / time.as_secs_f64())
+    }
+
+    /// Waits until sealing, compaction, compression and archiving have caught up, and returns the seconds that this took.
+    pub(super) fn settle(&self) -> f64 {
+        // Compression starts three seconds after the last seal.
+        let is_idle =
+            || (0..4).all(|_| self.idle_share(Duration::from_secs(1)).is_none_or(|share| share < 0.1));
+        let start = Instant::now();
+        (0..1000).find(|_| is_idle());
+        start.elapsed().as_secs_f64()
     }
 
     /// Returns the total CPU seconds of the server's threads whose name starts with `name`.

@@ -153,9 +153,25 @@ impl<'a> Fields<'a> {
         if ts_ms < i64::from(horizon) * 60_000 {
             return Err(Fault::new(Rejection::Expired, Rejection::why_expired(horizon)));
         }
+        // With a call for each, the usual id stays in registers.
+        if let Some(id) = self.usual_id(kind) {
+            return self.event_of(kind, Id::new(id), ts_ms, then);
+        }
         let id = self
             .id(kind, row, scratch)?
             .ok_or_else(|| self.no_id("no click_id, event_id or whole auction key"))?;
+        self.event_of(kind, id, ts_ms, then)
+    }
+
+    /// Does the rest of the work of [`Self::event`].
+    #[inline(always)]
+    fn event_of<T>(
+        &self,
+        kind: Kind,
+        id: Id<'_>,
+        ts_ms: i64,
+        then: impl FnOnce(&FullEvent<'_>) -> Result<T, InvalidEvent>,
+    ) -> Result<T, Fault> {
         let (country, device) = (self.dimension(Dimension::Country), self.dimension(Dimension::Device));
         let [ad, campaign, advertiser, publisher, ..] = *self.values;
         let keeps_visitors = self.context.layout.reading.keeps_visitors;
@@ -205,27 +221,22 @@ impl<'a> Fields<'a> {
         }
     }
 
+    /// Returns the `click_id` of a click that nothing else could identify.
+    #[inline(always)]
+    fn usual_id(&self, kind: Kind) -> Option<&'a str> {
+        let has_flags = self.context.source_id.is_some() || !self.context.layout.id.is_empty();
+        self.identifier(Field::ClickId)
+            .filter(|_| !has_flags && kind == Kind::Click && self[Field::IdParts].is_empty())
+    }
+
     /// Returns the row's id, if it has one. `--id-from` takes precedence, then `id_parts`, then the fields that
     /// identify an event of this kind. A composite id is built in `scratch`.
-    #[inline(always)]
     pub(super) fn id<'s>(
         &'s self,
         kind: Kind,
         row: u64,
         scratch: &'s mut String,
     ) -> Result<Option<Id<'s>>, Fault> {
-        let has_flags = self.context.source_id.is_some() || !self.context.layout.id.is_empty();
-        if !has_flags
-            && kind == Kind::Click
-            && self[Field::IdParts].is_empty()
-            && let Some(id) = self.identifier(Field::ClickId)
-        {
-            return Ok(Some(Id::new(id)));
-        }
-        self.any_id(kind, row, scratch)
-    }
-
-    fn any_id<'s>(&'s self, kind: Kind, row: u64, scratch: &'s mut String) -> Result<Option<Id<'s>>, Fault> {
         let layout = &self.context.layout;
         if let Some(source) = &self.context.source_id {
             let (mut row_text, mut index_text, index) =

@@ -7,12 +7,12 @@ use std::hash::BuildHasher;
 
 use differential_dataflow::AsCollection;
 use differential_dataflow::difference::{Multiply, Semigroup};
-use hashbrown::hash_table::{Entry, HashTable};
+use hashbrown::HashTable;
 use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::Operator;
 
 use super::shared::time_of;
-use crate::model::{Dimension, Group, Grouper, Reason, Record, Tally, Time};
+use crate::model::{Dimension, Group, Grouper, Kind, Labels, Reason, Record, Tally, Time};
 use crate::operators::arrangement::{Tallies, Update};
 use crate::operators::packed::{Changes, Packed};
 
@@ -82,17 +82,17 @@ impl Sums {
         let time = self.time;
         let Self { updates, index, hasher, .. } = self;
         let group_at = |at: &u16| &updates[usize::from(*at)].0;
-        match index.entry(
-            hasher.hash_one(&group),
-            |at| *group_at(at) == group,
-            |at| hasher.hash_one(group_at(at)),
-        ) {
-            Entry::Occupied(at) => updates[usize::from(*at.get())].2.plus_equals(&tally),
-            Entry::Vacant(free) => {
-                free.insert(updates.len() as u16);
-                updates.push((group, time, tally));
-            }
+        let hash = hasher.hash_one(&group);
+        if let Some(&at) = index.find(hash, |at| *group_at(at) == group) {
+            return updates[usize::from(at)].2.plus_equals(&tally);
         }
+        index.insert_unique(hash, updates.len() as u16, |at| hasher.hash_one(group_at(at)));
+        // Filling the update in place is faster than moving one whose narrow fields have only just been written.
+        let blank = Group { minute: 0, labels: Labels::default(), kind: Kind::Click, invalid: None };
+        let (place, _, sum) = updates.push_mut((blank, time, Tally::default()));
+        (place.minute, place.labels, place.kind, place.invalid) =
+            (group.minute, group.labels, group.kind, group.invalid);
+        (sum.count, sum.cost) = (tally.count, tally.cost);
     }
 
     fn take(&mut self) -> Vec<Update> {

@@ -27,6 +27,7 @@ impl Ids {
     /// Applies new copies, and emits a change for each id whose winner changes.
     pub(super) fn add_copies(&mut self, copies: &Records, cold: &ColdState<Memtable>) -> io::Result<()> {
         let mut known_copies = self.recall_copies(copies, cold)?.into_iter().peekable();
+        self.output.catalog.prefetch(copies.iter());
         let is_judged = copies.iter().next().is_some_and(|first| self.output.policy.reads(first));
         self.output.changes[usize::from(is_judged)].added = Records::with_capacity(copies.size_bytes());
         let Self { live: Memtable { winners, rulings, versions, version_count, .. }, output, .. } = self;
