@@ -17,6 +17,7 @@ mod logs;
 mod model;
 mod nginx;
 mod rejects;
+mod sealing;
 mod serve;
 mod tools;
 mod topics;

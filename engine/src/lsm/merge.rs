@@ -8,14 +8,17 @@ use std::sync::atomic::Ordering;
 
 use clicktally_dataflow::{Cursor, DAY, Keyspace, Partition, Store};
 
+use super::merged::Merged;
 use super::shared::Shared;
 use super::sstable::SsTable;
-use super::table_set::{Merged, TableSet};
+use super::table_set::TableSet;
 use super::writer::Plan;
 
 /// The fewest SSTables that a size-tiered compaction merges. No input may exceed a third of the inputs' total size, so
 /// an entry is rewritten about log₃ n times.
 const LEAST_SSTABLES: usize = 4;
+/// The same for the days of a single run of `aggregate`, which are seldom read before its end.
+const LEAST_SCRATCH_SSTABLES: usize = 16;
 /// Smaller SSTables count as this size, because their cost is an open file and a read, however small they are.
 const LEAST_BYTES: u64 = 256 << 10;
 /// The number of entries after which a long compaction pauses to check for shutdown and to run much smaller ones.
@@ -61,8 +64,13 @@ pub(super) fn merge_some(shared: &Shared, busy: &[u64], max_bytes: u64) -> io::R
     // The state of a single run of `aggregate` is deleted before compression would pay.
     let last_minute = tables.last_minute().filter(|_| shared.is_durable && shared.is_quiet()).unwrap_or(0);
     let is_past = |partition| matches!(partition, Partition::Day(day) if day + DAY + 60 <= last_minute);
-    let due =
-        tables.partitions.keys().filter_map(|&partition| due(&tables, partition, is_past(partition), busy));
+    let has_enough = |partition: &&Partition| {
+        shared.is_durable
+            || **partition == Partition::Ids
+            || tables.sstables(**partition).len() >= LEAST_SCRATCH_SSTABLES
+    };
+    let partitions = tables.partitions.keys().filter(has_enough);
+    let due = partitions.filter_map(|&partition| due(&tables, partition, is_past(partition), busy));
     let Some(merge) = due.min_by_key(Merge::size_bytes).filter(|it| it.size_bytes() <= max_bytes) else {
         return Ok(false);
     };

@@ -13,6 +13,7 @@ mod erase;
 mod filter;
 mod health;
 mod merge;
+mod merged;
 mod seal;
 mod shared;
 mod sstable;

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use clicktally_dataflow::{Catalog, Cursor, DAY, Found, Keyspace, Minute, Partition, RetentionBounds, Store};
 
 use super::filter::{Residence, divide};
-use super::sstable::{CATALOG, SsTable, SsTableCursor};
+use super::merged::Merged;
+use super::sstable::{CATALOG, SsTable};
 use crate::env::{FileError, MemoryBudget};
 
 #[derive(Clone, Default)]
@@ -170,73 +171,5 @@ impl Store for TableSet {
 
     fn kept(&self) -> RetentionBounds {
         self.kept
-    }
-}
-
-/// A cursor that merges several SSTables of one partition, and combines the values of equal keys.
-pub(super) struct Merged<'a> {
-    partition: Partition,
-    /// A cursor for each SSTable, newest first.
-    cursors: Vec<SsTableCursor<'a>>,
-    /// The indexes of the cursors that are at the smallest key.
-    least: Vec<usize>,
-    /// The combined value of that key. It is valid only if `least` has several cursors.
-    value: Vec<u8>,
-}
-
-impl<'a> Merged<'a> {
-    /// Creates a cursor over `sstables`, which must be given oldest first.
-    pub(super) fn new(
-        partition: Partition,
-        sstables: impl DoubleEndedIterator<Item = &'a Arc<SsTable>>,
-    ) -> Self {
-        let cursors = sstables.rev().map(|sstable| sstable.cursor()).collect();
-        Self { partition, cursors, least: Vec::new(), value: Vec::new() }
-    }
-
-    /// Recomputes `least` and `value` after any of the cursors has moved.
-    #[inline]
-    fn settle(&mut self) {
-        self.least.clear();
-        let mut least: &[u8] = &[];
-        for (index, key) in self.cursors.iter().enumerate().filter_map(|(at, it)| Some((at, it.key()?))) {
-            let order = if self.least.is_empty() { std::cmp::Ordering::Less } else { key.cmp(least) };
-            if order.is_lt() {
-                self.least.clear();
-                least = key;
-            }
-            self.least.extend(order.is_le().then_some(index));
-        }
-        if self.least.len() > 1 {
-            let mut values = self.least.iter().filter_map(|&at| self.cursors[at].entry()).map(|it| it.1);
-            values.next().unwrap_or_default().clone_into(&mut self.value);
-            values.for_each(|older| self.partition.combine(least, &mut self.value, older));
-        }
-    }
-}
-
-impl Cursor for Merged<'_> {
-    fn seek(&mut self, key: &[u8]) -> io::Result<()> {
-        self.cursors.iter_mut().try_for_each(|cursor| cursor.seek(key))?;
-        self.settle();
-        Ok(())
-    }
-
-    #[inline]
-    fn step(&mut self) -> io::Result<()> {
-        self.least.iter().try_for_each(|&index| self.cursors[index].step())?;
-        self.settle();
-        Ok(())
-    }
-
-    #[inline]
-    fn key(&self) -> Option<&[u8]> {
-        self.cursors[*self.least.first()?].key()
-    }
-
-    #[inline]
-    fn entry(&self) -> Option<(&[u8], &[u8])> {
-        let (key, value) = self.cursors[*self.least.first()?].entry()?;
-        Some((key, if self.least.len() > 1 { &self.value } else { value }))
     }
 }

@@ -75,7 +75,7 @@ fn check_names_each_damaged_file_and_its_cure() {
 
 #[test]
 fn every_golden_folder_passes_the_check() {
-    for folder in ["archive-v3", "log-v1", "state-v1", "state-v2", "state-v3", "unnamed-v1"] {
+    for folder in ["archive-v3", "log-v1", "state-v1", "state-v2", "state-v3", "state-v4", "unnamed-v1"] {
         let scratch = Scratch::new();
         scratch.copy(format!("{}/tests/golden/{folder}/data", env!("CARGO_MANIFEST_DIR")), "data");
         scratch.run("check data").prints(0, &[]);

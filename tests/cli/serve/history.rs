@@ -125,6 +125,47 @@ fn behind_the_horizon_counts_are_frozen_and_retention_deletes_what_it_is_told() 
 }
 
 #[test]
+fn days_that_have_ended_are_compressed_and_still_know_their_ids() {
+    for ids in ["", "--ordered-ids"] {
+        let scratch = Scratch::new();
+        let clicks = scratch.run(&format!("generate --clicks 12000 --copies 0 --span 2d {ids}")).stdout;
+        let (flags, lines) = ("--memory 4MiB --clock event", Vec::from_iter(clicks.lines()));
+        let post = |server: &Server| {
+            lines.chunks(4000).for_each(|it| _ = server.post("/v1/clicks", it.join("\n")).is(200))
+        };
+        let server = Server::start(&scratch, flags);
+        post(&server);
+        let epoch = server.get("/v1/status")["epoch"].as_u64();
+        eventually(|| server.get("/v1/status")["storage"]["checkpoint_epoch"].as_u64() >= epoch);
+        server.clicks(&[("later", "z", 0), ("still later", "z", 0)]);
+        server
+            .post(
+                "/v1/clicks",
+                scratch.run("generate --seed 2 --clicks 4000 --copies 0 --start 2026-06-01T00:00:00Z").stdout,
+            )
+            .is(200);
+        let state_bytes = || server.get("/v1/status")["storage"]["state_bytes"].as_u64().unwrap();
+        // A click takes about 130 bytes until its day is compressed, and then about 75.
+        eventually(|| {
+            (1_200_000..1_600_000).contains(&state_bytes())
+                && server.get("/v1/status")["storage"]["checkpoint_epoch"].as_u64() > epoch
+        });
+        drop(server);
+
+        let server = Server::start(&scratch, flags);
+        post(&server);
+        let id = |line: &str| {
+            serde_json::from_str::<Value>(line).unwrap()["click_id"].as_str().unwrap().to_owned()
+        };
+        let voids = format!("click_id,diff\n{},-1\n{},-1", id(lines[0]), id(lines[7000]));
+        assert_eq!(server.post("/v1/corrections", voids).is(200).json["moved"]["clicks"], -2);
+        assert_eq!(server.totals()[..3], [28_002, 16_002, 12_000]);
+        server.stop();
+        scratch.run("check data").prints(0, &[]);
+    }
+}
+
+#[test]
 fn a_damaged_layer_is_refused_with_its_cure() {
     let scratch = Scratch::new();
     let server = Server::start(&scratch, "--memory 1KiB --clock event");

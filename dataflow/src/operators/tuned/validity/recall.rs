@@ -87,12 +87,15 @@ impl Validity {
             let patch = own.and_then(|cell| Patch::between(std::iter::empty(), cell.judged()));
             self.cells.patches.extend(patch.map(|patch| (key.clone(), patch)));
             let mut bytes = 0;
-            let clicks = clicks.inspect(|(click, _, _)| bytes += click_bytes(*click));
-            if self.max_recalled_bytes.is_none_or(|max| self.recalled_bytes <= max) {
+            let mut clicks = clicks.inspect(|(click, _, _)| bytes += click_bytes(*click)).peekable();
+            // A patch needs an older click, so a cell that was emptied is always loaded.
+            if self.max_recalled_bytes.is_none_or(|max| self.recalled_bytes <= max) || clicks.peek().is_none()
+            {
                 self.open(key, clicks);
                 self.recalled_bytes += CELL_BYTES + bytes;
                 self.click_bytes += bytes;
-            } else if clicks.count() > 0 {
+            } else {
+                clicks.for_each(drop);
                 left.insert(key.clone(), CELL_BYTES + bytes);
             }
             self.oversized.extend((bytes + own_bytes > self.max_cell_bytes()).then(|| key.clone()));

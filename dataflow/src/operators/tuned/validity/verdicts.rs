@@ -8,6 +8,8 @@ use std::hash::BuildHasher;
 use std::io;
 use std::sync::Arc;
 
+use hashbrown::HashSet;
+
 use super::cell::{CLICK_BYTES, Cell};
 use super::cells::{CellKey, Cells};
 use super::sketch::Sketches;
@@ -78,11 +80,16 @@ impl Validity {
             (minute.saturating_sub(1)..=minute + 1)
                 .try_for_each(|minute| self.sketches.start(minute, cold))?;
         }
+        let mut removed = self.by_cell(changes.iter().flat_map(|changes| changes.removed.iter()));
+        // A click that replaces another waits for its cell to take its final form, since a large cell cannot hold both.
+        let shrinking: HashSet<_> = removed.iter().map(|(_, click)| (click.minute(), click.ad())).collect();
+        let is_replacing =
+            |click: Record<'_>| !shrinking.is_empty() && shrinking.contains(&(click.minute(), click.ad()));
         let mut added = Vec::new();
         for batch in self.by_cell(new_clicks()).chunks(LOOKAHEAD) {
             std::hint::black_box(batch.iter().fold(0, |seen, (_, click)| seen ^ self.touch(*click)));
             for &(place, click) in batch {
-                if self.needs_no_more(click, cold) {
+                if !is_replacing(click) && self.needs_no_more(click, cold) {
                     self.click_bytes += click_bytes(click);
                     self.change(click, true, true, &mut emit);
                 } else {
@@ -90,7 +97,7 @@ impl Validity {
                 }
             }
         }
-        let mut removed = self.by_cell(changes.iter().flat_map(|changes| changes.removed.iter()));
+
         let left = self.recall(added.iter().chain(&removed).map(|(_, click)| *click), cold)?;
         if !(self.oversized.is_empty() && self.cells.large.is_empty()) {
             self.apply_to_large([&mut added, &mut removed], cold, &mut emit)?;
