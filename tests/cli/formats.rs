@@ -27,6 +27,8 @@ fn every_way_to_save_a_file_gives_the_same_counts() {
         CSV.replace('\n', ",,\n"),
         CSV.replace('\n', "\n,,,\n\n"),
         CSV.replace('\n', "\r"),
+        CSV.replace('\n', "\r") + "\n",
+        CSV.replace('\n', "\r\r\n"),
         CSV.replace("click_id,ad_id,ts", "Click ID,AD-ID,Click_Time"),
         format!("Clicks, May 2026\nby \"ad\n\n{CSV}"),
         format!("sep=;\n{}", CSV.replace(',', ";")),
@@ -159,4 +161,16 @@ fn what_looks_like_a_mistake_is_said() {
         .says("no row has \"divice\", which --map names");
     aggregate(CSV.replace("c1", "1.23457E+18"), "").prints(0, &COUNTS).says("ids that look like 1.23457E+18");
     aggregate(format!("Title\n{CSV}"), "").says("passed over lines above the header (1 in all)");
+}
+
+#[test]
+fn a_cell_may_hold_the_line_end_that_its_file_does_not_use() {
+    for (end, inner) in [("\r", "\n"), ("\n", "\r")] {
+        let rows = [
+            "click_id,ad_id,ts,note".into(),
+            format!("1,a,1780000000,\"x{inner}y\""),
+            "2,a,1780000000,z".into(),
+        ];
+        aggregate(rows.join(end), "--top 1").prints(0, &["ad_id,clicks", "a,2"]);
+    }
 }

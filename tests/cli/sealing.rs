@@ -14,7 +14,8 @@ fn with_disk(folder: &tempfile::TempDir, budget: usize, workers: usize) -> Engin
 
 fn rows(engine: &Engine) -> Vec<Row> {
     let query = Query { by: vec![By::Dimension(Dimension::AdId), By::Reason], ..Query::default() };
-    engine.latest().counts.table(&query, usize::MAX).unwrap().rows().collect()
+    let table = engine.latest().counts.table(&query, usize::MAX).unwrap();
+    table.rows().filter(|row| row.metrics != Default::default()).collect()
 }
 
 #[test]

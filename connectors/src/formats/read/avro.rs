@@ -63,7 +63,7 @@ impl Container {
         let mut count = || {
             let number = long(|| self.file.by_ref().bytes().next()?.ok()).ok();
             let number = number.and_then(|it| usize::try_from(it).ok()).filter(|&it| it <= MAX_BYTES);
-            number.ok_or_else(|| damaged("a block has no valid size of up to 128 MiB"))
+            number.ok_or_else(|| damaged("no block of up to 128 MiB starts where one should; was it cut, or joined to another file?"))
         };
         let (records, length, mut marker) = (count()?, count()?, [0; 16]);
         self.block.clear();

@@ -167,45 +167,42 @@ pub(super) fn parse(chunk: &Chunk<'_>, context: &Context<'_>, epochs: Epochs) ->
             if number <= epochs.rows_done {
                 return;
             }
-            let outcome = row.cells.as_ref().map_err(Fault::clone).and_then(
-                #[inline(always)]
-                |cells| {
-                    let mut spare = None;
-                    let Some(fields) = Fields::new(context, cells, row.origin, &mut spare) else {
-                        parsed.skipped += 1;
-                        return Ok(());
-                    };
-                    if number > counted.1 {
-                        let epoch = (epochs.rows_before + number - 1) / epochs.rows + 1;
-                        counted = (epoch, epoch.saturating_mul(epochs.rows.get()) - epochs.rows_before);
-                    }
-                    let epoch = fields.epoch()?.unwrap_or(counted.0);
-                    let number = number + row.origin.later_headers;
-                    fields.event(
-                        number,
-                        &mut scratch,
-                        #[inline(always)]
-                        |event| {
-                            if parsed.events.last().is_none_or(|(last, _)| *last != epoch) {
-                                parsed
-                                    .events
-                                    .push((epoch, Records::with_capacity(std::mem::take(&mut capacity))));
-                            }
-                            let (_, records) = parsed.events.last_mut().expect("the epoch has a run");
-                            records.push_full(event)
-                        },
-                    )?;
-                    fields.warn(&mut parsed.warnings);
-                    if keeps_lines {
-                        parsed.lines.push(row.line);
-                    }
-                    if context.layout.reading.respells {
-                        fields.respell(number, &mut scratch, &mut parsed.respelled)
-                    } else {
-                        Ok(())
-                    }
-                },
-            );
+            let outcome = row.cells.as_ref().map_err(Fault::clone).and_then(|cells| {
+                let mut spare = None;
+                let Some(fields) = Fields::new(context, cells, row.origin, &mut spare) else {
+                    parsed.skipped += 1;
+                    return Ok(());
+                };
+                if number > counted.1 {
+                    let epoch = (epochs.rows_before + number - 1) / epochs.rows + 1;
+                    counted = (epoch, epoch.saturating_mul(epochs.rows.get()) - epochs.rows_before);
+                }
+                let epoch = fields.epoch()?.unwrap_or(counted.0);
+                let number = number + row.origin.later_headers;
+                fields.event(
+                    number,
+                    &mut scratch,
+                    #[inline(always)]
+                    |event| {
+                        if parsed.events.last().is_none_or(|(last, _)| *last != epoch) {
+                            parsed
+                                .events
+                                .push((epoch, Records::with_capacity(std::mem::take(&mut capacity))));
+                        }
+                        let (_, records) = parsed.events.last_mut().expect("the epoch has a run");
+                        records.push_full(event)
+                    },
+                )?;
+                fields.warn(&mut parsed.warnings);
+                if keeps_lines {
+                    parsed.lines.push(row.line);
+                }
+                if context.layout.reading.respells {
+                    fields.respell(number, &mut scratch, &mut parsed.respelled)
+                } else {
+                    Ok(())
+                }
+            });
             parsed.ends_in_reject = outcome.is_err();
             if let Err(fault) = outcome {
                 let spelled = row

@@ -73,7 +73,7 @@ impl Text {
         }
         let is_binary =
             start.iter().filter(|&&byte| matches!(byte, 0 | 2..=8 | 14..=26)).count() * 24 > start.len();
-        let line_end = if head.contains(&b'\r') && !head.contains(&b'\n') { b'\r' } else { b'\n' };
+        let line_end = line_end(head);
         if let Some(rows) = JsonRows::sniff(head, line_end) {
             return Ok((Syntax::Json(rows), None));
         }
@@ -255,4 +255,19 @@ impl Text {
         }
         Ok(at)
     }
+}
+
+/// Returns CR if a file's lines end in a bare CR, and otherwise LF. The first line that is not blank decides, since later
+/// cells may hold either.
+fn line_end(head: &[u8]) -> u8 {
+    let (text, mut is_quoted) = (head.trim_ascii_start(), false);
+    let is_end = |byte: &u8| {
+        is_quoted ^= *byte == b'"';
+        *byte == b'\n' || (*byte == b'\r' && !is_quoted)
+    };
+    let ending = &text[text.iter().position(is_end).unwrap_or(text.len())..];
+    let is_bare = ending.iter().find(|&&byte| byte != b'\r').is_some_and(|&byte| byte != b'\n');
+    // One stray CR does not outweigh a file full of LFs.
+    let (crs, lfs) = (count_lines(head, b'\r'), count_lines(head, b'\n'));
+    if (is_bare && crs * 8 >= lfs) || (crs > 0 && lfs == 0) { b'\r' } else { b'\n' }
 }
