@@ -52,6 +52,8 @@ pub(super) fn run(
     });
     let (steady, queries) = (steady?, queries?);
     check(&server, &clicks)?;
+    // The server seals what it holds after ten seconds without input, which is not idle time yet.
+    std::thread::sleep(Duration::from_secs(10));
     server.settle();
     let idle = server
         .idle_share(short * 2)

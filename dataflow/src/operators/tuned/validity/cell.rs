@@ -9,14 +9,14 @@ use std::ops::Bound;
 
 use hashbrown::hash_table::{Entry, HashTable};
 
-use crate::model::{RateKey, Reason, Record, Records, Rules, Visitor};
+use crate::model::{Ip, RateKey, Reason, Record, Records, Rules, Visitor};
 use crate::store::events::Judged;
 
 /// A cell gets an index when it has this many live clicks, or when it reaches a rate limit if that is lower.
 const INDEXED_CLICKS: u32 = 64;
 const NONE: u32 = u32::MAX;
 /// The approximate memory overhead of a click, excluding its record.
-pub(super) const CLICK_BYTES: usize = 60;
+const CLICK_BYTES: usize = 60;
 
 pub(super) type Hasher = foldhash::quality::RandomState;
 /// The sort key of a click among its user's clicks: time and id (see [`Record::order_in_minute`]), then the click's
@@ -33,6 +33,8 @@ pub(crate) struct Cell {
     index: Option<Box<Index>>,
     /// Whether these are only the clicks since the last freeze, because none of them needed the older ones.
     pub(crate) is_partial: bool,
+    /// The number of clicks at the start that came from the frozen state or the store.
+    pub(super) older: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -40,8 +42,7 @@ pub(super) struct Click {
     offset: usize,
     /// The hash of the click's user, or 0 if it has no user.
     user_hash: u32,
-    /// The hash of the click's subnet, or else of its address. It is 0 if the click has neither, or the cell an index.
-    network_hash: u8,
+
     pub(super) is_live: bool,
     pub(super) is_repeat: bool,
     /// The verdict that the click is counted under: the reason it is invalid, or `None` if it is valid.
@@ -61,8 +62,6 @@ struct Index {
     by_record: HashTable<(u32, u32)>,
     /// The number of the first click that has not been considered for `by_record` yet.
     by_record_len: u32,
-    /// The most clicks that any address or subnet has had.
-    largest_group: u32,
 }
 
 /// The clicks that share an address or subnet: the key's hash, the click added last, and the number of live clicks.
@@ -112,38 +111,25 @@ impl Cell {
             .chain(self.judged())
     }
 
-    /// Estimates the cell's memory. The records count twice, because buffers grow by doubling.
+    /// Returns the sum of the [`click_bytes`] of its clicks, or a little more.
     #[inline]
     pub(super) fn size_bytes(&self) -> usize {
         self.records.size_bytes() * 2 + self.clicks.len() * CLICK_BYTES
     }
 
-    pub(super) fn user_hashes(&self) -> impl Iterator<Item = u32> {
-        self.clicks.iter().map(|click| click.user_hash).filter(|&hash| hash != 0)
+    /// Returns the live clicks that are in no frozen or sealed version of the cell.
+    pub(super) fn new_clicks(&self) -> impl Iterator<Item = Record<'_>> {
+        self.clicks[self.older as usize..].iter().filter(|it| it.is_live).map(|it| self.records.at(it.offset))
     }
 
-    /// Returns an upper bound on the clicks that share an address or a subnet. [`Self::rate_bound`] is closer.
-    #[inline]
-    pub(super) fn quick_rate_bound(&self) -> u32 {
-        self.index.as_ref().map_or(self.live, |index| index.largest_group)
-    }
-
-    /// Returns an upper bound on the clicks that share an address or a subnet.
-    pub(super) fn rate_bound(&self) -> u32 {
-        if self.index.is_some() || self.live <= 1 {
-            return self.quick_rate_bound();
-        }
-        let mut counts = [0u8; 256];
-        let count = |click: &Click| {
-            counts[usize::from(click.network_hash)] += 1;
-            u32::from(counts[usize::from(click.network_hash)])
-        };
-        self.clicks
-            .iter()
-            .filter(|click| click.is_live && click.network_hash != 0)
-            .map(count)
-            .max()
-            .unwrap_or(0)
+    /// Returns an upper bound on the live clicks that share this address or its subnet.
+    pub(super) fn rate_bound(&self, ip: Option<Ip<'_>>, hasher: &Hasher) -> u32 {
+        let Some(index) = &self.index else { return self.live };
+        let counts = RateKey::BOTH.into_iter().flat_map(|rate_key| {
+            let hash = spread(hasher.hash_one(rate_key.of(ip)) as u32);
+            index.rate_groups[rate_key as usize].iter_hash(hash).filter(move |it| it.hash == hash as u32)
+        });
+        counts.map(|members| members.live).max().unwrap_or(0)
     }
 
     fn live_numbers(&self) -> impl Iterator<Item = u32> {
@@ -172,16 +158,7 @@ impl Cell {
         let number = self.clicks.len() as u32;
         let offset = self.records.size_bytes();
         let user_hash = user_hash(visitor.user, hasher);
-        let network = RateKey::Subnet.of(visitor.ip).or(visitor.ip).filter(|_| self.index.is_none());
-        let network_hash = network.map_or(0, |network| (hasher.hash_one(network) as u8).max(1));
-        self.clicks.push(Click {
-            offset,
-            user_hash,
-            network_hash,
-            is_live: true,
-            is_repeat: false,
-            invalid: None,
-        });
+        self.clicks.push(Click { offset, user_hash, is_live: true, is_repeat: false, invalid: None });
         self.records.push_record(record);
         self.live += 1;
         let least =
@@ -352,7 +329,7 @@ impl Cell {
             }
         }
         index.links.push(links);
-        index.largest_group = sizes.into_iter().fold(index.largest_group, u32::max);
+
         if click.is_live && click.user_hash != 0 {
             let is_ours = |(hash, trail): &(u32, Trail)| {
                 *hash == click.user_hash && self.record(trail.0).visitor().user == visitor.user
@@ -378,6 +355,12 @@ impl Cell {
 }
 
 #[inline]
-pub(super) fn user_hash(user: &[u8], hasher: &Hasher) -> u32 {
+fn user_hash(user: &[u8], hasher: &Hasher) -> u32 {
     if user.is_empty() { 0 } else { (hasher.hash_one(user) as u32).max(1) }
+}
+
+/// Estimates the memory that a click takes in a cell. The record counts twice, because buffers grow by doubling.
+#[inline]
+pub(super) fn click_bytes(click: Record<'_>) -> usize {
+    CLICK_BYTES + 2 * click.0.len()
 }

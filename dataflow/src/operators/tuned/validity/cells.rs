@@ -129,6 +129,10 @@ impl Patch {
         Some(patch).filter(|patch| !(patch.changed.is_empty() && patch.added.is_empty()))
     }
 
+    pub(super) fn new_clicks(&self) -> impl Iterator<Item = Record<'_>> {
+        unpack_cell(&self.added).map(|(click, ..)| click)
+    }
+
     /// Returns the clicks of `older` with this patch applied.
     pub(crate) fn apply<'a, 'o: 'a>(
         &'a self,

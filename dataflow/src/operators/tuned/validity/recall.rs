@@ -6,10 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use super::cell::Cell;
+use super::cell::{Cell, click_bytes};
 use super::cells::{CellKey, Cells, Patch};
-use super::sketch::Bound;
-use super::verdicts::{CELL_BYTES, Emit, Placed, Validity, click_bytes, restore};
+
+use super::sketch::OlderClicks;
+use super::verdicts::{CELL_BYTES, Emit, Placed, Validity, restore};
 use crate::model::{Labels, RateKey, Record};
 use crate::operators::tuned::cold::ColdState;
 use crate::store::events::Judged;
@@ -37,24 +38,34 @@ impl Validity {
         if older.is_empty() && !has_other_forms {
             return true;
         }
-        let (own_minute, user) = (click.minute(), click.visitor().user);
+        let visitor = click.visitor();
         self.needs(click).all(|key| {
             if has_other_forms
                 && (large.contains(&key) || patches.contains_key(&key) || self.oversized.contains(&key))
             {
                 return false;
             }
-            let bound = self.sketches.get(key.0).and_then(|it| it.bound_without(&key.1, user, &self.hasher));
-            if bound.is_some_and(|bound| bound == Bound::default() || key.0 != own_minute) {
-                return true;
-            }
-            let (cell, rules) = (self.cells.get(key.0, &key.1), self.policy.schedule.at(key.0));
-            let stays_small = |bound: Bound| {
-                let rate_count = bound.rate_count.saturating_add(cell.map_or(0, Cell::quick_rate_bound) + 1);
-                RateKey::BOTH.iter().filter_map(|it| it.limit(&rules)).all(|limit| rate_count < limit)
-                    && bound.size_bytes as usize + cell.map_or(0, Cell::size_bytes) < self.max_cell_bytes()
+            let cell = || self.cells.get(key.0, &key.1);
+            let is_apart = |older: OlderClicks<'_>| {
+                let stays_small =
+                    || older.size_bytes + cell().map_or(0, Cell::size_bytes) < self.max_cell_bytes();
+                let stays_below_limits = |older_count: usize| {
+                    let count = older_count
+                        + 1
+                        + cell().map_or(0, |it| it.rate_bound(visitor.ip, &self.hasher)) as usize;
+                    let rules = self.policy.schedule.at(key.0);
+                    RateKey::BOTH.iter().filter_map(|it| it.limit(&rules)).all(|limit| count < limit as usize)
+                };
+                let is_own = key.0 == click.minute() && older.size_bytes > 0;
+                !older.may_have_user(visitor.user)
+                    && (!is_own
+                        || (stays_small()
+                            && Some(older.rate_bound(visitor.ip))
+                                .filter(|&it| it > 0)
+                                .is_none_or(stays_below_limits)))
             };
-            cell.is_some_and(|cell| !cell.is_partial) || bound.is_some_and(stays_small)
+            self.sketches.get(key.0, &key.1, &self.hasher).is_some_and(is_apart)
+                || cell().is_some_and(|cell| !cell.is_partial)
         })
     }
 
@@ -144,7 +155,8 @@ impl Validity {
     /// Builds a live cell from its cold clicks, `older`, and its patch if it has one.
     fn open<'a>(&mut self, key: &CellKey, older: impl Iterator<Item = Judged<'a>>) {
         let patch = self.cells.patches.remove(key).unwrap_or_default();
-        let cell = restore(patch.apply(older), &self.policy.schedule.at(key.0), &self.hasher);
+        let mut cell = restore(patch.apply(older), &self.policy.schedule.at(key.0), &self.hasher);
+        cell.older = (cell.clicks.len() - patch.new_clicks().count()) as u32;
         self.cells.by_minute.entry(key.0).or_default().insert(key.1.clone(), cell);
     }
 

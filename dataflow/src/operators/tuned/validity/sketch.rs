@@ -1,24 +1,24 @@
 //! Sketches of the frozen and sealed clicks, which spare most new clicks the loading of their cells.
 //!
 //! A new click and the older clicks of its ad affect each other only through a common user, or through an address or
-//! subnet that reaches its limit. A sketch can rule out both in about four bytes a click. It may give a false alarm, which
+//! subnet that reaches its limit. A sketch can rule out both with eight bytes a click. It may give a false alarm, which
 //! costs only the loading. Sketches are a cache: a minute that has none is always loaded.
 
 use std::collections::btree_map::{BTreeMap, Entry};
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash};
 use std::io;
 
 use hashbrown::HashMap;
 
-use super::cell::{Hasher, user_hash};
+use super::cell::{Hasher, click_bytes};
 use super::cells::Cells;
-use crate::model::{Labels, Minute};
+use crate::model::{Ip, Labels, Minute, RateKey, Record};
 use crate::operators::tuned::cold::ColdState;
 use crate::store::{Keyspace, walk};
 
 /// The number of buckets among which a minute's ads are divided.
 const BUCKETS: u64 = 4096;
-/// The approximate memory of a minute's entry, beyond its users and bounds.
+/// The approximate memory of a minute's entry, beyond its fingerprints and sizes.
 const MINUTE_BYTES: usize = 100;
 
 /// For each minute that has been looked at, its sketch, or `None` if it has older clicks that this worker never saw.
@@ -26,45 +26,54 @@ const MINUTE_BYTES: usize = 100;
 pub(super) struct Sketches(BTreeMap<Minute, Option<Sketch>>);
 
 #[derive(Default)]
-pub(super) struct Sketch {
-    /// The sorted fingerprints of the pairs of an ad and a user.
-    users: Vec<u32>,
-    /// The bounds that hold for every cell of a bucket. A bucket without cells has no entry.
-    bounds: HashMap<u16, Bound>,
+struct Sketch {
+    /// For each click, a fingerprint of its ad and user, and one of its ad and [`network`]. They are sorted.
+    fingerprints: Vec<u32>,
+    /// For each bucket that has cells, a bound on the memory that any of them takes when it is loaded. It is
+    /// [`LARGE`] if one of them is large, since the clicks of such a cell have no fingerprints.
+    sizes: HashMap<u16, u32>,
 }
 
-/// Upper bounds on what a cell has.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Bound {
-    /// The clicks that share an address or a subnet.
-    pub(super) rate_count: u32,
-    /// The memory that the cell takes when it is loaded.
-    pub(super) size_bytes: u32,
+const LARGE: u32 = u32::MAX;
+
+/// What a sketch knows of the frozen and sealed clicks of one cell.
+pub(super) struct OlderClicks<'a> {
+    /// An upper bound on their memory.
+    pub(super) size_bytes: usize,
+    fingerprints: &'a [u32],
+    ad_hash: u64,
+    hasher: &'a Hasher,
 }
 
-impl Bound {
-    /// The bound of a cell whose users are not in the sketch either.
-    const UNKNOWN: Self = Self { rate_count: u32::MAX, size_bytes: u32::MAX };
-
-    fn combine(self, other: Self, with: fn(u32, u32) -> u32) -> Self {
-        Self {
-            rate_count: with(self.rate_count, other.rate_count),
-            size_bytes: with(self.size_bytes, other.size_bytes),
-        }
-    }
-}
-
-/// Returns an ad's bucket, and the bits that are mixed into the fingerprints of its users.
+/// Returns a click's subnet, or else its address. The clicks of any rate group have the same network.
 #[inline]
-fn place(ad: &Labels, hasher: &Hasher) -> (u16, u32) {
-    let hash = hasher.hash_one(ad);
-    ((hash % BUCKETS) as u16, (hash >> 32) as u32)
+fn network(ip: Option<Ip<'_>>) -> Option<Ip<'_>> {
+    RateKey::Subnet.of(ip).or(ip)
+}
+
+#[inline]
+fn fingerprint(ad_hash: u64, value: impl Hash, hasher: &Hasher) -> u32 {
+    ((ad_hash ^ hasher.hash_one(value)) >> 32) as u32
 }
 
 impl Sketches {
+    /// Returns what is known of a cell, or `None` if nothing is.
     #[inline]
-    pub(super) fn get(&self, minute: Minute) -> Option<&Sketch> {
-        self.0.get(&minute)?.as_ref()
+    pub(super) fn get<'a>(
+        &'a self,
+        minute: Minute,
+        ad: &Labels,
+        hasher: &'a Hasher,
+    ) -> Option<OlderClicks<'a>> {
+        let (sketch, ad_hash) = (self.0.get(&minute)?.as_ref()?, hasher.hash_one(ad));
+        let size_bytes = sketch.sizes.get(&((ad_hash % BUCKETS) as u16)).copied().unwrap_or(0);
+        let fingerprints = if size_bytes == 0 { &[] } else { &sketch.fingerprints[..] };
+        (size_bytes != LARGE).then_some(OlderClicks {
+            size_bytes: size_bytes as usize,
+            fingerprints,
+            ad_hash,
+            hasher,
+        })
     }
 
     /// Starts a sketch for `minute`, if it has none and has no frozen or sealed cell.
@@ -78,37 +87,27 @@ impl Sketches {
         Ok(())
     }
 
-    /// Adds the cells that are being frozen, and then drops the oldest minutes until the rest fit in `max_bytes`.
+    /// Adds the new clicks of the cells that are being frozen, and then drops the oldest minutes until the rest fit in
+    /// `max_bytes`.
     pub(super) fn add(&mut self, cells: &Cells, hasher: &Hasher, max_bytes: usize) {
         for (minute, cells) in &cells.by_minute {
-            let Some(Some(Sketch { users, bounds })) = self.0.get_mut(minute) else { continue };
-            let (mut largest, mut new_users) = (HashMap::<u16, [Bound; 2]>::new(), Vec::new());
-            for (ad, cell) in cells {
-                let (bucket, bits) = place(ad, hasher);
-                new_users.extend(cell.user_hashes().map(|user| user ^ bits));
-                let size_bytes = cell.size_bytes().try_into().unwrap_or(u32::MAX);
-                let most = &mut largest.entry(bucket).or_default()[usize::from(cell.is_partial)];
-                *most = most.combine(Bound { rate_count: cell.rate_bound(), size_bytes }, u32::max);
-            }
-            for (bucket, [whole, partial]) in largest {
-                let bound = bounds.entry(bucket).or_default();
-                *bound = bound.combine(partial, u32::saturating_add).combine(whole, u32::max);
-            }
-            new_users.sort_unstable();
-            users.reserve_exact(new_users.len());
-            users.extend(new_users);
-            // The stable sort merges the two sorted runs.
-            users.sort();
-            users.dedup();
-        }
-        for (minute, ad) in cells.patches.keys().chain(&cells.large) {
             if let Some(Some(sketch)) = self.0.get_mut(minute) {
-                sketch.bounds.insert(place(ad, hasher).0, Bound::UNKNOWN);
+                sketch.add(cells.iter().map(|(ad, cell)| (ad, cell.new_clicks())), hasher);
+            }
+        }
+        for patches in Vec::from_iter(&cells.patches).chunk_by(|(a, _), (b, _)| a.0 == b.0) {
+            if let Some(Some(sketch)) = self.0.get_mut(&patches[0].0.0) {
+                sketch.add(patches.iter().map(|((_, ad), patch)| (ad, patch.new_clicks())), hasher);
+            }
+        }
+        for (minute, ad) in &cells.large {
+            if let Some(Some(sketch)) = self.0.get_mut(minute) {
+                sketch.sizes.insert((hasher.hash_one(ad) % BUCKETS) as u16, LARGE);
             }
         }
         let size_bytes = |sketch: &Option<Sketch>| {
             MINUTE_BYTES
-                + sketch.as_ref().map_or(0, |it| it.users.capacity() * 4 + it.bounds.allocation_size())
+                + sketch.as_ref().map_or(0, |it| it.fingerprints.capacity() * 4 + it.sizes.allocation_size())
         };
         let mut total_bytes: usize = self.0.values().map(size_bytes).sum();
         while total_bytes > max_bytes
@@ -120,29 +119,68 @@ impl Sketches {
 }
 
 impl Sketch {
-    /// Returns the bounds on the cell of `ad`, or `None` if that cell may have a click by `user`.
+    /// Adds the new clicks of some cells, each of which comes once.
+    fn add<'a>(
+        &mut self,
+        cells: impl Iterator<Item = (&'a Labels, impl Iterator<Item = Record<'a>>)>,
+        hasher: &Hasher,
+    ) {
+        let (mut growth, mut new) = (HashMap::<u16, usize>::new(), Vec::new());
+        for (ad, clicks) in cells {
+            let (ad_hash, mut size_bytes) = (hasher.hash_one(ad), 0);
+            for (click, visitor) in clicks.map(|click| (click, click.visitor())) {
+                size_bytes += click_bytes(click);
+                new.extend((!visitor.user.is_empty()).then(|| fingerprint(ad_hash, visitor.user, hasher)));
+                new.extend(network(visitor.ip).map(|network| fingerprint(ad_hash, network, hasher)));
+            }
+            let most = growth.entry((ad_hash % BUCKETS) as u16).or_default();
+            *most = size_bytes.max(*most);
+        }
+        for (bucket, bytes) in growth {
+            let size = self.sizes.entry(bucket).or_default();
+            *size = size.saturating_add(bytes.try_into().unwrap_or(LARGE));
+        }
+        new.sort_unstable();
+        // Merging from the end needs no second buffer, and moves the runs between new fingerprints whole.
+        let (mut end, all) = (self.fingerprints.len(), &mut self.fingerprints);
+        all.reserve_exact(new.len());
+        all.resize(end + new.len(), 0);
+        for (before, &fingerprint) in new.iter().enumerate().rev() {
+            let start = end - all[..end].iter().rev().take_while(|&&old| old > fingerprint).count();
+            all.copy_within(start..end, start + before + 1);
+            (all[start + before], end) = (fingerprint, start);
+        }
+    }
+}
+
+impl OlderClicks<'_> {
     #[inline]
-    pub(super) fn bound_without(&self, ad: &Labels, user: &[u8], hasher: &Hasher) -> Option<Bound> {
-        let (bucket, bits) = place(ad, hasher);
-        let Some(&bound) = self.bounds.get(&bucket) else { return Some(Bound::default()) };
-        let has_user = || !user.is_empty() && self.has(user_hash(user, hasher) ^ bits);
-        (bound != Bound::UNKNOWN && !has_user()).then_some(bound)
+    pub(super) fn may_have_user(&self, user: &[u8]) -> bool {
+        !user.is_empty() && self.count(fingerprint(self.ad_hash, user, self.hasher)) > 0
     }
 
-    /// Searches for a fingerprint. They are spread evenly, so two interpolations land next to its place.
+    /// Returns an upper bound on the clicks that share this address or its subnet.
     #[inline]
-    fn has(&self, fingerprint: u32) -> bool {
-        let (users, Some(last)) = (&self.users, self.users.len().checked_sub(1)) else { return false };
+    pub(super) fn rate_bound(&self, ip: Option<Ip<'_>>) -> usize {
+        network(ip).map_or(0, |network| self.count(fingerprint(self.ad_hash, network, self.hasher)))
+    }
+
+    /// Counts the copies of a fingerprint. Fingerprints are spread evenly, so a few interpolations land next to them.
+    #[inline]
+    fn count(&self, fingerprint: u32) -> usize {
+        let (all, Some(last)) = (self.fingerprints, self.fingerprints.len().checked_sub(1)) else { return 0 };
         let guess = |from: usize, found: u32| {
-            let distance = ((i128::from(fingerprint) - i128::from(found)) * users.len() as i128) >> 32;
+            let distance = ((i128::from(fingerprint) - i128::from(found)) * all.len() as i128) >> 32;
             from.saturating_add_signed(distance as isize).min(last)
         };
-        let mut at = guess(0, 0);
-        for _ in 0..2 {
-            at = guess(at, users[at]);
+        let at = (0..2).fold(guess(0, 0), |at, _| guess(at, all[at]));
+        let near = &all[at.saturating_sub(16)..=last.min(at + 16)];
+        let sought = if near[0] < fingerprint && fingerprint < near[near.len() - 1] { near } else { all };
+        let from = &sought[sought.partition_point(|&other| other < fingerprint)..];
+        if from.first() == Some(&fingerprint) {
+            from.partition_point(|&other| other == fingerprint)
+        } else {
+            0
         }
-        let near = &users[at.saturating_sub(16)..=last.min(at + 16)];
-        let is_near = (near[0]..=near[near.len() - 1]).contains(&fingerprint);
-        if is_near { near } else { users }.binary_search(&fingerprint).is_ok()
     }
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use hashbrown::HashSet;
 
-use super::cell::{CLICK_BYTES, Cell};
+use super::cell::{Cell, click_bytes};
 use super::cells::{CellKey, Cells};
 use super::sketch::Sketches;
 use crate::model::{Labels, Policy, RateKey, Reason, Record, Rules, Visitor};
@@ -122,7 +122,8 @@ impl Validity {
 
     pub(super) fn freeze(&mut self) -> Cells {
         self.click_bytes = 0;
-        self.sketches.add(&self.cells, &self.hasher, self.max_cell_bytes().max(LEAST_SKETCH_BYTES));
+        let max_bytes = (self.max_cell_bytes() / 2).saturating_mul(3).max(LEAST_SKETCH_BYTES);
+        self.sketches.add(&self.cells, &self.hasher, max_bytes);
         std::mem::take(&mut self.cells)
     }
 
@@ -279,11 +280,6 @@ fn is_repeat(rules: &Rules, previous_ms: Option<i64>, ts_ms: i64) -> bool {
     previous_ms
         .zip(rules.repeat_window_ms())
         .is_some_and(|(previous_ms, window_ms)| ts_ms - previous_ms <= window_ms)
-}
-
-/// Estimates the memory that a click takes in a cell. The record counts twice, because buffers grow by doubling.
-pub(super) fn click_bytes(click: Record<'_>) -> usize {
-    CLICK_BYTES + 2 * click.0.len()
 }
 
 /// Builds a cell from clicks whose verdicts are already known.
