@@ -130,6 +130,12 @@ impl Catalog {
         if self.is_empty() { event } else { self.fill_from_row(event, out) }
     }
 
+    /// Returns whether [`Self::fill`] may change the event.
+    #[inline(always)]
+    pub(crate) fn has_row_for(&self, event: Record<'_>) -> bool {
+        !self.is_empty() && self.row_at(event.ad(), event.minute()).is_some()
+    }
+
     fn fill_from_row<'a>(&self, event: Record<'a>, out: &'a mut Vec<u8>) -> Record<'a> {
         self.row_at(event.ad(), event.minute()).map_or(event, |row| row.fill_into(event, out))
     }

@@ -17,6 +17,8 @@ use super::time::{Minute, minute_of};
 
 /// The size of the trailer that ends every record: the flags, then the 16-bit length of the dimensions.
 const TRAILER_BYTES: usize = 3;
+/// The size of the length that precedes each record in [`Records`].
+pub(crate) const LENGTH_BYTES: usize = 2;
 
 /// An event's kind and id in packed form. Every record of the event starts with these bytes.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -72,6 +74,22 @@ impl PartialOrd for Record<'_> {
 }
 
 impl<'a> Record<'a> {
+    /// Returns the record whose length is at `offset` of `bytes`, which are laid out as in [`Records`].
+    #[inline]
+    pub(crate) fn at(bytes: &'a [u8], offset: usize) -> Self {
+        let mut reader = Reader(&bytes[offset..]);
+        let length = u16::from_be_bytes(reader.array());
+        Self(reader.take(length.into()))
+    }
+
+    /// Returns the offsets at which [`Self::at`] finds the records of `bytes`.
+    pub(crate) fn offsets(bytes: &[u8]) -> impl Iterator<Item = usize> {
+        let next = |&offset: &usize| {
+            (offset < bytes.len()).then(|| offset + LENGTH_BYTES + Record::at(bytes, offset).0.len())
+        };
+        std::iter::successors(Some(0), next).take_while(|&offset| offset < bytes.len())
+    }
+
     /// Returns the packed kind and id, which start the record.
     #[inline]
     pub fn key(self) -> &'a [u8] {
@@ -343,7 +361,7 @@ impl Records {
     /// Appends a record that is already packed.
     #[inline(always)]
     pub fn push_record(&mut self, record: Record<'_>) {
-        self.bytes.reserve(2 + record.0.len());
+        self.bytes.reserve(LENGTH_BYTES + record.0.len());
         self.bytes.extend_from_slice(&(record.0.len() as u16).to_be_bytes());
         self.bytes.extend_from_slice(record.0);
         self.count += 1;
@@ -354,8 +372,8 @@ impl Records {
     pub fn iter(&self) -> impl Iterator<Item = Record<'_>> {
         let mut offset = 0;
         (0..self.count).map(move |_| {
-            let record = self.at(offset);
-            offset += 2 + record.0.len();
+            let record = Record::at(&self.bytes, offset);
+            offset += LENGTH_BYTES + record.0.len();
             record
         })
     }
@@ -379,26 +397,12 @@ impl Records {
     pub fn mark_late(&mut self, mut is_late: impl FnMut(Record<'_>) -> bool) {
         let mut offset = 0;
         while offset < self.bytes.len() {
-            let record = self.at(offset);
-            offset += 2 + record.0.len();
+            let record = Record::at(&self.bytes, offset);
+            offset += LENGTH_BYTES + record.0.len();
             if is_late(record) {
                 self.bytes[offset - TRAILER_BYTES] |= LATE;
             }
         }
-    }
-
-    /// Returns the last byte, or 0 if there is none. Callers read it to prefetch the end of the buffer.
-    #[inline]
-    pub(crate) fn last_byte(&self) -> u8 {
-        self.bytes.last().copied().unwrap_or(0)
-    }
-
-    /// Returns the record at byte `offset`, which must be what `size_bytes` returned just before it was appended.
-    #[inline]
-    pub(crate) fn at(&self, offset: usize) -> Record<'_> {
-        let mut reader = Reader(&self.bytes[offset..]);
-        let length = u16::from_be_bytes(reader.array());
-        Record(reader.take(length.into()))
     }
 }
 

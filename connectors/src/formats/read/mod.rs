@@ -25,6 +25,7 @@ mod field;
 mod fields;
 mod flags;
 mod guard;
+mod ids;
 mod inspect;
 mod joined;
 mod json;

@@ -9,13 +9,10 @@ use super::field::{FIELDS, Field};
 use super::fields::Fields;
 
 impl Fields<'_> {
-    /// Appends an accepted row to `out` as a JSON line that needs no reading flags. Does nothing unless
-    /// `Reading::respelled` turned this on.
+    /// Appends an accepted row to `out` as a JSON line that needs no reading flags.
     pub(super) fn respell(&self, row: u64, scratch: &mut String, out: &mut Vec<u8>) -> Result<(), Fault> {
         let reading = self.context.layout.reading;
-        if !reading.respells {
-            return Ok(());
-        }
+
         let mut members: Vec<(&str, serde_json::Value)> = Vec::new();
         let own_id = if reading.id_from_row || !reading.id_columns.is_empty() {
             self.id(self.kind()?, row, scratch)?

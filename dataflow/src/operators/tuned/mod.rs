@@ -50,6 +50,7 @@
 mod cold;
 mod count;
 mod dedup;
+mod paged;
 mod route;
 mod shared;
 mod top_k;
@@ -59,6 +60,7 @@ mod validity;
 pub use self::count::count;
 pub(crate) use self::dedup::Memtable;
 pub use self::dedup::{DedupState, Deduplicated, dedup};
+pub use self::paged::PagedChanges;
 pub use self::shared::Shared;
 pub use self::top_k::{TopKState, top_k};
 pub(crate) use self::validity::Cells;

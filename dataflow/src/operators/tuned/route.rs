@@ -1,43 +1,52 @@
 //! Sends records to the workers that own them, in parcels rather than one by one.
 
+use timely::ExchangeData;
 use timely::dataflow::StreamVec;
-use timely::dataflow::channels::pact::Pipeline;
+use timely::dataflow::operators::Exchange;
 use timely::dataflow::operators::vec::Map;
-use timely::dataflow::operators::{Exchange, Operator};
 
+use super::paged::PagedChanges;
 use crate::model::{Record, Records, Time, owner};
-use crate::operators::packed::Changes;
 
-/// Sends each record to the worker that owns its `key`. Parcels from one worker to another arrive in the order sent.
-pub(super) fn route(
-    changes: StreamVec<'_, Time, Changes>,
-    key: impl Fn(Record<'_>) -> &[u8] + 'static,
-) -> StreamVec<'_, Time, Changes> {
-    let peers = changes.scope().peers();
-    if peers == 1 {
-        return changes;
-    }
-    let split = move |records: Records| {
-        let share_bytes = records.size_bytes() / peers;
-        let mut parcels: Vec<_> =
-            (0..peers).map(|_| Records::with_capacity(share_bytes + share_bytes / 8)).collect();
-        records.iter().for_each(|record| parcels[owner(key(record), peers)].push_record(record));
-        parcels
-    };
-    let parcels: StreamVec<'_, Time, (u64, Changes)> = changes.unary(Pipeline, "Route", |_, _| {
-        move |input, output| {
-            input.for_each(|capability, batches: &mut Vec<Changes>| {
-                for Changes { added, removed } in batches.drain(..) {
-                    let parcels = split(added)
-                        .into_iter()
-                        .zip(split(removed))
-                        .map(|(added, removed)| Changes { added, removed });
-                    output
-                        .session(&capability)
-                        .give_iterator((0..).zip(parcels).filter(|(_, parcel)| !parcel.is_empty()));
-                }
-            });
+/// Sends each record to the worker that owns its id.
+pub(super) fn by_id(copies: StreamVec<'_, Time, Records>) -> StreamVec<'_, Time, Records> {
+    route(copies, Records::is_empty, |copies, peers| split(&copies, peers, |copy| copy.key()))
+}
+
+/// Sends each click to the worker that owns its ad. The added clicks stay in their page.
+pub(super) fn by_ad(clicks: StreamVec<'_, Time, PagedChanges>) -> StreamVec<'_, Time, PagedChanges> {
+    route(clicks, PagedChanges::is_empty, |whole, peers| {
+        let part = |removed| PagedChanges { page: whole.page.clone(), added: Vec::new(), removed, ..whole };
+        let mut parts =
+            Vec::from_iter(split(&whole.removed, peers, |click| click.ad()).into_iter().map(part));
+        for (&offset, click) in whole.added.iter().zip(whole.added()) {
+            parts[owner(click.ad(), peers)].added.push(offset);
         }
-    });
-    parcels.exchange(|(owner, _)| *owner).map(|(_, parcel)| parcel)
+        parts
+    })
+}
+
+/// Splits each parcel into one for each worker, and sends those. Parcels from one worker to another arrive in the order
+/// sent.
+fn route<Parcel: ExchangeData + Clone>(
+    parcels: StreamVec<'_, Time, Parcel>,
+    is_empty: fn(&Parcel) -> bool,
+    split: fn(Parcel, usize) -> Vec<Parcel>,
+) -> StreamVec<'_, Time, Parcel> {
+    let peers = parcels.scope().peers();
+    if peers == 1 {
+        return parcels;
+    }
+    let parts = parcels
+        .flat_map(move |parcel| (0u64..).zip(split(parcel, peers)).filter(move |(_, part)| !is_empty(part)));
+    parts.exchange(|(owner, _)| *owner).map(|(_, part)| part)
+}
+
+#[inline]
+fn split(records: &Records, peers: usize, key: impl Fn(Record<'_>) -> &[u8]) -> Vec<Records> {
+    let share_bytes = records.size_bytes() / peers;
+    let mut parts: Vec<_> =
+        (0..peers).map(|_| Records::with_capacity(share_bytes + share_bytes / 8)).collect();
+    records.iter().for_each(|record| parts[owner(key(record), peers)].push_record(record));
+    parts
 }

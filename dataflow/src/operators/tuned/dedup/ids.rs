@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 use super::memtable::Memtable;
 use super::resend::Resend;
-use super::winners::Offer;
+use super::winners::{Offer, Place};
 use crate::model::findings::{Diagnostic, Finding};
 use crate::model::{Catalog, Key, Minute, Policy, Record, Records, Revision, Ruling, Versions, decide};
 use crate::operators::packed::Changes;
 use crate::operators::tuned::cold::ColdState;
+use crate::operators::tuned::paged::PagedChanges;
 
 /// One worker's live memtable and its pending output.
 #[derive(Default)]
@@ -28,11 +29,12 @@ impl Ids {
     pub(super) fn add_copies(&mut self, copies: &Records, cold: &ColdState<Memtable>) -> io::Result<()> {
         let mut known_copies = self.recall_copies(copies, cold)?.into_iter().peekable();
         self.output.catalog.prefetch(copies.iter());
-        let is_judged = copies.iter().next().is_some_and(|first| self.output.policy.reads(first));
-        self.output.changes[usize::from(is_judged)].added = Records::with_capacity(copies.size_bytes());
+        if copies.iter().next().is_some_and(|first| !self.output.policy.reads(first)) {
+            self.output.changes[0].added = Records::with_capacity(copies.size_bytes());
+        }
         let Self { live: Memtable { winners, rulings, versions, version_count, .. }, output, .. } = self;
         let copies = copies.iter().enumerate().filter(|(index, _)| known_copies.next_if_eq(index).is_none());
-        winners.offer_all(copies.map(|(_, copy)| copy), output.horizon, |copy, offer| {
+        winners.offer_all(copies.map(|(_, copy)| copy), output.horizon, |copy, offer, place| {
             // Nearly every copy is the first of an id that no correction or conflict concerns.
             if matches!(offer, Offer::First)
                 && rulings.is_empty()
@@ -40,7 +42,7 @@ impl Ids {
             {
                 output.counted += 1;
                 output.late += i64::from(copy.late());
-                return output.event(copy, 1);
+                return output.winner(copy, place);
             }
             // The versions of an id are recorded from the first copy that has something that the winner lacks.
             let is_new_version = match offer {
@@ -75,6 +77,7 @@ impl Ids {
                 output.late += i64::from(winner.is_some_and(Record::late)) * diff;
                 match (ruled, winner) {
                     (Some((key, rulings)), _) => output.ruled(key, winner, rulings, diff),
+                    (None, Some(winner)) if diff > 0 => output.winner(winner, place),
                     (None, Some(winner)) => output.event(winner, diff),
                     (None, None) => {}
                 }
@@ -159,19 +162,28 @@ impl Ids {
         Ok(())
     }
 
-    /// Takes the pending output: the changes that no validity rule reads, the changes that a rule reads, and the
-    /// findings.
-    pub(super) fn take_output(&mut self) -> ([Changes; 2], Vec<(Finding, i64)>) {
+    pub(super) fn take_output(&mut self) -> Output {
         let Emitter { policy, catalog, horizon, .. } = &self.output;
         let fresh = Emitter::new(Arc::clone(policy), catalog.clone(), *horizon);
-        let Emitter { changes, mut notes, counted, late, unpriced, .. } =
+        let Emitter { changes: [unchecked, copied], shared, mut notes, counted, late, unpriced, .. } =
             std::mem::replace(&mut self.output, fresh);
         let sums =
             [(Diagnostic::Counted, counted), (Diagnostic::Late, late), (Diagnostic::Unpriced, unpriced)];
         notes.extend(sums.map(|(note, diff)| (Finding::Diagnostic(note), diff)));
         notes.retain(|(_, diff)| *diff != 0);
-        (changes, notes)
+        // A removal may be of a click that is added here, so it must not come before the pages.
+        let mut checked = self.live.winners.share(&shared);
+        checked.extend((!copied.is_empty()).then(|| copied.into()));
+        Output { unchecked, checked, findings: notes }
     }
+}
+
+/// The output of dedup for one input message.
+pub(super) struct Output {
+    /// The changes that no validity rule reads.
+    pub(super) unchecked: Changes,
+    pub(super) checked: Vec<PagedChanges>,
+    pub(super) findings: Vec<(Finding, i64)>,
 }
 
 /// A buffer of output that has yet to be sent. Frequent diagnostics are summed in counters instead of being listed.
@@ -186,6 +198,8 @@ pub(crate) struct Emitter {
     pub(super) horizon: Minute,
     /// The changes that no validity rule reads (index 0), and those that a rule reads (index 1).
     changes: [Changes; 2],
+    /// The places of the new winners that a rule reads. They are sent by reference, and are not in `changes`.
+    shared: Vec<Place>,
     notes: Vec<(Finding, i64)>,
     counted: i64,
     late: i64,
@@ -202,6 +216,17 @@ impl Emitter {
         self.unpriced += i64::from(Diagnostic::of_event(event).is_some()) * diff;
         self.changes[usize::from(self.policy.reads(event))]
             .push(self.catalog.fill_into(event, &mut self.filled), diff);
+    }
+
+    /// Adds the event of a new winner, which is kept at `place`.
+    #[inline(always)]
+    fn winner(&mut self, winner: Record<'_>, place: Place) {
+        if self.policy.reads(winner) && !self.catalog.has_row_for(winner) {
+            self.unpriced += i64::from(Diagnostic::of_event(winner).is_some());
+            self.shared.push(place);
+        } else {
+            self.event(winner, 1);
+        }
     }
 
     /// Adds two copies that conflict to their id's versions, and returns how many versions are new.
@@ -225,5 +250,36 @@ impl Emitter {
         {
             self.event(event.record(), diff);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Event, Id, Rules};
+    use crate::operators::tuned::paged::Page;
+
+    #[test]
+    fn checked_clicks_point_into_the_pages_of_the_winners() {
+        let output = Emitter::new(Arc::new(Rules::ALL.into()), Catalog::default(), 0);
+        let mut ids = Ids { output, ..Ids::default() };
+        // The second step fills several buffers, and both repeat some ids.
+        for numbers in [0..10, 5..20_000] {
+            let (mut copies, before) = (Records::default(), ids.live.len());
+            for id in numbers.clone().chain(numbers.take(3)).map(|number| format!("c{number}")) {
+                copies.push(&Event { user_id: "ann", ..Event::click(Id::Text(&id), "shoes", 1000) }).unwrap();
+            }
+            ids.add_copies(&copies, &ColdState::default()).unwrap();
+            let parcels = ids.take_output().checked;
+            assert_eq!(parcels.iter().map(|it| it.added.len()).sum::<usize>(), ids.live.len() - before);
+            for parcel in parcels {
+                let page = Page::new(parcel.page.clone());
+                for click in parcel.added() {
+                    let winner = ids.live.winners.get(click.key()).unwrap();
+                    assert!(std::ptr::eq(page.hold(click).record().0, winner.0));
+                }
+            }
+        }
+        assert_eq!(ids.live.len(), 20_000);
     }
 }

@@ -61,7 +61,7 @@ impl Memtable {
         if let Some(event) = decide(&key, winner, known.rulings.iter().flatten(), drop) {
             self.struck.push_record(event.record());
         }
-        self.winners.offer_all(winner.into_iter(), 0, |_, _| {});
+        self.winners.offer_all(winner.into_iter(), 0, |_, _, _| {});
         self.version_count += known.versions.as_ref().map_or(0, |versions| versions.len());
         self.versions.extend(known.versions.map(|versions| (key.clone(), versions)));
         self.rulings.extend(known.rulings.map(|rulings| (key, rulings)));

@@ -7,20 +7,21 @@ use timely::dataflow::channels::pact::{Exchange, Pipeline};
 use timely::dataflow::operators::InputCapability;
 use timely::dataflow::operators::generic::OutputBuilder;
 use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
-use timely::dataflow::operators::vec::Map;
 
+use super::ids::Output;
 use super::state::DedupState;
 use crate::model::findings::Finding;
 use crate::model::{Key, Reason, Records, Revision, Ruling, Time, owner};
 use crate::operators::packed::{Changes, Collection, Packed};
-use crate::operators::tuned::route::route;
+use crate::operators::tuned::paged::PagedChanges;
+use crate::operators::tuned::route;
 use crate::operators::tuned::shared::{Shared, time_of};
 
 /// The events that are left after dedup and corrections, split by whether a validity rule reads them.
 #[non_exhaustive]
 pub struct Deduplicated<'scope> {
     /// The clicks that a rule reads, which go on to [`validity`](crate::operators::tuned::validity()).
-    pub checked: Packed<'scope, Changes>,
+    pub checked: Packed<'scope, PagedChanges>,
     /// All other events, which bypass the validity operator and are already marked as valid.
     pub unchecked: Packed<'scope, (Changes, Option<Reason>)>,
     /// The findings about the ids, such as conflicting copies and voids of unknown ids.
@@ -42,14 +43,14 @@ pub fn dedup<'scope>(
     let peers = scope.peers();
     state.get().worker = (scope.index(), peers);
     let mut builder = OperatorBuilder::new("Dedup".to_owned(), scope);
-    let mut copies =
-        builder.new_input(route(copies.inner.map(Changes::from), |record| record.key()), Pipeline);
+    let mut copies = builder.new_input(route::by_id(copies.inner), Pipeline);
     let by_id = move |((key, _), _, _): &((Key, Ruling), Time, i64)| owner(key.bytes(), peers) as u64;
     let mut rulings = builder.new_input(rulings.inner, Exchange::new(by_id));
     let mut revisions = builder.new_input(revisions, Pipeline);
     let ((unchecked_output, unchecked), (checked_output, checked)) =
         (builder.new_output(), builder.new_output());
-    let mut changes_outputs = [unchecked_output, checked_output].map(OutputBuilder::from);
+    let (mut unchecked_output, mut checked_output) =
+        (OutputBuilder::from(unchecked_output), OutputBuilder::from(checked_output));
     let (findings_output, findings) = builder.new_output();
     let (mut findings_output, mut latest) = (OutputBuilder::from(findings_output), 0);
 
@@ -61,12 +62,11 @@ pub fn dedup<'scope>(
                     std::mem::replace(&mut latest, time) <= time,
                     "a tuned operator takes one time at a time"
                 );
-                let (changes, findings) = state.get().ids.take_output();
-                for (output, changes) in
-                    changes_outputs.iter_mut().zip(changes).filter(|(_, changes)| !changes.is_empty())
-                {
-                    output.activate().session(capability).give(changes);
+                let Output { unchecked, checked, findings } = state.get().ids.take_output();
+                if !unchecked.is_empty() {
+                    unchecked_output.activate().session(capability).give((unchecked, None));
                 }
+                checked_output.activate().session(capability).give_iterator(checked.into_iter());
                 let updates = findings.into_iter().map(|(finding, diff)| (finding, time, diff));
                 findings_output.activate().session(capability).give_iterator(updates);
             };
@@ -78,7 +78,7 @@ pub fn dedup<'scope>(
             });
             copies.for_each(|capability, parcels| {
                 for parcel in parcels.drain(..) {
-                    state.try_run(|it| it.ids.add_copies(&parcel.added, &it.cold));
+                    state.try_run(|it| it.ids.add_copies(&parcel, &it.cold));
                     send(&capability);
                 }
             });
@@ -90,10 +90,10 @@ pub fn dedup<'scope>(
             });
         }
     });
-    let unchecked: StreamVec<'_, Time, Changes> = unchecked;
+
     Deduplicated {
         checked: checked.as_collection(),
-        unchecked: unchecked.map(|changes| (changes, None)).as_collection(),
+        unchecked: unchecked.as_collection(),
         findings: findings.as_collection(),
     }
 }

@@ -9,14 +9,15 @@ use std::ops::Bound;
 
 use hashbrown::hash_table::{Entry, HashTable};
 
-use crate::model::{Ip, RateKey, Reason, Record, Records, Rules, Visitor};
+use crate::model::{Ip, RateKey, Reason, Record, Rules, Visitor};
+use crate::operators::tuned::paged::{Page, PagedRecord};
 use crate::store::events::Judged;
 
 /// A cell gets an index when it has this many live clicks, or when it reaches a rate limit if that is lower.
 const INDEXED_CLICKS: u32 = 64;
 const NONE: u32 = u32::MAX;
 /// The approximate memory overhead of a click, excluding its record.
-const CLICK_BYTES: usize = 60;
+pub(super) const CLICK_BYTES: usize = 60;
 
 pub(super) type Hasher = foldhash::quality::RandomState;
 /// The sort key of a click among its user's clicks: time and id (see [`Record::order_in_minute`]), then the click's
@@ -27,8 +28,9 @@ type Turn = (u128, Box<[u8]>, u32);
 /// click is only marked as not live, so the numbers stay valid.
 #[derive(Default)]
 pub(crate) struct Cell {
-    records: Records,
     pub(super) clicks: Vec<Click>,
+    /// The sum of the [`click_bytes`] of the clicks, live or not.
+    pub(super) size_bytes: usize,
     live: u32,
     index: Option<Box<Index>>,
     /// Whether these are only the clicks since the last freeze, because none of them needed the older ones.
@@ -37,9 +39,8 @@ pub(crate) struct Cell {
     pub(super) older: u32,
 }
 
-#[derive(Clone, Copy)]
 pub(super) struct Click {
-    offset: usize,
+    held: PagedRecord,
     /// The hash of the click's user, or 0 if it has no user.
     user_hash: u32,
 
@@ -90,15 +91,12 @@ impl Cell {
 
     #[inline]
     pub(super) fn record(&self, number: u32) -> Record<'_> {
-        self.records.at(self.clicks[number as usize].offset)
+        self.clicks[number as usize].held.record()
     }
 
     /// Returns the live clicks with their verdicts, in the order they were added.
     pub(crate) fn judged(&self) -> impl Iterator<Item = Judged<'_>> {
-        self.clicks
-            .iter()
-            .filter(|it| it.is_live)
-            .map(|it| (self.records.at(it.offset), it.invalid, it.is_repeat))
+        self.clicks.iter().filter(|it| it.is_live).map(|it| (it.held.record(), it.invalid, it.is_repeat))
     }
 
     /// Returns the `older` clicks of a partial cell, and then its own.
@@ -111,15 +109,9 @@ impl Cell {
             .chain(self.judged())
     }
 
-    /// Returns the sum of the [`click_bytes`] of its clicks, or a little more.
-    #[inline]
-    pub(super) fn size_bytes(&self) -> usize {
-        self.records.size_bytes() * 2 + self.clicks.len() * CLICK_BYTES
-    }
-
     /// Returns the live clicks that are in no frozen or sealed version of the cell.
     pub(super) fn new_clicks(&self) -> impl Iterator<Item = Record<'_>> {
-        self.clicks[self.older as usize..].iter().filter(|it| it.is_live).map(|it| self.records.at(it.offset))
+        self.clicks[self.older as usize..].iter().filter(|it| it.is_live).map(|it| it.held.record())
     }
 
     /// Returns an upper bound on the live clicks that share this address or its subnet.
@@ -141,25 +133,31 @@ impl Cell {
         self.clicks.len() > 2 * self.live as usize + 8
     }
 
-    /// Reads the ends of the buffers that the next click is appended to, to prefetch them.
+    /// Reads the end of the list that the next click is appended to, to prefetch it.
     #[inline]
-    pub(super) fn touch(&self) -> usize {
-        self.clicks.last().map_or(0, |click| click.offset) ^ usize::from(self.records.last_byte())
+    pub(super) fn touch(&self) -> u32 {
+        self.clicks.last().map_or(0, |click| click.user_hash)
     }
 
-    /// Adds a click, and returns its number and its [`Self::rate_counts`].
+    /// Adds a click, which lies in `page`, and returns its number and its [`Self::rate_counts`].
     pub(super) fn add(
         &mut self,
-        record: Record<'_>,
+        (record, page): (Record<'_>, &Page),
         visitor: &Visitor<'_>,
         rules: &Rules,
         hasher: &Hasher,
     ) -> (u32, [u32; 2]) {
         let number = self.clicks.len() as u32;
-        let offset = self.records.size_bytes();
+
         let user_hash = user_hash(visitor.user, hasher);
-        self.clicks.push(Click { offset, user_hash, is_live: true, is_repeat: false, invalid: None });
-        self.records.push_record(record);
+        self.clicks.push(Click {
+            held: page.hold(record),
+            user_hash,
+            is_live: true,
+            is_repeat: false,
+            invalid: None,
+        });
+        self.size_bytes += click_bytes(record);
         self.live += 1;
         let least =
             RateKey::BOTH.iter().filter_map(|rate_key| rate_key.limit(rules)).fold(INDEXED_CLICKS, u32::min);
@@ -313,7 +311,7 @@ impl Cell {
 
     /// Adds a click to `index`, and returns its [`Self::rate_counts`].
     fn enter(&self, index: &mut Index, number: u32, visitor: &Visitor<'_>, hasher: &Hasher) -> [u32; 2] {
-        let (click, mut links, mut sizes) = (self.clicks[number as usize], [NONE; 2], [0; 2]);
+        let (click, mut links, mut sizes) = (&self.clicks[number as usize], [NONE; 2], [0; 2]);
         for rate_key in RateKey::BOTH {
             let key = rate_key.of(visitor.ip);
             if click.is_live && key.is_some() {
@@ -359,7 +357,8 @@ fn user_hash(user: &[u8], hasher: &Hasher) -> u32 {
     if user.is_empty() { 0 } else { (hasher.hash_one(user) as u32).max(1) }
 }
 
-/// Estimates the memory that a click takes in a cell. The record counts twice, because buffers grow by doubling.
+/// Estimates the memory that a click takes while its cell is loaded. The record counts twice, because the buffer that it
+/// is loaded into grows by doubling.
 #[inline]
 pub(super) fn click_bytes(click: Record<'_>) -> usize {
     CLICK_BYTES + 2 * click.0.len()

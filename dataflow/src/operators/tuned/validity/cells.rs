@@ -41,6 +41,10 @@ impl Cells {
         self.by_minute.get(&minute)?.get(ad)
     }
 
+    pub(super) fn get_mut(&mut self, minute: Minute, ad: &Labels) -> Option<&mut Cell> {
+        self.by_minute.get_mut(&minute)?.get_mut(ad)
+    }
+
     pub(super) fn has_minute(&self, minute: Minute) -> bool {
         self.by_minute.contains_key(&minute)
             || self.patches.keys().chain(&self.large).any(|key| key.0 == minute)

@@ -10,7 +10,7 @@ use hashbrown::HashMap;
 
 use super::cells::{CellKey, Cells};
 use super::entries::{Pass, after};
-use super::verdicts::{Emit, Placed, Validity};
+use super::verdicts::{Change, Emit, Validity};
 use crate::model::{OwnedRecord, RateKey, Record};
 use crate::operators::tuned::cold::ColdState;
 use crate::store::events::{Judged, cell_key};
@@ -36,7 +36,7 @@ impl Validity {
     /// is first made large too, so that no change spans both forms.
     pub(super) fn apply_to_large<'a>(
         &mut self,
-        [added, removed]: [&mut Vec<Placed<'a>>; 2],
+        [added, removed]: [&mut Vec<Change<'a>>; 2],
         cold: &ColdState<Cells>,
         emit: &mut impl Emit,
     ) -> io::Result<()> {
@@ -46,8 +46,8 @@ impl Validity {
             std::mem::take(&mut wanted).into_iter().try_for_each(|key| self.make_large(key, cold))?;
             let is_large = |key: &CellKey| self.cells.large.contains(key);
             for (clicks, diff) in [(&mut *added, 1), (&mut *removed, -1)] {
-                for (_, click) in
-                    clicks.extract_if(.., |(_, click)| self.needs(*click).any(|key| is_large(&key)))
+                for Change { click, .. } in
+                    clicks.extract_if(.., |it| self.needs(it.click).any(|key| is_large(&key)))
                 {
                     wanted.extend(self.needs(click).filter(|key| !is_large(key)));
                     *diffs.entry(click).or_default() += diff;

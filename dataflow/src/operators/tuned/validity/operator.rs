@@ -12,7 +12,8 @@ use super::verdicts::Validity;
 use crate::model::{Policy, Reason, Revision, Time};
 use crate::operators::packed::{Changes, Packed};
 use crate::operators::tuned::cold::ColdState;
-use crate::operators::tuned::route::route;
+use crate::operators::tuned::paged::PagedChanges;
+use crate::operators::tuned::route;
 use crate::operators::tuned::shared::{Shared, time_of};
 
 /// The state of the tuned validity on one worker: the clicks of its ads, by ad and minute, each with its verdict.
@@ -43,11 +44,11 @@ impl ValidityState {
 /// Each output parcel holds the clicks that gain or lose one particular verdict. `revisions` must be the same stream
 /// that dedup receives.
 pub fn validity<'scope>(
-    clicks: Packed<'scope, Changes>,
+    clicks: Packed<'scope, PagedChanges>,
     revisions: StreamVec<'scope, Time, Revision>,
     state: &Shared<ValidityState>,
 ) -> Packed<'scope, (Changes, Option<Reason>)> {
-    let (state, by_ad) = (state.share(), route(clicks.inner, |click| click.ad()));
+    let (state, by_ad) = (state.share(), route::by_ad(clicks.inner));
     let verdicts = by_ad.binary_frontier(revisions, Pipeline, Pipeline, "Validity", |start, _| {
         let (mut current, mut arrived, mut open) = (*start.time(), Vec::new(), None);
         move |(clicks, _), (revisions, revised), output| {
@@ -68,7 +69,7 @@ pub fn validity<'scope>(
                     }
                 }
             });
-            clicks.for_each(|capability, parcels: &mut Vec<Changes>| {
+            clicks.for_each(|capability, parcels: &mut Vec<PagedChanges>| {
                 enter(&capability, open.is_some());
                 open = capability.retain_least(0);
                 arrived.append(parcels);

@@ -1,17 +1,17 @@
 //! Loads the frozen or sealed cells (the clicks of one ad in one minute) that a step needs, within a memory limit.
 //!
-//! Most new clicks need none, as the [sketches](super::sketch) show. But a step's late clicks may touch the busiest cells of all history. Cells beyond the limit are loaded only temporarily,
-//! a few at a time, and just their differences are kept, as patches.
+//! Most new clicks need none, as the [sketches](super::sketch) show. But a step's late clicks may touch the busiest
+//! cells of all history. Cells beyond the limit are loaded only temporarily, a few at a time, and just their differences
+//! are kept, as patches.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use super::cell::{Cell, click_bytes};
+use super::cell::click_bytes;
 use super::cells::{CellKey, Cells, Patch};
-
 use super::sketch::OlderClicks;
-use super::verdicts::{CELL_BYTES, Emit, Placed, Validity, restore};
-use crate::model::{Labels, RateKey, Record};
+use super::verdicts::{CELL_BYTES, Change, Emit, Validity, restore};
+use crate::model::{Ip, Labels, RateKey, Record};
 use crate::operators::tuned::cold::ColdState;
 use crate::store::events::Judged;
 
@@ -39,34 +39,32 @@ impl Validity {
             return true;
         }
         let visitor = click.visitor();
+        let has_other_form =
+            |key: &CellKey| large.contains(key) || patches.contains_key(key) || self.oversized.contains(key);
         self.needs(click).all(|key| {
-            if has_other_forms
-                && (large.contains(&key) || patches.contains_key(&key) || self.oversized.contains(&key))
-            {
-                return false;
-            }
-            let cell = || self.cells.get(key.0, &key.1);
-            let is_apart = |older: OlderClicks<'_>| {
-                let stays_small =
-                    || older.size_bytes + cell().map_or(0, Cell::size_bytes) < self.max_cell_bytes();
-                let stays_below_limits = |older_count: usize| {
-                    let count = older_count
-                        + 1
-                        + cell().map_or(0, |it| it.rate_bound(visitor.ip, &self.hasher)) as usize;
-                    let rules = self.policy.schedule.at(key.0);
-                    RateKey::BOTH.iter().filter_map(|it| it.limit(&rules)).all(|limit| count < limit as usize)
-                };
-                let is_own = key.0 == click.minute() && older.size_bytes > 0;
+            let is_unaffected = |older: OlderClicks<'_>| {
                 !older.may_have_user(visitor.user)
-                    && (!is_own
-                        || (stays_small()
-                            && Some(older.rate_bound(visitor.ip))
-                                .filter(|&it| it > 0)
-                                .is_none_or(stays_below_limits)))
+                    && (key.0 != click.minute()
+                        || older.size_bytes == 0
+                        || self.has_room(&key, &older, visitor.ip))
             };
-            self.sketches.get(key.0, &key.1, &self.hasher).is_some_and(is_apart)
-                || cell().is_some_and(|cell| !cell.is_partial)
+            !(has_other_forms && has_other_form(&key))
+                && (self.sketches.get(key.0, &key.1, &self.hasher).is_some_and(is_unaffected)
+                    || self.cells.get(key.0, &key.1).is_some_and(|cell| !cell.is_partial))
         })
+    }
+
+    /// Returns whether a cell with `older` clicks surely stays small, and below the rate limits, with a click from `ip`.
+    #[inline]
+    fn has_room(&self, (minute, ad): &CellKey, older: &OlderClicks<'_>, ip: Option<Ip<'_>>) -> bool {
+        let (cell, older_count) = (self.cells.get(*minute, ad), older.rate_bound(ip));
+        let stays_below_limits = || {
+            let count = older_count + 1 + cell.map_or(0, |it| it.rate_bound(ip, &self.hasher)) as usize;
+            let rules = self.policy.schedule.at(*minute);
+            RateKey::BOTH.iter().filter_map(|it| it.limit(&rules)).all(|limit| count < limit as usize)
+        };
+        older.size_bytes + cell.map_or(0, |it| it.size_bytes) < self.max_cell_bytes()
+            && (older_count == 0 || stays_below_limits())
     }
 
     /// Loads the cold cells that `clicks` need and keeps them until the next freeze. Returns the cells that did not fit
@@ -94,7 +92,7 @@ impl Validity {
         let large = older.cells(wanted, |key, clicks| {
             // A partial cell is a patch that only adds clicks.
             let own = self.cells.take(key);
-            let own_bytes = own.as_ref().map_or(0, Cell::size_bytes);
+            let own_bytes = own.as_ref().map_or(0, |cell| cell.size_bytes);
             let patch = own.and_then(|cell| Patch::between(std::iter::empty(), cell.judged()));
             self.cells.patches.extend(patch.map(|patch| (key.clone(), patch)));
             let mut bytes = 0;
@@ -114,17 +112,16 @@ impl Validity {
         self.cells.large.extend(large);
         // The cells that are still partial have no older clicks.
         for (minute, ad) in partial {
-            let cell = self.cells.by_minute.get_mut(&minute).and_then(|cells| cells.get_mut(&ad));
-            cell.into_iter().for_each(|cell| cell.is_partial = false);
+            self.cells.get_mut(minute, &ad).into_iter().for_each(|cell| cell.is_partial = false);
         }
         Ok(left)
     }
 
     /// Applies the changes that need cells in `left`, loading those cells in batches and reducing them to patches
-    /// afterwards. A change's flag is true if its click is added, and false if it is removed.
+    /// afterwards.
     pub(super) fn visit(
         &mut self,
-        changes: &[(Placed<'_>, bool)],
+        changes: &[Change<'_>],
         left: &Left,
         older: &ColdState<Cells>,
         emit: &mut impl Emit,
@@ -132,7 +129,7 @@ impl Validity {
         let (mut rest, mut open) = (changes, BTreeSet::<&CellKey>::new());
         while !rest.is_empty() {
             let (mut keys, mut bytes) = (BTreeSet::new(), 0);
-            let fits = |((_, click), _): &&(Placed<'_>, bool)| {
+            let fits = |Change { click, .. }: &&Change<'_>| {
                 let is_full = bytes >= VISIT_BYTES;
                 self.needs(*click).filter_map(|key| left.get_key_value(&key)).all(|(key, size)| {
                     if !is_full && keys.insert(key) {
@@ -146,7 +143,7 @@ impl Validity {
             // Cells that both batches need stay loaded: the next minute's clicks may need this minute's cell again.
             older.cells(open.difference(&keys).copied().cloned().collect(), |key, it| self.close(key, it))?;
             older.cells(keys.difference(&open).copied().cloned().collect(), |key, it| self.open(key, it))?;
-            changes.iter().for_each(|((_, click), is_added)| self.change(*click, *is_added, false, emit));
+            changes.iter().for_each(|change| self.change(*change, false, emit));
             open = keys;
         }
         older.cells(open.into_iter().cloned().collect(), |key, clicks| self.close(key, clicks)).map(drop)

@@ -10,12 +10,12 @@ use std::sync::Arc;
 
 use hashbrown::HashSet;
 
-use super::cell::{Cell, click_bytes};
+use super::cell::{CLICK_BYTES, Cell};
 use super::cells::{CellKey, Cells};
 use super::sketch::Sketches;
-use crate::model::{Labels, Policy, RateKey, Reason, Record, Rules, Visitor};
-use crate::operators::packed::Changes;
+use crate::model::{Labels, Policy, RateKey, Reason, Record, Records, Rules, Visitor};
 use crate::operators::tuned::cold::ColdState;
+use crate::operators::tuned::paged::{Page, PagedChanges, into_page};
 use crate::store::events::Judged;
 
 /// The number of clicks whose cells are prefetched together.
@@ -27,9 +27,15 @@ const LEAST_SKETCH_BYTES: usize = 1 << 16;
 /// A cell of a few clicks is never made large, however little memory there is.
 const LEAST_LARGE_BYTES: usize = 3000;
 
-/// A click with its sort key: 32 bits of its ad's hash, then the low 32 bits of its time. Sorting by the key groups the
-/// clicks of an ad in time order.
-pub(super) type Placed<'a> = (u64, Record<'a>);
+/// The addition or removal of a click.
+#[derive(Clone, Copy)]
+pub(super) struct Change<'a> {
+    /// 32 bits of the ad's hash, then the low 32 bits of the time. Sorting by it groups an ad's clicks in time order.
+    sort_key: u64,
+    pub(super) click: Record<'a>,
+    /// The page that the click lies in if it is added, or `None` if it is removed.
+    page: Option<&'a Page>,
+}
 
 /// A callback that receives a click, its verdict, and a diff of +1 or −1.
 pub(super) trait Emit: FnMut(Record<'_>, Option<Reason>, i64) {}
@@ -69,55 +75,72 @@ impl Validity {
     /// Applies the additions and then the removals in `changes`, and passes every change of a verdict to `emit`.
     pub(super) fn apply(
         &mut self,
-        changes: &[Changes],
+        parcels: &[PagedChanges],
         cold: &ColdState<Cells>,
         mut emit: impl Emit,
     ) -> io::Result<()> {
-        let new_clicks = || changes.iter().flat_map(|changes| changes.added.iter());
-        let mut last = None;
-        for minute in new_clicks().map(Record::minute).filter(|&minute| last.replace(minute) != Some(minute))
-        {
-            (minute.saturating_sub(1)..=minute + 1)
-                .try_for_each(|minute| self.sketches.start(minute, cold))?;
-        }
-        let mut removed = self.by_cell(changes.iter().flat_map(|changes| changes.removed.iter()));
-        // A click that replaces another waits for its cell to take its final form, since a large cell cannot hold both.
-        let shrinking: HashSet<_> = removed.iter().map(|(_, click)| (click.minute(), click.ad())).collect();
-        let is_replacing =
-            |click: Record<'_>| !shrinking.is_empty() && shrinking.contains(&(click.minute(), click.ad()));
-        let mut added = Vec::new();
-        for batch in self.by_cell(new_clicks()).chunks(LOOKAHEAD) {
-            std::hint::black_box(batch.iter().fold(0, |seen, (_, click)| seen ^ self.touch(*click)));
-            for &(place, click) in batch {
-                if !is_replacing(click) && self.needs_no_more(click, cold) {
-                    self.click_bytes += click_bytes(click);
-                    self.change(click, true, true, &mut emit);
-                } else {
-                    added.push((place, click));
+        let pages = Vec::from_iter(parcels.iter().map(|parcel| Page::new(parcel.page.clone())));
+        let (mut new, mut removed, mut last_minute) = (Vec::new(), Vec::new(), None);
+        new.reserve_exact(parcels.iter().map(|parcel| parcel.added.len()).sum());
+        for (parcel, page) in parcels.iter().zip(&pages) {
+            for click in parcel.added() {
+                let minute = click.minute();
+                if last_minute.replace(minute) != Some(minute) {
+                    (minute.saturating_sub(1)..=minute + 1)
+                        .try_for_each(|it| self.sketches.start(it, cold))?;
                 }
+                self.click_bytes += if parcel.is_shared { 0 } else { click.0.len() };
+                new.push(self.change_of(click, Some(page)));
             }
+            removed.extend(parcel.removed.iter().map(|click| self.change_of(click, None)));
         }
+        new.sort_unstable_by_key(|change| change.sort_key);
+        removed.sort_unstable_by_key(|change| change.sort_key);
+        let mut added = self.add_without_loading(&new, &removed, cold, &mut emit);
 
-        let left = self.recall(added.iter().chain(&removed).map(|(_, click)| *click), cold)?;
+        let left = self.recall(added.iter().chain(&removed).map(|change| change.click), cold)?;
         if !(self.oversized.is_empty() && self.cells.large.is_empty()) {
             self.apply_to_large([&mut added, &mut removed], cold, &mut emit)?;
         }
-        self.click_bytes += added.iter().map(|(_, click)| click_bytes(*click)).sum::<usize>();
-        let mut waiting = Vec::new();
-        for (mut clicks, is_added) in [(added, true), (removed, false)] {
-            if !left.is_empty() {
-                let waits =
-                    |(_, click): &mut Placed<'_>| self.needs(*click).any(|key| left.contains_key(&key));
-                waiting.extend(clicks.extract_if(.., waits).map(|click| (click, is_added)));
-            }
-            for batch in clicks.chunks(LOOKAHEAD) {
-                std::hint::black_box(batch.iter().fold(0, |seen, (_, click)| seen ^ self.touch(*click)));
-                batch.iter().for_each(|(_, click)| self.change(*click, is_added, false, &mut emit));
-            }
+        let (mut changes, mut waiting) = (added, Vec::new());
+        changes.append(&mut removed);
+        if !left.is_empty() {
+            waiting
+                .extend(changes.extract_if(.., |it| self.needs(it.click).any(|key| left.contains_key(&key))));
+        }
+        for batch in changes.chunks(LOOKAHEAD) {
+            self.prefetch(batch);
+            batch.iter().for_each(|change| self.change(*change, false, &mut emit));
         }
         // The sort must be stable, so that a click is still added before it is removed.
-        waiting.sort_by_key(|((place, _), _)| *place);
+        waiting.sort_by_key(|change| change.sort_key);
         self.visit(&waiting, &left, cold, &mut emit)
+    }
+
+    /// Adds those of the `new` clicks that need no frozen or sealed cell, and returns the others.
+    fn add_without_loading<'a>(
+        &mut self,
+        new: &[Change<'a>],
+        removed: &[Change<'a>],
+        cold: &ColdState<Cells>,
+        emit: &mut impl Emit,
+    ) -> Vec<Change<'a>> {
+        // A click that replaces another waits for its cell to take its final form, since a large cell cannot hold both.
+        let shrinking: HashSet<_> = removed.iter().map(|it| (it.click.minute(), it.click.ad())).collect();
+        let is_replacing =
+            |click: Record<'a>| !shrinking.is_empty() && shrinking.contains(&(click.minute(), click.ad()));
+        let mut others = Vec::new();
+        for batch in new.chunks(LOOKAHEAD) {
+            self.prefetch(batch);
+            for &change in batch {
+                if !is_replacing(change.click) && self.needs_no_more(change.click, cold) {
+                    self.change(change, true, emit);
+                } else {
+                    others.push(change);
+                }
+            }
+        }
+        others
     }
 
     pub(super) fn freeze(&mut self) -> Cells {
@@ -131,32 +154,36 @@ impl Validity {
         self.click_bytes + self.cells.entry_bytes + self.cells.len() * CELL_BYTES
     }
 
-    /// Sorts the clicks by ad and time, so that the clicks of each cell are processed together.
-    fn by_cell<'a>(&self, clicks: impl Iterator<Item = Record<'a>>) -> Vec<Placed<'a>> {
-        let place =
-            |click: Record<'_>| self.hasher.hash_one(click.ad()) << 32 | u64::from(click.ts_ms() as u32);
-        let mut clicks: Vec<_> = clicks.map(|click| (place(click), click)).collect();
-        clicks.sort_unstable_by_key(|(place, _)| *place);
-        clicks
+    #[inline]
+    fn change_of<'a>(&self, click: Record<'a>, page: Option<&'a Page>) -> Change<'a> {
+        Change {
+            sort_key: self.hasher.hash_one(click.ad()) << 32 | u64::from(click.ts_ms() as u32),
+            click,
+            page,
+        }
     }
 
-    /// Prefetches the cells that `click` needs. Calling this for several clicks in a row overlaps their cache misses.
+    /// Reads the cells that the changes need, one right after another, so that their cache misses overlap.
     #[inline]
-    fn touch(&self, click: Record<'_>) -> usize {
-        let (minute, ad) = (click.minute(), Labels::from_joined(click.ad()));
-        let earlier = self.edges(click)[0].then(|| self.cells.get(minute - 1, &ad)).flatten();
-        self.cells.get(minute, &ad).map_or(0, Cell::touch) ^ earlier.map_or(0, Cell::touch)
+    fn prefetch(&self, changes: &[Change<'_>]) {
+        let touch = |&Change { click, .. }: &Change<'_>| {
+            let (minute, ad) = (click.minute(), Labels::from_joined(click.ad()));
+            let earlier = self.edges(click)[0].then(|| self.cells.get(minute - 1, &ad)).flatten();
+            self.cells.get(minute, &ad).map_or(0, Cell::touch) ^ earlier.map_or(0, Cell::touch)
+        };
+        std::hint::black_box(changes.iter().map(touch).fold(0, |seen, it| seen ^ it));
     }
 
     /// Adds or removes one click, and emits its verdict and the changes to other clicks' verdicts. Any cold cells that
     /// the click needs must already be loaded. If the click starts a cell, `is_partial` says whether older clicks may exist.
     pub(super) fn change(
         &mut self,
-        click: Record<'_>,
-        is_added: bool,
+        Change { click, page, .. }: Change<'_>,
         is_partial: bool,
         emit: &mut impl Emit,
     ) {
+        let is_added = page.is_some();
+        self.click_bytes += usize::from(is_added) * CLICK_BYTES;
         let (minute, ad, visitor) = (click.minute(), Labels::from_joined(click.ad()), click.visitor());
         let user = visitor.user;
         let (rules, ts_ms) = (self.policy.schedule.at(minute), click.ts_ms());
@@ -173,9 +200,11 @@ impl Validity {
             .or_default()
             .entry(ad.clone())
             .or_insert_with(|| Cell::new(is_partial));
-        let (number, sizes) =
-            if is_added { cell.add(click, &visitor, &rules, hasher) } else { cell.remove(click, hasher) };
-        if cell.size_bytes() > max_cell_bytes {
+        let (number, sizes) = match page {
+            Some(page) => cell.add((click, page), &visitor, &rules, hasher),
+            None => cell.remove(click, hasher),
+        };
+        if cell.size_bytes > max_cell_bytes {
             self.oversized.insert((minute, ad.clone()));
         }
         let (before, after) = cell.neighbours(number);
@@ -207,8 +236,7 @@ impl Validity {
         }
         if after.is_none()
             && looks_ahead
-            && let Some(cell) =
-                self.cells.by_minute.get_mut(&(minute + 1)).and_then(|cells| cells.get_mut(&ad))
+            && let Some(cell) = self.cells.get_mut(minute + 1, &ad)
             && let Some((first, _)) = cell.ends(user, hasher)
         {
             CellEvaluator { cell, rules: policy.schedule.at(minute + 1), policy, hasher }.follow(
@@ -282,15 +310,20 @@ fn is_repeat(rules: &Rules, previous_ms: Option<i64>, ts_ms: i64) -> bool {
         .is_some_and(|(previous_ms, window_ms)| ts_ms - previous_ms <= window_ms)
 }
 
-/// Builds a cell from clicks whose verdicts are already known.
+/// Builds a cell from clicks whose verdicts are already known, and copies them into a page of its own.
 pub(super) fn restore<'a>(
     clicks: impl Iterator<Item = Judged<'a>>,
     rules: &Rules,
     hasher: &foldhash::quality::RandomState,
 ) -> Cell {
-    let mut cell = Cell::default();
-    for (click, invalid, is_repeat) in clicks {
-        let number = cell.add(click, &click.visitor(), rules, hasher).0 as usize;
+    let (mut records, mut cell) = (Records::default(), Cell::default());
+    let verdicts = Vec::from_iter(clicks.map(|(click, invalid, is_repeat)| {
+        records.push_record(click);
+        (invalid, is_repeat)
+    }));
+    let page = Page::new(into_page(records));
+    for (click, (invalid, is_repeat)) in page.records().zip(verdicts) {
+        let number = cell.add((click, &page), &click.visitor(), rules, hasher).0 as usize;
         (cell.clicks[number].invalid, cell.clicks[number].is_repeat) = (invalid, is_repeat);
     }
     cell
