@@ -11,7 +11,7 @@ use crate::format::v2::encode_id_state;
 use crate::model::{
     ALL_TIME, DAY, IdState, LOOKAHEAD, Labels, Minute, PolicyState, Reader, Record, Records, hash,
 };
-use crate::operators::tuned::{Cells, Memtable};
+use crate::operators::tuned::{Cell, Cells, Memtable};
 use crate::store::events::{self, Judged, cell_key, pack_cell, ruled_key};
 use crate::store::{APPENDED, Partition, Place, Put, Store, id_prefix};
 
@@ -158,7 +158,7 @@ impl Frozen {
         entries.sort();
 
         let (mut whole, mut entries, mut value) =
-            (whole.into_iter().peekable(), entries.into_iter().peekable(), Vec::new());
+            (Cell::prefetched(&whole).peekable(), entries.into_iter().peekable(), Vec::new());
         let mut write = |(minute, ad), is_partial: bool, clicks: &mut dyn Iterator<Item = Judged<'_>>| {
             let key = cell_key(minute, ad);
             while let Some((key, value)) = entries.next_if(|(earlier, _)| **earlier < key) {

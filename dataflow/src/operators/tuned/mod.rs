@@ -63,5 +63,5 @@ pub use self::dedup::{DedupState, Deduplicated, dedup};
 pub use self::paged::PagedChanges;
 pub use self::shared::Shared;
 pub use self::top_k::{TopKState, top_k};
-pub(crate) use self::validity::Cells;
+pub(crate) use self::validity::{Cell, Cells};
 pub use self::validity::{ValidityState, validity};

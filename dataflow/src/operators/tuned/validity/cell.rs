@@ -9,7 +9,7 @@ use std::ops::Bound;
 
 use hashbrown::hash_table::{Entry, HashTable};
 
-use crate::model::{Ip, RateKey, Reason, Record, Rules, Visitor};
+use crate::model::{Ip, LOOKAHEAD, RateKey, Reason, Record, Rules, Visitor};
 use crate::operators::tuned::paged::{Page, PagedRecord};
 use crate::store::events::Judged;
 
@@ -137,6 +137,16 @@ impl Cell {
     #[inline]
     pub(super) fn touch(&self) -> u32 {
         self.clicks.last().map_or(0, |click| click.user_hash)
+    }
+
+    /// Yields `cells` in order. The records of a few cells are first read together, because they are scattered over the
+    /// pages, and their cache misses then overlap.
+    pub(crate) fn prefetched<'a, K: Copy>(cells: &[(K, &'a Self)]) -> impl Iterator<Item = (K, &'a Self)> {
+        cells.chunks(LOOKAHEAD).flat_map(|cells| {
+            let records = cells.iter().flat_map(|(_, cell)| &cell.clicks).map(|click| click.held.record());
+            std::hint::black_box(records.fold(false, |seen, record| seen ^ record.late()));
+            cells.iter().copied()
+        })
     }
 
     /// Adds a click, which lies in `page`, and returns its number and its [`Self::rate_counts`].

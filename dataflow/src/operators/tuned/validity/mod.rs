@@ -9,5 +9,6 @@ mod recall;
 mod sketch;
 mod verdicts;
 
+pub(crate) use self::cell::Cell;
 pub(crate) use self::cells::Cells;
 pub use self::operator::{ValidityState, validity};

@@ -10,7 +10,7 @@ use std::io;
 
 use hashbrown::HashMap;
 
-use super::cell::{Hasher, click_bytes};
+use super::cell::{Cell, Hasher, click_bytes};
 use super::cells::Cells;
 use crate::model::{Ip, Labels, Minute, RateKey, Record};
 use crate::operators::tuned::cold::ColdState;
@@ -92,7 +92,8 @@ impl Sketches {
     pub(super) fn add(&mut self, cells: &Cells, hasher: &Hasher, max_bytes: usize) {
         for (minute, cells) in &cells.by_minute {
             if let Some(Some(sketch)) = self.0.get_mut(minute) {
-                sketch.add(cells.iter().map(|(ad, cell)| (ad, cell.new_clicks())), hasher);
+                let cells = Vec::from_iter(cells);
+                sketch.add(Cell::prefetched(&cells).map(|(ad, cell)| (ad, cell.new_clicks())), hasher);
             }
         }
         for patches in Vec::from_iter(&cells.patches).chunk_by(|(a, _), (b, _)| a.0 == b.0) {

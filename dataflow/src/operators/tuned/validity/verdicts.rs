@@ -13,13 +13,11 @@ use hashbrown::HashSet;
 use super::cell::{CLICK_BYTES, Cell};
 use super::cells::{CellKey, Cells};
 use super::sketch::Sketches;
-use crate::model::{Labels, Policy, RateKey, Reason, Record, Records, Rules, Visitor};
+use crate::model::{LOOKAHEAD, Labels, Policy, RateKey, Reason, Record, Records, Rules, Visitor};
 use crate::operators::tuned::cold::ColdState;
 use crate::operators::tuned::paged::{Page, PagedChanges, into_page};
 use crate::store::events::Judged;
 
-/// The number of clicks whose cells are prefetched together.
-const LOOKAHEAD: usize = 16;
 /// The approximate memory overhead of a cell.
 pub(super) const CELL_BYTES: usize = 400;
 /// The memory that the sketches may take however little there is.
