@@ -17,7 +17,7 @@ cp -R "$binary" README.md LICENSE docs examples deploy "$stage/$name"
 for shell in bash:clicktally.bash zsh:_clicktally fish:clicktally.fish; do
     "$binary" completions "${shell%:*}" > "$stage/$name/completions/${shell#*:}"
 done
-cp serve/dashboard/vendor/uPlot.LICENSE "$stage/$name"
+cp serve/dashboard/vendor/*.LICENSE "$stage/$name"
 cargo tree --locked --edges normal --prefix none --format '{p} {l}' | grep -v '^clicktally\|(\*)' | sort -u \
     > "$stage/$name/DEPENDENCIES"
 tar -C "$stage" -czf "$out/$name.tar.gz" "$name"

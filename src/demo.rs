@@ -12,7 +12,7 @@ use serde_json::json;
 use crate::outcome::{Error, Outcome, say};
 use crate::serve::Serve;
 
-const CONFIG: &str = "clock = 'event'\nreconcile_every = '5m'\nlog_level = 'warn'\n[fraud]\n[alerts]\nclicks_without_conversions = 2000\n";
+const CONFIG: &str = "clock = 'event'\ndimensions = ['ad_format']\nreconcile_every = '5m'\nlog_level = 'warn'\n[fraud]\n[alerts]\nclicks_without_conversions = 2000\n";
 /// How many seconds at the end of the history include wins and win notices, which are the bulk of the events.
 const BIDDER_SECONDS: i64 = 2 * 3600;
 /// The interval between the corrections that are posted during live traffic.
@@ -43,7 +43,7 @@ impl Demo {
     }
 }
 
-/// Posts a day of history, the budgets and a first correction, and then live traffic until a request fails.
+/// Posts a catalog, a day of history, budgets, invoices and a first correction, and then live traffic until a request fails.
 fn feed(address: SocketAddr) -> Result<(), ClientError> {
     let now = || SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs() as i64);
     let client = Client::new(&format!("http://{address}"), None, Duration::from_secs(30))?;
@@ -52,6 +52,7 @@ fn feed(address: SocketAddr) -> Result<(), ClientError> {
     say(format_args!(
         "Making a day of history, which takes up to a minute; watch it arrive at http://{address}"
     ));
+    client.upload("/v1/catalog", true, &[], Market::catalog().as_bytes(), |_| {})?;
     let mut old_voids = None;
     for second in start - 86_400..start {
         market.second(second, start - second < BIDDER_SECONDS, &mut body);
@@ -69,7 +70,14 @@ fn feed(address: SocketAddr) -> Result<(), ClientError> {
     }
     let yesterday = format_minute(minute_of((start - 86_400) * 1000));
     post(&format!("/v1/days/{}/close?force=true", &yesterday[..10]), "")?;
+    // The correction comes between two invoices, so that the second carries it.
+    let invoice = |advertiser: &str, from: i64, to: i64| {
+        let [from, to] = [from, to].map(|hours| (start / 3600 - hours) * 3600);
+        post(&format!("/v1/invoices?advertiser_id={advertiser}&from={from}&to={to}"), "")
+    };
+    ["outdoors", Market::FIXED_PRICES].into_iter().try_for_each(|advertiser| invoice(advertiser, 24, 12))?;
     post("/v1/corrections?id=dispute-1", &old_voids.unwrap_or_default())?;
+    invoice("outdoors", 12, 2)?;
     // The first request for budgets reads the campaigns' history, so make it before the dashboard is announced.
     client.get("/v1/budgets", &[], |_| {})?;
     say(format_args!("The dashboard is at http://{address}\nCtrl-C ends the demo, and deletes its data."));

@@ -13,8 +13,20 @@ use crate::seams::{SeamRow, check_seams};
 use crate::settings::Thresholds;
 use crate::state::App;
 
-const KINDS: [&str; 8] =
-    ["no_conversions", "budget_exhausted", "traffic", "dead_letters", "drift", "seam", "lag", "clock"];
+const KINDS: [&str; 12] = [
+    "no_conversions",
+    "budget_exhausted",
+    "traffic",
+    "dead_letters",
+    "drift",
+    "seam",
+    "lag",
+    "clock",
+    "refused_file",
+    "source",
+    "sink",
+    "storage",
+];
 /// The traffic alert compares the clicks in this many of the latest settled minutes with the usual number.
 const TRAFFIC_MINUTES: Minute = 10;
 /// The traffic alert fires only if the current or the usual number of clicks is at least this.
@@ -46,12 +58,16 @@ pub fn check_alerts(
     for it in app.paces()?.2.into_iter().filter(|pace| pace.is_exhausted() && pace.passes(filter)) {
         let [daily, total] = [it.limits.daily, it.limits.total]
             .map(|limit| limit.map(|it| format!(" of {it}")).unwrap_or_default());
-        let message = format!("it has spent {}{daily} today, and {}{total} in all", it.today, it.total);
+        let message = format!(
+            "it has spent {}{daily} today, and {}{total} in all, in {}",
+            it.today, it.total, it.currency
+        );
         alerts.push(alert("budget_exhausted", it.campaign_id, message));
     }
     alerts.extend(traffic(thresholds, &at, filter));
     if *filter == Filter::default() {
         alerts.extend(pipeline(app, thresholds));
+        alerts.extend(failures(app));
         app.last.lock().alerts =
             KINDS.map(|kind| (kind, alerts.iter().filter(|it| it.kind == kind).count())).into();
     }
@@ -119,6 +135,24 @@ fn traffic(thresholds: &Thresholds, at: &Published, filter: &Filter) -> Option<A
     );
     (high >= TRAFFIC_CLICKS && high as f64 >= low as f64 * thresholds.traffic_factor)
         .then(|| alert("traffic", "clicks", message))
+}
+
+/// Returns an alert for each watched file, source, sink and store that cannot go on.
+fn failures(app: &App) -> Vec<Alert> {
+    let files =
+        app.feeds.refused_files().into_iter().map(|(file, problem)| alert("refused_file", file, problem));
+    let topics = app.feeds.topics.iter().filter_map(|topic| {
+        let status = topic.status();
+        Some(alert("source", topic.name(), status.gap.as_ref().map(ToString::to_string).or(status.problem)?))
+    });
+    let sinks =
+        app.feeds.sinks.iter().filter_map(|it| Some(alert("sink", &it.settings.name, it.status().problem?)));
+    let storage = app.service.storage();
+    let unwritable = app.service.check_writable().err().map(|error| error.to_string());
+    let stores =
+        [("data folder", storage.state.problem.or(unwritable)), ("archive", storage.archive_problem)];
+    let stores = stores.into_iter().filter_map(|(name, problem)| Some(alert("storage", name, problem?)));
+    files.chain(topics).chain(sinks).chain(stores).collect()
 }
 
 /// Returns the alerts about the pipeline in this hour and the one before.

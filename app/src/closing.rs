@@ -62,9 +62,7 @@ impl BillingSettings {
 
 /// Closes a day unless it is already closed. Returns the closed day, and whether this call closed it.
 pub fn close_day(app: &App, day: Day, by: Option<String>) -> Result<(ClosedDay, bool), CloseError> {
-    if day.minutes.start > minute_of(jiff::Timestamp::now().as_millisecond()) {
-        return Err(CloseError::NotBegun(day.date));
-    }
+    check_begun(&day)?;
     let (service, date) = (&app.service, day.date.clone());
     let is_new = !service.state().days.contains_key(&date);
     if is_new {
@@ -80,6 +78,23 @@ pub fn close_day(app: &App, day: Day, by: Option<String>) -> Result<(ClosedDay, 
         service.wait_until_archived(closed.epoch).map_err(AuditError::from)?;
     }
     Ok((closed, is_new))
+}
+
+/// Returns the day as a close would record it now, and what would make a close without force fail.
+pub fn preview_close(app: &App, day: Day) -> Result<(Day, Option<CloseError>), CloseError> {
+    check_begun(&day)?;
+    let raw = app.service.raw_events()?;
+    let obstacle = match check_ready(app, &raw, &day) {
+        Err(CloseError::Audit(error)) if !day.is_forced => return Err(error.into()),
+        outcome => outcome.err(),
+    };
+    let day = Day { is_forced: day.is_forced || obstacle.is_some(), epoch: raw.at.snapshot.epoch, ..day };
+    Ok((Day { doubts: doubts_of(app, &raw, &day)?, ..day }, obstacle))
+}
+
+fn check_begun(day: &Day) -> Result<(), CloseError> {
+    let has_begun = day.minutes.start <= minute_of(jiff::Timestamp::now().as_millisecond());
+    if has_begun { Ok(()) } else { Err(CloseError::NotBegun(day.date.clone())) }
 }
 
 /// Checks that the day has settled, is not behind the horizon, and matches a recount of its raw events.

@@ -18,6 +18,7 @@ mod notifier;
 mod seams;
 mod settings;
 mod state;
+mod table;
 mod uncatalogued;
 
 pub use self::against::{Against, AgainstError, Differences, ReadingReport};
@@ -29,7 +30,7 @@ pub use self::audit::{
 };
 pub use self::budgets::{Pace, Spend};
 pub use self::checks::{check_settled, explain_count, reconcile, unsettled_warning};
-pub use self::closing::{CloseError, close_day};
+pub use self::closing::{CloseError, close_day, preview_close};
 pub use self::feeds::Feeds;
 pub use self::hidden::{HIDDEN, Hidden};
 pub use self::invoicing::{InvoicingError, invoice, relabelled_warning};
@@ -37,4 +38,5 @@ pub use self::notifier::Notifier;
 pub use self::seams::{SeamRow, check_seams};
 pub use self::settings::{AppSettings, BillingSettings, Thresholds};
 pub use self::state::{App, LastChecks, Uncatalogued};
+pub use self::table::{SortColumn, TablePage, TableRequest};
 pub use self::uncatalogued::count_uncatalogued;

@@ -39,6 +39,9 @@ impl Market {
         ("kitchen", "kettles", 4000),
     ];
 
+    /// The advertiser whose prices come from the [catalog](Self::catalog).
+    pub const FIXED_PRICES: &str = "travel";
+
     /// Creates a market in which nothing has happened yet.
     pub fn new(seed: u64) -> Self {
         Self {
@@ -77,6 +80,20 @@ impl Market {
         while let Some(rows) = self.due.first_entry().filter(|it| *it.key() <= second) {
             rows.remove().iter().for_each(|row| out.extend([row.as_str(), "\n"]));
         }
+    }
+
+    /// Returns the catalog as CSV. The advertiser `travel` pays fixed prices in euros, and the others' clicks have prices
+    /// of their own.
+    pub fn catalog() -> String {
+        let mut rows = String::from("ad_id,campaign_id,advertiser_id,ad_format,price,pricing,currency\n");
+        for (advertiser, campaign, _) in Self::CAMPAIGNS {
+            for (format, cents) in FORMATS.into_iter().zip([45, 60, 52]) {
+                let price =
+                    if advertiser == Self::FIXED_PRICES { format!("0.{cents},cpc,EUR") } else { ",,".into() };
+                rows += &format!("{campaign}-{format},{campaign},{advertiser},{format},{price}\n");
+            }
+        }
+        rows
     }
 
     /// Returns a diff file that voids up to six clicks from some minutes ago.
@@ -132,8 +149,10 @@ impl Market {
     fn click(&mut self, mut click: Value, ad: &Value) -> String {
         let id = self.id("c");
         let price = format!("0.{}", self.random.random_range(20..80));
-        (click["click_id"], click["price"], click["pricing"]) =
-            (id.as_str().into(), price.into(), "cpc".into());
+        click["click_id"] = id.as_str().into();
+        if ad["advertiser_id"] != Self::FIXED_PRICES {
+            (click["price"], click["pricing"]) = (price.into(), "cpc".into());
+        }
         self.send(click, ad);
         self.clicks.push_back(id.clone());
         self.clicks.drain(..self.clicks.len().saturating_sub(REMEMBERED_CLICKS));

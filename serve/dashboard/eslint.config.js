@@ -6,5 +6,5 @@ export default [
   { ignores: ["vendor"] },
   js.configs.recommended,
   { languageOptions: { globals: { ...globals.browser, uPlot: "readonly" } }, rules: { eqeqeq: "error", "prefer-const": "error" } },
-  { files: ["test/*"], languageOptions: { globals: globals.node } },
+  { files: ["test/*", "tools/*"], languageOptions: { globals: globals.node } },
 ];

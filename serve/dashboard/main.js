@@ -1,84 +1,102 @@
-// The dashboard's entry point. Renders the view that the URL names, and handles sign-in and the connection indicator.
+// The dashboard's entry point. It renders the header, and the view that the address names.
 
-import { ApiError, ask, follow, pause, server, token } from "./api.js";
-import { corrections } from "./corrections.js";
-import { detail } from "./detail.js";
-import { failure, h, labeled, note } from "./dom.js";
-import { go, link, state } from "./filters.js";
-import { integrity } from "./integrity.js";
-import { live } from "./live.js";
+import { Failure, Note } from "./components/panel.js";
+import { SelectionBar } from "./components/selection-bar.js";
+import { token } from "./lib/api.js";
+import { clock } from "./lib/format.js";
+import { html, render, useLayoutEffect, useRef } from "./lib/preact.js";
+import { askedRange, viewUrl, zone } from "./lib/selection.js";
+import { context, may, server, startPolling } from "./lib/server.js";
+import { useStore } from "./lib/store.js";
+import { address, followLinks } from "./lib/url.js";
+import { Budgets } from "./views/budgets.js";
+import { Catalog } from "./views/catalog.js";
+import { Corrections } from "./views/corrections.js";
+import { Days, daysTitle } from "./views/days.js";
+import { Detail, detailTitle } from "./views/detail.js";
+import { Explore } from "./views/explore.js";
+import { Integrity } from "./views/integrity.js";
+import { Invoices, invoicesTitle } from "./views/invoices.js";
+import { AlertLink, Overview } from "./views/overview.js";
+import { SignIn } from "./views/sign-in.js";
+import { Welcome } from "./views/welcome.js";
 
-/** @type {Record<string, (signal: AbortSignal, seesAll: boolean) => import("./dom.js").Child[]>} */
-const VIEWS = { live, detail, corrections, integrity };
-const [main, nav, connection] = ["main", "nav", "#connection"].map((it) => /** @type {HTMLElement} */ (document.querySelector(it)));
+/**
+ * @typedef {object} View
+ * @property {string} tab
+ * @property {() => import("./lib/preact.js").Content} Body
+ * @property {() => string} [title] The heading, if it is not the tab's text.
+ * @property {boolean} [hasRange] Whether the view shows the selected range and filters.
+ * @property {boolean} [coversAll] Whether an advertiser's token cannot read it.
+ */
 
-let shown = new AbortController();
-/** Whether the token covers every advertiser. @type {boolean | undefined} */
-let seesAll;
+/** @type {Record<string, View>} */
+const VIEWS = {
+  overview: { tab: "Overview", Body: Overview, hasRange: true },
+  explore: { tab: "Explore", Body: Explore, hasRange: true },
+  detail: { tab: "Detail", Body: Detail, title: detailTitle, hasRange: true },
+  days: { tab: "Days", Body: Days, title: daysTitle },
+  invoices: { tab: "Invoices", Body: Invoices, title: invoicesTitle },
+  catalog: { tab: "Catalog", Body: Catalog },
+  budgets: { tab: "Budgets", Body: Budgets },
+  corrections: { tab: "Corrections", Body: Corrections, coversAll: true },
+  integrity: { tab: "Integrity", Body: Integrity, hasRange: true },
+};
+/** @type {View} */
+const WELCOME = { tab: "Welcome", Body: Welcome };
 
-/** Aborts the current view's streams and polling, and returns the abort signal for the next view. */
-function begin() {
-  shown.abort();
-  shown = new AbortController();
-  return shown.signal;
+const offered = () => Object.keys(VIEWS).filter((name) => may("read") || !VIEWS[name].coversAll);
+
+function App() {
+  const [{ context: known, error }, params] = [useStore(server), useStore(address)];
+  const isSignedIn = known?.scopes.includes("read");
+  const name = (isSignedIn && offered().find((it) => it === params.get("view"))) || "overview";
+  let content = error ? html`<${Failure} error=${`${error.message} Trying again…`} />` : html`<${Note}>Connecting…<//>`;
+  if (isSignedIn) content = html`<${Page} view=${name === "overview" && context().is_empty ? WELCOME : VIEWS[name]} />`;
+  else if (known) content = html`<${SignIn} problem="That token cannot read. It needs the read or the admin scope." />`;
+  else if (error?.status === 401) content = html`<${SignIn} problem="The server does not know that token." />`;
+  return html`
+    <header>
+      <span class="brand"><img src="dashboard/icon.svg" alt="" width="22" height="22" />clicktally</span>
+      ${isSignedIn && html`
+        <nav aria-label="Views">${offered().map((it) => html`<a key=${it} href=${viewUrl(it)} aria-current=${it === name ? "page" : undefined}>${VIEWS[it].tab}</a>`)}</nav>
+        <${Connection} />`}
+    </header>
+    <main>${content}</main>`;
 }
 
-async function render() {
-  const signal = begin();
-  while (seesAll === undefined) {
-    main.replaceChildren(note("Connecting…"));
-    const status = await ask("status").then(() => 200, (error) => (error instanceof ApiError ? error.status : 0));
-    if (signal.aborted) return;
-    if (status === 200 || status === 403) seesAll = status === 200;
-    else await pause(1000);
-  }
-  const asked = state().get("view") ?? "";
-  const name = Object.hasOwn(VIEWS, asked) && (seesAll || asked !== "corrections") ? asked : "live";
-  const tabs = Object.entries({ live: "Live", detail: "Detail", corrections: "Corrections", integrity: "Integrity" });
-  nav.replaceChildren(...tabs.filter(([view]) => seesAll || view !== "corrections").map(([view, text]) => {
-    return Object.assign(link(text, { view: view === "live" ? "" : view }), { ariaCurrent: view === name ? "page" : null });
-  }));
-  if (token.get()) nav.append(h("a", { href: "#", onclick: () => [token.forget(), askForToken(), false][2] }, "Sign out"));
-  document.title = `${Object.fromEntries(tabs)[name]} · clicktally`;
-  const focused = main.contains(document.activeElement) && document.activeElement?.getAttribute("name");
-  main.replaceChildren(...VIEWS[name](signal, seesAll).filter((child) => child !== null && child !== false));
-  /** @type {HTMLElement} */ ((focused && main.querySelector(`[name="${focused}"]`)) || main).focus({ preventScroll: true });
-  // These two views have no stream of their own, so open one just to drive the connection indicator.
-  if (name === "corrections" || name === "integrity") follow([["last", "1m"]], signal, () => {}).catch(() => {});
+function Connection() {
+  const { error, askedMs } = server.value;
+  return html`
+    <span class="account">
+      <span role="status" class=${error ? "bad" : "good"}>${error ? `${error.status === 0 ? "No answer" : "Unavailable"} since ${clock(askedMs)}` : "● Live"}</span>
+      ${token.value && html`<button onClick=${() => token.set(null)}>Sign out${context().name && ` ${context().name}`}</button>`}
+    </span>`;
 }
 
-function askForToken() {
-  if (main.querySelector("[type=password]")) return;
-  begin();
-  const input = h("input", { type: "password", required: true, pattern: "\\s*[!-~]+\\s*", autocomplete: "off" });
-  const form = h("form", {}, labeled("Token", input), h("button", { className: "primary" }, "Sign in"));
-  form.onsubmit = (event) => {
-    event.preventDefault();
-    token.set(input.value.trim());
-    render();
-  };
-  const refusal = token.get() ? failure("The server does not know that token.") : null;
-  seesAll = undefined;
-  token.forget();
-  [nav, connection].forEach((part) => part.replaceChildren());
-  main.classList.remove("stale");
-  main.replaceChildren(h("section", {}, h("h1", {}, "This server needs a token"), note("It is kept only in this tab."), refusal, form));
-  input.focus();
+/** @param {{view: View}} props */
+function Page({ view: { tab, Body, title, hasRange } }) {
+  const [text, heading, isFirst] = [title?.() ?? tab, useRef(/** @type {HTMLElement | null} */ (null)), useRef(true)];
+  useLayoutEffect(() => {
+    document.title = `${text} · clicktally`;
+    if (!isFirst.current) scrollTo(0, 0);
+  }, [text]);
+  // A link that has been followed may be gone, and the keyboard would then have to start over in the header.
+  useLayoutEffect(() => {
+    if (!isFirst.current && document.activeElement === document.body) heading.current?.focus({ preventScroll: true });
+    isFirst.current = false;
+  }, [address.value]);
+  const { error } = server.value;
+  return html`
+    <div class="title">
+      <h1 ref=${heading} tabindex="-1">${text}</h1>
+      ${Body === Overview && html`<${AlertLink} />`}${!hasRange && html`<span class="quiet unprinted">Times are in ${zone()}.</span>`}
+    </div>
+    ${error && error.status !== 0 && html`<${Failure} error=${error} />`}
+    ${hasRange && html`<${SelectionBar} />`}
+    ${!(hasRange && typeof askedRange() === "string") && html`<${Body} />`}`;
 }
 
-server.addEventListener("unauthorized", askForToken);
-for (const [event, className, text] of [["connected", "good", "● Live"], ["disconnected", "bad", "Disconnected; trying again…"]]) {
-  server.addEventListener(event, () => {
-    if (connection.textContent !== text) Object.assign(connection, { className, textContent: text });
-    main.classList.toggle("stale", event === "disconnected");
-  });
-}
-addEventListener("popstate", render);
-addEventListener("click", (event) => {
-  const href = event.target instanceof Element && event.target.closest("a")?.getAttribute("href");
-  if (href && href.startsWith("?") && !(event.ctrlKey || event.metaKey || event.shiftKey)) {
-    event.preventDefault();
-    go(href);
-  }
-});
-render();
+followLinks();
+startPolling();
+render(html`<${App} />`, /** @type {HTMLElement} */ (document.getElementById("app")));

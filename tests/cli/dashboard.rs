@@ -31,10 +31,16 @@ fn the_page_works_in_chromium() {
         (program("nodejs", "node"), Path::new(env!("CARGO_MANIFEST_DIR")).join("serve/dashboard"));
     let (path, port) =
         (format!("{}:{}", node.parent().unwrap().display(), std::env::var("PATH").unwrap()), Port::free());
-    if !folder.join("node_modules").exists() {
+    if !folder.join("node_modules/axe-core").exists() {
         run(Command::new("npm").args(["ci", "--ignore-scripts"]).current_dir(&folder).env("PATH", path));
     }
-    let mut tests = Command::new(node);
-    tests.args(["--test", "test/dashboard.test.js"]).current_dir(folder).env("CHROMIUM", chromium);
+    let files = std::fs::read_dir(folder.join("test")).unwrap().map(|file| file.unwrap().path());
+    let (mut tests, files) =
+        (Command::new(node), files.filter(|file| file.to_string_lossy().ends_with(".test.js")));
+    tests
+        .args(["--test", "--test-concurrency=1", "--test-timeout=300000"])
+        .args(files)
+        .current_dir(folder)
+        .env("CHROMIUM", chromium);
     run(tests.env("CLICKTALLY", env!("CARGO_BIN_EXE_clicktally")).env("LISTEN", port.to_string()));
 }

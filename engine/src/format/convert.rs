@@ -73,6 +73,12 @@ impl Entry {
         let (mut items, mut more, mut newest) = (Vec::new(), Vec::new(), Vec::new());
         for item in &self.items {
             let index = items.len() as u32;
+            if let Item::Batch(Batch { sender: Some(sender), dead_letters, .. }) = item
+                && !dead_letters.is_empty()
+            {
+                newest.push(v3::Item::Sender { item: index, sender: sender.clone() });
+            }
+
             items.push(match item {
                 Item::Batch(batch) => v1::Item::Batch(v1::Batch {
                     source: batch.source.clone(),
@@ -159,9 +165,7 @@ impl Entry {
                 }
             }
         }
-        for item in newest {
-            items.push(item.try_into()?);
-        }
+        newest.into_iter().try_for_each(|item| add_from_version_3(&mut items, item))?;
         Ok(Self { epoch: entry.epoch, arrival_ms: entry.arrival_ms, times: entry.times.into(), items })
     }
 }
@@ -183,24 +187,28 @@ impl Item {
     }
 }
 
-impl TryFrom<v3::Item> for Item {
-    type Error = io::Error;
-
-    fn try_from(item: v3::Item) -> io::Result<Self> {
-        Ok(match item {
-            v3::Item::Catalog(bytes) => Self::Catalog(
-                Catalog::from_bytes(bytes.into_vec())
-                    .ok_or_else(|| io::Error::other("its catalog is cut short"))?,
-            ),
-            v3::Item::Invoice(invoice, body) => Self::Invoice(invoice.into(), body.try_into()?),
-            v3::Item::Erase(values) => Self::Erase(values.into_iter().map(Into::into).collect()),
-            v3::Item::Erased { epoch, remaining } => Self::Erased { epoch, remaining },
-            v3::Item::By(name) => Self::By(name),
-            v3::Item::BudgetCurrency { campaign_id, currency } => {
-                Self::BudgetCurrency { campaign_id, currency }
-            }
-        })
-    }
+/// Adds what version 3 has stored to the items of an entry.
+fn add_from_version_3(items: &mut Vec<Item>, stored: v3::Item) -> io::Result<()> {
+    let item = match stored {
+        v3::Item::Catalog(bytes) => Item::Catalog(
+            Catalog::from_bytes(bytes.into_vec())
+                .ok_or_else(|| io::Error::other("its catalog is cut short"))?,
+        ),
+        v3::Item::Invoice(invoice, body) => Item::Invoice(invoice.into(), body.try_into()?),
+        v3::Item::Erase(values) => Item::Erase(values.into_iter().map(Into::into).collect()),
+        v3::Item::Erased { epoch, remaining } => Item::Erased { epoch, remaining },
+        v3::Item::By(name) => Item::By(name),
+        v3::Item::BudgetCurrency { campaign_id, currency } => Item::BudgetCurrency { campaign_id, currency },
+        v3::Item::Sender { item, sender } => {
+            let Some(Item::Batch(batch)) = items.get_mut(item as usize) else {
+                return Err(io::Error::other("it has a sender without a batch"));
+            };
+            batch.sender = Some(sender);
+            return Ok(());
+        }
+    };
+    items.push(item);
+    Ok(())
 }
 
 impl TryFrom<v1::Item<'_>> for Item {
@@ -213,7 +221,7 @@ impl TryFrom<v1::Item<'_>> for Item {
                 events: batch.events.into_iter().map(Into::into).collect(),
                 rejected: load_rejected(batch.rejected),
                 dead_letters: batch.dead_letters.into_iter().map(Into::into).collect(),
-                warnings: Warnings::default(),
+                ..Batch::default()
             }),
             v1::Item::Correct { id, correction } => {
                 Self::Correct { id, correction: Arc::new(correction.into()) }

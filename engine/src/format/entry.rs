@@ -196,6 +196,8 @@ pub struct Batch {
     pub dead_letters: Vec<DeadLetter>,
     /// Warnings about the accepted rows. The sequencer moves these to a separate item of the log entry.
     pub warnings: Warnings,
+    /// Who sent the rows, such as a token's name and an address. It is logged only with dead letters.
+    pub sender: Option<String>,
 }
 
 impl Batch {

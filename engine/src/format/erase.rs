@@ -18,7 +18,7 @@ impl Entry {
                 let events = batch.events.iter_mut().map(|records| erase_records(eraser, records));
                 events
                     .chain(batch.dead_letters.iter_mut().map(|it| erase_letter(eraser, it)))
-                    .fold(false, |a, b| a | b)
+                    .fold(erase_sender(eraser, &mut batch.sender), |a, b| a | b)
             }
             Item::Correct { correction, .. } => {
                 erased(eraser, correction).map(|it| *correction = Arc::new(it)).is_some()
@@ -54,4 +54,9 @@ pub(crate) fn erase_letter(eraser: &Eraser, letter: &mut DeadLetter) -> bool {
         (letter.row, letter.message) = (ERASED.into(), ERASED.into());
     }
     has_any
+}
+
+/// Forgets who sent some dead letters, if that names an erased address.
+pub(crate) fn erase_sender(eraser: &Eraser, sender: &mut Option<String>) -> bool {
+    sender.take_if(|sender| eraser.is_in(sender)).is_some()
 }

@@ -20,7 +20,7 @@ pub(crate) mod v4;
 
 pub use self::entry::{Arrival, Batch, CampaignBudget, FileMark, Mark, Offsets, Times};
 pub(crate) use self::entry::{Entry, Item};
-pub(crate) use self::erase::{erase_letter, erased};
+pub(crate) use self::erase::{erase_letter, erase_sender, erased};
 pub(crate) use self::fields::same_fields;
 pub use self::invoice::{Carried, Invoice, InvoiceBody};
 pub use self::statement::{Day, Line, Lines};

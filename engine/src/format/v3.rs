@@ -27,6 +27,11 @@ pub(crate) enum Item {
         campaign_id: String,
         currency: String,
     },
+    /// Who sent the batch that is the version-1 item with this index.
+    Sender {
+        item: u32,
+        sender: String,
+    },
 }
 
 /// The heading and the total of an invoice.

@@ -136,6 +136,11 @@ impl Trail {
         &self.latest
     }
 
+    /// Returns the clock and the watermarks after the first `steps` of [`Self::steps`].
+    pub fn times_after(&self, steps: usize) -> Times {
+        self.steps[steps.min(self.steps.len() - 1)].times
+    }
+
     /// Reconstructs the first epoch of the trail.
     pub fn first(&self) -> Published {
         self.after(0)

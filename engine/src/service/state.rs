@@ -15,7 +15,9 @@ use super::history::{History, Published};
 use super::registry::{CorrectionRegistry, Fingerprint};
 use crate::billing::{ClosedDay, Ledger};
 use crate::cluster::{Engine, Snapshot, conflict_warning};
-use crate::format::{Batch, CampaignBudget, Entry, FileMark, Item, Offsets, Times, erase_letter};
+use crate::format::{
+    Batch, CampaignBudget, Entry, FileMark, Item, Offsets, Times, erase_letter, erase_sender,
+};
 
 const MAX_INCARNATIONS: usize = 1000;
 
@@ -128,8 +130,8 @@ pub struct ListedReject {
     pub letter: DeadLetter,
     /// The name of the source that sent the row.
     pub source: String,
-    /// The name of the file that held the row, if it came from a watched file.
-    pub file: Option<String>,
+    /// The watched file that held the row, or the [sender](Batch::sender) of its batch.
+    pub sender: Option<String>,
     /// The row's partition, if it came from Kafka.
     pub partition: Option<i32>,
     /// The epoch that logged the row.
@@ -270,7 +272,7 @@ impl ServiceState {
         let (mut accepted, mut items) = (accepted.into_iter(), items.into_iter().peekable());
         while let Some(item) = items.next() {
             match item {
-                Item::Batch(Batch { source, rejected, dead_letters, .. }) => {
+                Item::Batch(Batch { source, rejected, dead_letters, sender, .. }) => {
                     let totals = self.sources.entry(source.clone()).or_default();
                     totals.rejected += rejected.values().sum::<u64>();
                     let received = rejected.values().copied().chain(accepted.next()).sum::<u64>();
@@ -279,15 +281,15 @@ impl ServiceState {
                     rejected
                         .into_iter()
                         .for_each(|(reason, rows)| *self.rejected.entry(reason).or_default() += rows);
-                    let (file, partition) = match items.peek() {
+                    let (sender, partition) = match items.peek() {
                         Some(Item::File(mark)) => (Some(&mark.name), None),
                         Some(Item::Offsets { offsets, .. }) => (None, offsets.next.keys().next().copied()),
-                        _ => (None, None),
+                        _ => (sender.as_ref(), None),
                     };
                     let keep = |letter| ListedReject {
                         letter,
                         source: source.clone(),
-                        file: file.cloned(),
+                        sender: sender.cloned(),
                         partition,
                         epoch,
                         arrival_ms,
@@ -376,7 +378,10 @@ impl ServiceState {
     /// Lists an erasure, and takes its values out of the dead letters and the warnings.
     fn start_erasure(&mut self, erasure: Erasure) {
         let eraser = Eraser::from(erasure.values.clone());
-        self.dead_letters.iter_mut().for_each(|it| _ = erase_letter(&eraser, &mut it.letter));
+        for ListedReject { letter, sender, .. } in &mut self.dead_letters {
+            erase_letter(&eraser, letter);
+            erase_sender(&eraser, sender);
+        }
         let of_sources = self.warnings.values_mut().map(|it| &mut it.warnings);
         let warnings = of_sources.chain(self.days.values_mut().map(|closed| &mut closed.day.doubts));
         warnings.for_each(|warnings| _ = warnings.drop_examples(|example| eraser.is_in(example)));

@@ -239,14 +239,14 @@ fn load_pairs<K, S, V: From<S>, M: FromIterator<(K, V)> + IntoIterator<Item = (K
 
 impl From<&ListedReject> for v1::KeptLetter {
     fn from(kept: &ListedReject) -> Self {
-        let ListedReject { letter, source, file, partition, epoch, arrival_ms } = kept.clone();
+        let ListedReject { letter, source, sender: file, partition, epoch, arrival_ms } = kept.clone();
         Self { letter: (&letter).into(), source, file, partition, epoch, arrival_ms }
     }
 }
 
 impl From<v1::KeptLetter> for ListedReject {
     fn from(v1::KeptLetter { letter, source, file, partition, epoch, arrival_ms }: v1::KeptLetter) -> Self {
-        Self { letter: letter.into(), source, file, partition, epoch, arrival_ms }
+        Self { letter: letter.into(), source, sender: file, partition, epoch, arrival_ms }
     }
 }
 

@@ -3,7 +3,8 @@
 use std::net::{IpAddr, SocketAddr};
 
 use clicktally_app::Hidden;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 use warp::http::header::{AUTHORIZATION, HOST, ORIGIN};
 use warp::http::uri::Authority;
 use warp::http::{HeaderMap, HeaderValue};
@@ -13,7 +14,7 @@ use super::error::{ApiError, Code};
 const MIN_TOKEN_BYTES: usize = 16;
 
 /// A permission that a token grants.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Scope {
     /// Allows posting events.
@@ -204,6 +205,15 @@ impl Access {
         let may_read = |token: &Token| token.scopes.iter().any(|scope| *scope != Scope::Ingest);
         let is_same = |it: &Caller| (it.hash, &it.advertiser) == (caller.hash, &caller.advertiser);
         self.tokens.is_empty() || self.tokens.iter().any(|token| is_same(&token.caller) && may_read(token))
+    }
+
+    /// Returns every scope that a caller has, including those that `admin` implies.
+    pub(crate) fn scopes_of(&self, caller: &Caller) -> Vec<Scope> {
+        match self.tokens.iter().find(|token| token.caller.hash == caller.hash) {
+            Some(token) if !token.scopes.contains(&Scope::Admin) => token.scopes.clone(),
+            None if self.has_tokens() => Vec::new(),
+            _ => vec![Scope::Ingest, Scope::Read, Scope::Admin],
+        }
     }
 
     /// Returns whether a caller needs a token.

@@ -1,5 +1,6 @@
 //! What a route's handler is given.
 
+use std::net::IpAddr;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -19,6 +20,8 @@ pub(crate) struct Call {
     pub(crate) name: String,
     /// The `Last-Event-ID` header: the event after which a stream of changes should resume.
     pub(crate) last_event_id: Option<String>,
+    /// The address at the other end of the connection.
+    pub(crate) peer: IpAddr,
     pub(crate) body: Option<Received>,
 }
 

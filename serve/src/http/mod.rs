@@ -30,7 +30,7 @@ pub(crate) use self::leader::{Leader, lost, relay};
 pub(crate) use self::metrics::RequestMetrics;
 pub(crate) use self::params::{Params, parse_word};
 pub(crate) use self::reply::{
-    Answer, Heading, NoParams, Output, Reply, Spliced, response, sheet_format, to_json,
+    Answer, Heading, NoParams, Order, Output, Reply, Spliced, response, sheet_format, to_json,
 };
 pub(crate) use self::schemas::{CatalogRow, DiffRow, DimensionValues, EventRow, MetricValues, ResultRow};
 pub use self::settings::{Limits, Reloadable, Settings, standing_rankings};

@@ -112,6 +112,31 @@ pub(crate) enum Output {
     Parquet,
 }
 
+/// The direction in which a list is sorted.
+#[derive(Clone, Copy, PartialEq, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Order {
+    Asc,
+    Desc,
+}
+
+impl Order {
+    /// Returns the items of an ascending list that follow the item at `after` in this direction, each with its index.
+    /// `after` is the empty range at which that item would be if the list lacks it.
+    pub(crate) fn following<T>(
+        self,
+        list: &[T],
+        after: Option<Range<usize>>,
+    ) -> impl Iterator<Item = (usize, &T)> {
+        let mut indexes = match self {
+            Self::Asc => after.map_or(0, |it| it.end)..list.len(),
+            Self::Desc => 0..after.map_or(list.len(), |it| it.start.min(list.len())),
+        };
+        std::iter::from_fn(move || if self == Self::Asc { indexes.next() } else { indexes.next_back() })
+            .map(|index| (index, &list[index]))
+    }
+}
+
 /// Returns the format that the parameters `format` and `raw_csv` ask for.
 pub(crate) fn sheet_format(output: Option<Output>, raw_csv: Option<bool>) -> Format {
     match (output, raw_csv) {

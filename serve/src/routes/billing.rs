@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use clicktally_app::close_day;
+use clicktally_app::{close_day, preview_close};
 use clicktally_connectors::{Cell, Column, Format, Sheet, format_instant};
 use clicktally_dataflow::{CURRENCY, Dimension, Metric, Metrics};
 use clicktally_engine::service::ServiceState;
@@ -13,8 +13,8 @@ use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
 
 use crate::http::{
-    Answer, ApiError, Call, Code, Heading, MetricValues, NoParams, Output, Params, Reply, ResultRow,
-    ServerState, Spliced, sheet_format,
+    Answer, ApiError, Call, Code, ErrorDetail, Heading, MetricValues, NoParams, Output, Params, Reply,
+    ResultRow, ServerState, Spliced, sheet_format,
 };
 
 const METRICS: [Metric; 4] = [Metric::Clicks, Metric::InvalidClicks, Metric::BillableClicks, Metric::Cost];
@@ -24,6 +24,8 @@ const LABELS: [Dimension; 3] = [Dimension::AdvertiserId, Dimension::CampaignId, 
 pub(crate) struct CloseRequest {
     /// Closes the day even if it has not settled, and skips the reconciliation.
     force: Option<bool>,
+    /// Reports what is doubtful about the day and what stands in the way, without closing it.
+    dry_run: Option<bool>,
 }
 
 /// A closed billing day. For a token that is limited to an advertiser, `times_restated` is null, and `doubts` and the
@@ -45,9 +47,12 @@ pub(crate) struct DayAnswer {
     doubts: Option<BTreeMap<&'static str, u64>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     warnings: Option<Vec<String>>,
-    /// `closed` or `already_closed`. It is present only in the response to closing a day.
+    /// `closed`, `already_closed` or `dry_run`. It is present only in the response to closing a day.
     #[serde(skip_serializing_if = "Option::is_none")]
     status: Option<&'static str>,
+    /// In a dry run, the error that a close without `force` would get.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    obstacle: Option<ErrorDetail>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -117,6 +122,15 @@ pub(crate) async fn close(
     request: CloseRequest,
 ) -> Answer<DayAnswer> {
     let day = Day { is_forced: request.force == Some(true), ..parse_day(&server, &name)? };
+    if request.dry_run == Some(true) && !server.service()?.state().days.contains_key(&day.date) {
+        let (day, obstacle) = server.recount(move |app| Ok(preview_close(app, day)?)).await?;
+        let obstacle = obstacle.map(|error| ApiError::from(error).detail());
+        return Ok(Reply::json(&DayAnswer {
+            status: Some("dry_run"),
+            obstacle,
+            ..DayAnswer::open(&day, &params)
+        }));
+    }
     let by = params.by();
     let (closed, is_new) = server.recount_to_change(move |app| Ok(close_day(app, day, by)?)).await?;
     let status = Some(if is_new { "closed" } else { "already_closed" });
@@ -242,26 +256,32 @@ fn parse_day(server: &ServerState, date: &str) -> Result<Day, ApiError> {
 }
 
 impl DayAnswer {
-    fn new(
-        ClosedDay { day, arrival_ms, restatements, epoch, .. }: &ClosedDay,
-        state: &ServiceState,
-        params: &Params,
-    ) -> Self {
-        let sees_all = params.sees_all();
+    fn new(closed: &ClosedDay, state: &ServiceState, params: &Params) -> Self {
+        Self {
+            closed: format_instant(closed.arrival_ms),
+            by: state.authors.get(&closed.epoch).filter(|_| params.sees_all()).cloned(),
+            times_restated: params.sees_all().then_some(closed.restatements),
+            ..Self::open(&closed.day, params)
+        }
+    }
+
+    /// Returns what is known of a day before it is closed.
+    fn open(day: &Day, params: &Params) -> Self {
         Self {
             heading: Heading::new(day.epoch, &day.minutes),
             day: day.date.clone(),
             tz: day.tz.clone(),
             currency: day.currency.clone(),
             statement_epoch: day.epoch,
-            closed: format_instant(*arrival_ms),
+            closed: None,
             forced: day.is_forced,
-            by: state.authors.get(epoch).filter(|_| sees_all).cloned(),
-            times_restated: sees_all.then_some(*restatements),
+            by: None,
+            times_restated: None,
             // Doubts can name the ids and files of any advertiser, so an advertiser's token must not see them.
-            doubts: sees_all.then(|| day.doubts.counts()),
-            warnings: sees_all.then(|| params.caller.hidden.messages(&day.doubts)),
+            doubts: params.sees_all().then(|| day.doubts.counts()),
+            warnings: params.sees_all().then(|| params.caller.hidden.messages(&day.doubts)),
             status: None,
+            obstacle: None,
         }
     }
 }

@@ -14,8 +14,11 @@ use clicktally_engine::service::{
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+use super::ingest;
 use super::moved::{LISTED, Moved, Totals, sum_up};
-use crate::http::{Answer, ApiError, Call, Code, NoParams, Reply, ResultRow, ServerState, Spliced, in_turn};
+use crate::http::{
+    Answer, ApiError, Call, Code, NoParams, Order, Reply, ResultRow, ServerState, Spliced, in_turn,
+};
 
 /// The facts about the posted rows that the response reports. A revert posts no rows, and uses the default.
 #[derive(Default)]
@@ -76,6 +79,9 @@ pub(crate) struct Corrected {
 pub(crate) struct ListRequest {
     /// Lists only the corrections that were applied after this epoch. Pass a page's last epoch to get the next page.
     after: Option<u64>,
+    /// `desc` lists the newest first, and `after` then goes on to older ones. The default is `asc`.
+    #[param(inline)]
+    order: Option<Order>,
     /// How many corrections to list. The default is 1,000.
     #[param(minimum = 1, maximum = 10000)]
     limit: Option<usize>,
@@ -132,7 +138,7 @@ pub(crate) async fn post(mut call: Call, request: CorrectRequest) -> Answer<Corr
         let is_ownerless = |it: &Action| matches!(it, Action::Assert(it) if it.record().event().dimensions[Dimension::AdvertiserId as usize].is_empty());
         let ownerless_asserts = correction.actions.iter().filter(|(_, it)| is_ownerless(it)).count();
         let contents = Some(Contents::from(&correction));
-        let request = CorrectionRequest { id: given, correction, replaces: replaces.clone(), dry_run, source: "http".into(), warnings: diff.warnings, mark: None, by };
+        let request = CorrectionRequest { id: given, correction, replaces: replaces.clone(), dry_run, source: ingest::SOURCE.into(), warnings: diff.warnings, mark: None, by };
         let receipt = shared.service()?.correct(request)?.wait()?;
         // The rows are read again if they are needed, because a copy of a large correction would take much memory.
         let actions = || read_diff(&body.source, &reading).ok()?.corrections.remove(&0).map(|it| it.actions);
@@ -201,10 +207,16 @@ pub(crate) async fn revert(Call { server, name, params, .. }: Call, _: NoParams)
     report(&server, Posted::default(), receipt).await
 }
 
-pub(crate) async fn list(call: Call, ListRequest { after, limit }: ListRequest) -> Answer<CorrectionList> {
+pub(crate) async fn list(
+    call: Call,
+    ListRequest { after, order, limit }: ListRequest,
+) -> Answer<CorrectionList> {
     let (state, limit) = (call.server.service()?.state(), limit.unwrap_or(1000));
-    let later = &state.corrections[state.corrections.partition_point(|it| it.epoch <= after.unwrap_or(0))..];
-    let corrections = later.iter().take(limit).map(|it| CorrectionEntry {
+    let (all, place) = (&state.corrections, |epoch| state.corrections.partition_point(|it| it.epoch < epoch));
+    let mut later = order
+        .unwrap_or(Order::Asc)
+        .following(all, after.map(|epoch| place(epoch)..place(epoch.saturating_add(1))));
+    let corrections = later.by_ref().take(limit).map(|(_, it)| CorrectionEntry {
         id: it.id.clone(),
         status: if it.reverted_epoch.is_some() { "reverted" } else { "applied" },
         epoch: it.epoch,
@@ -215,7 +227,11 @@ pub(crate) async fn list(call: Call, ListRequest { after, limit }: ListRequest) 
         contents: it.contents,
     });
     let epoch = state.history.latest().snapshot.epoch;
-    Ok(Reply::json(&CorrectionList { epoch, corrections: corrections.collect(), more: later.len() > limit }))
+    Ok(Reply::json(&CorrectionList {
+        epoch,
+        corrections: corrections.collect(),
+        more: later.next().is_some(),
+    }))
 }
 
 /// Builds the response that says what a correction changed, in total and by ad and minute. The correction has already

@@ -11,27 +11,8 @@ use crate::http::response;
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
-macro_rules! files {
-    ($($name:literal),*) => { &[$(($name, include_str!(concat!("../../dashboard/", $name)))),*] };
-}
-
-const FILES: &[(&str, &str)] = files![
-    "index.html",
-    "icon.svg",
-    "style.css",
-    "api.js",
-    "chart.js",
-    "corrections.js",
-    "detail.js",
-    "dom.js",
-    "filters.js",
-    "integrity.js",
-    "live.js",
-    "main.js",
-    "vendor/uPlot.iife.min.js",
-    "vendor/uPlot.min.css",
-    "vendor/uPlot.LICENSE"
-];
+/// The name and the text of each file, which the build script lists.
+const FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/dashboard.rs"));
 
 /// Returns the dashboard's file at the URL path `path`, if there is one.
 pub(crate) fn file(path: &str) -> Option<Response> {

@@ -27,6 +27,9 @@ use crate::http::{
 /// The path at which a follower posts a parsed batch to the leader. It is served only on the cluster's own connections.
 pub(crate) const FROM_FOLLOWER: &str = "/batch";
 
+/// The name of the source of posted rows.
+pub(super) const SOURCE: &str = "http";
+
 /// The outcome of logging a batch, which the leader also sends back to a follower.
 #[derive(serde::Serialize, serde::Deserialize)]
 struct Logged {
@@ -66,8 +69,12 @@ pub(crate) async fn post(mut call: Call, _: NoParams) -> Answer<Ingested> {
     let ((batch, is_whole), body) =
         in_turn(&server.parsers, move || Ok((parse(&shared, &body.source, horizon)?, body))).await?;
     let (mut answer, mut warnings) = (Ingested::default(), Warnings::default());
+    let address = call.peer.to_string();
+    let sender = Some(call.params.by().map(|name| format!("{name} at {address}")).unwrap_or(address));
     if is_whole {
-        if let Some(refusal) = log(server, batch, Some(body), &mut answer, &mut warnings).await? {
+        if let Some(refusal) =
+            log(server, Batch { sender, ..batch }, Some(body), &mut answer, &mut warnings).await?
+        {
             return Ok(refusal.into());
         }
     } else {
@@ -76,6 +83,7 @@ pub(crate) async fn post(mut call: Call, _: NoParams) -> Answer<Ingested> {
         let parsing =
             tokio::task::spawn_blocking(move || parse_in_parts(&shared, &body, horizon, batch, &parts));
         while let Some(part) = parsed.recv().await {
+            let part = Batch { sender: sender.clone(), ..part };
             if let Some(refusal) = log(server, part, None, &mut answer, &mut warnings).await? {
                 return Ok(refusal.into());
             }
@@ -160,7 +168,7 @@ pub(crate) async fn from_follower(server: &ServerState, body: &mut Body) -> Resu
 /// Also returns whether the batch has the whole body. If the body is too large for that, the batch has only its warnings.
 fn parse(server: &ServerState, source: &Source, horizon: Minute) -> Result<(Batch, bool), ApiError> {
     let mut is_whole = true;
-    let (mut batch, mut is_diff) = (Batch { source: "http".into(), ..Batch::default() }, false);
+    let (mut batch, mut is_diff) = (Batch { source: SOURCE.into(), ..Batch::default() }, false);
     let reading = server.settings.reading.with_horizon(horizon);
     let read = read_events::<ReadError>(source, &reading, Epochs::ONE, 0, |parsed| {
         is_diff |= parsed.has_diff_column;

@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::http::{Answer, ApiError, Call, Code, Output, Params, Reply, ResultRow, render, sheet_format};
+use crate::http::{
+    Answer, ApiError, Call, Code, Order, Output, Params, Reply, ResultRow, render, sheet_format,
+};
 
 const METRICS: [Metric; 4] = [Metric::Clicks, Metric::InvalidClicks, Metric::BillableClicks, Metric::Cost];
 
@@ -29,6 +31,9 @@ pub(crate) struct IssueRequest {
 pub(crate) struct ListRequest {
     /// Lists only the invoices after the one with this id. Pass a page's last id to get the next page.
     after: Option<String>,
+    /// `desc` lists the newest first, and `after` then goes on to older ones. The default is `asc`.
+    #[param(inline)]
+    order: Option<Order>,
     /// How many invoices to list. The default is 1,000.
     #[param(minimum = 1, maximum = 10000)]
     limit: Option<usize>,
@@ -126,7 +131,8 @@ pub(crate) async fn list(Call { server, params, .. }: Call, request: ListRequest
     let after = request
         .after
         .map(|id| index_of(&id).ok_or_else(|| Code::BadParameter.because("after: give an invoice's id")));
-    let all = state.ledger.invoices.iter().enumerate().skip(after.transpose()?.map_or(0, |index| index + 1));
+    let after = after.transpose()?.map(|index| index..index + 1);
+    let all = request.order.unwrap_or(Order::Asc).following(&state.ledger.invoices, after);
     let mut wanted =
         all.filter(|(_, it)| filter.passes(["", "", &it.invoice.advertiser_id].map(str::as_bytes)));
     let page = wanted.by_ref().take(request.limit.unwrap_or(1000));

@@ -256,7 +256,7 @@ fn scan_top(
 
 /// Fetches the clicks that a `unique_users` query needs. Returns the epoch at which they were scanned, the clicks, and
 /// the scan permit to hold while they are in use. For any other query, returns `published` and no clicks.
-async fn with_clicks<'a>(
+pub(super) async fn with_clicks<'a>(
     server: &'a ServerState,
     as_of: Option<u64>,
     question: &QueryRequest,
@@ -285,7 +285,7 @@ async fn with_clicks<'a>(
 }
 
 /// Returns the published state at the epoch `as_of`, or at the latest epoch if none is given.
-async fn published(server: &ServerState, as_of: Option<u64>) -> Result<Published, ApiError> {
+pub(super) async fn published(server: &ServerState, as_of: Option<u64>) -> Result<Published, ApiError> {
     let service = server.service()?;
     let Some(epoch) = as_of else {
         return Ok(service.state().history.latest().clone());
@@ -305,7 +305,11 @@ async fn run<T: Send + 'static>(
 
 /// Returns warnings about numbers that could mislead: a clock that is behind, unpriced events, counts that retention has
 /// deleted, and validity rules that are off.
-fn warnings(server: &ServerState, question: &QueryRequest, at: &Snapshot) -> Result<Vec<String>, ApiError> {
+pub(super) fn warnings(
+    server: &ServerState,
+    question: &QueryRequest,
+    at: &Snapshot,
+) -> Result<Vec<String>, ApiError> {
     let state = || server.service().map(|service| service.state());
     let mut warnings = Vec::from_iter(server.service()?.clock_warning());
     if question.metrics.contains(&Metric::Cost) && state()?.history.latest().snapshot.totals.unpriced > 0 {

@@ -92,7 +92,9 @@ enum Caller {
 
 /// Spawns the task that serves one connection.
 fn serve(server: &Arc<ServerState>, stream: TcpStream, caller: Caller, idle: &IdleConnections) {
-    let filter = dispatch::filter(Arc::clone(server), matches!(caller, Caller::Follower));
+    // A connection that has no peer has already been closed.
+    let Ok(peer) = stream.peer_addr().map(|address| address.ip().to_canonical()) else { return };
+    let filter = dispatch::filter(Arc::clone(server), matches!(caller, Caller::Follower), peer);
     let (routes, activity) = (TowerToHyperService::new(warp::service(filter)), idle.add());
     let close = Arc::clone(&activity.close);
     let service = service_fn(move |request| {

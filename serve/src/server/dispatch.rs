@@ -1,6 +1,7 @@
 //! The steps that all requests share: routing, the checks of origin, token and cluster health, forwarding to the
 //! leader, and error responses.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -26,12 +27,14 @@ pub(crate) struct Request {
     pub(crate) headers: HeaderMap,
     /// Whether the request came from a follower, over the cluster's port.
     is_follower: bool,
+    peer: IpAddr,
 }
 
 /// Returns the one warp filter that takes all requests, so that every route treats access, parameters and errors alike.
 pub(crate) fn filter(
     server: Arc<ServerState>,
     is_follower: bool,
+    peer: IpAddr,
 ) -> impl Filter<Extract = (Response,), Error = warp::Rejection> + Clone {
     fn boxed(body: impl Stream<Item = Result<impl Buf, warp::Error>> + Send + 'static) -> Body {
         body.map_ok(|mut piece| piece.copy_to_bytes(piece.remaining())).fuse().boxed()
@@ -39,7 +42,7 @@ pub(crate) fn filter(
     let query = warp::query::raw().or(warp::any().map(String::new)).unify();
     let request = warp::method().and(warp::path::full()).and(query).and(warp::header::headers_cloned());
     request.and(warp::body::stream()).then(move |method, path, query, headers, body| {
-        answer(Arc::clone(&server), Request { method, path, query, headers, is_follower }, boxed(body))
+        answer(Arc::clone(&server), Request { method, path, query, headers, is_follower, peer }, boxed(body))
     })
 }
 
@@ -140,8 +143,15 @@ async fn handle(
         Some(_) => Some(receive(server, &request.headers, body).await?),
         None => None,
     };
-    let response =
-        (route.handler)(Call { server: Arc::clone(server), params, name, last_event_id, body })?.await?;
+    let response = (route.handler)(Call {
+        server: Arc::clone(server),
+        params,
+        name,
+        last_event_id,
+        peer: request.peer,
+        body,
+    })?
+    .await?;
     // The answer to a write is short, and is never refused, because the write has been carried out.
     if route.method == "GET" { server.unread.admit(response).await } else { Ok(response) }
 }

@@ -7,7 +7,8 @@ use super::route::{FILE, Place, Route, route};
 use crate::http::{Answer, Call, CatalogRow, DiffRow, EventRow, Need, NoParams, Reply, Scope};
 use crate::routes::{
     alerts, attribution, backup, billing, budgets, catalog, changes, clock, corrections, erasures, explain,
-    export, fields, gaps, ingest, invoices, metrics, probes, reads, reconcile, rejects, reports, status,
+    export, fields, gaps, ingest, invoices, late, metrics, probes, reads, reconcile, rejects, reports,
+    status, table,
 };
 
 const INGEST: Need = Need::All(Scope::Ingest);
@@ -37,6 +38,10 @@ pub(super) static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| vec![
         .named("getCounts", "Returns metrics over a range."),
     route("GET /v1/top", OWN, reads::top).query(&[RANGE, FILTERS, "by per"]).answers_in(TABLE)
         .named("getTop", "Returns the exact top list, with ties in byte order."),
+    route("GET /v1/table", OWN, table::get).query(&[RANGE, FILTERS, "by metrics"]).answers_in(TABLE)
+        .named("getTable", "Returns a page of a range's rows, searched and sorted by any column."),
+    route("GET /v1/moves", OWN, late::get).query(&[RANGE, FILTERS])
+        .named("getMoves", "Lists what late events and corrections have lately changed, newest first."),
     route("GET /v1/values", OWN, reads::values).query(&[RANGE, FILTERS])
         .named("getValues", "Lists a dimension's values in byte order, by default of all time."),
     route("GET /v1/changes", OWN, changes::subscribe)
@@ -56,6 +61,8 @@ pub(super) static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| vec![
         .named("getCatalog", "Lists the catalog's rows, by ad."),
     route("GET /v1/fields", Need::AnyToken, fields::get)
         .named("getFields", "Lists the declared dimensions, the kept fields and the currencies."),
+    route("GET /v1/context", Need::AnyToken, fields::context)
+        .named("getContext", "Returns the fields, the latest epoch, the clock and what the caller may do."),
     route("GET /v1/status", READ, status::get)
         .named("getStatus", "Returns the totals, where received = counted + duplicates + rejected."),
     route("GET /v1/rejects", READ, rejects::list)

@@ -38,6 +38,7 @@ mod s3;
 mod sink_faults;
 mod sinks;
 mod slips;
+mod table;
 mod warnings;
 
 use std::io::{BufRead, BufReader, Read, Write};

@@ -72,6 +72,10 @@ fn every_json_answer_fits_its_schema() {
         ("POST /v1/erasures", r#"{"user_id": "u"}"#),
         ("GET /v1/erasures", ""),
         ("GET /v1/fields", ""),
+        ("GET /v1/context", ""),
+        ("GET /v1/moves?DAY", ""),
+        ("GET /v1/table?DAY&by=ad_id&metrics=cost,ctr", ""),
+        ("POST /v1/days/2026-05-27/close?dry_run", ""),
     ]
     .into_iter()
     .chain(
@@ -92,7 +96,13 @@ fn every_json_answer_fits_its_schema() {
     ) {
         let (method, target) = request.split_once(' ').unwrap();
         let answer = server.call(method, &target.replace("DAY", day), &[], body.as_bytes()).is(200).json;
-        let path = target.split('?').next().unwrap().replace("2026-05-28", "{date}").replace("/fix", "/{id}");
+        let path = target
+            .split('?')
+            .next()
+            .unwrap()
+            .replace("05-27", "05-28")
+            .replace("2026-05-28", "{date}")
+            .replace("/fix", "/{id}");
         let operation =
             &document["paths"][path.replace("budgets/c", "budgets/{campaign_id}")][method.to_lowercase()];
         check(
