@@ -1,11 +1,11 @@
 //! Searches, sorts and pages the rows of a query, and gives each row the currency of its cost.
 
 use std::cmp::Ordering;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use clicktally_dataflow::{
-    By, Measure, Metric, Metrics, Money, Query, QueryError, QueryRequest, Records, Row,
+    By, Counts, Measure, Metric, Metrics, Money, Query, QueryError, QueryRequest, Records, Row,
 };
 use clicktally_engine::{Rows, Snapshot};
 
@@ -71,10 +71,16 @@ impl TableRequest {
                 || row.labels.texts().take(question.by.len()).any(|it| it.to_lowercase().contains(&search))
         };
         let rows = table.iter().filter(|row| !row.metrics.is_zero(&question.metrics) && matches(row));
-        // The unique users of two rows cannot be added, so with them the rows of each currency stay apart.
-        let may_merge = query.by.len() > question.by.len() && !question.counts_users();
+        // The unique users of two rows cannot be added, so those of a merged row are counted without the currency.
+        let (may_merge, mut users) = (query.by.len() > question.by.len(), HashMap::new());
+        if may_merge && question.counts_users() {
+            let plain = question.at(at.now);
+            let mut whole = Rows::within(&Counts::default(), &plain, *max_bytes, folder)?;
+            whole.count_users(&plain, clicks);
+            users.extend(whole.iter().map(|row| (key(&row, plain.by.len()), row.metrics.unique_users)));
+        }
         let (mut best, end) = (Vec::new(), self.positions.end);
-        for row in merge_currencies(rows, may_merge.then_some(question.by.len())) {
+        for row in merge_currencies(rows, may_merge.then_some(question.by.len()), users) {
             page.matched += 1;
             page.total += row.metrics;
             if row.metrics.cost != Money::default() && question.metrics.contains(&Metric::Cost) {
@@ -118,9 +124,17 @@ impl TableRequest {
     }
 }
 
+fn key(row: &Row, labels: usize) -> Vec<String> {
+    row.labels.texts().take(labels).map(str::to_owned).collect()
+}
+
 /// Merges the sorted rows that share their first `labels` labels, if at most one of them has a cost. Events without a
 /// price count under the deployment's currency, and would otherwise be parted from the priced events of their ad.
-fn merge_currencies(rows: impl Iterator<Item = Row>, labels: Option<usize>) -> impl Iterator<Item = Row> {
+fn merge_currencies(
+    rows: impl Iterator<Item = Row>,
+    labels: Option<usize>,
+    users: HashMap<Vec<String>, i64>,
+) -> impl Iterator<Item = Row> {
     let (mut rows, mut group) = (rows.peekable(), Vec::<Row>::new());
     let has_cost = |row: &Row| row.metrics.cost != Money::default();
     std::iter::from_fn(move || {
@@ -136,6 +150,7 @@ fn merge_currencies(rows: impl Iterator<Item = Row>, labels: Option<usize>) -> i
             while group.len() > 1 && !group.get(1).is_some_and(has_cost) {
                 let metrics = group.swap_remove(1).metrics;
                 group[0].metrics += metrics;
+                group[0].metrics.unique_users = users.get(&key(&group[0], labels)).copied().unwrap_or(0);
             }
         }
         group.pop()

@@ -62,7 +62,7 @@ function App() {
         <nav aria-label="Views">${offered().map((it) => html`<a key=${it} href=${viewUrl(it)} aria-current=${it === name ? "page" : undefined}>${VIEWS[it].tab}</a>`)}</nav>
         <${Connection} />`}
     </header>
-    <main>${content}</main>`;
+    <main tabindex="-1">${content}</main>`;
 }
 
 function Connection() {

@@ -20,10 +20,13 @@ import { Failure, Note, Warnings } from "./panel.js";
  * @property {Promise<BodyInit>} [body]
  * @property {(tried: Json) => string | null} button The text of the button, or null if there is nothing to do.
  * @property {(tried: Json) => unknown} gist What must still hold when the change is made.
+  * @property {(tried: Json) => unknown} figures What must hold too, unless the user has seen it change and accepts that.
  * @property {(tried: Json) => (string | false)[]} [questions] What must be agreed to first.
  * @property {(tried: Json) => Params} [guards] More parameters for the real request.
  */
 /** @typedef {{proposal: Proposal, children: (answer: Json, isDone: boolean) => import("../lib/preact.js").Content}} Props */
+
+const DRIFT = "Go ahead even if new traffic changes the figures again.";
 
 /** @type {WeakMap<Proposal, number>} */
 const keys = new WeakMap();
@@ -37,7 +40,7 @@ export function DryRun(props) {
 
 /** @param {Props} props */
 function Attempt({ proposal, children }) {
-  const { method, path, params, body, button, gist, questions, guards } = proposal;
+  const { method, path, params, body, button, gist, figures, questions, guards } = proposal;
   const [{ answer, isDone, hasChanged }, setState] = useState(/** @type {{answer?: Json, isDone?: boolean, hasChanged?: boolean}} */ ({}));
   const [[agreed, setAgreed], [run, isBusy, error]] = [useState(/** @type {string[]} */ ([])), useWork()];
   const [wanted, outcome] = [useRef(new AbortController()).current, useRef(/** @type {HTMLElement | null} */ (null))];
@@ -47,19 +50,23 @@ function Attempt({ proposal, children }) {
     preview();
     return () => wanted.abort();
   }, []);
+    useEffect(() => void ((isDone || hasChanged) && !isBusy && outcome.current?.focus()), [isBusy]);
   if (!answer) {
     return error ? html`<${Failure} error=${error} /><div class="actions"><button onClick=${preview}>Try again</button></div>` : html`<${Note}>Trying it…<//>`;
   }
 
+    /** Returns what must not change. Warnings count without their numbers, which grow with the traffic. @param {Json} tried */
+  const binding = (tried) => JSON.stringify([
+    button(tried), questions?.(tried), tried.warnings?.map((/** @type {string} */ it) => it.replace(/[\d,.]+/g, "")), gist(tried), !agreed.includes(DRIFT) && figures(tried),
+  ]);
   const apply = async () => {
     // Others may have made changes since the dry run, so it is repeated.
     const again = await tryIt();
-    if (JSON.stringify(gist(again)) !== JSON.stringify(gist(answer))) {
+        if (binding(again) !== binding(answer)) {
       setAgreed([]);
       return setState({ answer: again, hasChanged: true });
     }
     setState({ answer: await change(method, path, [...params, ...(guards?.(answer) ?? [])], await body), isDone: true });
-    outcome.current?.focus();
   };
   const [text, asked] = [!isDone && button(answer), (questions?.(answer) ?? []).filter((question) => question !== false)];
   const isReady = !isBusy && asked.every((question) => agreed.includes(question));
@@ -70,5 +77,17 @@ function Attempt({ proposal, children }) {
     ${error && html`<${Failure} error=${error} />`}
     ${text && html`
       ${asked.map((question) => html`<${Checkbox} checked=${agreed.includes(question)} onValue=${agree(question)}>${question}<//>`)}
-      <div class="actions"><button class="primary" aria-disabled=${!isReady} onClick=${() => isReady && run(apply)}>${text}</button></div>`}`;
+            ${hasChanged && html`<${Checkbox} checked=${agreed.includes(DRIFT)} onValue=${agree(DRIFT)}>${DRIFT}<//>`}
+      <div class="actions"><button class="primary" aria-disabled=${!isReady} onClick=${() => isReady && run(apply)}>${text}</button></div>`}
+    ${isBusy && html`<${Waiting} />`}`;
+}
+
+/** Locks the page while a change is under way, since an edit of the form would discard its outcome. */
+function Waiting() {
+  const dialog = useRef(/** @type {HTMLDialogElement | null} */ (null));
+  useEffect(() => dialog.current?.showModal(), []);
+  return html`
+    <dialog ref=${dialog} aria-label="Making the change" onCancel=${(/** @type {Event} */ event) => event.preventDefault()}>
+      Making the change… It may be made even if you leave this page.
+    </dialog>`;
 }

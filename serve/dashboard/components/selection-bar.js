@@ -49,10 +49,13 @@ function ZoneSelect() {
 
 /** @param {{from: number, to: number}} props */
 function Edges(props) {
-  const [[from, setFrom], [to, setTo]] = [props.from, props.to].map((ms) => useState(localTime(ms, zone()).slice(0, 16).replace(" ", "T")));
+    const text = (/** @type {number} */ ms) => localTime(ms, zone()).slice(0, 16).replace(" ", "T");
+  const [[from, setFrom], [to, setTo]] = [useState(text(props.from)), useState(text(props.to))];
+  // A local time occurs twice when the clocks go back, so an end that was not edited keeps its instant.
+  const read = (/** @type {string} */ typed, /** @type {number} */ ms) => (typed === text(ms) ? ms : instant(typed, zone()));
   const common = { type: "datetime-local", required: true, min: "1971-01-01T00:00", max: "8999-01-01T00:00" };
   return html`
-    <form class="row" onSubmit=${submitting(() => select(fixedRange(instant(from, zone()), instant(to, zone()))))}>
+    <form class="row" onSubmit=${submitting(() => select(fixedRange(read(from, props.from), read(to, props.to))))}>
       <${Input} label="From" value=${from} onValue=${setFrom} ...${common} />
       <${Input} label="Until" value=${to} onValue=${setTo} ...${common} />
       <button>Show</button>

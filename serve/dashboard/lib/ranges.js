@@ -27,7 +27,8 @@ export function periodStart(today, unit, ago) {
 
 /** Reads one end of a range as the API does. @param {string} text @param {string} zone */
 function edge(text, zone) {
-  if (/^\d+$/.test(text)) return Number(text) * (text.length < 12 ? 1000 : 1);
+    if (/^\d{9,13}$/.test(text)) return Number(text) * (text.length < 12 ? 1000 : 1);
+  if (!/^\d{4}-\d\d-\d\d/.test(text) || shiftDate(text.slice(0, 10), 0) !== text.slice(0, 10)) return NaN;
   // A `+` that was not escaped has been decoded as a space.
   const time = text.replace(/^(.{10}) /, "$1T").replace(" ", "+");
   return /T.*(Z|[+-]\d\d:?\d\d)$/.test(time) ? Date.parse(time) : instant(time, zone);
@@ -52,7 +53,7 @@ export function resolveRange(params, zone, now) {
   if (from !== null || to !== null) {
     const start = Math.floor((from ? edge(from, zone) : Date.UTC(2000, 0)) / MINUTE) * MINUTE;
     const stop = Math.ceil((to ? edge(to, zone) : end) / MINUTE) * MINUTE;
-    if (!(start >= 0 && start < stop && stop < Date.UTC(9000, 0))) return "The range needs a start, and an end that is later.";
+    if (!(start >= 0 && start < stop && stop < Date.UTC(9000, 0))) return "The range needs a start and a later end, such as 2026-05-28 or 2026-05-28T10:00Z.";
     const [first, last] = [start, stop].map((ms) => localDate(ms, zone));
     if (instant(first, zone) !== start || instant(last, zone) !== stop) return afterEqual(start, stop);
     // Whole days are compared with whole days, which differ in length when the clocks change.

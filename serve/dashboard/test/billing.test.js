@@ -25,6 +25,10 @@ test("a day is closed after its doubts are shown, and its restatements stay curr
   await button("Check the day").click();
   await shows("Close the day", (await post("days/2025-05-28/close?dry_run")).warnings[0]);
   assert.deepEqual((await get("days")).closed, []);
+    await page.getByLabel("Record these doubts").check();
+  await post("clicks", { ...event(11), ad_id: "hats", price: 1 });
+  await button("Close 2025-05-28").click();
+  await shows("Close the day", "Nothing was done");
   await page.getByLabel("Record these doubts").check();
   await button("Close 2025-05-28").click();
   await shows("Restatements", "Nothing has moved");
@@ -60,6 +64,9 @@ test("an invoice is previewed, issued and printed, with what an earlier one carr
   await button("Preview").click();
   await shows("Issue an invoice", "EUR 199.875");
   assert.equal((await get("invoices")).invoices.length, 1);
+    await post("clicks", { click_id: "stray", ad_id: "unknown", price: "1", pricing: "cpc", ts: "2025-06-15T03:00:00Z" });
+  await button("Issue the invoice").click();
+  await page.getByLabel("Issue it despite the warnings").check();
   await button("Issue the invoice").click();
   await shows("Issue an invoice", "Issued as");
   const { invoices } = await get("invoices?order=desc");
@@ -77,7 +84,7 @@ test("an invoice is previewed, issued and printed, with what an earlier one carr
 });
 
 test("the catalog changes only after its dry run, and a budget is set, edited and removed", async (t) => {
-  const { page, visit, get, post, label, link, button, shows, figureIs, rowsAre } = await withBills(t);
+  const { page, visit, call, get, post, label, link, button, shows, figureIs, rowsAre } = await withBills(t);
   await visit("?view=catalog");
   await rowsAre("Ads", [["shoes", "EUR 0.125"], ["socks", "USD 2.00"]], (row) => [row[0], row[4]]);
   await page.locator("[type=file]").setInputFiles(csv("new.csv", CATALOG.replace("0.125", "0.5").replace(/socks.*\n/, "")));
@@ -88,6 +95,9 @@ test("the catalog changes only after its dry run, and a budget is set, edited an
   await label("It replaces").selectOption("PATCH");
   await shows("Change the catalog", "changes 1 ad, and leaves 2 ads");
   assert.equal((await get("catalog")).rows[0].price, "0.125");
+    await call("PATCH", "catalog", CATALOG.replace("0.125", "9"));
+  await button("Change the catalog").click();
+  await figureIs("Change the catalog", "Cost", -68);
   await button("Change the catalog").click();
   await rowsAre("Ads", ["EUR 0.50", "USD 2.00"], (row) => row[4]);
 
@@ -105,6 +115,11 @@ test("the catalog changes only after its dry run, and a budget is set, edited an
   await page.keyboard.press("Enter");
   await rowsAre("Budgets today", [["EUR 40.00", "EUR 0.00", "exhausted"]], (row) => [row[2], row[5], row[6]]);
   assert.equal((await get("budgets")).rows[0].exhausted, true);
+    await label("Campaign").fill("spring");
+  await label("A day").fill("7");
+  const [question] = await Promise.all([page.waitForEvent("dialog"), button("Set the budget").click()]);
+  assert.match(question.message(), /removes its total limit of EUR.4.50/);
+  await rowsAre("Budgets today", ["EUR 7.00"], (row) => row[2]);
   await button("Remove the budget of spring").click();
   await shows("Budgets today", "No budget is set");
 });

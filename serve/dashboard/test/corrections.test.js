@@ -101,3 +101,22 @@ test("a dry run that others have outdated is shown anew instead of applied", asy
   await shows(UPLOAD, "Applied");
   assert.equal(await served(), 26);
 });
+
+test("a void beside a block is held to its dry run, a warning needs a yes, and the page is locked meanwhile", async (t) => {
+  const { page, first, post, choose, button, shows, served } = await withClicks(t);
+  await choose(csv("mixed.csv", "click_id,ip,diff\nlate,,-1\n,192.0.2.1,-1\n"));
+  await shows(UPLOAD, "No count moves");
+  await post("clicks", { ...first, click_id: "late" });
+  for (const box of await page.getByRole("checkbox").all()) await box.check();
+  await button("Apply").click();
+  await shows(UPLOAD, "Nothing was done");
+  assert.equal(await served(), 31);
+
+  await post("corrections", { ad_id: "shoes", time: first.ts, diff: -3 });
+  await choose(csv("twice.csv", `ad_id,time,diff\nshoes,${first.ts},-3\nsocks,${first.ts},1\n`));
+  await page.getByLabel("Apply it despite the warnings").check();
+  await page.evaluate(() => (globalThis.delayOf = (_, init) => (init.body ? 700 : 0)));
+  await button("Apply").click();
+  await page.locator("dialog:modal").waitFor();
+  await shows(UPLOAD, "Applied twice.csv");
+});

@@ -23,7 +23,7 @@ test("a named range follows the zone's calendar, beside as much of the period be
   assert.equal(inBerlin("last=5m"), "03-29T22:20 03-29T22:25 03-29T22:25 03-29T22:30");
   assert.equal(inBerlin("from=2026-03-29&to=2026-03-30"), inBerlin("range=yesterday"));
   assert.equal(inBerlin("from=2026-03-01T10:00:30+05:30&to=1772341201"), "03-01T03:59 03-01T04:30 03-01T04:30 03-01T05:01");
-  for (const query of ["range=soon", "last=5", "from=x", "from=2026-03-02&to=2026-03-01"]) assert.match(inBerlin(query), /not|needs/);
+  for (const query of ["range=soon", "last=5", "from=x", "from=2026-02-30", "from=20261228", "from=2026-03-02&to=2026-03-01"]) assert.match(inBerlin(query), /not|needs/);
 });
 
 test("a local time that is skipped or repeated is one instant", () => {

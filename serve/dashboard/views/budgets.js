@@ -3,7 +3,7 @@
 import { Action, Input, ValueInput, submitting, useWork } from "../components/controls.js";
 import { Card, Failure, Panel, Warnings } from "../components/panel.js";
 import { Table, actions, bars } from "../components/table.js";
-import { change } from "../lib/api.js";
+import { ask, change } from "../lib/api.js";
 import { money } from "../lib/format.js";
 import { html, useRef, useState } from "../lib/preact.js";
 import { useQuery } from "../lib/query.js";
@@ -22,6 +22,10 @@ export function Budgets() {
   const field = (/** @type {keyof typeof BLANK} */ name) => ({ value: form[name], onValue: (/** @type {string} */ value) => [setForm({ ...form, [name]: value }), setSaved("")] });
   const save = async () => {
     const { campaign_id, ...limits } = Object.fromEntries(Object.entries(form).map(([name, value]) => [name, value.trim() || undefined]));
+        const [old] = (await ask("budgets", [["campaign_id", campaign_id]])).rows;
+    const dropped = old && ["daily", "total"].filter((name) => old[name].budget !== null && !limits[name]).map((name) => `${name} limit of ${money(old[name].budget, old.currency)}`);
+    if (old?.advertiser_id && !limits.advertiser_id) dropped.push(`restriction to ${old.advertiser_id}`);
+    if (dropped?.length > 0 && !confirm(`This replaces the budget of ${campaign_id}, and removes its ${dropped.join(" and its ")}. Go ahead?`)) return;
     await change("PUT", path(campaign_id ?? ""), [], JSON.stringify(limits));
     setForm(BLANK);
     setSaved(`The budget of ${campaign_id} is set.`);

@@ -27,8 +27,9 @@ function Upload() {
   const proposal = useMemo(() => file && {
     method, path: "catalog", params: [["tz", tz || undefined]], body: file.bytes,
     button: (tried) => (tried.changed_ads > 0 ? "Change the catalog" : null),
-    // What a new price moves grows with the traffic, so only the ads are expected to stay the same.
-    gist: (tried) => [tried.ads, tried.changed_ads],
+    // What a new price moves grows with the traffic, so only the catalog is expected to stay the same.
+    gist: (tried) => tried.previous_epoch,
+    figures: () => null,
     questions: (tried) => [tried.warnings.length > 0 && "Change it despite the warnings."],
   }, [file, method, tz]);
   const report = (/** @type {Json} */ answer, /** @type {boolean} */ isDone) => {

@@ -35,11 +35,13 @@ export function correctionProposal(body, params) {
   return {
     method: "POST", path: "corrections", params, body,
     button: (tried) => (tried.status === "dry_run" ? "Apply" : null),
-    // What a block moves grows with the traffic, so it cannot be expected to stay the same.
-    gist: (tried) => [tried.status, tried.same_as, tried.revived, tried.contents.blocks > 0 || [tried.moved, tried.moved_cost]],
+        gist: (tried) => [tried.status, tried.same_as, tried.revived, tried.unknown],
+    // What a block moves grows with the traffic, so a file of blocks alone is not expected to stay the same.
+    figures: ({ contents, moved, moved_cost }) => Object.entries(contents).some(([kind, rows]) => kind !== "blocks" && rows > 0) && [moved, moved_cost],
     questions: (tried) => [
       tried.same_as.length > 0 && `The same rows are already in force as ${examples(tried.same_as)}. Apply them a second time.`,
       tried.revived > 0 && `This brings back ${counted(tried.revived, "voided event")}: ${examples(tried.revived_ids, tried.revived)}. Count them again.`,
+      tried.warnings.length > 0 && "Apply it despite the warnings.",
     ],
     guards: (tried) => [["expect", tried.digest]],
   };

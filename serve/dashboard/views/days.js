@@ -6,7 +6,7 @@ import { DryRun } from "../components/proposal.js";
 import { Table, numbers } from "../components/table.js";
 import { download } from "../lib/api.js";
 import { exactMoney, label, number, second, signed, span } from "../lib/format.js";
-import { html,  useState } from "../lib/preact.js";
+import { html, useEffect, useState } from "../lib/preact.js";
 import { useQuery } from "../lib/query.js";
 import { viewUrl } from "../lib/selection.js";
 import { context, may } from "../lib/server.js";
@@ -68,7 +68,9 @@ function Day({ day }) {
     const next = /^\d{4}-\d\d-\d\d$/.test(day) ? shiftDate(day, 1) : day;
     return get("table", [["from", day], ["to", next], ["tz", context().tz], ["metrics", "clicks,invalid_clicks,billable_clicks,cost"]]);
   }, { seconds: 2 });
-  const isOpen = query.data && !query.data.closed;
+    const isOpen = query.data && !query.data.closed;
+  // The card that had the focus goes when the day closes.
+  useEffect(() => void (isOpen === false && document.activeElement === document.body && document.querySelector("main")?.focus()), [isOpen]);
   return html`
     <${Panel} title=${isOpen ? "The figures so far" : "Statement"} query=${query} isWide>${(/** @type {Json} */ it) => (it.closed ? Statement(it) : SoFar(it))}<//>
     ${isOpen && may("admin") && html`<${Close} day=${day} />`}
@@ -90,6 +92,7 @@ function Close({ day }) {
     method: "POST", path: `days/${encodeURIComponent(day)}/close`, params: [],
     button: (tried) => (tried.status === "dry_run" ? `Close ${day}` : null),
     gist: (tried) => [tried.status, tried.obstacle?.code, Object.keys(tried.doubts)],
+    figures: (tried) => tried.doubts,
     questions: (tried) => [
       Boolean(tried.obstacle) && "Close it by force all the same.",
       tried.warnings.length > 0 && "Record these doubts with the statement.",

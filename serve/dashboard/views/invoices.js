@@ -50,6 +50,9 @@ function List() {
     <//>`;
 }
 
+/** @param {Json} invoice */
+const isRunning = ({ to }) => Date.parse(to) > Date.parse(context().now);
+
 function Issue() {
   const today = localDate(Date.parse(context().now), context().tz);
   const [form, setForm] = useState({ advertiser: "", first: periodStart(today, "month", 1), last: shiftDate(periodStart(today, "month", 0), -1), currency: "" });
@@ -60,15 +63,16 @@ function Issue() {
   const preview = () => setProposal({
     method: "POST", path: "invoices",
     params: [["advertiser_id", form.advertiser], ["from", form.first], ["to", shiftDate(form.last, 1)], ["currency", form.currency.trim() || undefined]],
-    button: (tried) => (tried.id ? null : "Issue the invoice"),
-    gist: (tried) => [tried.id, tried.total, tried.currency],
+    button: (tried) => (tried.id || isRunning(tried) ? null : "Issue the invoice"),
+    gist: (tried) => [tried.id, tried.currency],
+    figures: (tried) => [tried.total, tried.warnings],
     questions: (tried) => [tried.warnings?.length > 0 && "Issue it despite the warnings. An invoice cannot be withdrawn."],
   });
   const report = (/** @type {Json} */ invoice, /** @type {boolean} */ isDone) => html`
     <p role="status" class=${isDone ? "good" : ""}>
       ${invoice.id
         ? html`${isDone ? "Issued as" : "This period was already invoiced as"} <a href=${viewUrl("invoices", { invoice: invoice.id })}>${invoice.id}</a>.`
-        : "A dry run. Nothing has been issued yet."}
+        : `A dry run. ${isRunning(invoice) ? "The invoice can be issued once the period has ended." : "Nothing has been issued yet."}`}
     </p>
     ${!isDone && Document(invoice)}`;
   return html`

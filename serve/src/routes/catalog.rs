@@ -27,6 +27,8 @@ pub(crate) struct CatalogChanged {
     #[schema(value_type = String)]
     status: Status,
     epoch: u64,
+    /// The epoch of the catalog's last change before this request. It tells whether a dry run is still current.
+    previous_epoch: u64,
     /// The number of ads in the catalog afterwards.
     ads: usize,
     changed_ads: usize,
@@ -82,6 +84,7 @@ async fn change(mut call: Call, request: ChangeRequest, is_whole: bool) -> Answe
         let mut file = read_catalog(&body.source, &reading, server.settings.service.budget.catalog())?;
         drop(body);
         file.warnings.extend(file.zoneless_dates.iter().filter(|_| !bills_in_utc));
+        let previous_epoch = server.service()?.state().catalog_epoch;
         let Receipt { status, published, changed_ads, frozen_ads, .. } =
             server.service()?.change_catalog(CatalogRequest { rows: file.catalog, is_whole, dry_run }, by)?;
         let (at, (max_bytes, folder), mut unowned) = (&published.snapshot, server.spill(), 0);
@@ -110,6 +113,7 @@ async fn change(mut call: Call, request: ChangeRequest, is_whole: bool) -> Answe
         let answer = CatalogChanged {
             status,
             epoch: at.epoch,
+            previous_epoch,
             ads: at.catalog.len(),
             changed_ads,
             totals,

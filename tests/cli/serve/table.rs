@@ -30,8 +30,8 @@ fn a_table_is_sorted_and_searched_and_never_adds_two_currencies() {
     assert_eq!(csv("metrics=ctr&order=asc&limit=1").text, "ad_id,ctr\nEuro,0.5\n");
     assert_eq!(csv("sort=ad_id&order=desc&offset=1&limit=1").text, "ad_id,clicks\nboth,2\n");
     assert_eq!(
-        csv("search=eU&metrics=unique_users,cost").text,
-        "ad_id,unique_users,cost,currency\nEuro,1,3,EUR\n"
+        csv("search=eU&metrics=unique_users,cost,ctr").text,
+        "ad_id,unique_users,cost,ctr,currency\nEuro,1,3,0.5,EUR\n"
     );
     csv("sort=cost").fails(400, "bad_parameter", "one of the names in by or in metrics");
     csv("offset=100000&limit=1").fails(400, "too_many_rows", "sort the other way");
