@@ -25,7 +25,7 @@ test("each range, in a zone, has the API's figures beside those of the period be
   const showsTotals = async (now, before) => {
     const totals = async (range) => {
       const { total, rows } = await get(`counts?${range}&tz=Europe/Berlin&step=all&by=currency&metrics=clicks,cost`);
-      return [total.clicks, Number(rows.find((row) => row.currency === "EUR").cost)];
+      return [total.clicks, Number(rows.find((row) => row.currency === "EUR")?.cost ?? 0)];
     };
     const expected = [await totals(now), await totals(before)];
     await eventually(async () => {

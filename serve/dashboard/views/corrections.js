@@ -41,7 +41,8 @@ export function correctionProposal(body, params) {
     questions: (tried) => [
       tried.same_as.length > 0 && `The same rows are already in force as ${examples(tried.same_as)}. Apply them a second time.`,
       tried.revived > 0 && `This brings back ${counted(tried.revived, "voided event")}: ${examples(tried.revived_ids, tried.revived)}. Count them again.`,
-      tried.warnings.length > 0 && "Apply it despite the warnings.",
+      // Each of the two questions above has a warning that says the same.
+      tried.warnings.length > Number(tried.same_as.length > 0) + Number(tried.revived > 0) && "Apply it despite the warnings.",
     ],
     guards: (tried) => [["expect", tried.digest]],
   };
