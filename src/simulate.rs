@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use clicktally_experiments::simulate;
+use clicktally_experiments::{Simulated, simulate, simulate_failover};
 
 use crate::outcome::{Finished, Outcome};
 
@@ -19,6 +19,9 @@ pub(crate) struct Simulate {
     /// How many consecutive seeds to run
     #[arg(long, default_value_t = 100, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     runs: u64,
+    /// Run three servers on a shared log, which are killed, frozen and cut off
+    #[arg(long, conflicts_with = "without_each_sync")]
+    failover: bool,
     /// Test the simulator: leave out each of the engine's syncs in turn, and report the first seed that notices
     #[arg(long)]
     without_each_sync: bool,
@@ -59,6 +62,8 @@ impl Simulate {
 
     /// Runs the seeds on all cores, and returns the lowest that fails, with its failure.
     fn first_failure(&self, skipped_sync: Option<&str>) -> Option<(u64, String)> {
+        let simulate: fn(u64, Option<&str>) -> Simulated =
+            if self.failover { simulate_failover } else { simulate };
         let taken = AtomicU64::new(0);
         let work = || {
             let offsets = std::iter::repeat_with(|| taken.fetch_add(1, Ordering::Relaxed));

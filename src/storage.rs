@@ -1,4 +1,4 @@
-//! The storage flags of `serve` (memory, archive, horizon and retention), and the `rebuild` and `check` commands.
+//! The storage flags of `serve` (memory, shared log, archive, horizon and retention), and the `rebuild` and `check` commands.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use clicktally_connectors::parse_duration;
 use clicktally_dataflow::Options;
-use clicktally_engine::service::{Checked, OpenError, Retention, Settings, check, rebuild};
+use clicktally_engine::service::{
+    Checked, LogPlace, LogSettings, OpenError, Retention, Settings, check, rebuild,
+};
 use clicktally_engine::{Location, MemoryBudget};
 
 use crate::config::Config;
@@ -23,6 +25,16 @@ pub(crate) struct StorageArgs {
     /// Where raw events are archived: a folder, or s3://bucket/prefix [default: the last given, else DIR/archive]
     #[arg(long, value_name = "URL", env = "CLICKTALLY_ARCHIVE")]
     archive: Option<String>,
+    /// Share the log with other servers, at s3://bucket/prefix or in a folder; `local` ends that for all of them
+    /// [default: the last given, else local]
+    #[arg(long, value_name = "URL", env = "CLICKTALLY_LOG")]
+    log: Option<String>,
+    /// The address at which the other servers of a shared log reach this one [default: that of --listen]
+    #[arg(long, value_name = "HOST:PORT", env = "CLICKTALLY_ADVERTISE")]
+    advertise: Option<String>,
+    /// How long standbys wait for a silent writer before they take over [default: 4s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, env = "CLICKTALLY_FAILOVER_AFTER")]
+    failover_after: Option<Duration>,
     /// The longest that an epoch waits before it is uploaded to the archive [default: 1m]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, env = "CLICKTALLY_ARCHIVE_INTERVAL")]
     archive_interval: Option<Duration>,
@@ -56,7 +68,35 @@ impl StorageArgs {
                 .transpose()?,
             archive_interval: interval.unwrap_or(default.archive_interval),
             retention: self.retention(config)?,
+            log: self.log(config)?,
             ..default
+        })
+    }
+
+    fn log(&self, config: &Config) -> Result<LogSettings, Error> {
+        let usage = |flag: &str, how: &str| Error::Usage(format!("--{flag}: {how}"));
+        let place = |text: &String| match (&**text, text.parse().map_err(|how| usage("log", how))?) {
+            ("local", _) => Ok(LogPlace::Local),
+            (_, Location::Folder(path)) => std::path::absolute(&path)
+                .map(|it| LogPlace::Shared(Location::Folder(it)))
+                .map_err(Error::at(&path)),
+            (_, bucket) => Ok(LogPlace::Shared(bucket)),
+        };
+        let address = self.advertise.clone().or(config.advertise.clone());
+        let is_plain = |(host, port): (&str, &str)| {
+            !host.is_empty() && !host.contains(['/', ' ', '@']) && port.parse::<u16>().is_ok()
+        };
+        if address.as_ref().is_some_and(|it| !it.rsplit_once(':').is_some_and(is_plain)) {
+            return Err(usage("advertise", "give a host and port, such as 10.0.0.7:8080"));
+        }
+        let failover_after = self.failover_after.or(config.failover_after.map(|span| span.0));
+        if failover_after.is_some_and(|it| !(500..=3_600_000).contains(&it.as_millis())) {
+            return Err(usage("failover-after", "give from 500ms to 1h"));
+        }
+        Ok(LogSettings {
+            place: self.log.as_ref().or(config.log.as_ref()).map(place).transpose()?,
+            address,
+            failover_after: failover_after.unwrap_or(LogSettings::default().failover_after),
         })
     }
 

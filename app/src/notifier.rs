@@ -1,13 +1,15 @@
 //! Posts each alert to a webhook as it starts and as it ends, at least once and in order.
 //!
-//! The alerts that hold, and the notices that are not delivered yet, are kept in a file of the data folder. So a restart
-//! neither loses a notice nor announces every alert again.
+//! The alerts that hold, and the notices that are not delivered yet, are kept in a file of the data folder, or in
+//! the shared log's store. So a restart or a takeover neither loses a notice nor announces every alert again.
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use clicktally_connectors::{Webhook, format_instant};
+use clicktally_engine::service::Service;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -41,6 +43,9 @@ struct Outbox {
 /// The notices of one data folder.
 pub struct Notifier {
     path: PathBuf,
+    /// The service, if it has a shared log.
+    shared: Option<Arc<Service>>,
+
     outbox: Outbox,
     /// How many notices have been dropped since the server started.
     pub dropped: u64,
@@ -48,10 +53,14 @@ pub struct Notifier {
 
 impl Notifier {
     /// Loads the folder's notices. Without a readable file, every alert that holds is announced anew.
-    pub fn open(data_folder: &Path) -> Self {
-        let path = data_folder.join("alerts.json");
-        let outbox = std::fs::read(&path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        Self { path, outbox: outbox.unwrap_or_default(), dropped: 0 }
+    pub fn open(data_folder: &Path, service: &Arc<Service>) -> io::Result<Self> {
+        let (path, shared) =
+            (data_folder.join("alerts.json"), service.shared_log().map(|_| Arc::clone(service)));
+        let stored = shared.as_ref().map_or(Ok(None), |service| service.load_alerts())?;
+        let outbox = stored
+            .or_else(|| std::fs::read(&path).ok())
+            .and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        Ok(Self { path, shared, outbox: outbox.unwrap_or_default(), dropped: 0 })
     }
 
     /// Returns how many notices are not delivered yet.
@@ -89,6 +98,9 @@ impl Notifier {
     pub fn deliver(&mut self, webhook: &Webhook) -> Result<(), String> {
         let (before, mut outcome) = (self.waiting(), Ok(()));
         while let (Some(notice), Ok(())) = (self.outbox.waiting.front(), &outcome) {
+            if let Some(service) = &self.shared {
+                service.check_lease().map_err(|error| error.to_string())?;
+            }
             outcome = webhook.post(&json!(notice)).map(|()| _ = self.outbox.waiting.pop_front());
         }
         if self.waiting() < before {
@@ -99,6 +111,9 @@ impl Notifier {
     }
 
     fn save(&self) -> io::Result<()> {
+        if let Some(service) = &self.shared {
+            return service.save_alerts(serde_json::to_vec(&self.outbox)?);
+        }
         let draft = self.path.with_extension("tmp");
         let mut file = std::fs::File::create(&draft)?;
         file.write_all(&serde_json::to_vec(&self.outbox)?)?;

@@ -12,6 +12,7 @@ mod lsm;
 mod query;
 pub mod service;
 mod shard;
+mod shared_log;
 mod wal;
 
 pub use self::archive::{ArchivedCorrection, ArchivedSettings, read_corrections, verify_file};
@@ -29,3 +30,4 @@ pub use self::format::{
 };
 pub use self::lsm::{CallerRecords, Disk, Health, Usage};
 pub use self::query::{Change, MixedCurrency, Rows, View, changes_between};
+pub use self::shared_log::{Role, SharedLogError, SharedLogStatus};

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 
 use crate::env::fs::{self, File, Mode};
 use crate::env::{FileError, Format, PREAMBLE_BYTES, create_folder, numbered, write_whole};
-use crate::format::Entry;
 use crate::format::frame::{self, Frame, HEADER_BYTES};
+use crate::format::{Entry, Item};
 
 const FORMAT: Format = Format {
     name: "log",
@@ -92,10 +92,19 @@ impl Log {
 
     /// Appends an entry, and returns once it is durable.
     pub(crate) fn append(&mut self, entry: &Entry) -> Result<(), AppendError> {
-        let mut frame = vec![0; HEADER_BYTES];
-        entry.encode(&mut frame);
-        frame::write_header(&mut frame).map_err(AppendError::Refused)?;
-        let (file, length) = self.write(&frame)?;
+        self.append_frame(&frame_of(entry).map_err(AppendError::Refused)?)
+    }
+
+    /// Appends an entry of the shared log, with its frame. An erasure starts a segment, so that all before it can go.
+    pub(crate) fn append_shared(&mut self, entry: &Entry, frame: &[u8]) -> Result<(), AppendError> {
+        if entry.items.iter().any(|item| matches!(item, Item::Erase(_))) {
+            self.roll()?;
+        }
+        self.append_frame(frame)
+    }
+
+    fn append_frame(&mut self, frame: &[u8]) -> Result<(), AppendError> {
+        let (file, length) = self.write(frame)?;
         file.sync().map_err(AppendError::Fatal)?;
         *length += frame.len() as u64;
         self.epochs.end += 1;
@@ -144,6 +153,12 @@ impl Log {
         }
         Ok(segment)
     }
+}
+
+pub(crate) fn frame_of(entry: &Entry) -> io::Result<Vec<u8>> {
+    let mut frame = vec![0; HEADER_BYTES];
+    entry.encode(&mut frame);
+    frame::write_header(&mut frame).map(|()| frame)
 }
 
 /// Truncates a segment durably. Otherwise the bytes could come back once the segment is closed, as damage.
@@ -294,7 +309,7 @@ mod tests {
 
     use super::*;
     use crate::env::simulated::Machine;
-    use crate::format::{Item, Times};
+    use crate::format::Times;
 
     const SEGMENT_BYTES: u64 = 1 << 20;
 

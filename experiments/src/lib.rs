@@ -15,6 +15,6 @@ pub use self::auctions::write_auctions;
 pub use self::market::Market;
 pub use self::scenario::Scenario;
 pub use self::score::{Score, ScoreError, score};
-pub use self::simulate::{Simulated, simulate};
+pub use self::simulate::{Simulated, simulate, simulate_failover};
 pub use self::verify::{Failure, Wrong, verify};
 pub use self::workload::Workload;

@@ -8,7 +8,7 @@ use regex::Regex;
 /// Each crate's folders, lowest layer first. Folders joined by `|` share a layer and may not import each other.
 const LAYERS: [(&str, &str); 4] = [
     ("dataflow", "model format store counts operators plan runtime"),
-    ("engine", "env format wal|lsm archive shard|query cluster billing service"),
+    ("engine", "env format wal|lsm archive|shared_log shard|query cluster billing service"),
     ("connectors", "formats|http kafka|client source|sink"),
     ("serve", "http routes server"),
 ];

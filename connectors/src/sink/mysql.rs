@@ -56,6 +56,11 @@ fn refused(error: mysql::Error) -> SinkError {
 
 impl Database for Conn {
     const QUOTE: char = '`';
+    const END_SILENT_SESSION: &str = "SET SESSION wait_timeout = 15";
+
+    fn keep_alive(&mut self) -> Result<(), SinkError> {
+        self.run("DO 0").map(drop)
+    }
 
     fn run(&mut self, sql: &str) -> Result<Vec<Vec<String>>, SinkError> {
         let text = |value| {

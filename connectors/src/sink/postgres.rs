@@ -35,6 +35,7 @@ fn type_of(sort: ColumnType) -> &'static str {
 
 impl Database for Client {
     const QUOTE: char = '"';
+    const END_SILENT_SESSION: &str = "SET idle_in_transaction_session_timeout = '15s'";
 
     fn run(&mut self, sql: &str) -> Result<Vec<Vec<String>>, SinkError> {
         let row = |message| match message {

@@ -79,6 +79,10 @@ fn named(name: &str, command: impl FnOnce(&str) -> Cmd) -> (String, Cmd) {
 }
 
 impl Target for Counters {
+    fn fence(&mut self, name: &str) -> Result<(), SinkError> {
+        self.nodes.replace_clients(name)
+    }
+
     fn prepare(&mut self, grouping: &Grouping) -> Result<(), SinkError> {
         self.currencies =
             grouping.costs_apart.iter().filter_map(|code| code.as_bytes().try_into().ok()).collect();

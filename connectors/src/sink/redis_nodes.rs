@@ -85,6 +85,25 @@ impl Nodes {
         replies.into_iter().map(parse).collect()
     }
 
+    /// Gives each connection this name, and closes every other connection that has it.
+    pub(super) fn replace_clients(&mut self, name: &str) -> Result<(), SinkError> {
+        for connection in &mut self.connections {
+            let mut client =
+                |words: &[&str]| redis::cmd("CLIENT").arg(words).query::<Value>(connection).map_err(refused);
+            client(&["SETNAME", name])?;
+            let (clients, field) = (parse::<String>(client(&["LIST"])?)?, format!("name={name}"));
+            for line in clients.lines().filter(|line| line.split(' ').any(|it| it == field)) {
+                // This form of KILL spares the connection that sends it.
+                client(&[
+                    "KILL",
+                    "ID",
+                    line.split(' ').find_map(|it| it.strip_prefix("id=")).unwrap_or_default(),
+                ])?;
+            }
+        }
+        Ok(())
+    }
+
     /// Returns the keys that match a pattern, on all nodes.
     pub(super) fn scan(&mut self, pattern: &str) -> Result<Vec<String>, SinkError> {
         let mut keys = Vec::new();

@@ -50,6 +50,13 @@ pub(super) fn run(
     target.prepare(&grouping)?;
     let recorded = target.begin()?;
     check_owner(recorded.as_ref(), service, others)?;
+    // A cursor that is ahead comes from a later writer of the shared log, or from before a restore.
+    let (latest, check_lease) =
+        (*service.epochs().borrow(), || service.check_lease().map_err(|_| SinkError::Fenced));
+    if recorded.as_ref().is_some_and(|it| it.epoch > latest) {
+        service.confirm_writer().map_err(|_| SinkError::Fenced)?;
+    }
+    check_lease()?;
     let recorded = recorded.filter(|_| !target.may_lack_rows());
     let Plan { at, cursor, before, trail, mut minutes } = Plan::new(service, settings, &grouping, recorded);
     if grouping_at(&at) != grouping {
@@ -112,10 +119,12 @@ pub(super) fn run(
             updates.push(Update { time, labels, metrics, status });
             rows += 1;
             if updates.len() == BATCH_ROWS {
+                check_lease()?;
                 target.put(&std::mem::take(&mut updates), &ending)?;
             }
         }
     }
+    check_lease()?;
     target.put(&updates, &ending)?;
     target.commit(&ending).map(|()| (cursor.epoch, rows))
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use clicktally_engine::Role;
 use clicktally_engine::service::Service;
 use parking_lot::Mutex;
 
@@ -68,6 +69,9 @@ impl Sink {
                 .with_min_delay(MIN_BACKOFF)
                 .with_max_delay(MAX_BACKOFF)
                 .without_max_times();
+            while service.role() == Role::Standby {
+                std::thread::sleep(MIN_BACKOFF);
+            }
             let (mut pauses, mut was_lost) = (backoff.build(), false);
             while let Err(error) = shared
                 .connect(&service, &scratch)
@@ -120,7 +124,10 @@ impl Sink {
             Place::Kafka(brokers, _) => match *brokers {},
             #[cfg(feature = "kafka")]
             Place::Kafka(brokers, topic) => {
-                let check_owner = |cursor: Option<&_>| round::check_owner(cursor, service, &self.others);
+                let check_owner = |cursor: Option<&_>| {
+                    service.confirm_writer().map_err(|_| SinkError::Fenced)?;
+                    round::check_owner(cursor, service, &self.others)
+                };
                 Box::new(kafka::Topics::connect(brokers, topic, scratch, check_owner)?)
             }
         })
@@ -133,6 +140,11 @@ impl Sink {
         service: &Service,
         windows: &[u32],
     ) -> Result<(), SinkError> {
+        if service.shared_log().is_some() {
+            let name = format!("clicktally-{:x}", service.state().origin);
+            target.fence(&name)?;
+            service.confirm_writer().map_err(|_| SinkError::Fenced)?;
+        }
         let (epochs, mut written, mut checked) = (service.epochs(), None, Instant::now());
         while epochs.has_changed().is_ok() {
             if checked.elapsed() > CHECK {

@@ -77,6 +77,14 @@ const CURSOR: Table = Table {
 pub(super) trait Database {
     /// The character around a quoted name.
     const QUOTE: char;
+    /// The statement after which the database ends a session that stays silent for 15 s in a transaction. A frozen
+    /// writer would otherwise keep the next one from the cursor's row.
+    const END_SILENT_SESSION: &str;
+
+    /// Keeps that statement from ending a session that is only idle.
+    fn keep_alive(&mut self) -> Result<(), SinkError> {
+        Ok(())
+    }
 
     /// Runs a statement and returns its rows. `sql` must not contain any text from users.
     fn run(&mut self, sql: &str) -> Result<Vec<Vec<String>>, SinkError>;
@@ -162,6 +170,14 @@ impl<D: Database> Target for Tables<D> {
             self.counts = (Table { further: names.iter().map(quote).collect(), ..COUNTS }, names);
         }
         Ok(())
+    }
+
+    fn fence(&mut self, _: &str) -> Result<(), SinkError> {
+        self.database.run(D::END_SILENT_SESSION).map(drop)
+    }
+
+    fn check(&mut self) -> Result<(), SinkError> {
+        self.database.keep_alive()
     }
 
     fn begin(&mut self) -> Result<Option<Cursor>, SinkError> {

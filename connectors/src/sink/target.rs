@@ -57,6 +57,9 @@ pub enum SinkError {
     /// The target no longer has some of what was written to it. The text says how that may have happened.
     #[error("its target has lost rows, which are written again; {0}")]
     Lost(&'static str),
+    /// Another server may have become the writer of the shared log, and so of the target.
+    #[error("this server may no longer be the writer")]
+    Fenced,
     /// The service's own counts could not be read.
     #[error(transparent)]
     Counts(#[from] QueryError),
@@ -107,6 +110,12 @@ pub(super) struct Ending<'a> {
 
 /// A connection to a system that stores a sink's rows. After any error, the sink drops it and connects again.
 pub(super) trait Target {
+    /// Prepares a new connection for a shared log, where an earlier writer may wake up in the middle of a round, and
+    /// where this one may freeze. `name` is the same for all writers of that log.
+    fn fence(&mut self, _name: &str) -> Result<(), SinkError> {
+        Ok(())
+    }
+
     /// Makes the target ready for rows with this grouping, as by adding columns. It is called before each round.
     fn prepare(&mut self, _: &Grouping) -> Result<(), SinkError> {
         Ok(())

@@ -158,7 +158,7 @@ impl TableWriter {
         let find =
             |name| rows.further.iter().position(|it| it == name).map_or(&absent, |index| &further[index]);
         let columns: Vec<_> = fixed.iter().chain(self.further.iter().map(find)).collect();
-        for row in 0..rows.len {
+        for row in rows.rows.clone() {
             for cells in &columns {
                 match cells {
                     Cells::Numbers(numbers) => self.number(numbers.get(row).copied().flatten()),
@@ -217,7 +217,8 @@ impl TableWriter {
 
 /// A row group that has been decoded into memory.
 pub(super) struct Group {
-    pub(super) len: usize,
+    /// The indexes of the rows that are read.
+    rows: std::ops::Range<usize>,
     columns: Vec<Cells>,
     /// The names of the last columns, which are the [further](Type::Further) ones.
     further: Vec<String>,
@@ -271,11 +272,18 @@ impl Group {
                 }
                 _ => Err(ParquetError::General("a column has another type than the archive's".into())),
             });
-        Ok(Self { len, columns: columns.collect::<Result<_>>()?, further })
+        Ok(Self { rows: 0..len, columns: columns.collect::<Result<_>>()?, further })
+    }
+
+    /// Leaves out the rows of other epochs. Every table is sorted by its first column, which is the epoch.
+    pub(super) fn within(self, epochs: std::ops::RangeInclusive<u64>) -> Self {
+        let Some(Cells::Numbers(all)) = self.columns.first() else { return self };
+        let before = |epoch: u64| all.partition_point(|it| it.is_some_and(|it| (it as u64) < epoch));
+        Self { rows: before(*epochs.start())..before(epochs.end() + 1), ..self }
     }
 
     pub(super) fn rows(&self) -> impl Iterator<Item = RowReader<'_>> {
-        (0..self.len).map(|row| RowReader { columns: self.columns.iter(), further: &self.further, row })
+        self.rows.clone().map(|row| RowReader { columns: self.columns.iter(), further: &self.further, row })
     }
 }
 

@@ -9,13 +9,11 @@ use std::time::{Duration, Instant};
 use clicktally_dataflow::Minute;
 
 use super::columns::TableWriter;
-use super::file::File;
+use super::file::{File, LARGE_BYTES};
 use super::tables;
 use super::upload::{Archive, COMMANDS, CORRECTIONS, EVENTS, RETENTION, folder_of};
 use crate::env::{ArchiveError, Objects, elapsed, now};
 
-/// The size at which a file is too large to be compacted further.
-const LARGE_BYTES: u64 = 2 << 20;
 /// The number of consecutive small files that triggers a compaction. In a folder that has gone quiet, two suffice.
 const MANY_FILES: usize = 8;
 
@@ -29,14 +27,15 @@ pub(crate) struct Compactor {
 
 impl Compactor {
     /// Lists the archive, and deletes what a crash or a failure left in it: partial uploads, files that a compacted
-    /// file covers, and uncommitted files with epochs after `last_epoch`.
+    /// file covers, and uncommitted files with epochs after `last_epoch`. A shared log's uncommitted files stay: they have true
+    /// epochs, and their writer may yet commit them.
     pub(crate) fn new(archive: &Archive, last_epoch: u64) -> Result<Self, ArchiveError> {
         Objects::delete_drafts(&archive.location)?;
         let mut compactor = Self { folders: BTreeMap::new(), kept_from: 0 };
         for table in [EVENTS, CORRECTIONS, COMMANDS] {
             let (files, covered) = File::list(&archive.objects, table)?;
             let (files, uncommitted): (Vec<_>, Vec<_>) =
-                files.into_iter().partition(|it| it.last <= last_epoch);
+                files.into_iter().partition(|it| it.first <= last_epoch || archive.objects.fence.is_some());
             covered.iter().chain(&uncommitted).try_for_each(|file| archive.objects.delete(&file.path()))?;
             files.into_iter().for_each(|file| compactor.add(file));
         }
@@ -54,7 +53,9 @@ impl Compactor {
     /// folder is quiet once no file has been added to it for the duration `quiet`.
     pub(crate) fn compact(&mut self, archive: &Archive, quiet: Duration) -> Result<bool, ArchiveError> {
         let is_due = |(files, added): &(Vec<File>, Instant)| {
-            elapsed(*added) >= quiet || small_run(files, MANY_FILES).is_some()
+            elapsed(*added) >= quiet
+                || files.windows(2).any(|it| it[0].last >= it[1].first)
+                || small_run(files, MANY_FILES).is_some()
         };
         let Some((folder, (_, added))) = self.folders.iter().find(|(_, it)| is_due(it)) else {
             return Ok(false);
@@ -62,7 +63,7 @@ impl Compactor {
         let (folder, added) = (folder.clone(), *added);
         // List the folder again, because the cache forgets the files of a folder that went quiet. The new file's range
         // of epochs must not cover any file other than its inputs.
-        let files = File::list(&archive.objects, &folder)?.0;
+        let files = archive.tidy(&folder)?;
         let is_quiet = elapsed(added) >= quiet;
         let Some(parts) = small_run(&files, if is_quiet { 2 } else { MANY_FILES }) else {
             if is_quiet {
@@ -72,25 +73,7 @@ impl Compactor {
             };
             return Ok(true);
         };
-        tracing::debug!(folder, files = parts.len(), "compacting files");
-        let schema = match folder.as_str() {
-            COMMANDS => tables::COMMANDS.to_vec(),
-            CORRECTIONS => tables::corrections(),
-            _ => tables::EVENTS.to_vec(),
-        };
-        let further = parts.iter().map(|part| part.further_columns(&archive.objects, &schema));
-        let mut table = TableWriter::new(
-            &schema,
-            further.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect(),
-        )?;
-        for part in parts {
-            part.read(&archive.objects, &schema, &(0..=u64::MAX), |rows| {
-                Ok::<_, ArchiveError>(table.copy(&rows)?)
-            })?;
-        }
-        let whole = File { last: parts[parts.len() - 1].last, ..parts[0].clone() };
-        archive.objects.put(&whole.path(), table.finish()?)?;
-        parts.iter().try_for_each(|part| archive.objects.delete(&part.path()))?;
+        archive.merge(parts)?;
         Ok(true)
     }
 
@@ -113,6 +96,47 @@ impl Compactor {
         }
         self.kept_from = from;
         Ok(())
+    }
+}
+
+impl Archive {
+    /// Leaves each epoch of a folder in one file, for readers that take every file, and returns the files.
+    ///
+    /// Files that overlap are merged and never split. Each deletion thus rests on a larger file, so two servers that do
+    /// this at once cannot each delete the other's copy of a row.
+    pub(super) fn tidy(&self, folder: &str) -> Result<Vec<File>, ArchiveError> {
+        loop {
+            let (files, covered) = File::list(&self.objects, folder)?;
+            covered.iter().try_for_each(|file| self.objects.delete(&file.path()))?;
+            match files.windows(2).find(|pair| pair[1].from > pair[1].first) {
+                Some(pair) => self.merge(pair)?,
+                None => return Ok(files),
+            }
+        }
+    }
+
+    /// Replaces consecutive files of one folder with a single file.
+    fn merge(&self, parts: &[File]) -> Result<(), ArchiveError> {
+        let folder = &parts[0].folder;
+        tracing::debug!(folder, files = parts.len(), "compacting files");
+        let schema = match folder.as_str() {
+            COMMANDS => tables::COMMANDS.to_vec(),
+            CORRECTIONS => tables::corrections(),
+            _ => tables::EVENTS.to_vec(),
+        };
+        let further = parts.iter().map(|part| part.further_columns(&self.objects, &schema));
+        let mut table = TableWriter::new(
+            &schema,
+            further.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect(),
+        )?;
+        for part in parts {
+            part.read(&self.objects, &schema, &(0..=u64::MAX), |rows| {
+                Ok::<_, ArchiveError>(table.copy(&rows)?)
+            })?;
+        }
+        let whole = File { last: parts[parts.len() - 1].last, ..parts[0].clone() };
+        self.objects.put(&whole.path(), table.finish()?)?;
+        parts.iter().try_for_each(|part| self.objects.delete(&part.path()))
     }
 }
 

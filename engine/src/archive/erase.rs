@@ -22,9 +22,10 @@ impl Archive {
     /// Takes the values of the erasure of `epoch` out of one of the [folders](Self::folders). Returns the number of
     /// copies that still hold a value, in their id or in a dimension. No reader may have listed the files.
     pub(crate) fn erase(&self, folder: &str, eraser: &Eraser, epoch: u64) -> Result<u64, ArchiveError> {
-        let mut files = File::list(&self.objects, folder)?.0;
+        let mut files = self.tidy(folder)?;
         files.retain(|file| file.first < epoch);
         if folder == COMMANDS {
+            self.tidy(CORRECTIONS)?;
             return files
                 .iter()
                 .try_for_each(|file| self.erase_commands(file.first..=file.last, eraser))
@@ -151,8 +152,7 @@ impl Archive {
                     .map_or(Ok(()), |bytes| self.objects.put(&file.path(), bytes))?;
             }
         }
-        let file =
-            File { folder: COMMANDS.into(), first: *epochs.start(), last: *epochs.end(), size_bytes: 0 };
+        let file = File::new(COMMANDS, *epochs.start(), *epochs.end(), 0);
         self.objects.put(&file.path(), tables::commands_file(commands)?)
     }
 

@@ -1,5 +1,6 @@
 //! Lists and reads the archive's Parquet files. Each file is named for the first and the last epoch that it covers.
 
+use std::collections::BTreeSet;
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
@@ -20,6 +21,11 @@ use crate::env::{ArchiveError, Objects};
 /// a small file.
 const TAIL_BYTES: u64 = 256 << 10;
 
+/// The size at which a file is too large to be compacted further.
+pub(super) const LARGE_BYTES: u64 = 2 << 20;
+/// How many listings may be spoiled by another server's compactions before a read gives up.
+const LISTINGS: usize = 20;
+
 /// One Parquet file of the archive, which covers the epochs `first..=last`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct File {
@@ -27,29 +33,33 @@ pub(crate) struct File {
     pub(super) first: u64,
     pub(super) last: u64,
     pub(super) size_bytes: u64,
+    /// The first epoch that is read from this file. It is after `first` if the file before has some of the same epochs,
+    /// which happens when two writers of a shared log have cut the same history at different epochs.
+    pub(super) from: u64,
 }
 
 impl File {
+    pub(super) fn new(folder: &str, first: u64, last: u64, size_bytes: u64) -> Self {
+        Self { folder: folder.into(), first, last, size_bytes, from: first }
+    }
+
     /// Lists the archive's files under a folder, and ignores other objects. Returns the current files, sorted by folder
     /// and first epoch, and separately the files that a compacted file covers and that have yet to be deleted.
     pub(super) fn list(objects: &Objects, folder: &str) -> Result<(Vec<Self>, Vec<Self>), ArchiveError> {
         let parse = |(path, size_bytes): (String, u64)| {
             let (folder, name) = path.rsplit_once('/')?;
             let (first, last) = name.strip_suffix(".parquet")?.split_once('-')?;
-            let file = Self {
-                folder: folder.into(),
-                first: first.parse().ok()?,
-                last: last.parse().ok()?,
-                size_bytes,
-            };
+            let file = Self::new(folder, first.parse().ok()?, last.parse().ok()?, size_bytes);
             (file.path() == path).then_some(file)
         };
-        let mut all: Vec<_> = objects.list(folder)?.into_iter().filter_map(parse).collect();
+        let mut all: Vec<_> = stable_listing(objects, folder)?.into_iter().filter_map(parse).collect();
         all.sort_by(|a, b| (&a.folder, a.first, b.last).cmp(&(&b.folder, b.first, a.last)));
         let (mut files, mut covered) = (Vec::<Self>::new(), Vec::new());
         for file in all {
-            let is_covered = files.last().is_some_and(|it| it.folder == file.folder && it.last >= file.last);
-            (if is_covered { &mut covered } else { &mut files }).push(file);
+            match files.last().filter(|it| it.folder == file.folder).map(|it| it.last) {
+                Some(last) if last >= file.last => covered.push(file),
+                last => files.push(Self { from: last.map_or(0, |last| last + 1).max(file.first), ..file }),
+            }
         }
         Ok((files, covered))
     }
@@ -59,7 +69,7 @@ impl File {
     }
 
     pub(super) fn overlaps(&self, epochs: &RangeInclusive<u64>) -> bool {
-        self.first <= *epochs.end() && *epochs.start() <= self.last
+        self.from <= *epochs.end() && *epochs.start() <= self.last
     }
 
     /// Returns the names of the file's columns beyond those that every file of its table has.
@@ -82,9 +92,8 @@ impl File {
         epochs: &RangeInclusive<u64>,
         mut visit: impl FnMut(Group) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (path, size) = (self.path(), self.size_bytes);
-        let start = size.saturating_sub(TAIL_BYTES);
-        let tail = Window(start, objects.get(&path, start..size)?);
+        let (file, tail) = self.open(objects)?;
+        let (path, size) = (file.path(), file.size_bytes);
         let fetch = |Range { start, end }: Range<u64>| match tail
             .get_bytes(start, end.saturating_sub(start) as usize)
         {
@@ -99,18 +108,46 @@ impl File {
                 (footer.fetch_group(index, &fetch)?, ReaderProperties::builder().build());
             let pages = parquet::file::metadata::page_index::RowGroupPageIndex::new(index, None);
             let reader = SerializedRowGroupReader::new(Arc::new(window), group, pages, Arc::new(properties));
-            visit(
-                reader
-                    .and_then(|reader| Group::read(&reader, schema))
-                    .map_err(|error| self.damaged(error))?,
-            )?;
+            let group = reader.and_then(|reader| Group::read(&reader, schema));
+            visit(group.map_err(|error| file.damaged(error))?.within(self.from..=self.last))?;
         }
         Ok(())
+    }
+
+    /// Fetches the end of the file. Another server may compact a small file at any time, so such a file is fetched whole,
+    /// and if it is gone, the one that has replaced it is opened.
+    fn open(&self, objects: &Objects) -> Result<(Self, Window), ArchiveError> {
+        let (path, size, is_shared) = (self.path(), self.size_bytes, objects.fence.is_some());
+        let start = if is_shared && size < LARGE_BYTES { 0 } else { size.saturating_sub(TAIL_BYTES) };
+        match objects.get(&path, start..size) {
+            Err(error) if is_shared && error.is_not_found() => {
+                let covers = |it: &Self| it.first <= self.first && self.last <= it.last && it.path() != path;
+                Self::list(objects, &self.folder)?.0.into_iter().find(covers).ok_or(error)?.open(objects)
+            }
+            tail => Ok((self.clone(), Window(start, tail?))),
+        }
     }
 
     pub(super) fn damaged(&self, what: impl ToString) -> ArchiveError {
         ArchiveError::Damaged { path: self.path(), what: what.to_string() }
     }
+}
+
+/// Lists a folder. A listing that runs during another server's compaction can miss both the new file and some of its
+/// parts. It then has the first part, which is deleted first, so it is right if the next listing still has all its files.
+fn stable_listing(objects: &Objects, folder: &str) -> Result<Vec<(String, u64)>, ArchiveError> {
+    let mut listing = objects.list(folder)?;
+    if objects.fence.is_none() {
+        return Ok(listing);
+    }
+    for _ in 0..LISTINGS {
+        let next = BTreeSet::from_iter(objects.list(folder)?);
+        if listing.iter().all(|object| next.contains(object)) {
+            return Ok(listing);
+        }
+        listing = next.into_iter().collect();
+    }
+    Err(std::io::Error::other("the archive keeps changing while it is listed; retry shortly").into())
 }
 
 /// Gets a range of a file's bytes.

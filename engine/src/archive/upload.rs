@@ -29,6 +29,34 @@ impl Archive {
         Ok(Self { objects: Objects::open(&location)?, location })
     }
 
+    /// Makes this the archive of a shared log, which other servers change too, and this one only while `may_write`.
+    pub(crate) fn fence(&mut self, may_write: impl Fn() -> bool + Send + Sync + 'static) {
+        self.objects.fence = Some(std::sync::Arc::new(may_write));
+    }
+
+    /// Copies the committed objects to an archive that is empty, or has the start of the same history.
+    pub(crate) fn copy_to(&self, other: &Self) -> Result<(), ArchiveError> {
+        let (own, theirs) = (self.last_epoch()?, other.last_epoch()?);
+        if theirs > 0 && self.arrival_ms(theirs)? != other.arrival_ms(theirs)? {
+            return Err(ArchiveError::Foreign(format!(
+                "{} has another history; give an empty one",
+                other.location
+            )));
+        } else if theirs < own {
+            tracing::info!(from = %self.location, to = %other.location, "copying the archive");
+            self.copy(|path, bytes| other.objects.put(path, bytes.into()).map_err(std::io::Error::other))?;
+        }
+        Ok(())
+    }
+
+    /// Deletes every object.
+    pub(crate) fn clear(&self) -> Result<(), ArchiveError> {
+        for folder in [COMMANDS, CORRECTIONS, EVENTS, RETENTION] {
+            self.objects.list(folder)?.iter().try_for_each(|(path, _)| self.objects.delete(path))?;
+        }
+        Ok(())
+    }
+
     /// Returns whether the store answers at all within `timeout`.
     pub(crate) fn answers_within(&self, timeout: Duration) -> bool {
         self.objects.answers_within(timeout)
@@ -76,7 +104,7 @@ impl Archive {
         };
         tracing::debug!(first, last, "uploading epochs");
         let mut put = |folder: String, bytes: Vec<u8>| {
-            let file = File { folder, first, last, size_bytes: bytes.len() as u64 };
+            let file = File::new(&folder, first, last, bytes.len() as u64);
             self.objects.put(&file.path(), bytes).map(|()| added(file))
         };
         let mut hours: BTreeMap<Minute, Vec<(u32, Record<'_>)>> = BTreeMap::new();

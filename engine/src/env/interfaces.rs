@@ -78,6 +78,10 @@ pub(super) trait ObjectStore: Send + Sync {
     /// Writes an object atomically, and returns once it is durable. After an error it may have been written.
     fn put(&self, path: &str, bytes: Vec<u8>, timeout: Duration) -> Result<(), ArchiveError>;
     fn get(&self, path: &str, range: Range<u64>, timeout: Duration) -> Result<Bytes, ArchiveError>;
+    /// Works like [`Self::put`] if the object is absent, and otherwise returns `false`. After an error the object may have
+    /// been written, or be written at any later time.
+    fn create(&self, path: &str, bytes: Bytes, timeout: Duration) -> Result<bool, ArchiveError>;
+    fn get_whole(&self, path: &str, timeout: Duration) -> Result<Bytes, ArchiveError>;
     fn delete(&self, path: &str, timeout: Duration) -> Result<(), ArchiveError>;
     /// Returns the path and the size of each object under a folder, in no particular order. The timeout applies to each
     /// page, so a long listing succeeds for as long as it makes progress.

@@ -1,4 +1,4 @@
-//! Where an archive is, and the errors of using it.
+//! Where an archive or a shared log is, and the errors of using it.
 
 use std::path::PathBuf;
 use std::{fmt, io};
@@ -30,6 +30,18 @@ impl std::str::FromStr for Location {
                 is_valid.then(|| Self::S3(bucket.into(), prefix.trim_matches('/').into())).ok_or(HOW)
             }
             _ => Err(HOW),
+        }
+    }
+}
+
+impl Location {
+    /// Returns the location with this name under this one.
+    pub(crate) fn join(&self, name: &str) -> Self {
+        match self {
+            Self::Folder(path) => Self::Folder(path.join(name)),
+            Self::S3(bucket, prefix) => {
+                Self::S3(bucket.clone(), format!("{prefix}/{name}").trim_matches('/').into())
+            }
         }
     }
 }
@@ -84,4 +96,13 @@ pub enum ArchiveError {
     /// The archive does not belong to this data folder.
     #[error("{0}")]
     Foreign(String),
+    /// The archive belongs to a shared log, whose writer may now be another server.
+    #[error("this server may no longer be the shared log's writer")]
+    Fenced,
+}
+
+impl ArchiveError {
+    pub(crate) fn is_not_found(&self) -> bool {
+        matches!(self, Self::Store(object_store::Error::NotFound { .. }))
+    }
 }

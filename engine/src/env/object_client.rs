@@ -7,8 +7,8 @@ use std::{fs, io};
 
 use bytes::Bytes;
 use futures_util::TryStreamExt;
-use object_store::ObjectStoreExt;
 use object_store::local::LocalFileSystem;
+use object_store::{ObjectStoreExt, PutMode};
 use tokio::runtime::Runtime;
 use walkdir::WalkDir;
 
@@ -55,6 +55,17 @@ impl ObjectStore for Client {
 
     fn get(&self, path: &str, range: Range<u64>, timeout: Duration) -> Result<Bytes, ArchiveError> {
         self.run(timeout, self.store.get_range(&path.into(), range))
+    }
+
+    fn create(&self, path: &str, bytes: Bytes, timeout: Duration) -> Result<bool, ArchiveError> {
+        match self.run(timeout, self.store.put_opts(&path.into(), bytes.into(), PutMode::Create.into())) {
+            Err(ArchiveError::Store(object_store::Error::AlreadyExists { .. })) => Ok(false),
+            outcome => outcome.map(|_| true),
+        }
+    }
+
+    fn get_whole(&self, path: &str, timeout: Duration) -> Result<Bytes, ArchiveError> {
+        self.run(timeout, async { self.store.get(&path.into()).await?.bytes().await })
     }
 
     fn delete(&self, path: &str, timeout: Duration) -> Result<(), ArchiveError> {
@@ -104,6 +115,8 @@ fn open_s3(bucket: &str, prefix: &str) -> Result<Box<dyn object_store::ObjectSto
     let builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
     // Objects are deleted one at a time, and some stores lack the bulk request that the client would use even so.
     let builder = builder.with_disable_bulk_delete(true);
+    // Every object has checksums of its own, so a signature over its bytes would only cost time.
+    let builder = builder.with_unsigned_payload(true);
     let store = builder.with_config(timeout, format!("{}s", TIMEOUT.as_secs())).build()?;
     Ok(Box::new(PrefixStore::new(store, Path::parse(prefix).map_err(io::Error::other)?)))
 }

@@ -95,22 +95,23 @@ impl Shared {
         outcome.ok()
     }
 
-    /// Passes the name, the size and the contents of each file of the current checkpoint to `put`.
-    pub(crate) fn copy_checkpoint(&self, put: &mut PutFile<'_>) -> io::Result<()> {
+    /// Passes the name, the size and the contents of each file of the current checkpoint to `put`, and returns its epoch.
+    pub(crate) fn copy_checkpoint(&self, put: &mut PutFile<'_>) -> io::Result<u64> {
         let committed = env::lock(&self.committed);
         let Committed { current, sstables, .. } = &*committed;
-        if current.stamp.epoch == 0 {
-            return Ok(());
+        let epoch = current.stamp.epoch;
+        if epoch == 0 {
+            return Ok(0);
         }
         // An SSTable's file is not deleted for as long as it is held.
         let held: Vec<_> = current.sstables.iter().map(|(_, number)| Arc::clone(&sstables[number])).collect();
-        let path = Checkpoint::path(&self.folder, current.stamp.epoch);
+        let path = Checkpoint::path(&self.folder, epoch);
         let bytes = fs::read(&path)?;
         drop(committed);
         for sstable in held {
             put(&sstable.file.path, sstable.size_bytes, &mut sstable.file.get()?.reader(0))?;
         }
-        put(&path, bytes.len() as u64, &mut &bytes[..])
+        put(&path, bytes.len() as u64, &mut &bytes[..]).map(|()| epoch)
     }
 
     pub(super) fn create(&self, partition: Partition, plan: Plan) -> Result<SsTableWriter, FileError> {

@@ -9,6 +9,7 @@ pub(super) struct AdmissionControl {
 }
 
 /// A reservation of bytes in the queue, which is released when it is dropped.
+#[derive(Default)]
 pub(super) struct Permit(Arc<AtomicUsize>, usize);
 
 impl AdmissionControl {

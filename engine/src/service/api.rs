@@ -13,6 +13,7 @@ use tokio::sync::{oneshot, watch};
 use super::admission::AdmissionControl;
 use super::archiver::Progress;
 use super::clock::Holds;
+use super::gate::Gate;
 use super::job::Waiter;
 use super::machine_status::{Applying, MachineStatus};
 use super::meters::{Meters, StorageStatus};
@@ -57,6 +58,7 @@ pub struct Service {
     /// These locks are held while an invoice is made, and while the catalog is changed.
     pub(super) invoicing: Mutex<()>,
     pub(super) cataloguing: Mutex<()>,
+    pub(super) gate: Option<Gate>,
     pub(super) _lock: FolderLock,
 }
 
@@ -140,7 +142,7 @@ impl Service {
         self.status.lock().applying()
     }
 
-    /// Fails while writes are being refused because the data folder cannot be written.
+    /// Fails while writes are being refused because the data folder or the shared log cannot be written, and on a standby.
     pub fn check_writable(&self) -> Result<(), Unavailable> {
         match self.meters.log_failing.get() {
             0 => self.check_room(),
@@ -210,7 +212,7 @@ impl Service {
         if threads.into_iter().map(Thread::join).count() > 0 {
             let _ = env::receive(&self.archived, LAST_UPLOAD);
             let (archived_epoch, epoch) = (self.storage().archived_epoch, *self.epochs.borrow());
-            if archived_epoch < epoch {
+            if archived_epoch < epoch && self.gate.is_none() {
                 tracing::warn!(
                     archived_epoch,
                     epoch,
@@ -222,6 +224,7 @@ impl Service {
 
     /// Fails if what a write would add could be neither written nor kept in memory.
     fn check_room(&self) -> Result<(), Unavailable> {
+        self.gate.as_ref().map_or(Ok(()), Gate::check)?;
         self.status.lock().refusal().map_or(Ok(()), |cause| Err(Unavailable::Disk(cause)))
     }
 
@@ -273,7 +276,7 @@ fn is_billable(batch: &Batch) -> bool {
 }
 
 /// Reserves room in the queue, and returns both ends of the request's reply channel.
-pub(super) fn waiter(
+fn waiter(
     admission: &AdmissionControl,
     size_bytes: usize,
     is_billable: bool,

@@ -22,6 +22,7 @@ use super::state::SharedState;
 use crate::archive::{Archive, Compactor};
 use crate::env::{self, ArchiveError, FileError, fs};
 use crate::lsm::Health;
+use crate::shared_log::Member;
 use crate::wal;
 
 /// How often the archiver polls for work that it is not notified of.
@@ -34,6 +35,8 @@ const MAX_BACKOFF: Duration = Duration::from_secs(10);
 pub(super) struct Progress {
     /// The last epoch that is known to be archived.
     pub(super) epoch: AtomicU64,
+    /// The epoch before which this server has deleted the shared log's objects and checkpoints.
+    pub(super) shared_floor: AtomicU64,
     log_bytes: AtomicU64,
     problem: Mutex<Option<String>>,
 }
@@ -60,6 +63,8 @@ pub(super) struct Archiver {
     /// The lock that readers of raw events share. The archiver deletes or replaces files only under the write lock.
     pub(super) pin: Arc<RwLock<()>>,
     pub(super) requests: Sender<Request>,
+    /// The shared log, if there is one. A standby only deletes the segments that the writer has archived.
+    pub(super) member: Option<Arc<Member>>,
 }
 
 impl Archiver {
@@ -105,6 +110,15 @@ impl Archiver {
         let segments = wal::segments(&self.log).map_err(io::Error::from)?;
         let sizes = segments.iter().filter_map(|(_, path)| fs::size(path).ok());
         self.progress.log_bytes.store(sizes.sum(), Ordering::Relaxed);
+        if let Some(member) = &self.member {
+            let known = member
+                .archived_epoch
+                .fetch_max(self.progress.epoch.load(Ordering::Relaxed), Ordering::Relaxed);
+            if !member.is_writer() {
+                self.progress.epoch.store(known, Ordering::Relaxed);
+                return self.delete_spent(&segments).map(|()| false);
+            }
+        }
         let compactor = match compactor {
             Some(compactor) => compactor,
             none => {
@@ -115,16 +129,10 @@ impl Archiver {
             }
         };
         let archived = self.progress.epoch.load(Ordering::Relaxed);
-        let sealed = self.status.lock().health.checkpoint_epoch;
         // No file may be deleted or replaced while a report reads the raw events.
         let unread = || self.pin.try_write();
-        let closed = || segments.windows(2).map(|pair| (&pair[0], pair[1].0 - 1));
-        if let Some(_alone) = unread() {
-            // Keep the segment with the archive's last epoch, which `check_lineage` needs to recognize the archive.
-            let mut spent = closed().take_while(|&(_, last)| last < archived && last <= sealed);
-            spent.try_for_each(|((_, path), _)| wal::delete(path))?;
-        }
-        let next = closed().find(|&(_, last)| last > archived);
+        self.delete_spent(&segments)?;
+        let next = closed(&segments).find(|&(_, last)| last > archived);
         if let Some(((first, path), last)) = next {
             let mut entries = wal::entries(*first, path).map_err(io::Error::from)?;
             entries.retain(|entry| entry.epoch > archived);
@@ -140,10 +148,21 @@ impl Archiver {
         Ok(compactor.compact(&self.archive, self.interval * 5)? || next.is_some())
     }
 
+    /// Deletes the segments that both the archive and a checkpoint cover.
+    fn delete_spent(&self, segments: &[(u64, PathBuf)]) -> Result<(), ArchiveError> {
+        let (archived, sealed) =
+            (self.progress.epoch.load(Ordering::Relaxed), self.status.lock().health.checkpoint_epoch);
+        let Some(_alone) = self.pin.try_write() else { return Ok(()) };
+        // Keep the segment with the archive's last epoch, which `check_lineage` needs to recognize the archive.
+        let mut spent = closed(segments).take_while(|&(_, last)| last < archived && last <= sealed);
+        Ok(spent.try_for_each(|((_, path), _)| wal::delete(path))?)
+    }
+
     /// Takes the next step of the oldest erasure that has not ended, and returns whether another can follow at once.
     fn erase(&self, erasing: &mut Option<Erasing>) -> Result<bool, ArchiveError> {
         let state = self.state.read();
-        let Some(oldest) = state.pending_erasures().first() else { return Ok(false) };
+        let is_writer = self.member.as_ref().is_none_or(|member| member.is_writer());
+        let Some(oldest) = state.pending_erasures().first().filter(|_| is_writer) else { return Ok(false) };
         erasing.take_if(|it| it.epoch != oldest.epoch);
         let erasing = erasing.get_or_insert_with(|| Erasing::new(oldest));
         drop(state);
@@ -153,6 +172,7 @@ impl Archiver {
             archive,
             archived_epoch,
             log: &self.log,
+            shared_floor: self.member.as_ref().map(|_| self.progress.shared_floor.load(Ordering::Relaxed)),
             health,
             pin: &self.pin,
             requests: &self.requests,
@@ -174,6 +194,11 @@ impl Archiver {
             _ => {}
         }
     }
+}
+
+/// Returns each closed segment, with its last epoch.
+fn closed(segments: &[(u64, PathBuf)]) -> impl Iterator<Item = (&(u64, PathBuf), u64)> {
+    segments.windows(2).map(|pair| (&pair[0], pair[1].0 - 1))
 }
 
 /// Checks that the log continues the archive, whose last epoch is `epoch`: there is no gap between them, and both have

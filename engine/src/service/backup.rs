@@ -7,6 +7,7 @@ use super::api::Service;
 use super::audit_error::AuditError;
 use super::recovery::LOCATION;
 use crate::env::fs::{self, File, Mode};
+use crate::shared_log::MEMBERSHIP;
 use crate::wal;
 
 impl Service {
@@ -25,7 +26,7 @@ impl Service {
             put(path.strip_prefix(folder).unwrap_or(path), size_bytes, &mut reader.take(size_bytes))
         };
         match &raw.state {
-            Some(state) => state.copy_checkpoint(&mut put)?,
+            Some(state) => _ = state.copy_checkpoint(&mut put)?,
             None if raw.archive.kept_from()? > 0 => return Err(AuditError::NoBackup),
             None => {}
         }
@@ -41,7 +42,10 @@ impl Service {
         // These files are at least as long as the checkpoint says, and a replay writes whatever follows again. The lock
         // tells the copy that it is one.
         let billing = folder.join("billing");
-        let others = [folder.join("lock"), folder.join(LOCATION)].into_iter().filter(|path| fs::exists(path));
+        let others = ["lock", LOCATION, MEMBERSHIP]
+            .map(|name| folder.join(name))
+            .into_iter()
+            .filter(|path| fs::exists(path));
         for path in
             if fs::exists(&billing) { fs::list(&billing)? } else { Vec::new() }.into_iter().chain(others)
         {

@@ -39,12 +39,13 @@ impl StateMachine {
         };
         let gives_up_more =
             self.retention.rollups_at(self.engine.latest()).iter().zip(rollups).any(|(due, it)| *due > it);
-        // An erasure ends only once checkpoints have replaced every file from before it.
+        // An erasure ends only once checkpoints have replaced every file from before it. A standby may do that later
+        // than the writer, which ends the erasure.
         let is_erasing = env::elapsed(self.sealed) >= Duration::from_millis(500)
             && self
                 .state
                 .read()
-                .pending_erasures()
+                .erasures
                 .last()
                 .is_some_and(|it| has_stale_files || checkpoint_epoch < it.epoch);
         let is_large = unsealed_bytes > MAX_COPIED_BYTES.min(self.budget.unsealed() / 4);
@@ -53,6 +54,7 @@ impl StateMachine {
             || is_idle
             || is_erasing
             || gives_up_more
+            || checkpoint_epoch < self.status.lock().wanted_checkpoint
             || self.engine.has_spilled
             || (is_large && !self.scans.is_empty())
             || self.logged_bytes >= MAX_REPLAY_BYTES

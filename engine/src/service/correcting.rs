@@ -125,7 +125,7 @@ impl Sequencer {
                 horizon: minute_start(self.horizon),
             });
         }
-        let due = self.retention.rollups_at(&self.state.read().history.latest().snapshot)[0];
+        let due = self.settings.retention.rollups_at(&self.state.read().history.latest().snapshot)[0];
         let kept = due.max(self.status.lock().health.rollups[0]);
         match adjusts_from.filter(|&minute| minute < kept) {
             Some(minute) => Err(Refusal::Deleted { reaches: minute_start(minute), kept: minute_start(kept) }),

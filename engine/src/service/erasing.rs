@@ -34,6 +34,8 @@ pub(super) struct Round<'a> {
     pub(super) archive: &'a Archive,
     pub(super) archived_epoch: u64,
     pub(super) log: &'a Path,
+    /// The epoch before which the shared log's store has been emptied, if there is a shared log.
+    pub(super) shared_floor: Option<u64>,
     pub(super) health: Health,
     pub(super) pin: &'a RwLock<()>,
     pub(super) requests: &'a Sender<Request>,
@@ -66,7 +68,12 @@ impl Erasing {
             .map_err(std::io::Error::from)?
             .first()
             .is_some_and(|(first, _)| *first < self.epoch);
-        if has_old_log || round.health.checkpoint_epoch < self.epoch || round.health.has_stale_files {
+        let has_old_objects = round.shared_floor.is_some_and(|floor| floor < self.epoch);
+        if has_old_log
+            || has_old_objects
+            || round.health.checkpoint_epoch < self.epoch
+            || round.health.has_stale_files
+        {
             // Each checkpoint takes an epoch.
             send(Request::Log(Vec::new()));
             return Ok(false);

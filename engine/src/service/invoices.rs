@@ -78,6 +78,10 @@ impl Service {
     /// Issues an invoice, and blocks until it is logged. If the same range has one, returns that.
     pub fn invoice(&self, request: InvoiceRequest) -> Result<Invoiced, InvoiceError> {
         let _alone = crate::env::lock(&self.invoicing);
+        // The shared log may yet turn out to have an invoice that has failed, which the state would lack.
+        if let Some(gate) = self.gate.as_ref().filter(|_| !request.dry_run) {
+            gate.check().map_err(AuditError::from)?;
+        }
         let (at, files, earlier) = {
             let state = self.state();
             (

@@ -6,7 +6,7 @@ use tokio::sync::oneshot;
 
 use super::admission::Permit;
 use super::history::Published;
-use super::receipt::{Receipt, Status, Unavailable};
+use super::receipt::{Pending, Receipt, Status, Unavailable};
 use crate::cluster::Command;
 use crate::format::Entry;
 
@@ -34,6 +34,12 @@ pub(super) struct Waiter {
 }
 
 impl Waiter {
+    /// Returns both ends of a request that the service makes itself, which takes no room in the queue.
+    pub(super) fn unlimited() -> (Self, Pending) {
+        let (reply, receipt) = oneshot::channel();
+        (Self { reply, permit: Permit::default(), by: None, receipt: Receipt::default() }, Pending(receipt))
+    }
+
     pub(super) fn with(mut self, status: Status) -> Self {
         self.receipt.status = status;
         self

@@ -11,6 +11,8 @@ pub(super) struct MachineStatus {
     pub(super) health: Health,
     /// Why a closed day's file cannot be written, while it cannot.
     pub(super) billing_problem: Option<String>,
+    /// The epoch from which a checkpoint is wanted, for the shared log's store.
+    pub(super) wanted_checkpoint: u64,
     /// What the state machine is working on, unless that is only events, and since when.
     pub(super) work: Option<(String, Instant)>,
     /// The share of that work that is done, once it has turned out to take several steps.

@@ -19,14 +19,18 @@ mod correcting;
 mod counter_checks;
 mod counters;
 mod days;
+mod election;
 mod erasing;
 mod erasures;
+mod gate;
 mod history;
 mod invoices;
 mod job;
+mod joining;
 mod machine_status;
 mod meters;
 mod open;
+mod publisher;
 mod raw;
 mod raw_events;
 mod receipt;
@@ -38,6 +42,9 @@ mod rules;
 mod scanner;
 mod sequencer;
 mod settings;
+mod sharing;
+mod standby;
+mod startup;
 mod state;
 mod state_machine;
 mod stored;
@@ -62,7 +69,8 @@ pub use self::registry::{CorrectionRegistry, Inconsistent, Refusal, correction_i
 pub use self::request::{CatalogRequest, CorrectionRequest};
 pub use self::retention::Retention;
 pub use self::scanner::Scanner;
-pub use self::settings::Settings;
+pub use self::settings::{LogPlace, LogSettings, Settings};
+pub use self::standby::SharedLogProgress;
 pub use self::state::{
     Contents, Erasure, ListedCorrection, ListedReject, ServiceState, SourceTotals, SourceWarnings,
 };

@@ -3,23 +3,27 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use clicktally_dataflow::{DataflowError, Metrics, Plan};
+use clicktally_dataflow::{DataflowError, Plan};
 use crossbeam_channel::bounded;
 use parking_lot::Mutex;
 
 use super::admission::AdmissionControl;
-use super::api::{Service, waiter};
+use super::api::Service;
 use super::archiver::{Archiver, Progress};
 use super::clock::{Clock, Holds};
+use super::election::Election;
+use super::gate::{Gate, Sharing};
 use super::history::Published;
-use super::job::Job;
+use super::publisher::Publisher;
+use crate::archive::Archive;
+use crate::shared_log::Member;
+
 use super::raw::Raw;
 use super::recovery::{OpenError, Recovery};
-use super::rules;
+
 use super::sequencer::Sequencer;
 use super::settings::Settings;
 use crate::env::{self, Thread};
-use crate::format::Item;
 
 /// The most requests that may wait for the sequencer, however small they are.
 const QUEUE_REQUESTS: usize = 8192;
@@ -27,20 +31,29 @@ const QUEUE_REQUESTS: usize = 8192;
 impl Service {
     /// Creates the data folder if it is missing, locks it, recovers its state and starts the service's threads.
     pub fn open(folder: &Path, settings: Settings) -> Result<Self, OpenError> {
-        let Recovery { lock, state_machine, registry, log, archive, .. } =
+        let Recovery { lock, state_machine, registry, log, mut archive, shared, .. } =
             Recovery::run(folder, &settings, false)?;
         let (state, meters) = (state_machine.state.clone(), state_machine.meters.clone());
         let (epochs, status) = (state_machine.epochs.subscribe(), Arc::clone(&state_machine.status));
         let Published { snapshot, times } = state.read().history.latest().clone();
         let ((jobs, job_receiver), (rolled, rolls)) = (env::channel(0), bounded(1));
         let Settings { retention, archive_interval: interval, .. } = settings;
+        let incarnation = env::random().map_err(|error| DataflowError::Start(error.to_string()))?;
+        let member = shared.as_ref().map(|(reader, _)| {
+            let (address, store) =
+                (settings.log.address.clone().unwrap_or_default(), Arc::clone(&reader.store));
+            Arc::new(Member::new(store, incarnation, address, settings.log.failover_after))
+        });
+        let (gate, mut readable) = (member.clone().map(Gate::new), Archive::open(archive.location.clone())?);
+        if let Some(member) = member.clone() {
+            archive.fence(move || member.has_lease());
+            readable.fence(|| false);
+        }
         let mut sequencer = Sequencer {
             log,
             registry,
             jobs,
             times,
-            retention,
-            interval,
             rolled,
             clock: Clock::new(settings.clock, &times, env::now(), retention.horizon),
             behind_ms: Arc::default(),
@@ -54,8 +67,9 @@ impl Service {
             refused: Arc::default(),
             closed: state.read().days.values().map(|closed| closed.day.clone()).collect(),
             eraser: Vec::from_iter(state.read().erasures.iter().flat_map(|it| it.values.clone())).into(),
-            budget: settings.budget,
-            incarnation: Some(env::random().map_err(|error| DataflowError::Start(error.to_string()))?),
+            settings: settings.clone(),
+            incarnation: Some(incarnation),
+            sharing: gate.clone().map(|gate| Sharing { gate, is_leading: false, unsettled: None }),
         };
         let holds = Holds::new(&settings.sources);
         sequencer.clock.holds = holds.clone();
@@ -63,11 +77,13 @@ impl Service {
         let sealed_state = state_machine.engine.whole_state();
         let state_machine = spawn("state-machine", move || state_machine.run(job_receiver))?;
         let admission = AdmissionControl::new(settings.queue_bytes);
-        log_startup_changes(&settings, &mut sequencer, &admission)?;
+        if gate.is_none() {
+            sequencer.log_startup_changes()?;
+        }
 
         let (progress, (ends, archived)) = (Arc::<Progress>::default(), bounded(0));
         let raw = Raw {
-            archive: crate::archive::Archive::open(archive.location.clone())?,
+            archive: readable,
             folder: folder.to_owned(),
             state: sealed_state,
             is_reference_plan: settings.options.plan == Plan::Reference,
@@ -87,7 +103,23 @@ impl Service {
             retention,
             interval,
             progress: Arc::clone(&progress),
+            member: member.clone(),
         };
+        if let (Some(member), Some((reader, is_new)), Some(sealed)) = (member, shared, raw.state.clone()) {
+            let publisher = Publisher {
+                member: Arc::clone(&member),
+                folder: folder.to_owned(),
+                sealed,
+                state: state.clone(),
+                status: Arc::clone(&status),
+                progress: Arc::clone(&progress),
+                requests: requests.clone(),
+                archive_interval: interval,
+            };
+            let election = Election { member, reader, requests: requests.clone(), is_new };
+            spawn("publisher", move || publisher.run())?;
+            spawn("election", move || election.run())?;
+        }
         spawn("archiver", move || {
             archiver.run(&rolls);
             drop(ends);
@@ -112,37 +144,10 @@ impl Service {
             refused,
             invoicing: Mutex::default(),
             cataloguing: Mutex::default(),
+            gate,
             _lock: lock,
         })
     }
-}
-
-/// Logs and applies the changes that a start brings: the current clock, so that the first read does not see a stale
-/// one, and any change of the validity rules.
-fn log_startup_changes(
-    settings: &Settings,
-    sequencer: &mut Sequencer,
-    admission: &AdmissionControl,
-) -> Result<(), OpenError> {
-    sequencer.tick();
-    let (caught_up, receipt) = waiter(admission, 0, true).map_err(|_| DataflowError::Panic)?;
-    sequencer.send(Job::Answer(caught_up));
-    let before = receipt.wait().map_err(|_| DataflowError::Panic)?.published.snapshot;
-    let change =
-        rules::change(&sequencer.state.read().schedule, settings.rules, settings.rules_from, &before);
-    let Some(from) = change else { return Ok(()) };
-    let (steps, mut moved) = (rules::steps(from, &before, settings.budget)?, None::<Metrics>);
-    drop(before);
-    for from in steps {
-        let (waiter, receipt) = waiter(admission, 0, true).map_err(OpenError::Rules)?;
-        sequencer.commit(vec![Item::Rules { from, rules: settings.rules }], vec![waiter]);
-        let after = receipt.wait().map_err(OpenError::Rules)?.published.snapshot;
-        if !after.minutes.is_empty() {
-            *moved.get_or_insert_default() += rules::moved(&after);
-        }
-    }
-    rules::report(from, settings.rules, moved);
-    Ok(())
 }
 
 fn spawn(name: &'static str, run: impl FnOnce() + Send + 'static) -> Result<Thread, DataflowError> {

@@ -8,7 +8,7 @@ use super::history::Published;
 use super::registry::Refusal;
 use crate::cluster::ClusterEvents;
 
-/// Why a request was not carried out. Except with `Unarchived`, nothing of the request was logged.
+/// Why a request was not carried out. Except with `Unarchived` and `SharedLog`, nothing of the request was logged.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Unavailable {
     /// The ingest queue has no room for the request.
@@ -20,6 +20,11 @@ pub enum Unavailable {
     /// The log or the sealed state cannot be written.
     #[error("the data folder cannot be written ({0}); free some disk space or lift the limit, then retry")]
     Disk(String),
+    /// The shared log cannot be written, for this reason. The request may have been logged all the same.
+    #[error(
+        "the shared log cannot be written ({0}); the request may have been logged, and is safe to repeat"
+    )]
+    SharedLog(String),
     /// The service is shutting down.
     #[error("the server is shutting down; retry when it is back")]
     Closed,

@@ -8,6 +8,7 @@ use std::time::Duration;
 use clicktally_dataflow::{DataflowError, Options, Plan};
 
 use super::archiver::{check_lineage, foreign};
+use super::joining::Joining;
 use super::receipt::Unavailable;
 use super::registry::{CorrectionRegistry, Inconsistent};
 use super::settings::Settings;
@@ -17,7 +18,8 @@ use crate::cluster::{ClusterError, Command, Followers, Joined, common, lead};
 use crate::env::{self, ArchiveError, FileError, FolderLock, Location, create_folder, fs, write_whole};
 use crate::format::Entry;
 use crate::lsm::Disk;
-use crate::wal::{self, Log};
+use crate::shared_log::{Logged, Membership, Reader, SharedLogError};
+use crate::wal::{self, AppendError, Log};
 
 /// The name of a marker file in the data folder. While it exists, recovery ignores the checkpoints.
 pub(super) const START_OVER: &str = "start-over";
@@ -61,6 +63,9 @@ pub enum OpenError {
         "this data folder has been copied or restored, and its archive, {0}, is empty, so later epochs may be missing; put the archive back or, if it is lost for good, delete the folder's file `archive-location`"
     )]
     EmptyArchive(Location),
+    /// The shared log cannot be joined or left.
+    #[error("the shared log: {0}")]
+    SharedLog(#[from] SharedLogError),
     /// A change of the validity rules could not be logged. Serving would apply rules that a replay would not know.
     #[error("the change of the validity rules could not be logged: {0}")]
     Rules(Unavailable),
@@ -101,6 +106,9 @@ pub(super) struct Recovery {
     pub(super) registry: CorrectionRegistry,
     pub(super) log: Log,
     pub(super) archive: Archive,
+    /// A reader at the end of the shared log, if there is one, and whether that log has had no writer yet.
+    pub(super) shared: Option<(Reader, bool)>,
+
     /// The number of rows that replay skipped because retention had deleted them.
     deleted: u64,
 }
@@ -122,9 +130,16 @@ impl Recovery {
     pub(super) fn run(folder: &Path, settings: &Settings, is_rebuild: bool) -> Result<Self, OpenError> {
         create_folder(folder)?;
         let (lock, log_folder) = (FolderLock::take(folder)?, folder.join("log"));
-        let archive = Archive::open(locate(folder, settings.archive.clone())?)?;
         let is_tuned = settings.options.plan == Plan::Tuned;
         create_folder(&log_folder)?;
+        let mut joining = Joining::begin(folder, settings)?;
+        let mut given = joining.as_ref().map_or(Ok(settings.archive.clone()), Joining::archive)?;
+        let mut archive = Archive::open(locate(folder, given.clone())?)?;
+        let is_member = joining.as_ref().is_some_and(|it| it.membership.is_some());
+        if is_member {
+            remember(folder, given.as_ref())?;
+            archive.fence(|| false);
+        }
         let state_machine = resume(folder, settings, &archive, is_rebuild)?;
         let (registry, max_bytes) = (
             state_machine.state.read().registry(&state_machine.engine).map_err(DataflowError::Store)?,
@@ -144,35 +159,23 @@ impl Recovery {
         replay.archived(&archive, replay.epoch() + 1..=first - 1)?;
         let mut log = Log::open(&log_folder, replay.epoch(), max_bytes as u64, |entry| replay.apply(entry))?;
 
-        // A copy may be a backup that the archive has outrun. Serving it unchecked would start a second history.
-        let is_copy = lock.is_copy()?;
-        let is_needed = is_copy || is_rebuild || log.last_epoch() < replay.epoch();
-        let is_asked = is_needed || archive.answers_within(TIMEOUT);
-        match if is_asked { archive.last_epoch() } else { Err(ArchiveError::Silent(TIMEOUT.as_secs())) } {
-            Err(error) if is_copy => return Err(OpenError::Unchecked(error)),
-            Err(error) if is_needed => return Err(error.into()),
-            // Start without the archive. The archiver reports the failure, and makes these checks before it writes.
-            Err(_) => {}
-            Ok(0) if is_rebuild => {
-                return Err(
-                    ArchiveError::Foreign(format!("{} is empty; check its name", archive.location)).into()
-                );
-            }
-            Ok(0) if is_copy && fs::exists(&folder.join(LOCATION)) && log.last_epoch() > 0 => {
-                return Err(OpenError::EmptyArchive(archive.location));
-            }
-            Ok(last) if last > log.last_epoch() || log.last_epoch() < replay.epoch() => {
-                replay.catch_up(&archive, last, &mut log)?;
-            }
-            Ok(last) => match check_lineage(&archive, last, &log_folder) {
-                Err(ArchiveError::Store(_) | ArchiveError::Silent(_)) if !is_copy => {}
-                outcome => outcome?,
-            },
+        if !is_member {
+            replay.compare_archive(folder, &lock, &archive, &mut log)?;
         }
-        remember(folder, settings.archive.as_ref())?;
+        let mut shared = None;
+        if let Some(joining) = &mut joining {
+            if !is_member {
+                joining.found(folder, settings.archive.as_ref(), &archive, log.last_epoch())?;
+                given = joining.archive()?;
+            }
+            archive = Archive::open(locate(folder, given.clone())?)?;
+            remember(folder, given.as_ref())?;
+            shared = replay.follow(folder, joining, &mut log)?;
+        }
+        remember(folder, given.as_ref())?;
         lock.adopt()?;
         let Replay { state_machine, registry, deleted, .. } = replay;
-        Ok(Self { lock, state_machine, registry, log, archive, deleted })
+        Ok(Self { lock, state_machine, registry, log, archive, shared, deleted })
     }
 }
 
@@ -190,6 +193,66 @@ impl Replay {
             .retain(|it| !(matches!(it, Command::Erase(_)) && self.finished_erasures.contains(&entry.epoch)));
         self.state_machine.apply(entry, commands)?;
         Ok(self.state_machine.seal_if_due()?)
+    }
+
+    /// Checks that the archive has the folder's history, and replays any epochs that only the archive has.
+    fn compare_archive(
+        &mut self,
+        folder: &Path,
+        lock: &FolderLock,
+        archive: &Archive,
+        log: &mut Log,
+    ) -> Result<(), OpenError> {
+        // A copy may be a backup that the archive has outrun. Serving it unchecked would start a second history.
+        let is_copy = lock.is_copy()?;
+        let is_needed = is_copy || self.is_rebuild || log.last_epoch() < self.epoch();
+        let is_asked = is_needed || archive.answers_within(TIMEOUT);
+        match if is_asked { archive.last_epoch() } else { Err(ArchiveError::Silent(TIMEOUT.as_secs())) } {
+            Err(error) if is_copy => return Err(OpenError::Unchecked(error)),
+            Err(error) if is_needed => return Err(error.into()),
+            // Start without the archive. The archiver reports the failure, and makes these checks before it writes.
+            Err(_) => {}
+            Ok(0) if self.is_rebuild => {
+                return Err(
+                    ArchiveError::Foreign(format!("{} is empty; check its name", archive.location)).into()
+                );
+            }
+            Ok(0) if is_copy && fs::exists(&folder.join(LOCATION)) && log.last_epoch() > 0 => {
+                return Err(OpenError::EmptyArchive(archive.location.clone()));
+            }
+            Ok(last) if last > log.last_epoch() || log.last_epoch() < self.epoch() => {
+                self.catch_up(archive, last, log)?;
+            }
+            Ok(last) => match check_lineage(archive, last, &folder.join("log")) {
+                Err(ArchiveError::Store(_) | ArchiveError::Silent(_)) if !is_copy => {}
+                outcome => outcome?,
+            },
+        }
+        Ok(())
+    }
+
+    /// Replays the shared log to its end. Returns what [`Recovery::shared`] holds.
+    fn follow(
+        &mut self,
+        folder: &Path,
+        joining: &Joining,
+        log: &mut Log,
+    ) -> Result<Option<(Reader, bool)>, OpenError> {
+        joining.delete_leftovers(folder)?;
+        let reader = joining.catch_up(log.last_epoch(), |Logged { entry, frame }| {
+            let appended = log.append_shared(&entry, &frame);
+            appended
+                .map_err(|(AppendError::Refused(it) | AppendError::Fatal(it))| FileError::at(folder)(it))?;
+            self.apply(entry)
+        })?;
+        if reader.is_none() {
+            Membership::remove(folder)?;
+            tracing::info!(
+                "this data folder has left the shared log, which has ended; the archive stays where it is"
+            );
+        }
+        let is_new = joining.origin.as_ref().is_some_and(|origin| origin.after_epoch == log.last_epoch());
+        Ok(reader.map(|reader| (reader, is_new)))
     }
 
     /// Replays `epochs` from the archive.

@@ -4,6 +4,7 @@ use clicktally_dataflow::{Catalog, Correction, ErasedValue, Warnings};
 
 use super::job::Waiter;
 use crate::format::{Batch, Day, Item, Lines, Mark};
+use crate::shared_log::Logged;
 
 /// A request to apply or preview a correction.
 #[derive(Debug, Default)]
@@ -67,6 +68,10 @@ pub(super) enum Request {
     Roll,
     /// Logs an epoch with these items, for which nobody waits.
     Log(Vec<Item>),
+    /// Applies an epoch that the shared log's writer has logged.
+    Replicate(Logged, Waiter),
+    /// Says that this server has taken over the shared log, and that every earlier epoch has been passed on.
+    Lead,
     /// Shuts the sequencer down.
     Shutdown,
 }

@@ -13,16 +13,17 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use parking_lot::Mutex;
 
 use super::clock::{Clock, is_a_tick};
+use super::gate::Sharing;
 use super::job::{Job, Waiter};
 use super::machine_status::MachineStatus;
 use super::meters::Meters;
 use super::receipt::{MAX_ERASED, Status, Unavailable};
 use super::registry::CorrectionRegistry;
 use super::request::{CatalogRequest, Request, Work};
-use super::retention::Retention;
+use super::settings::Settings;
 use super::state::SharedState;
 use super::wall::jump_warning;
-use crate::env::{self, MemoryBudget, fatal, wall_ms};
+use crate::env::{self, fatal, wall_ms};
 use crate::format::{Batch, Day, Entry, Item, Lines, Mark, Times};
 
 use crate::wal::{AppendError, Log};
@@ -52,11 +53,10 @@ pub(super) struct Sequencer {
     pub(super) behind_ms: Arc<AtomicI64>,
     /// When to check next whether the log can be written again, or `None` if it can be.
     pub(super) probe_at: Option<Instant>,
-    pub(super) retention: Retention,
+
     /// The last horizon that was logged.
     pub(super) horizon: Minute,
-    /// The longest time between logging an epoch and closing its segment.
-    pub(super) interval: Duration,
+
     /// When the open segment is due to be closed, or `None` if nothing was logged since the last roll.
     pub(super) roll_at: Option<Instant>,
     /// The channel that wakes the archiver when a segment is closed.
@@ -69,7 +69,8 @@ pub(super) struct Sequencer {
     pub(super) closed: Vec<Day>,
     /// The values that the log records as erased, which are taken out of every later entry.
     pub(super) eraser: Eraser,
-    pub(super) budget: MemoryBudget,
+    pub(super) settings: Settings,
+    pub(super) sharing: Option<Sharing>,
 }
 
 impl Sequencer {
@@ -77,14 +78,22 @@ impl Sequencer {
         let mut next = None;
         loop {
             match next.take().map_or_else(|| env::receive(requests, TICK), Ok) {
+                Ok(Request::Work(Work::Scan, waiter)) => self.send(Job::Scan(waiter)),
+                Ok(Request::Work(Work::Checkpoint, waiter)) => self.send(Job::Checkpoint(waiter)),
+                Ok(Request::Work(work, waiter)) if let Err(cause) = self.check_gate() => {
+                    if let Work::Ingest(batch, _) = work {
+                        *self.refused.lock().entry(batch.source.clone()).or_default() += batch.rows();
+                    }
+                    waiter.fail(cause);
+                }
+                Ok(Request::Replicate(logged, waiter)) => self.replicate(logged, vec![waiter], env::now()),
+                Ok(Request::Lead) => self.lead(),
                 Ok(Request::Work(Work::Ingest(batch, mark), waiter)) => {
                     next = self.ingest((batch, mark, waiter), requests)
                 }
                 Ok(Request::Work(Work::Correct(request), waiter)) => self.correct(request, waiter),
                 Ok(Request::Roll) => self.roll_at = Some(env::now()),
                 Ok(Request::Work(Work::Revert { id }, waiter)) => self.revert(id, waiter),
-                Ok(Request::Work(Work::Scan, waiter)) => self.send(Job::Scan(waiter)),
-                Ok(Request::Work(Work::Checkpoint, waiter)) => self.send(Job::Checkpoint(waiter)),
                 Ok(Request::Work(Work::ConfirmClock, waiter)) => {
                     self.clock.guard.confirm();
                     self.commit(Vec::new(), vec![waiter]);
@@ -102,6 +111,7 @@ impl Sequencer {
                 Err(RecvTimeoutError::Timeout) if self.refused.lock().is_empty() => {}
                 Err(RecvTimeoutError::Timeout) => _ = self.commit(Vec::new(), Vec::new()),
             }
+            self.open_gate();
             self.tick();
             if self.roll_at.is_some_and(|due| due <= env::now()) {
                 self.roll();
@@ -114,6 +124,7 @@ impl Sequencer {
         // Close the segment so that it is archived, and so that recovery cannot mistake damage to the last entry for a
         // torn write.
         self.roll();
+        self.resign();
     }
 
     /// Closes the log's open segment and wakes the archiver. If the log refuses, the roll stays due.
@@ -178,8 +189,8 @@ impl Sequencer {
             self.send(Job::Answer(waiter.with(Status::AlreadyApplied)));
         } else if let Some(closed) = self.closed.iter().find(overlaps) {
             waiter.fail(Unavailable::Overlap(closed.date.clone()));
-        } else if self.commit(vec![Item::Close { day: day.clone(), statement }], vec![waiter]) {
-            self.closed.push(day);
+        } else {
+            self.commit(vec![Item::Close { day, statement }], vec![waiter]);
         }
     }
 
@@ -193,11 +204,12 @@ impl Sequencer {
         let (patch, frozen_ads) = current.patch_to(&rows, is_whole, self.horizon);
         drop(rows);
         (waiter.receipt.changed_ads, waiter.receipt.frozen_ads) = (patch.len(), frozen_ads);
-        let may_not_fit = current.bytes().len() + patch.bytes().len() > self.budget.catalog();
+        let may_not_fit = current.bytes().len() + patch.bytes().len() > self.settings.budget.catalog();
         if may_not_fit
-            && current.patched(&patch).bytes().len() > self.budget.catalog().max(current.bytes().len())
+            && current.patched(&patch).bytes().len()
+                > self.settings.budget.catalog().max(current.bytes().len())
         {
-            waiter.fail(Unavailable::CatalogTooLarge(self.budget.catalog()));
+            waiter.fail(Unavailable::CatalogTooLarge(self.settings.budget.catalog()));
         } else if patch.is_empty() {
             self.send(Job::Answer(waiter.with(if dry_run {
                 Status::DryRun
@@ -225,15 +237,20 @@ impl Sequencer {
         self.roll();
         if self.log.open_from() <= self.epoch {
             waiter.fail(Unavailable::Disk("the log cannot start a segment".into()));
-        } else if self.commit(vec![Item::Erase(values.clone())], vec![waiter]) {
-            self.eraser.extend(values);
+        } else {
+            self.commit(vec![Item::Erase(values)], vec![waiter]);
         }
     }
 
     /// Logs the items as the next epoch and sends it to the state machine. Returns `false` if the log refuses the
     /// write, in which case the waiters fail and the sequencer's state does not advance.
     pub(super) fn commit(&mut self, mut items: Vec<Item>, waiters: Vec<Waiter>) -> bool {
-        let (times, is_tick, open_from) = (self.read_clock(), items.is_empty(), self.log.open_from());
+        if !self.may_commit() {
+            let cause = Unavailable::SharedLog("this server is not ready to write".into());
+            waiters.into_iter().for_each(|waiter| waiter.fail(cause.clone()));
+            return false;
+        }
+        let (times, is_tick) = (self.read_clock(), items.is_empty());
         // The horizon moves only in an epoch of its own, because an epoch's items were checked against the previous
         // horizon.
         let horizon = if is_tick { self.horizon.max(self.due_horizon(&times)) } else { self.horizon };
@@ -244,35 +261,57 @@ impl Sequencer {
         items.extend(waiters.first().and_then(|waiter| waiter.by.clone()).map(Item::By));
         let mut entry = Entry { epoch: self.epoch + 1, arrival_ms: wall_ms(), times, items };
         entry.erase(&self.eraser);
-        let start = env::now();
+        let outcome = match self.sharing.as_ref().map(|sharing| sharing.gate.clone()) {
+            Some(gate) => self.share(&gate, entry, waiters),
+            None => self.append(entry, waiters, is_tick).map_err(Some),
+        };
+        if let Err(Some(unsent)) = &outcome {
+            let batches = unsent.batches().map(|batch| (batch.source.clone(), batch.rows()));
+            let rows = refused.into_iter().chain(batches);
+            rows.for_each(|(source, rows)| *self.refused.lock().entry(source).or_default() += rows);
+        }
+        outcome.is_ok()
+    }
+
+    /// Writes an entry to the folder's own log, and then applies it. Gives the entry back if the log refuses it.
+    fn append(&mut self, entry: Entry, waiters: Vec<Waiter>, is_tick: bool) -> Result<(), Entry> {
+        let (start, open_from) = (env::now(), self.log.open_from());
         let outcome = self.log.append(&entry);
         // A tick is so small that it may fit where no real write would.
         if outcome.is_err() || !is_tick {
             self.note_outcome(&outcome);
         }
-        match outcome {
-            Ok(()) => self.meters.log_seconds.observe(env::elapsed(start).as_secs_f64()),
-            Err(AppendError::Fatal(error) | AppendError::Refused(error)) => {
-                let batches = entry.batches().map(|batch| (batch.source.clone(), batch.rows()));
-                refused
-                    .into_iter()
-                    .chain(batches)
-                    .for_each(|(source, rows)| *self.refused.lock().entry(source).or_default() += rows);
-                waiters.into_iter().for_each(|waiter| waiter.fail(Unavailable::Disk(error.to_string())));
-                return false;
+        if let Err(AppendError::Fatal(error) | AppendError::Refused(error)) = outcome {
+            waiters.into_iter().for_each(|waiter| waiter.fail(Unavailable::Disk(error.to_string())));
+            return Err(entry);
+        }
+        self.advance(entry, waiters, open_from, start);
+        Ok(())
+    }
+
+    /// Takes note of an entry that is durable, and sends it to the state machine. Its logging began at `start`, when the
+    /// open segment began at the epoch `open_from`.
+    pub(super) fn advance(&mut self, entry: Entry, waiters: Vec<Waiter>, open_from: u64, start: Instant) {
+        self.meters.log_seconds.observe(env::elapsed(start).as_secs_f64());
+        (self.epoch, self.times) = (entry.epoch, entry.times);
+        let mut is_tick = true;
+        for item in &entry.items {
+            is_tick &= matches!(item, Item::Horizon(_) | Item::Incarnation(_) | Item::Refused { .. });
+            match item {
+                Item::Incarnation(number) => _ = self.incarnation.take_if(|own| own == number),
+                Item::Horizon(minute) => self.horizon = *minute,
+                Item::Close { day, .. } => self.closed.push(day.clone()),
+                Item::Erase(values) => self.eraser.extend(values.clone()),
+                _ => {}
             }
         }
-
-        self.incarnation = None;
-        (self.epoch, self.times, self.horizon) = (entry.epoch, entry.times, horizon);
         if self.log.open_from() != open_from {
             (self.roll_at, _) = (None, self.rolled.try_send(()));
         }
-        let due = start + self.interval * if is_tick { IDLE_INTERVALS } else { 1 };
+        let due = start + self.settings.archive_interval * if is_tick { IDLE_INTERVALS } else { 1 };
         self.roll_at = Some(self.roll_at.map_or(due, |sooner| sooner.min(due)));
         let commands = self.registry.commands(&entry).unwrap_or_else(|error| fatal(&error));
         self.send(Job::Epoch(entry, commands, waiters, env::elapsed(start)));
-        true
     }
 
     /// Records whether the log took a write. Exits if the log is in an unknown state.
@@ -291,7 +330,7 @@ impl Sequencer {
     /// Returns where the horizon should be at `times`. A lagging source holds the horizon back, because its events
     /// would otherwise expire before they arrive.
     fn due_horizon(&self, times: &Times) -> Minute {
-        self.retention.horizon_at(minute_of(times.clock_ms.min(self.clock.holds.slowest_ms())))
+        self.settings.retention.horizon_at(minute_of(times.clock_ms.min(self.clock.holds.slowest_ms())))
     }
 
     fn read_clock(&mut self) -> Times {

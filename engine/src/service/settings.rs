@@ -39,6 +39,34 @@ pub struct Settings {
     pub sources: Vec<String>,
     /// The cluster that this process leads, or `None` for a single process.
     pub cluster: Option<Arc<Cluster>>,
+    /// Where the log is, and how a shared one fails over.
+    pub log: LogSettings,
+}
+
+/// Where a data folder's epochs are made durable.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum LogPlace {
+    /// In the folder alone. If the folder belongs to a shared log, opening it ends that log for every server.
+    Local,
+    /// In a store that other servers may use too.
+    Shared(Location),
+}
+
+/// The settings of a shared log.
+#[derive(Debug, Clone)]
+pub struct LogSettings {
+    /// Where the log is. The default is where the folder had it last.
+    pub place: Option<LogPlace>,
+    /// The host and port at which other servers reach this one.
+    pub address: Option<String>,
+    /// How long standbys wait for this server, while it is the writer, before they take over.
+    pub failover_after: Duration,
+}
+
+impl Default for LogSettings {
+    fn default() -> Self {
+        Self { place: None, address: None, failover_after: Duration::from_secs(4) }
+    }
 }
 
 impl Default for Settings {
@@ -56,6 +84,7 @@ impl Default for Settings {
             archive_interval: Duration::from_secs(60),
             retention: Retention::default(),
             cluster: None,
+            log: LogSettings::default(),
             sources: Vec::new(),
         }
     }

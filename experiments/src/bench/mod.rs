@@ -19,6 +19,7 @@ mod research;
 mod run;
 mod serve;
 mod server;
+mod shared_log;
 mod stages;
 mod validity;
 

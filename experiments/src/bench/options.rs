@@ -81,6 +81,8 @@ pub(super) enum Subject {
     Catalog,
     /// Ingest by two processes with one worker each, compared with one process with two
     Cluster,
+    /// Ingest with a shared log, compared with a local one; needs an S3 server in AWS_ENDPOINT, with the bucket `bench`
+    SharedLog,
     /// Catching up on JSON and Avro topics of Apache Kafka, which needs Java and Maven, compared with a bare consumer
     Kafka,
     /// The heaviest requests: the memory that each takes under --memory 512MiB, and what they and age cost ingest

@@ -4,7 +4,9 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use super::options::{Bench, BenchError, Subject};
-use super::{aggregate, catalog, cluster, formats, history, kafka, limits, research, serve, validity};
+use super::{
+    aggregate, catalog, cluster, formats, history, kafka, limits, research, serve, shared_log, validity,
+};
 
 impl Bench {
     /// Measures the binary at `clicktally`, and writes a report in Markdown.
@@ -17,6 +19,7 @@ impl Bench {
             Subject::History => history::run(self, &clicktally, scratch.path(), out),
             Subject::Catalog => catalog::run(self, &clicktally, scratch.path(), out),
             Subject::Cluster => cluster::run(self, &clicktally, scratch.path(), out),
+            Subject::SharedLog => shared_log::run(self, &clicktally, scratch.path(), out),
             Subject::Kafka => kafka::run(self, &clicktally, scratch.path(), out),
             Subject::Limits => limits::run(self, &clicktally, scratch.path(), out),
             Subject::Research => research::run(self, &clicktally, scratch.path(), out),

@@ -14,10 +14,10 @@ use crate::workload::Workload;
 
 /// How many rows are generated. They are sent repeatedly, with new ids and times in each round.
 const TEMPLATE_ROWS: u64 = 2_000_000;
-const FLOOD: Load = Load { connections: 16, per_second: None };
-const FLOOD_ROWS: u64 = 5000;
-const STEADY: Load = Load { connections: 16, per_second: Some(100) };
-const STEADY_ROWS: u64 = 500;
+pub(super) const FLOOD: Load = Load { connections: 16, per_second: None };
+pub(super) const FLOOD_ROWS: u64 = 5000;
+pub(super) const STEADY: Load = Load { connections: 16, per_second: Some(100) };
+pub(super) const STEADY_ROWS: u64 = 500;
 const QUERIES: Load = Load { connections: 32, per_second: Some(5000) };
 
 pub(super) fn run(
@@ -90,19 +90,19 @@ pub(super) fn run(
 }
 
 /// The standard workload as a template, from which request bodies are cut and given fresh ids and times.
-struct Clicks {
+pub(super) struct Clicks {
     text: Vec<u8>,
     /// For each row: its offset in `text`, the offset of its timestamp, and its lateness in milliseconds. A final entry
     /// marks the end of the text.
     rows: Vec<(usize, usize, i64)>,
-    sent: AtomicU64,
+    pub(super) sent: AtomicU64,
 }
 
 impl Clicks {
     const ID: std::ops::Range<usize> = 13..49;
     const TS_DIGITS: usize = 13;
 
-    fn generate() -> io::Result<Self> {
+    pub(super) fn generate() -> io::Result<Self> {
         let workload = Workload { clicks: TEMPLATE_ROWS, span: Some(Duration::ZERO), ..Workload::default() };
         let (mut text, mut rows, mut start) = (Vec::new(), Vec::new(), 0);
         workload.write(&mut text)?;
@@ -120,7 +120,7 @@ impl Clicks {
     }
 
     /// Returns the next `count` rows, stamped `age_ms` before the wall clock. `count` must divide `TEMPLATE_ROWS`.
-    fn take(&self, count: u64, age_ms: i64) -> Vec<u8> {
+    pub(super) fn take(&self, count: u64, age_ms: i64) -> Vec<u8> {
         let first = self.sent.fetch_add(count, Ordering::Relaxed);
         let rows = &self.rows[(first % TEMPLATE_ROWS) as usize..][..=count as usize];
         let (base, now_ms) = (rows[0].0, jiff::Timestamp::now().as_millisecond() - age_ms);
@@ -155,20 +155,20 @@ impl Clicks {
 }
 
 /// A load pattern: requests over several connections, at a fixed total rate or, without one, back to back.
-struct Load {
+pub(super) struct Load {
     connections: usize,
     per_second: Option<u32>,
 }
 
-struct Latencies {
-    per_second: f64,
+pub(super) struct Latencies {
+    pub(super) per_second: f64,
     sorted: Vec<Duration>,
 }
 
 impl Load {
     /// Sends requests for `time`, and returns their latencies. At a fixed rate, a latency counts from when the request
     /// was due, so a stall is charged in full.
-    fn run(
+    pub(super) fn run(
         &self,
         address: SocketAddr,
         time: Duration,
@@ -213,7 +213,7 @@ impl std::fmt::Display for Latencies {
 }
 
 /// Checks that the server has received every row that was sent, and has counted each distinct click once.
-fn check(server: &Server, clicks: &Clicks) -> Result<(), BenchError> {
+pub(super) fn check(server: &Server, clicks: &Clicks) -> Result<(), BenchError> {
     let got = (
         server.get("/v1/status")?["received"].as_u64(),
         server.get("/v1/counts?last=1d")?["total"]["clicks"].as_u64(),

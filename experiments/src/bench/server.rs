@@ -23,11 +23,28 @@ impl Server {
         data_dir: &Path,
         flags: &[&str],
     ) -> Result<Self, BenchError> {
+        Self::start_with(bench, clicktally, data_dir, flags, [])
+    }
+
+    /// Works like [`Self::start`], with these environment variables.
+    pub(super) fn start_with(
+        bench: &Bench,
+        clicktally: &Path,
+        data_dir: &Path,
+        flags: &[&str],
+        variables: impl IntoIterator<Item = (String, String)>,
+    ) -> Result<Self, BenchError> {
         let mut command = Command::new(clicktally);
         command
             .args(["serve", "--listen", "127.0.0.1:0", "--workers", &bench.workers.to_string()])
             .args(flags);
-        let mut child = command.arg("--data-dir").arg(data_dir).env_clear().stderr(Stdio::piped()).spawn()?;
+        let mut child = command
+            .arg("--data-dir")
+            .arg(data_dir)
+            .env_clear()
+            .envs(variables)
+            .stderr(Stdio::piped())
+            .spawn()?;
         let mut stderr = String::new();
         let mut lines = child
             .stderr

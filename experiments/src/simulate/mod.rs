@@ -4,7 +4,9 @@
 //! Once the faults stop, the engine must make progress.
 
 mod client;
+mod failover;
 mod model;
+mod replica;
 mod run;
 mod work;
 
@@ -30,9 +32,22 @@ pub struct Simulated {
 
 /// Runs one seed. The syncs at `skipped_sync` do nothing, which should make some seed fail.
 pub fn simulate(seed: u64, skipped_sync: Option<&str>) -> Simulated {
+    on_machine(seed, skipped_sync, |machine| Run::new(machine, seed).run())
+}
+
+/// Works like [`simulate`], with three servers on a shared log.
+pub fn simulate_failover(seed: u64, skipped_sync: Option<&str>) -> Simulated {
+    on_machine(seed, skipped_sync, |machine| failover::run(machine, seed))
+}
+
+fn on_machine(
+    seed: u64,
+    skipped_sync: Option<&str>,
+    run: impl FnOnce(&Machine) -> Result<(), Mismatch>,
+) -> Simulated {
     let start = Duration::from_secs(u64::from(FIRST_MINUTE + 10) * 60);
     let machine = Machine::new(seed, start, skipped_sync.map(String::from));
-    let failure = Run::new(&machine, seed).run().err().map(|mismatch| match mismatch {
+    let failure = run(&machine).err().map(|mismatch| match mismatch {
         Mismatch::Unreadable(it) | Mismatch::Wrong(it) => it,
         Mismatch::Forked => "a rebuilt folder is refused its own archive".into(),
     });
@@ -54,6 +69,15 @@ mod tests {
                 "replay it with `clicktally simulate --seed {seed} --runs 1`"
             );
         }
+    }
+
+    #[test]
+    fn servers_on_a_shared_log_keep_one_history_under_faults() {
+        for seed in 0..40 {
+            let how = format!("replay it with `clicktally simulate --failover --seed {seed} --runs 1`");
+            assert_eq!(simulate_failover(seed, None).failure, None, "{how}");
+        }
+        assert_eq!(simulate_failover(0, None), simulate_failover(0, None));
     }
 
     #[test]

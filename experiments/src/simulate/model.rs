@@ -27,7 +27,7 @@ pub(super) enum Write {
     Close(Day, Statement),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Model {
     /// The writes that were acknowledged, or seen after a restart. None may ever be lost.
     pub(super) known: Vec<Write>,

@@ -18,7 +18,7 @@ use crate::random::Random;
 /// The most processes that have faults.
 const FAULTY_PROCESSES: usize = 14;
 /// Limits that the scenarios' few clicks reach.
-const RULES: Rules = Rules { ip_rate: Some(3), subnet_rate: Some(6), ..Rules::ALL };
+pub(super) const RULES: Rules = Rules { ip_rate: Some(3), subnet_rate: Some(6), ..Rules::ALL };
 
 type Unsynced = (usize, Vec<Write>);
 

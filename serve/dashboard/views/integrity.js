@@ -78,13 +78,14 @@ function Settling({ isWide }) {
 }
 
 /** @param {Json} status */
-function Lag({ epoch, watermark, sources, sinks, storage, unapplied_files, applying }) {
+function Lag({ epoch, role, shared_log: log, watermark, sources, sinks, storage, unapplied_files, applying }) {
   const behind = (/** @type {number | null} */ at) => (at === null ? "starting" : counted(epoch - at, "epoch"));
   const rows = [
     ...sources.map((/** @type {Json} */ it) => ({ ...it, lag: it.state ? `${counted(it.lag_records, "record")}, ${it.lag_seconds ?? "?"} s` : `last row ${second(it.last_arrived)}` })),
     ...unapplied_files.map((/** @type {Json} */ it) => ({ name: it.file, lag: "refused", problem: it.problem })),
     { name: "data folder", lag: "", problem: storage.state_problem },
     { name: "archive", lag: behind(storage.archived_epoch), problem: storage.archive_problem },
+    ...(log ? [{ name: `shared log, as ${role} in term ${log.term}`, lag: `${log.lag_seconds.toFixed(1)} s`, problem: log.problem ?? log.checkpoint_problem }] : []),
     ...sinks.map((/** @type {Json} */ it) => ({ ...it, lag: behind(it.epoch) })),
   ];
   /** @type {Column[]} */

@@ -51,6 +51,8 @@ impl Code {
     pub(crate) const KafkaFailing: Self = Self(StatusCode::SERVICE_UNAVAILABLE, "kafka_failing");
     pub(crate) const ArchiveFailing: Self = Self(StatusCode::SERVICE_UNAVAILABLE, "archive_failing");
     pub(crate) const LogUnwritable: Self = Self(StatusCode::SERVICE_UNAVAILABLE, "log_unwritable");
+    pub(crate) const NoWriter: Self = Self(StatusCode::SERVICE_UNAVAILABLE, "no_writer");
+    pub(crate) const Behind: Self = Self(StatusCode::SERVICE_UNAVAILABLE, "behind");
     pub(crate) const ShuttingDown: Self = Self(StatusCode::SERVICE_UNAVAILABLE, "shutting_down");
 
     /// Returns an error with this code and `message`.
@@ -132,7 +134,7 @@ impl From<Unavailable> for ApiError {
         let code = match error {
             Unavailable::Full | Unavailable::Overtaken => Code::QueueFull,
             Unavailable::Shed => Code::DeliveriesShed,
-            Unavailable::Disk(_) => Code::LogUnwritable,
+            Unavailable::Disk(_) | Unavailable::SharedLog(_) => Code::LogUnwritable,
             Unavailable::Closed => Code::ShuttingDown,
             Unavailable::Unarchived(_) => Code::ArchiveFailing,
             Unavailable::Refused(

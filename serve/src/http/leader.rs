@@ -21,7 +21,7 @@ use warp::reply::Response;
 use super::error::{ApiError, Code};
 
 /// How long an idle connection may be reused. This is well below the time after which the leader would close it.
-const MAX_IDLE: Duration = Duration::from_secs(1);
+pub(super) const MAX_IDLE: Duration = Duration::from_secs(1);
 
 /// A pool of HTTP connections from this follower to the leader.
 pub(crate) struct Leader {
@@ -41,17 +41,27 @@ impl Leader {
         &self,
         method: Method,
         target: &str,
-        mut headers: HeaderMap,
+        headers: HeaderMap,
         body: Bytes,
     ) -> Result<http::Response<Incoming>, ApiError> {
-        for name in [header::CONNECTION, header::CONTENT_LENGTH, header::EXPECT, header::TRANSFER_ENCODING] {
-            headers.remove(name);
-        }
-        let request = http::Request::builder().method(method).uri(format!("http://leader{target}"));
-        let mut request = request.body(Full::new(body)).map_err(lost)?;
-        *request.headers_mut() = headers;
+        let request = request(method, format!("http://leader{target}"), headers, body).map_err(lost)?;
         self.client.request(request).await.map_err(lost)
     }
+}
+
+/// Returns a request with a client's headers, except those that describe the client's own connection.
+pub(super) fn request(
+    method: Method,
+    uri: String,
+    mut headers: HeaderMap,
+    body: Bytes,
+) -> http::Result<http::Request<Full<Bytes>>> {
+    for name in [header::CONNECTION, header::CONTENT_LENGTH, header::EXPECT, header::TRANSFER_ENCODING] {
+        headers.remove(name);
+    }
+    let mut request = http::Request::builder().method(method).uri(uri).body(Full::new(body))?;
+    *request.headers_mut() = headers;
+    Ok(request)
 }
 
 /// A connector that dials the leader's cluster port, whatever the URI says, and authenticates with the cluster secret.

@@ -18,6 +18,7 @@ mod settings;
 mod state;
 mod subscription;
 mod unread;
+mod writer;
 
 pub(crate) use self::access::Need;
 pub use self::access::{Access, BadAccess, Scope, Token};
@@ -38,3 +39,4 @@ pub(crate) use self::state::ServerState;
 pub(crate) use self::state::in_turn;
 pub(crate) use self::subscription::{ChangesEvent, Followed, event_id};
 pub(crate) use self::unread::stream_file;
+pub(crate) use self::writer::{PASSED_ON, is_standby, wait_for_epoch};

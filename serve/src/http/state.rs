@@ -16,6 +16,7 @@ use super::metrics::RequestMetrics;
 use super::priority::at_low_priority;
 use super::settings::{Reloadable, Settings};
 use super::unread::Unread;
+use super::writer::Writer;
 
 /// How many large reads may wait for their turn.
 const WAITING_READS: usize = 256;
@@ -26,6 +27,8 @@ pub(crate) struct ServerState {
     pub(crate) reloadable: watch::Sender<Arc<Reloadable>>,
     /// The client for the leader. It is set only on a follower, which has no service of its own.
     pub(crate) leader: Option<Leader>,
+    /// The client for the shared log's writer, which a standby uses.
+    pub(crate) writer: Writer,
     /// The application, which is set once the WAL has been replayed. A follower never has one.
     pub(crate) app: OnceLock<Arc<App>>,
     pub(crate) metrics: RequestMetrics,
@@ -73,6 +76,7 @@ impl ServerState {
             leader: cluster.filter(|cluster| cluster.place().0 > 0).map(Leader::new),
             reloadable: watch::Sender::new(Arc::new(reloadable)),
             backups: semaphore(1),
+            writer: Writer::default(),
             app: OnceLock::new(),
             metrics: RequestMetrics::default(),
             body_room: semaphore(

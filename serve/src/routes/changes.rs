@@ -122,6 +122,11 @@ impl Subscriber {
     /// Resumes after `last_event_id` if it can, and returns the first bytes to send. Otherwise those are a snapshot, which
     /// replaces the client's rows.
     async fn begin(&mut self, last_event_id: Option<String>) -> Result<Bytes, ApiError> {
+        // The subscriber may come from another server of the shared log, which was ahead of this one.
+        let seen = last_event_id.as_ref().and_then(|id| id.split('-').next()?.parse().ok());
+        if let Some(epoch) = seen.filter(|_| self.service.shared_log().is_some()) {
+            crate::http::wait_for_epoch(&self.service, epoch).await?;
+        }
         let resumed = last_event_id.and_then(|id| {
             let epoch = id.split('-').next()?.parse().ok()?;
             (!id.contains('-') || id == event_id(&self.service, epoch)).then_some(epoch)

@@ -72,6 +72,7 @@ pub(crate) async fn scrape(Call { server, .. }: Call, _: NoParams) -> Answer<Str
     }
     if let Some(app) = server.app.get() {
         register_service(&mut registry, &app.service);
+        register_shared_log(&mut registry, &app.service);
         register_checks(&mut registry, &app.last.lock());
         register_feeds(&mut registry, &app.feeds, &app.service.state());
     }
@@ -79,6 +80,32 @@ pub(crate) async fn scrape(Call { server, .. }: Call, _: NoParams) -> Answer<Str
     prometheus_client::encoding::text::encode(&mut text, &registry)
         .map_err(|error| Code::Internal.because(error))?;
     Ok(response("application/openmetrics-text; version=1.0.0; charset=utf-8", text.into_bytes()).into())
+}
+
+fn register_shared_log(registry: &mut Registry, service: &Service) {
+    let (Some(status), Some(progress)) = (service.shared_log(), service.shared_log_progress()) else {
+        return;
+    };
+    let status = status.borrow().clone();
+    for (name, help, value) in [
+        (
+            "writer",
+            "1 on the writer, and 0 on a standby",
+            u64::from(status.role == clicktally_engine::Role::Writer),
+        ),
+        ("term", "The first epoch of the latest writer", status.term),
+        ("failing", "1 while the store cannot be reached", status.problem.is_some().into()),
+        ("checkpoint_epoch", "The epoch of the store's latest checkpoint", progress.checkpoint_epoch),
+        (
+            "checkpoint_failing",
+            "1 while no checkpoint can be uploaded",
+            status.checkpoint_problem.is_some().into(),
+        ),
+    ] {
+        registry.register(format!("shared_log_{name}"), help, ConstGauge::new(value as i64));
+    }
+    let help = "The time since this server last knew that it had every epoch";
+    registry.register("shared_log_lag_seconds", help, ConstGauge::new(progress.lag.as_secs_f64()));
 }
 
 fn register_service(registry: &mut Registry, service: &Service) {

@@ -1,5 +1,6 @@
 //! `GET /healthz` and `/readyz`, for load balancers and process supervisors.
 
+use clicktally_engine::service::Unavailable;
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -15,6 +16,11 @@ pub(crate) async fn health(_: Call, _: NoParams) -> Answer<Probe> {
 }
 
 pub(crate) async fn ready(call: Call, _: NoParams) -> Answer<Probe> {
-    call.server.service()?.check_writable()?;
+    let service = call.server.service()?;
+    // When the store is down it is down for all, and a load balancer must still send reads to some server.
+    match service.check_writable() {
+        Err(Unavailable::SharedLog(_)) => {}
+        outcome => outcome?,
+    }
     Ok(Reply::json(&Probe { status: "ready" }))
 }

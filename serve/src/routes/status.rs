@@ -9,6 +9,7 @@ use clicktally_connectors::format_instant;
 use clicktally_connectors::sink::{Form, SinkStatus};
 use clicktally_dataflow::{Kind, Rules, Score, WarningKind};
 use clicktally_engine::service::{Follow, Published, ServiceState, StorageStatus};
+use clicktally_engine::{Role, SharedLogStatus};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -21,6 +22,10 @@ const LISTED_FILES: usize = 100;
 #[derive(Serialize, ToSchema)]
 pub(crate) struct ServerStatus {
     epoch: u64,
+    /// Either `writer` or `standby`. A server without a shared log is always the writer.
+    #[schema(value_type = String)]
+    role: Role,
+    shared_log: Option<SharedLog>,
     /// The oldest epoch that `as_of` can read.
     oldest_epoch: u64,
     watermark: Option<String>,
@@ -52,6 +57,20 @@ pub(crate) struct ServerStatus {
     #[schema(value_type = String)]
     clock: Follow,
     version: &'static str,
+}
+
+#[derive(Serialize, ToSchema)]
+struct SharedLog {
+    /// The first epoch of the latest writer, which rises with each takeover.
+    term: u64,
+    /// The host and port of that writer.
+    writer: Option<String>,
+    /// The time since this server last knew that it had every epoch.
+    lag_seconds: f64,
+    /// The epoch of the store's latest checkpoint.
+    checkpoint_epoch: u64,
+    problem: Option<String>,
+    checkpoint_problem: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -156,6 +175,12 @@ pub(crate) async fn get(Call { server, params, .. }: Call, _: NoParams) -> Answe
         seconds_left: it.time_left().as_secs() + 1,
         cause: it.cause,
     });
+    let shared_log = service.shared_log().zip(service.shared_log_progress()).map(|(status, progress)| {
+        let SharedLogStatus { term, writer, problem, checkpoint_problem, .. } = status.borrow().clone();
+        let (lag_seconds, checkpoint_epoch) =
+            (progress.lag.as_millis() as f64 / 1000.0, progress.checkpoint_epoch);
+        SharedLog { term, writer, lag_seconds, checkpoint_epoch, problem, checkpoint_problem }
+    });
     let state = service.state();
     let rules = state.schedule.changes().iter().map(|&(from, rules)| {
         let Rules { blocked, bot, score, ip_rate, subnet_rate, repeat_ms } = rules;
@@ -165,6 +190,8 @@ pub(crate) async fn get(Call { server, params, .. }: Call, _: NoParams) -> Answe
     let Published { snapshot, times } = state.history.latest();
     Ok(Reply::json(&ServerStatus {
         epoch: snapshot.epoch,
+        role: service.role(),
+        shared_log,
         oldest_epoch: state.history.oldest(),
         watermark: format_instant(times.watermark_ms(Kind::Click)),
         horizon: format_instant(i64::from(snapshot.horizon) * 60_000),

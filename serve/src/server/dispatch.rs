@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Buf;
+
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use warp::Filter;
 use warp::http::header::{self, HeaderName};
@@ -13,10 +14,13 @@ use warp::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use warp::path::FullPath;
 use warp::reply::Response;
 
-use super::route::{Place, Route};
+use super::route::{MIN_EPOCH, Place, Route};
 use super::table::ROUTES;
 use crate::http::body::{self, Body, receive};
-use crate::http::{ApiError, Call, Code, ErrorAnswer, Leader, Params, Reply, ServerState, relay};
+use crate::http::{
+    ApiError, Call, Code, ErrorAnswer, Leader, PASSED_ON, Params, Reply, ServerState, is_standby, relay,
+    wait_for_epoch,
+};
 use crate::routes::{dashboard, ingest};
 
 /// The head of an HTTP request: everything except its body.
@@ -89,6 +93,9 @@ async fn answer(server: Arc<ServerState>, request: Request, mut body: Body) -> R
             refusal(&error, &methods())
         }
     };
+    if let (true, Ok(service)) = (request.headers.contains_key(PASSED_ON), server.service()) {
+        response.headers_mut().insert(PASSED_ON, (*service.epochs().borrow()).into());
+    }
     set(&mut response, header::X_CONTENT_TYPE_OPTIONS, "nosniff");
     set(&mut response, header::CACHE_CONTROL, "no-store");
     if let Some(origin) = origin {
@@ -117,6 +124,23 @@ async fn dispatch(
         server.current().access.authorize(route.need, &request.headers)?,
         &server.settings.declarations,
     )?;
+    if let Ok(service) = server.service() {
+        if route.is_write && is_standby(service).await {
+            let Request { method, path, query, headers, .. } = request;
+            let (body, target) =
+                (receive(server, headers, body).await?, format!("{}?{query}", path.as_str()));
+            return server
+                .writer
+                .call(service, (method.clone(), &target, headers.clone()), body.bytes.clone())
+                .await;
+        }
+        if let Some(epoch) = params.get(MIN_EPOCH) {
+            let epoch = epoch
+                .parse()
+                .map_err(|_| Code::BadParameter.because("min_epoch: give the number of an epoch"))?;
+            wait_for_epoch(service, epoch).await?;
+        }
+    }
     match (route.place, &server.leader) {
         (Place::Alone, _) => handle(server, route, request, params, body).await,
         (Place::Any, _) | (_, None) => {

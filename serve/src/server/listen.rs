@@ -1,5 +1,5 @@
 //! Runs the server from start to end: recovers the data folder, serves requests, and then either shuts down on a signal
-//! or restarts in place, as it does when the cluster breaks.
+//! or restarts in place, as it does when the cluster breaks or another server takes over the shared log.
 
 use std::io;
 use std::net::SocketAddr;
@@ -92,7 +92,7 @@ async fn run(server: &Arc<ServerState>, mut signals: Signals) -> Result<(), Serv
     let limit = fitting(server.settings.limits.connections);
     let seats = Arc::new(Semaphore::new(limit));
     let serving = async {
-        let mut recovery = pin!(recover(Arc::clone(server)));
+        let mut recovery = pin!(recover(Arc::clone(server), listener.local_addr()?));
         let head_start = if server.cluster().is_some() { Duration::ZERO } else { HEAD_START };
         let early = timeout(head_start, &mut recovery).await.ok().transpose()?;
         let address = listener.local_addr()?;
@@ -143,7 +143,7 @@ fn listen(address: SocketAddr) -> Result<TcpListener, ServeError> {
 
 /// Recovers the data folder, starts the sources and sinks, and sets `server.app`. On a follower, runs the follower's
 /// side of the cluster instead.
-async fn recover(server: Arc<ServerState>) -> Result<(), ServeError> {
+async fn recover(server: Arc<ServerState>, address: SocketAddr) -> Result<(), ServeError> {
     let opening = tokio::task::spawn_blocking(move || {
         let Settings { data_dir, service, watch, topics, sinks, billing, declarations, limits, .. } =
             &server.settings;
@@ -152,7 +152,18 @@ async fn recover(server: Arc<ServerState>) -> Result<(), ServeError> {
                 .map_err(OpenError::from)?);
         }
         let rankings = &service.options.rankings;
-        let service = Arc::new(Service::open(data_dir, service.clone())?);
+        let mut settings = service.clone();
+        settings.log.address =
+            settings.log.address.or((!address.ip().is_unspecified()).then(|| address.to_string()));
+        let service = Arc::new(Service::open(data_dir, settings)?);
+        // A former writer's sources and sinks may be anywhere in their work, and only a restart stops them all.
+        if let Some(mut status) = service.shared_log() {
+            let restart = server.restart.clone();
+            tokio::spawn(async move {
+                let stopped = status.wait_for(|it| it.stopped.is_some()).await.map(|it| it.stopped.clone());
+                stopped.map(|cause| restart.send_replace(cause))
+            });
+        }
         tracing::info!(epoch = *service.epochs().borrow(), folder = %data_dir.display(), "ready");
         let feeds = Feeds::start(&service, watch.clone(), topics, sinks, rankings, data_dir)?;
         let settings = AppSettings {

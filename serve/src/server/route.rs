@@ -23,6 +23,9 @@ pub(super) type Describe = fn(&mut Vec<(String, RefOr<Schema>)>) -> Value;
 /// The media types of an uploaded file of rows. The server detects the actual format from the content.
 pub(super) const FILE: &[&str] = &["application/json", "application/x-ndjson", "text/csv"];
 
+/// The parameter with which any read waits for an epoch.
+pub(super) const MIN_EPOCH: &str = "min_epoch";
+
 /// Which process of a cluster answers a route.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Place {
@@ -40,6 +43,8 @@ pub(super) struct Route {
     pub(super) path: &'static str,
     pub(super) need: Need,
     pub(super) place: Place,
+    /// Whether the route can change anything, so that a standby passes it on to the writer.
+    pub(super) is_write: bool,
     /// The OpenAPI `operationId` and `summary`.
     pub(super) names: (&'static str, &'static str),
     /// The names of all accepted parameters: first the shared query parameters, then the route's own.
@@ -61,10 +66,14 @@ where
     F: Future<Output = Answer<T>> + Send + 'static,
 {
     let (method, path) = line.split_once(' ').expect("a route has a method and a path");
-    let parameters: Arc<[Value]> =
-        P::into_params(|| Some(ParameterIn::Query)).iter().map(|it| without_null(json!(it))).collect();
+    let described =
+        Vec::from_iter(P::into_params(|| Some(ParameterIn::Query)).iter().map(|it| without_null(json!(it))));
+    let min_epoch = (method == "GET" && path.starts_with("/v1/")).then(|| {
+        let description = "Waits up to 5 s for this epoch, and otherwise answers 503.";
+        json!({"name": MIN_EPOCH, "in": "query", "description": description, "schema": {"type": "integer", "minimum": 0}})
+    });
+    let parameters: Arc<[Value]> = described.iter().cloned().chain(min_epoch).collect();
     let known = parameters.iter().filter_map(|it| it["name"].as_str()).map(String::from).collect();
-    let described = Arc::clone(&parameters);
     let handler: Box<Handler> = Box::new(move |call| {
         let request = call.params.typed(&described)?;
         let answer = handler(call, request);
@@ -76,6 +85,7 @@ where
         path,
         need,
         place: Place::Leader,
+        is_write: method != "GET",
         names: ("", ""),
         known,
         parameters,
@@ -105,6 +115,11 @@ impl Route {
     /// Sets the media types of the response.
     pub(super) fn answers_in(self, types: &'static [&'static str]) -> Self {
         Self { answer: (types, self.answer.1), ..self }
+    }
+
+    /// Declares that the route only reads, whatever its method.
+    pub(super) fn reading(self) -> Self {
+        Self { is_write: false, ..self }
     }
 
     /// Sets which process of a cluster answers the route.

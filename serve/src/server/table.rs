@@ -71,11 +71,11 @@ pub(super) static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| vec![
         .named("acceptGap", "Lets a Kafka source that has stopped at a gap go on without what is missing."),
     route("POST /v1/clock", ADMIN, clock::confirm)
         .named("confirmClock", "Confirms a jump of the wall clock, or a long downtime, so that the server's clock follows."),
-    route("POST /v1/reconcile", ADMIN, reconcile::post).query(&[RANGE])
+    route("POST /v1/reconcile", ADMIN, reconcile::post).query(&[RANGE]).reading()
         .named("reconcile", "Recounts a range from its raw events, and compares that with what is served."),
     route("GET /v1/export", READ, export::get).query(&[RANGE, FILTERS, "by step metrics"]).answers_in(LINES)
         .named("export", "Returns a range's events or counts, however many."),
-    route("POST /v1/lookup", READ, export::lookup).body::<DiffRow>(FILE)
+    route("POST /v1/lookup", READ, export::lookup).body::<DiffRow>(FILE).reading()
         .named("lookup", "Returns the events that the rows of a diff file name, voided ones too."),
     route("GET /v1/explain", OWN, explain::get).query(&[RANGE, FILTERS])
         .named("explain", "Lists the events and adjustments behind a count."),

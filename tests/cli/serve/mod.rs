@@ -17,6 +17,7 @@ mod corrections;
 mod crash;
 mod days;
 mod durability;
+mod failover;
 mod files;
 mod full_disk;
 mod history;

@@ -14,10 +14,10 @@ use super::{Server, T0, TINY, call, eventually};
 use crate::harness::Scratch;
 use crate::tools::{Daemon, Port, program, signal};
 
-const SECRET: &str = "a-secret-of-the-test";
+pub(super) const SECRET: &str = "a-secret-of-the-test";
 
 /// Starts a MinIO server with the bucket `clicks`, and waits until it is healthy.
-fn minio(scratch: &Scratch, port: &Port) -> Daemon {
+pub(super) fn minio(scratch: &Scratch, port: &Port) -> Daemon {
     std::fs::create_dir_all(scratch.path("s3/clicks")).unwrap();
     let mut command = Command::new(program("minio-server", "minio"));
     command.args(["server", "--quiet", "--address", &port.to_string()]).arg(scratch.path("s3"));
@@ -35,7 +35,12 @@ fn minio(scratch: &Scratch, port: &Port) -> Daemon {
 
 /// Returns a command whose archive is on the S3 server at `address`.
 fn on_s3(scratch: &Scratch, address: &str, args: &str, secret: &str) -> Command {
-    let mut command = scratch.command(&format!("{args} --archive s3://clicks/some/prefix"));
+    with_store(scratch, address, &format!("{args} --archive s3://clicks/some/prefix"), secret)
+}
+
+/// Returns a command that can reach the S3 server at `address`.
+pub(super) fn with_store(scratch: &Scratch, address: &str, args: &str, secret: &str) -> Command {
+    let mut command = scratch.command(args);
     command.env_clear().env("AWS_ENDPOINT", format!("http://{address}")).env("AWS_ALLOW_HTTP", "true");
     command.env("AWS_ACCESS_KEY_ID", "tester").env("AWS_SECRET_ACCESS_KEY", secret);
     command

@@ -13,7 +13,7 @@ const MAX_NAME_BYTES: usize = 63;
 const RESERVED: &str = "after as_of by cursor day dry_run expected field fill format last limit metric metrics n of per \
     prefix raw_csv recent step top tz window none action arrived cause copies correction counts epoch kept late lost \
     reason recounted row_key served settled source status version block_from block_to by_click_id by_user unattributed \
-    currency event event_name event_type invoice offset order search sort";
+    currency event event_name event_type invoice offset order search sort min_epoch";
 
 /// The dimensions, kept fields and currency of a deployment.
 #[derive(Debug, Clone, PartialEq, Eq)]

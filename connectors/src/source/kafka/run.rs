@@ -30,6 +30,14 @@ impl TopicSource {
 
     fn run(&self) {
         loop {
+            // Only the writer reads, and only while its state says for certain how far the topic has been read.
+            if let Err(Unavailable::SharedLog(_)) = self.service.check_writable() {
+                if self.service.shared_log().is_some_and(|status| status.borrow().stopped.is_some()) {
+                    return;
+                }
+                std::thread::sleep(RETRY / 10);
+                continue;
+            }
             match self.status().gap.is_none().then(|| Session::run(self)) {
                 None => {}
                 Some(Stop::Service(Unavailable::Closed)) => return,

@@ -110,6 +110,10 @@ impl Watch {
     }
 
     fn poll(&mut self) {
+        // Only the writer reads files, and only while its state says for certain how far each has been read.
+        if let Err(Unavailable::SharedLog(_)) = self.service.check_writable() {
+            return;
+        }
         let start = Instant::now();
         let parents = self.seen.keys().filter_map(|path| path.parent()).chain([self.folder.as_path()]);
         let parents: std::collections::HashSet<_> = parents.collect();
@@ -162,7 +166,11 @@ impl Watch {
                 }
                 Err(Skip::Changed) => continue,
                 Err(Skip::Service(
-                    Unavailable::Full | Unavailable::Shed | Unavailable::Disk(_) | Unavailable::Closed,
+                    Unavailable::Full
+                    | Unavailable::Shed
+                    | Unavailable::Disk(_)
+                    | Unavailable::SharedLog(_)
+                    | Unavailable::Closed,
                 )) => return,
                 Err(skip) if skip.may_pass() => {
                     let age = seen.since.elapsed();

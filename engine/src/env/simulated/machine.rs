@@ -11,29 +11,44 @@ use parking_lot::Mutex;
 use super::disk::{Backup, Node};
 use super::process::Process;
 use super::random::Random;
+use super::servers::{Servers, environment};
 use super::world::{Ending, Faults, World};
-use crate::env::current::{Environment, replace};
+use crate::env::current::replace;
 
 /// A machine with an empty disk and an empty object store. Paths on its disk must be absolute.
+#[derive(Clone)]
 pub struct Machine(Arc<Mutex<World>>);
 
 impl Machine {
     /// Creates a machine whose time starts at `time`, since 1970. The syncs at `skipped_sync`, which is one of
     /// [`Self::sync_sites`], do nothing.
     pub fn new(seed: u64, time: Duration, skipped_sync: Option<String>) -> Self {
-        let (faults, disk, objects, sync_sites, trace) = Default::default();
-        let world =
-            World { random: Random(seed), time, faults, disk, objects, sync_sites, skipped_sync, trace };
+        let (faults, disk, objects, in_flight, sync_sites, trace) = Default::default();
+        let world = World {
+            random: Random(seed),
+            time,
+            faults,
+            disk,
+            objects,
+            in_flight,
+            sync_sites,
+            skipped_sync,
+            trace,
+        };
         Self(Arc::new(Mutex::new(world)))
     }
 
     /// Runs `main` as a process, in which the engine uses this machine. When `main` returns, any other threads are
     /// killed. Fails if the process ends sooner.
     pub fn run<T>(&self, main: impl FnOnce() -> T) -> Result<T, Ending> {
-        let (process, mut result) = (Arc::new(Process::new(Arc::clone(&self.0))), None);
-        let (files, clock, objects) = (process.clone(), process.clone(), process.clone());
-        let real = replace(Arc::new(Environment { files, clock, objects: Some(objects) }));
-        let ending = process.run(|| result = Some(main()));
+        self.run_servers(|_| main())
+    }
+
+    /// Works like [`Self::run`], for a `main` that starts several servers, each of which has faults of its own.
+    pub fn run_servers<T>(&self, main: impl FnOnce(Servers) -> T) -> Result<T, Ending> {
+        let (process, mut result) = (Process::new(Arc::clone(&self.0)), None);
+        let real = replace(environment(&process));
+        let ending = process.run(|| result = Some(main(Servers(process.clone()))));
         replace(real);
         result.ok_or_else(|| ending.unwrap_or(Ending::Killed))
     }

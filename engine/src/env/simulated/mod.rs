@@ -9,8 +9,10 @@ mod machine;
 mod objects;
 mod process;
 mod random;
+mod servers;
 mod world;
 
 pub use self::disk::Backup;
 pub use self::machine::Machine;
+pub use self::servers::{Server, Servers};
 pub use self::world::{Ending, Faults};

@@ -12,6 +12,10 @@ use crate::env::location::ArchiveError;
 
 /// The number of objects in one page of a listing. The store may change between two pages.
 const PAGE_OBJECTS: usize = 4;
+/// How long a request hangs at most, while its server is cut off.
+const LONGEST_HANG: Duration = Duration::from_secs(10);
+/// How long after its failure a create may still reach the store.
+const LONGEST_FLIGHT_MS: usize = 20_000;
 
 impl Process {
     fn request<T>(
@@ -21,10 +25,18 @@ impl Process {
         work: impl FnOnce(&mut BTreeMap<String, Vec<u8>>) -> Option<T>,
     ) -> Result<T, ArchiveError> {
         let delay = self.world.lock().faults.store_delay;
-        let is_late = self.take_time(delay, timeout) > timeout;
-        let mut world =
-            if matches!(what, "put" | "delete") { self.begin_change()? } else { self.world.lock() };
+        if self.is_cut_off() {
+            self.take_time(LONGEST_HANG, timeout);
+            return Err(ArchiveError::Silent(timeout.as_secs()));
+        }
+        let is_late = self.take_time(delay, timeout) > timeout || self.is_cut_off();
+        let mut world = if matches!(what, "put" | "create" | "delete") {
+            self.begin_change()?
+        } else {
+            self.world.lock()
+        };
         world.record(what, path);
+        world.land_late_creates();
         let probability = world.faults.store_fails;
         if is_late || world.random.chance(probability) {
             if world.random.chance(0.5) {
@@ -46,6 +58,24 @@ impl ObjectStore for Process {
     fn get(&self, path: &str, range: Range<u64>, timeout: Duration) -> Result<Bytes, ArchiveError> {
         let range = range.start as usize..range.end as usize;
         self.request(("get", path), timeout, |objects| Some(objects.get(path)?.get(range)?.to_vec().into()))
+    }
+
+    fn create(&self, path: &str, bytes: Bytes, timeout: Duration) -> Result<bool, ArchiveError> {
+        let outcome = self.request(("create", path), timeout, |objects| {
+            let is_absent = !objects.contains_key(path);
+            objects.entry(path.into()).or_insert_with(|| bytes.to_vec());
+            Some(is_absent)
+        });
+        let world = &mut *self.world.lock();
+        if outcome.is_err() && world.random.chance(0.3) {
+            let lands_at = world.time + Duration::from_millis(world.random.below(LONGEST_FLIGHT_MS) as u64);
+            world.in_flight.push((lands_at, path.into(), bytes.into()));
+        }
+        outcome
+    }
+
+    fn get_whole(&self, path: &str, timeout: Duration) -> Result<Bytes, ArchiveError> {
+        self.request(("get", path), timeout, |objects| Some(objects.get(path)?.clone().into()))
     }
 
     fn delete(&self, path: &str, timeout: Duration) -> Result<(), ArchiveError> {

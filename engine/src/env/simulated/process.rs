@@ -20,6 +20,18 @@ pub(super) struct Process {
     threads: Arc<Mutex<Threads>>,
     /// An instant and the simulated time that it stands for.
     start: (Instant, Duration),
+    /// The server that the threads with this handle belong to.
+    pub(super) server: Arc<Mutex<ServerState>>,
+}
+
+/// The faults of one server among several. A process without servers has one that never fails.
+#[derive(Default)]
+pub(super) struct ServerState {
+    is_one_of_several: bool,
+    is_dead: bool,
+    pub(super) frozen_until: Duration,
+    pub(super) cut_off_until: Duration,
+    pub(super) exit_cause: Option<String>,
 }
 
 #[derive(Default)]
@@ -38,12 +50,53 @@ struct Thread {
     is_blocked: bool,
     deadline: Option<Duration>,
     has_ended: bool,
+    server: Arc<Mutex<ServerState>>,
+}
+
+impl Thread {
+    /// Returns the time from which the thread can run, or `None` while only another thread can wake it.
+    fn ready_at(&self) -> Option<Duration> {
+        let own = if self.is_blocked { self.deadline? } else { Duration::ZERO };
+        Some(own.max(self.server.lock().frozen_until)).filter(|time| *time < Duration::MAX)
+    }
 }
 
 impl Process {
     pub(super) fn new(world: Arc<Mutex<World>>) -> Self {
         let start = (Instant::now(), world.lock().time);
-        Self { world, threads: Arc::default(), start }
+        Self { world, threads: Arc::default(), start, server: Arc::default() }
+    }
+
+    pub(super) fn another_server(&self) -> Self {
+        let state = ServerState { is_one_of_several: true, ..ServerState::default() };
+        Self { server: Arc::new(Mutex::new(state)), ..self.clone() }
+    }
+
+    /// Unwinds this server's threads. The caller belongs to another, and keeps its turn meanwhile.
+    pub(super) fn kill_server(&self) {
+        self.server.lock().is_dead = true;
+        let is_left = |thread: &&Thread| !thread.has_ended && Arc::ptr_eq(&thread.server, &self.server);
+        while self
+            .threads
+            .lock()
+            .all
+            .iter()
+            .filter(is_left)
+            .inspect(|thread| _ = thread.turn.notify_one())
+            .count()
+            > 0
+        {
+            std::thread::yield_now();
+        }
+    }
+
+    pub(super) fn is_cut_off(&self) -> bool {
+        let until = self.server.lock().cut_off_until;
+        self.world.lock().time < until
+    }
+
+    fn is_over(&self, threads: &Threads) -> bool {
+        threads.ending.is_some() || self.server.lock().is_dead
     }
 
     /// Runs `main` as the first thread, and then ends the others. Returns why, if the process ended before `main` did.
@@ -71,7 +124,7 @@ impl Process {
             self.end(Ending::Killed);
             resume_unwind(Box::new(()));
         }
-        if self.threads.lock().ending.is_some() {
+        if self.is_over(&self.threads.lock()) {
             return Err(io::Error::other("the process is dead"));
         }
         Ok(self.world.lock())
@@ -79,6 +132,9 @@ impl Process {
 
     /// Lets the other threads run for a random time of up to `most`, but no longer than `timeout`. Returns the random time.
     pub(super) fn take_time(&self, most: Duration, timeout: Duration) -> Duration {
+        if self.server.lock().is_dead {
+            return Duration::ZERO;
+        }
         let time =
             Duration::from_micros(self.world.lock().random.below(most.as_micros() as usize + 1) as u64);
         self.wait(Some(self.now() + time.min(timeout)), &mut || false);
@@ -95,20 +151,21 @@ impl Process {
         threads.all.iter().for_each(|thread| _ = thread.turn.notify_one());
     }
 
+    /// Lets this server's threads check again what they wait for. Those of other servers wait only for the time.
+    fn wake_own(&self, threads: &mut Threads) {
+        let own = threads.all.iter_mut().filter(|thread| Arc::ptr_eq(&thread.server, &self.server));
+        own.for_each(|thread| thread.is_blocked = false);
+    }
+
     /// Gives the turn to a thread that can run, having advanced the time to the next deadline if none can.
     fn pass_turn(&self, threads: &mut MutexGuard<'_, Threads>) {
         let mut world = self.world.lock();
         let alive = || threads.all.iter().enumerate().filter(|(_, thread)| !thread.has_ended);
-        if alive().all(|(_, thread)| thread.is_blocked) {
-            let Some(next) = alive().filter_map(|(_, thread)| thread.deadline).min() else {
-                return MutexGuard::unlocked(threads, || {
-                    self.end(Ending::Broken("all threads wait for ever"))
-                });
-            };
-            world.time = world.time.max(next);
-        }
-        let is_ready =
-            |thread: &Thread| !thread.is_blocked || thread.deadline.is_some_and(|it| it <= world.time);
+        let Some(next) = alive().filter_map(|(_, thread)| thread.ready_at()).min() else {
+            return MutexGuard::unlocked(threads, || self.end(Ending::Broken("all threads wait for ever")));
+        };
+        world.time = world.time.max(next);
+        let is_ready = |thread: &Thread| thread.ready_at().is_some_and(|it| it <= world.time);
         let ready: Vec<_> =
             alive().filter(|(_, thread)| is_ready(thread)).map(|(number, _)| number).collect();
         threads.running = ready[world.random.below(ready.len())];
@@ -116,10 +173,10 @@ impl Process {
     }
 
     /// Blocks until it is the turn of the thread `number`. Returns `false` if the process ends instead.
-    fn await_turn(threads: &mut MutexGuard<'_, Threads>, number: usize) -> bool {
+    fn await_turn(&self, threads: &mut MutexGuard<'_, Threads>, number: usize) -> bool {
         let turn = Arc::clone(&threads.all[number].turn);
-        turn.wait_while(threads, |threads| threads.running != number && threads.ending.is_none());
-        threads.ending.is_none()
+        turn.wait_while(threads, |threads| threads.running != number && !self.is_over(threads));
+        !self.is_over(threads)
     }
 }
 
@@ -129,14 +186,14 @@ impl Scheduler for Process {
         while !is_ready() && deadline.is_none_or(|deadline| self.world.lock().time < deadline) {
             let mut threads = self.threads.lock();
             let number = self.number(&threads).expect("only the engine's own threads wait");
-            if threads.ending.is_none() {
+            if !self.is_over(&threads) {
                 if std::mem::take(&mut has_worked) {
-                    threads.all.iter_mut().for_each(|thread| thread.is_blocked = false);
+                    self.wake_own(&mut threads);
                 }
                 (threads.all[number].is_blocked, threads.all[number].deadline) = (true, deadline);
                 self.pass_turn(&mut threads);
             }
-            if !Self::await_turn(&mut threads, number) {
+            if !self.await_turn(&mut threads, number) {
                 drop(threads);
                 return if std::thread::panicking() {
                 } else {
@@ -148,7 +205,8 @@ impl Scheduler for Process {
 
     fn add_thread(&self) -> usize {
         let mut threads = self.threads.lock();
-        threads.all.push(Thread::default());
+        let thread = Thread { server: Arc::clone(&self.server), ..Thread::default() };
+        threads.all.push(thread);
         threads.all.len() - 1
     }
 
@@ -156,22 +214,28 @@ impl Scheduler for Process {
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             let mut threads = self.threads.lock();
             threads.all[number].id = Some(std::thread::current().id());
-            let is_alive = Self::await_turn(&mut threads, number);
+            let is_alive = self.await_turn(&mut threads, number);
             drop(threads);
             if is_alive { body() } else { resume_unwind(Box::new(())) }
         }));
-        if outcome.is_err() {
+        if outcome.is_err() && !self.server.lock().is_dead {
             self.end(Ending::Broken("a thread panicked"));
         }
         let mut threads = self.threads.lock();
         threads.all[number].has_ended = true;
-        if threads.ending.is_none() {
-            threads.all.iter_mut().for_each(|thread| thread.is_blocked = false);
+        if !self.is_over(&threads) {
+            self.wake_own(&mut threads);
             self.pass_turn(&mut threads);
         }
     }
 
     fn exit(&self, cause: String) -> ! {
+        if self.server.lock().is_one_of_several {
+            let mut server = self.server.lock();
+            (server.exit_cause, server.frozen_until) = (Some(cause.clone()), Duration::MAX);
+            drop(server);
+            self.wait(None, &mut || false);
+        }
         self.end(Ending::Exited(cause));
         resume_unwind(Box::new(()))
     }

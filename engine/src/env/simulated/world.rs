@@ -45,6 +45,8 @@ pub(super) struct World {
     pub(super) faults: Faults,
     pub(super) disk: Disk,
     pub(super) objects: BTreeMap<String, Vec<u8>>,
+    /// The creates that have failed and will still reach the store, each with the time at which it does.
+    pub(super) in_flight: Vec<(Duration, String, Vec<u8>)>,
     /// The places in the source that have asked for a sync.
     pub(super) sync_sites: BTreeSet<String>,
     /// The place whose syncs do nothing.
@@ -54,6 +56,12 @@ pub(super) struct World {
 }
 
 impl World {
+    pub(super) fn land_late_creates(&mut self) {
+        for (_, path, bytes) in self.in_flight.extract_if(.., |(lands_at, ..)| *lands_at <= self.time) {
+            self.objects.entry(path).or_insert(bytes);
+        }
+    }
+
     /// Records a change in the trace, and in the debug log.
     pub(super) fn record(&mut self, what: &str, name: &str) {
         tracing::debug!(ms = self.time.as_millis() as u64, name, "simulated {what}");
