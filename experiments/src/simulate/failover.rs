@@ -88,7 +88,9 @@ impl Fleet<'_> {
             1 | 2 => self.restart(index, false)?,
             3 | 4 => self.running[index].0.freeze(time),
             5 => self.running[index].0.cut_off(time),
-            6 => *lock(&self.running[index].2) = Phase::Closing,
+            6 if *lock(&self.running[index].2) != Phase::Ended => {
+                *lock(&self.running[index].2) = Phase::Closing
+            }
             7 => {
                 let folders = Vec::from_iter(
                     self.running.drain(..).map(|(server, folder, _)| (server.kill(), folder).1),

@@ -8,11 +8,14 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+use super::kafka::click;
 use super::s3::{SECRET, minio, with_store};
+use super::sinks::{in_redis, in_table};
 use super::{ALL, Server, T0, call, eventually, now_seconds};
 use crate::databases::{Database, DatabaseKind, PASSWORD};
 use crate::harness::Scratch;
 use crate::tools::{Port, signal};
+use crate::topics::{Mock, UNCHECKED};
 
 const QUICK: &str = "--listen 127.0.0.1:0 --archive-interval 200ms";
 
@@ -113,6 +116,53 @@ fn an_erasure_reaches_the_store_and_the_standby() {
     assert_eq!(fresh.total(), 2);
     assert!(fresh.log().contains("downloading"), "{}", fresh.log());
     assert!(!fresh.call("GET", "/v1/export?of=events&from=2026-05-28", &[], b"").is(200).text.contains(user));
+}
+
+#[test]
+fn sources_and_sinks_move_with_a_writer_that_freezes_and_wakes() {
+    let (scratch, Mock(_cluster, topics)) = (Scratch::new(), Mock::new(&[("clicks", 2)]));
+    let mut databases = [DatabaseKind::MySql, DatabaseKind::Redis].map(Database::new);
+    databases.iter_mut().for_each(Database::start);
+    let sinks = String::from_iter(databases.iter().map(|it| format!(" --sink {}", it.url(PASSWORD))));
+    let flags = format!(
+        "--log store --failover-after 1s --watch inbox --kafka {} --topic clicks {UNCHECKED}{sinks}",
+        topics.0
+    );
+    let (first, now) = (member(&scratch, "a", &flags), now_seconds());
+    wait_until_writer(&first);
+    let servers = [first, member(&scratch, "b", &flags)];
+    for round in 0..3 {
+        let clicks = Vec::from_iter((0..200).map(|n| click(format!("{round}-{n}"), now)));
+        scratch.write("next", clicks[100..].join("\n") + "\n");
+        std::fs::rename(scratch.path("next"), scratch.path(&format!("inbox/{round}.jsonl"))).unwrap();
+        topics.produce("clicks", (0..).zip(&clicks[..100]).map(|(n, it)| (n % 2, &**it)));
+        let mut writer = None;
+        eventually(|| {
+            writer = (0..2).find(|&it| {
+                status(&servers[it])["role"] == "writer" && status(&servers[1 - it])["role"] == "standby"
+            });
+            writer.is_some()
+        });
+        let [old, new] = [writer.unwrap(), 1 - writer.unwrap()].map(|index| &servers[index]);
+        signal(&old.child, "STOP");
+        eventually(|| new.total() == 200 * (round + 1) && status(new)["role"] == "writer");
+        signal(&old.child, "CONT");
+    }
+    let sum = |rows: Vec<Vec<String>>| rows.iter().map(|row| row[7].parse::<u64>().unwrap()).sum::<u64>();
+    eventually(|| servers.iter().all(|it| status(it)["counted"] == 600));
+    servers.iter().for_each(|it| assert_eq!(status(it)["received"], 600));
+    eventually(|| sum(in_redis(&databases[1])) == 600 && sum(in_table(&databases[0])) == 600);
+}
+
+/// The folder was written by the first version of the format, and has a checkpoint and some epochs after it.
+#[test]
+fn a_golden_store_starts_a_server_with_an_empty_folder() {
+    let scratch = Scratch::new();
+    scratch.copy(std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden-stores/v1"), "store");
+    let server = member(&scratch, "a", "--log store");
+    assert_eq!((server.total(), server.totals()), (json!(2), [4, 3, 1, 3]));
+    assert_eq!(server.get("/v1/billing?day=2026-05-28")["total"]["clicks"], 2);
+    assert_eq!(server.post("/v1/reconcile?from=2026-05-28&to=2026-05-29", "").is(200).json["clicks"], 2);
 }
 
 /// Forwards connections to `target`. While the returned flag is set, it holds back everything, as a cut network does.

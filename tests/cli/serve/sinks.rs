@@ -85,7 +85,7 @@ fn of_sql(mut rows: Rows) -> Rows {
     normalize(rows)
 }
 
-fn in_redis(redis: &Database) -> Rows {
+pub(super) fn in_redis(redis: &Database) -> Rows {
     let mut rows = BTreeMap::<_, Vec<String>>::new();
     for key in redis.redis::<Vec<String>>(&["KEYS", "clicktally:*Z"]) {
         let [_, metric, time] = key.splitn(3, ':').collect::<Vec<_>>()[..] else { unreachable!() };
