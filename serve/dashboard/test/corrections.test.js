@@ -104,7 +104,7 @@ test("a dry run that others have outdated is shown anew instead of applied", asy
 
 test("a void beside a block is held to its dry run, a warning needs a yes, and the page is locked meanwhile", async (t) => {
   const { page, first, post, choose, button, shows, served } = await withClicks(t);
-  await choose(csv("mixed.csv", "click_id,block_ip,diff\nlate,,-1\n,192.0.2.1,1\n"));
+  await choose(csv("mixed.csv", "click_id,block_ip,from,diff\nlate,,,-1\n,192.0.2.1,2025-01-01,1\n"));
   await shows(UPLOAD, "No count moves");
   await post("clicks", { ...first, click_id: "late" });
   for (const box of await page.getByRole("checkbox").all()) await box.check();

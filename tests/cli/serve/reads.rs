@@ -53,7 +53,8 @@ fn bad_requests_say_what_is_wrong() {
     server.clicks(&[("1", "a", 0), ("2", "b", 0), ("3", "c", 0)]);
     for (path, status, code, message) in [
         ("/v1/counts?adid=1", 400, "bad_parameter", "unknown parameter \"adid\""),
-        ("/v1/status?x", 400, "bad_parameter", "takes none"),
+        ("/v1/status?x", 400, "bad_parameter", "takes min_epoch"),
+        ("/healthz?x", 400, "bad_parameter", "takes none"),
         ("/v1/counts?last=1h&last=2h", 400, "bad_parameter", "given twice"),
         ("/v1/counts?step=7s", 400, "bad_parameter", "step: "),
         ("/v1/top?n=0", 400, "bad_parameter", "from 1 to 10000"),
