@@ -77,6 +77,10 @@ impl StorageArgs {
         let usage = |flag: &str, how: &str| Error::Usage(format!("--{flag}: {how}"));
         let place = |text: &String| match (&**text, text.parse().map_err(|how| usage("log", how))?) {
             ("local", _) => Ok(LogPlace::Local),
+            ("error" | "warn" | "info" | "debug" | "trace", _) => Err(usage(
+                "log",
+                &format!("this names a shared log; give --log-level {text}, or ./{text} for a folder"),
+            )),
             (_, Location::Folder(path)) => std::path::absolute(&path)
                 .map(|it| LogPlace::Shared(Location::Folder(it)))
                 .map_err(Error::at(&path)),

@@ -6,7 +6,7 @@ use std::ops::Range;
 use clicktally_connectors::format_minute;
 use clicktally_dataflow::{By, DAY, Dimension, Filter, Kind, Metrics, Minute, Query, minute_of};
 use clicktally_engine::Rows;
-use clicktally_engine::service::{AuditError, Published};
+use clicktally_engine::service::{AuditError, Published, Unavailable};
 
 use crate::credits::named_ads;
 use crate::seams::{SeamRow, check_seams};
@@ -148,9 +148,14 @@ fn failures(app: &App) -> Vec<Alert> {
     let sinks =
         app.feeds.sinks.iter().filter_map(|it| Some(alert("sink", &it.settings.name, it.status().problem?)));
     let storage = app.service.storage();
-    let unwritable = app.service.check_writable().err().map(|error| error.to_string());
-    let stores =
-        [("data folder", storage.state.problem.or(unwritable)), ("archive", storage.archive_problem)];
+    let unwritable = app.service.check_writable().err().filter(|it| !matches!(it, Unavailable::SharedLog(_)));
+    let unwritable = unwritable.map(|error| error.to_string());
+    let shared = app.service.shared_log().map(|status| status.borrow().clone()).unwrap_or_default();
+    let stores = [
+        ("shared log", shared.problem.or(shared.checkpoint_problem)),
+        ("data folder", storage.state.problem.or(unwritable)),
+        ("archive", storage.archive_problem),
+    ];
     let stores = stores.into_iter().filter_map(|(name, problem)| Some(alert("storage", name, problem?)));
     files.chain(topics).chain(sinks).chain(stores).collect()
 }

@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use clicktally_connectors::{Webhook, format_instant};
 use clicktally_engine::service::Service;
@@ -17,6 +18,10 @@ use crate::alerts::Alert;
 
 /// The most notices that wait for a webhook that is down. Beyond this, the oldest are dropped and counted.
 const MAX_WAITING: usize = 10_000;
+
+/// How long the watched folder, the sources and the sinks get to meet their problems again after a start or a takeover.
+/// Until then their alerts do not end.
+const SETTLING: Duration = Duration::from_secs(10);
 
 /// That an alert has started or ended.
 #[derive(Clone, Serialize, Deserialize)]
@@ -46,6 +51,7 @@ pub struct Notifier {
     /// The service, if it has a shared log.
     shared: Option<Arc<Service>>,
 
+    opened: Instant,
     outbox: Outbox,
     /// How many notices have been dropped since the server started.
     pub dropped: u64,
@@ -60,7 +66,7 @@ impl Notifier {
         let outbox = stored
             .or_else(|| std::fs::read(&path).ok())
             .and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        Ok(Self { path, shared, outbox: outbox.unwrap_or_default(), dropped: 0 })
+        Ok(Self { path, shared, opened: Instant::now(), outbox: outbox.unwrap_or_default(), dropped: 0 })
     }
 
     /// Returns how many notices are not delivered yet.
@@ -83,7 +89,12 @@ impl Notifier {
             waiting.push_back(notice.clone());
             notice
         };
-        for ended in active.extract_if(.., |it| !holding.contains(&(&it.kind, &it.subject))) {
+        let is_unknown = |kind: &str| {
+            self.opened.elapsed() < SETTLING && ["refused_file", "source", "sink"].contains(&kind)
+        };
+        for ended in
+            active.extract_if(.., |it| !holding.contains(&(&it.kind, &it.subject)) && !is_unknown(&it.kind))
+        {
             queue("ended", &ended.kind, &ended.subject, &ended.message);
         }
         let mut known: std::collections::HashSet<_> =

@@ -88,6 +88,19 @@ impl Partition {
         }
     }
 
+    /// Returns the number that decides which worker, and so which process, owns an entry: the low 32 bits of the hash of
+    /// its id or its ad. The entries of [`Self::Corrections`] have neither, and get 0.
+    pub fn owner_hash(self, key: &[u8]) -> u32 {
+        match self {
+            Self::Ids => u32::from_be_bytes(Reader(&key[4..]).array()),
+            Self::Day(_) if key[0] == Keyspace::Events as u8 => hash(&key[HEAD_BYTES + 4..]) as u32,
+            Self::Day(_) => {
+                hash(key[HEAD_BYTES..].split(|&byte| byte == 0).next().unwrap_or_default()) as u32
+            }
+            Self::Corrections => 0,
+        }
+    }
+
     /// Merges `older`, the key's value in an older SSTable, into `value`. Counts are added up, and a cell's appended
     /// clicks follow its older ones. For any other entry the newer value wins.
     #[inline]

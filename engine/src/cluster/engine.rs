@@ -15,10 +15,11 @@ use super::command::Command;
 use super::events::ClusterEvents;
 use super::followers::{Followers, LeaderRequest};
 use super::notes::{decode_notes, encode_notes};
+use super::parts::SealedState;
 use super::snapshot::{Snapshot, WORST_IDS, sort_worst_first};
 use super::steps::{Sum, split};
 use crate::env;
-use crate::lsm::{CallerRecords, Disk, Health, Shared, Stamp};
+use crate::lsm::{CallerRecords, Disk, Health, Stamp};
 use crate::shard::{Shard, Step};
 
 /// A running dataflow and its latest snapshot.
@@ -292,9 +293,9 @@ impl Engine {
         Ok(preview)
     }
 
-    /// Returns the folder of SSTables, if it has all the sealed state.
-    pub(crate) fn whole_state(&self) -> Option<Arc<Shared>> {
-        self.shard.shared().filter(|_| self.followers.len() == 0).cloned()
+    /// Returns a handle to the sealed state of all processes, if the engine has a disk.
+    pub(crate) fn sealed_state(&self) -> Option<SealedState> {
+        Some(SealedState { own: Arc::clone(self.shard.shared()?), cluster: self.followers.cluster() })
     }
 
     /// Returns the rows of a correction that is in force.

@@ -8,6 +8,7 @@ use clicktally_dataflow::{DataflowError, Options, Plan};
 
 use super::followers::{FollowerReply, LeaderRequest};
 use super::node::{Cluster, ClusterError};
+use super::offer::Offer;
 use super::rendezvous::{Joined, join};
 use crate::env::{FolderLock, MemoryBudget, create_folder, fatal, spawn};
 use crate::lsm::{Disk, Stamp};
@@ -26,17 +27,18 @@ pub fn follow(
         return Err(ClusterError::HasLog(folder.to_owned()));
     }
     let is_tuned = options.plan == Plan::Tuned;
-    let stamps = if is_tuned { Disk::stamps(&state)? } else { Vec::new() };
-    let Joined { mesh, stamp, orders: mut leader } = join(cluster, &stamps)?;
+    let Joined { mesh, stamp, orders: mut leader } = join(cluster, is_tuned.then_some(&state))?;
     let disk = is_tuned.then(|| Disk::open_at(&state, budget, stamp)).transpose()?;
     let (mut shard, _) = Shard::open(Options { mesh: Some(mesh), ..options.clone() }, disk)?;
+    *cluster.offer.lock() = Offer::Running(shard.shared().map(Arc::downgrade).unwrap_or_default());
     cluster.held.lock().max_bytes = budget.rows() / options.workers;
     let cluster = Arc::clone(cluster);
     let follower = spawn("follower", move || {
         let _held = folder_lock;
         loop {
-            let (released, order): (Vec<u64>, _) =
+            let (released, is_standby, order): (Vec<u64>, _, _) =
                 leader.receive().unwrap_or_else(|error| cluster.lose(0, &error));
+            cluster.is_standby.store(is_standby, Ordering::Relaxed);
             let report = obey(&cluster, &mut shard, order).unwrap_or_else(|error| fatal(&error));
             leader.send(&report).unwrap_or_else(|error| cluster.lose(0, &error));
             // The released counts are freed outside the lock, because reads need the lock.

@@ -80,6 +80,10 @@ impl Followers {
         Self((1..).zip(wires).map(|(process, wire)| (Arc::new(follower(process)), wire, None)).collect())
     }
 
+    pub(super) fn cluster(&self) -> Option<Arc<Cluster>> {
+        self.0.first().map(|(follower, ..)| Arc::clone(&follower.cluster))
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.0.len()
     }
@@ -92,7 +96,8 @@ impl Followers {
     ) -> Result<(T, Replies), E> {
         for (follower, wire, _) in &mut self.0 {
             let released = std::mem::take(&mut *follower.released.lock());
-            wire.send(&(released, order)).unwrap_or_else(|error| follower.lose(&error));
+            wire.send(&(released, follower.cluster.is_standby(), order))
+                .unwrap_or_else(|error| follower.lose(&error));
         }
         let (own, mut outputs, mut events) = (own()?, Vec::new(), Vec::new());
         let (mut minutes, mut findings, mut unfinished) = (BTreeSet::new(), Findings::default(), Vec::new());

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::io;
 use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 
 use clicktally_dataflow::{Counts, DataflowError, EventSnapshot, Minute};
@@ -13,6 +13,7 @@ use crossbeam_channel::{Receiver, Sender, bounded};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, watch};
 
+use super::offer::{Offer, answer};
 use super::wire::{Purpose, Wire};
 use crate::env::FileError;
 
@@ -95,7 +96,10 @@ pub struct Cluster {
     /// Authenticated incoming connections on which followers forward HTTP requests.
     requests: tokio::sync::Mutex<mpsc::Receiver<TcpStream>>,
     pub(super) held: Mutex<Held>,
+    pub(super) offer: Mutex<Offer>,
     pub(super) horizon: AtomicU32,
+    /// Whether the cluster is a standby of a shared log.
+    pub(crate) is_standby: AtomicBool,
     pub(super) sent_bytes: AtomicU64,
     strays: AtomicU64,
 }
@@ -129,7 +133,9 @@ impl Cluster {
             calls,
             requests: requests.into(),
             held: Mutex::default(),
+            offer: Mutex::new(Offer::Folders(Vec::new())),
             horizon: 0.into(),
+            is_standby: false.into(),
             sent_bytes: 0.into(),
             strays: 0.into(),
         });
@@ -163,6 +169,11 @@ impl Cluster {
         self.horizon.load(Ordering::Relaxed)
     }
 
+    /// Returns, on a follower, whether the cluster was a standby of a shared log as of the latest step.
+    pub fn is_standby(&self) -> bool {
+        self.is_standby.load(Ordering::Relaxed)
+    }
+
     /// Returns how many bytes this process's workers have sent to the workers of other processes.
     pub fn sent_bytes(&self) -> u64 {
         self.sent_bytes.load(Ordering::Relaxed)
@@ -188,6 +199,10 @@ impl Cluster {
                     Ok((_, Purpose::Http, wire)) => drop(requests.try_send(wire.into_stream())),
                     Ok((_, Purpose::Read(session), wire)) => answer_reads(&cluster, session, wire),
                     Ok((_, Purpose::Select(session), wire)) => drop(answer_select(&cluster, session, wire)),
+                    Ok((_, Purpose::Part(stamp), wire)) => {
+                        let offer = cluster.offer.lock().clone();
+                        drop(answer(&offer, stamp, wire));
+                    }
                     Ok(call) => drop(calls.try_send(call)),
                     Err(_) => _ = cluster.strays.fetch_add(1, Ordering::Relaxed),
                 })

@@ -3,6 +3,7 @@
 
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -12,19 +13,28 @@ use serde::{Deserialize, Serialize};
 
 use super::followers::Followers;
 use super::node::{Cluster, ClusterError, ClusterStatus};
+use super::offer::Offer;
+use super::start::{Move, Start};
 use super::wire::{Purpose, Wire, closed};
-use crate::lsm::Stamp;
+use crate::lsm::{Disk, Stamp};
 
 /// The interval between heartbeats.
 const PULSE: Duration = Duration::from_millis(200);
 /// How long a peer may go without a heartbeat before it counts as lost.
 const SILENCE: Duration = Duration::from_secs(4);
 
+/// What a process says that it waits for while the cluster changes its size.
+const MOVING: &str = "sealed state is being moved between the processes";
+
 /// The leader's message to a follower that has asked to join.
 #[derive(Serialize, Deserialize)]
 enum Invitation {
     Waiting(String),
     Refused(String),
+    /// All processes are there, and the leader may take any time to choose a checkpoint.
+    Gathered,
+    /// Tells the follower to stage its part of a new checkpoint with this id, and to answer once it has.
+    Move(Move, u64),
     /// Tells the follower to start, with the session id and the id of the checkpoint that all processes have, if any.
     Start(u64, Option<u64>),
 }
@@ -38,24 +48,57 @@ pub(crate) struct Joined<T> {
     pub(crate) orders: T,
 }
 
-/// Returns the leader's latest checkpoint of which every process has its own part. `stamps` is indexed by process.
-pub(crate) fn common(stamps: &[&[Stamp]]) -> Option<Stamp> {
-    let is_whole = |first: &&Stamp| {
-        let part = |process| Stamp { process, processes: stamps.len(), ..**first };
-        stamps.iter().enumerate().all(|(process, own)| own.contains(&part(process)))
-    };
-    stamps[0].iter().filter(is_whole).max_by_key(|stamp| stamp.epoch).copied()
+/// The leader's connections to all followers, before they have been told where to start.
+pub(crate) struct Gathering {
+    cluster: Arc<Cluster>,
+    wires: Vec<Wire>,
+    /// The parts of checkpoints that each follower has.
+    pub(crate) stamps: Vec<Vec<Stamp>>,
 }
 
-/// Runs the leader's side of the rendezvous, and blocks until every follower has joined.
-///
-/// If the processes have no checkpoint in common, `may_start_over` can veto the start by returning an error. Its
-/// argument says whether any follower has a checkpoint.
-pub(crate) fn lead<E: From<ClusterError>>(
-    cluster: &Arc<Cluster>,
-    own: &[Stamp],
-    may_start_over: impl FnOnce(bool) -> Result<(), E>,
-) -> Result<Joined<Followers>, E> {
+impl Gathering {
+    /// Blocks until every follower has joined.
+    pub(crate) fn gather(cluster: &Arc<Cluster>) -> Result<Self, ClusterError> {
+        let (wires, stamps) = await_followers(cluster)?.into_iter().unzip();
+        let mut gathering = Self { cluster: Arc::clone(cluster), wires, stamps };
+        gathering.with_each(|wire| wire.send(&Invitation::Gathered).and_then(|()| wire.wait_at_most(None)));
+        Ok(gathering)
+    }
+
+    /// Moves state if `start` says so, and then starts all processes. The leader's own parts are in the folder `state`,
+    /// and those that it has been given are in the folders `given`.
+    pub(crate) fn start(
+        mut self,
+        start: Option<Start>,
+        state: &Path,
+        given: Vec<PathBuf>,
+    ) -> Result<Joined<Followers>, ClusterError> {
+        let session = getrandom::u64().map_err(io::Error::other)?;
+        let stamp = match start {
+            Some(Start::Move(plan)) => {
+                *self.cluster.offer.lock() = Offer::Folders([&[state.to_owned()], &given[..]].concat());
+                self.with_each(|wire| wire.send(&Invitation::Move(plan.clone(), session)));
+                self.cluster.standing.send_replace(ClusterStatus::Gathering(MOVING.into()));
+                let stamp = plan.stage(session, state, given, Some(&self.cluster))?;
+                self.with_each(Wire::receive::<()>);
+                Some(stamp)
+            }
+            Some(Start::Resume(stamp)) => Some(stamp),
+            None => None,
+        };
+        self.with_each(|wire| wire.send(&Invitation::Start(session, stamp.map(|it| it.id))));
+        let Self { cluster, wires, .. } = self;
+        Ok(Joined { mesh: connect(&cluster, session)?, stamp, orders: Followers::new(&cluster, wires) })
+    }
+
+    fn with_each(&mut self, exchange: impl Fn(&mut Wire) -> io::Result<()>) {
+        for (process, wire) in (1..).zip(&mut self.wires) {
+            exchange(wire).unwrap_or_else(|error| self.cluster.lose(process, &error));
+        }
+    }
+}
+
+fn await_followers(cluster: &Cluster) -> Result<Vec<(Wire, Vec<Stamp>)>, ClusterError> {
     let mut followers: Vec<Option<(Wire, Vec<Stamp>)>> =
         cluster.peers.addresses[1..].iter().map(|_| None).collect();
     let (start, mut refusal) = (Instant::now(), String::new());
@@ -84,42 +127,43 @@ pub(crate) fn lead<E: From<ClusterError>>(
             }
         }
     }
-    let (mut wires, stamps): (Vec<_>, Vec<_>) = followers.into_iter().flatten().unzip();
-    let stamp = common(&[own].into_iter().chain(stamps.iter().map(Vec::as_slice)).collect::<Vec<_>>());
-    if stamp.is_none() {
-        may_start_over(stamps.iter().any(|stamps| !stamps.is_empty()))?;
-    }
-    let session = getrandom::u64().map_err(|error| ClusterError::Io(io::Error::other(error)))?;
-    for (process, wire) in (1..).zip(&mut wires) {
-        let sent = wire
-            .send(&Invitation::Start(session, stamp.map(|it| it.id)))
-            .and_then(|()| wire.wait_at_most(None));
-        sent.unwrap_or_else(|error| cluster.lose(process, &error));
-    }
-    Ok(Joined { mesh: connect(cluster, session)?, stamp, orders: Followers::new(cluster, wires) })
+    Ok(followers.into_iter().flatten().collect())
 }
 
 /// Runs a follower's side of the rendezvous: reports to the leader, with retries, until the leader says to start.
-pub(super) fn join(cluster: &Arc<Cluster>, own: &[Stamp]) -> Result<Joined<Wire>, ClusterError> {
-    let (start, mut leader) = (Instant::now(), None::<Wire>);
+///
+/// `state` is the folder of its sealed state, if its plan has any.
+pub(super) fn join(cluster: &Arc<Cluster>, state: Option<&Path>) -> Result<Joined<Wire>, ClusterError> {
+    let (mut start, mut leader) = (Instant::now(), None::<Wire>);
+    let mut own = state.map_or(Ok(Vec::new()), Disk::stamps)?;
+    *cluster.offer.lock() = Offer::Folders(Vec::from_iter(state.map(Path::to_owned)));
     loop {
         let mut hear = || {
             let mut wire = match leader.take() {
                 Some(wire) => wire,
-                None => cluster.dial(0, Purpose::Join(cluster.fingerprint.clone(), own.to_vec()))?,
+                None => {
+                    let wire = cluster.dial(0, Purpose::Join(cluster.fingerprint.clone(), own.clone()))?;
+                    wire.wait_at_most(Some(SILENCE * 2)).map(|()| wire)?
+                }
             };
-            wire.wait_at_most(Some(SILENCE * 2))?;
             io::Result::Ok((wire.receive()?, wire))
         };
         match hear() {
             Ok((Invitation::Start(session, id), wire)) => {
                 let stamp = own.iter().find(|stamp| Some(stamp.id) == id).copied();
-                wire.wait_at_most(None)?;
                 return Ok(Joined { mesh: connect(cluster, session)?, stamp, orders: wire });
             }
             Ok((Invitation::Waiting(waiting), mut wire)) => {
                 wait(cluster, start, &waiting)?;
                 leader = wire.send(&()).ok().map(|()| wire);
+            }
+            Ok((Invitation::Gathered, wire)) => leader = wire.wait_at_most(None).ok().map(|()| wire),
+            Ok((Invitation::Move(plan, id), mut wire)) => {
+                let state = state.ok_or_else(|| io::Error::other("this plan has no sealed state"))?;
+                cluster.standing.send_replace(ClusterStatus::Gathering(MOVING.into()));
+                plan.stage(id, state, Vec::new(), Some(cluster))?;
+                (own, start, leader) =
+                    (Disk::stamps(state)?, Instant::now(), wire.send(&()).ok().map(|()| wire));
             }
             Ok((Invitation::Refused(why), _)) => return Err(ClusterError::Refused(why)),
             Err(error)
@@ -228,23 +272,5 @@ impl Link for Line {
     fn write(&self, bytes: &[u8]) {
         self.cluster.sent_bytes.fetch_add(bytes.len() as u64, Ordering::Relaxed);
         (&self.stream).write_all(bytes).unwrap_or_else(|error| self.cluster.lose(self.process, &error));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_checkpoint_counts_only_if_each_process_has_its_own_part() {
-        let stamp = |id, process| Stamp { epoch: id * 10, id, process, processes: 2 };
-        let leader = [stamp(1, 0), stamp(2, 0)];
-        assert_eq!(common(&[&leader, &[stamp(2, 1), stamp(1, 1)]]), Some(stamp(2, 0)));
-        assert_eq!(common(&[&leader, &[stamp(1, 1)]]), Some(stamp(1, 0)));
-        let other_history = Stamp { id: 9, ..stamp(2, 1) };
-        for follower in [&[][..], &leader, &[other_history]] {
-            assert_eq!(common(&[&leader, follower]), None);
-        }
-        assert_eq!(common(&[&leader]), None);
     }
 }

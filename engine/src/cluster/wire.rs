@@ -25,6 +25,8 @@ pub(super) enum Purpose {
     Read(u64),
     /// The leader scans a follower's events, once.
     Select(u64),
+    /// A process reads another's part of a checkpoint.
+    Part(Stamp),
     /// A follower forwards HTTP requests to the leader.
     Http,
 }

@@ -20,7 +20,9 @@ impl std::str::FromStr for Location {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         const HOW: &str = "give a folder or s3://bucket/prefix, with the endpoint and keys in AWS_ variables";
         match text.split_once("://") {
-            None if !text.is_empty() => Ok(Self::Folder(text.into())),
+            None if !text.is_empty() && !text.to_ascii_lowercase().starts_with("s3:") => {
+                Ok(Self::Folder(text.into()))
+            }
             Some(("file", path)) if path.starts_with('/') => Ok(Self::Folder(path.into())),
             Some(("s3", rest)) => {
                 let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));

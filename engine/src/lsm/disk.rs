@@ -37,10 +37,7 @@ impl Disk {
     /// Returns the stamps of the checkpoints in a folder, oldest first. Creates the folder if it is missing.
     pub(crate) fn stamps(folder: &Path) -> Result<Vec<Stamp>, FileError> {
         create_folder(folder)?;
-        numbered(folder, Checkpoint::EXTENSION)?
-            .iter()
-            .map(|(_, path)| Ok(Checkpoint::read(path)?.stamp))
-            .collect()
+        Ok(Checkpoint::all(folder)?.into_iter().map(|(_, checkpoint)| checkpoint.stamp).collect())
     }
 
     /// Opens a folder at the checkpoint `stamp`, or with empty state if that is `None`. Deletes every other checkpoint,
@@ -50,14 +47,20 @@ impl Disk {
         budget: MemoryBudget,
         stamp: Option<Stamp>,
     ) -> Result<Self, FileError> {
-        let checkpoint = stamp.map(|stamp| Checkpoint::read(&Checkpoint::path(folder, stamp.epoch)));
-        let checkpoint = checkpoint.transpose()?.unwrap_or_default();
+        // Without a stamp the checkpoints are not read, because they may be damaged.
+        let all = if stamp.is_some() { Checkpoint::all(folder)? } else { Vec::new() };
+        let (path, checkpoint) = all.into_iter().rfind(|(_, it)| Some(it.stamp) == stamp).unwrap_or_default();
+        if path.extension().is_some_and(|it| it == Checkpoint::STAGED) {
+            checkpoint.write(folder)?;
+        }
         let (epoch, named) =
             (checkpoint.stamp.epoch, checkpoint.sstables.iter().map(|it| it.1).collect::<HashSet<_>>());
         let disk = Self::start(folder, budget, true, checkpoint)?;
         let others =
             numbered(folder, Checkpoint::EXTENSION)?.into_iter().filter(|(other, _)| *other != epoch);
-        others.into_iter().try_for_each(|(_, path)| fs::remove(&path).map_err(FileError::at(&path)))?;
+        others
+            .chain(numbered(folder, Checkpoint::STAGED)?)
+            .try_for_each(|(_, path)| fs::remove(&path).map_err(FileError::at(&path)))?;
         // The choice of checkpoint must be durable before the other checkpoints' SSTables are deleted.
         fs::sync_folder(folder).map_err(FileError::at(folder))?;
         let unnamed = numbered(folder, "layer")?.into_iter().filter(|(number, _)| !named.contains(number));
@@ -82,6 +85,16 @@ impl Disk {
         Ok(latest.map(|checkpoint| (checkpoint.stamp, checkpoint.rest)))
     }
 
+    /// Deletes the checkpoints and then the SSTables of a folder that is not open.
+    pub(crate) fn delete(folder: &Path) -> Result<(), FileError> {
+        for extension in [Checkpoint::STAGED, Checkpoint::EXTENSION, "layer"] {
+            numbered(folder, extension)?
+                .iter()
+                .try_for_each(|(_, path)| fs::remove(path).map_err(FileError::at(path)))?;
+        }
+        Ok(())
+    }
+
     /// Uses an empty folder for state that need not outlive the process. Nothing is synced, and no checkpoint file is
     /// written.
     pub fn scratch(folder: &Path, budget: MemoryBudget) -> Result<Self, FileError> {
@@ -97,7 +110,9 @@ impl Disk {
         let mut tables = TableSet::default();
         (tables.kept, tables.stamp) = (checkpoint.kept, checkpoint.stamp);
         for &(partition, number) in &checkpoint.sstables {
-            tables.partitions.entry(partition).or_default().push(Arc::new(SsTable::open(folder, number)?));
+            let share = checkpoint.shares.get(&number).map(|share| (partition, *share));
+            let sstable = SsTable { share, ..SsTable::open(folder, number)? };
+            tables.partitions.entry(partition).or_default().push(Arc::new(sstable));
         }
         tables.load_filters(&TableSet::default(), budget)?;
         let shared = Shared {

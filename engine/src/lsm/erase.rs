@@ -10,11 +10,14 @@ use clicktally_dataflow::{Correction, Eraser, Partition};
 use super::checkpoint::Checkpoint;
 use super::shared::Shared;
 use super::sstable::{Footer, SsTable};
+use super::table_set::TableSet;
 use super::writer::Plan;
 use crate::env::{self, numbered};
 use crate::format::v1;
 
 type KeyAndValue = (Vec<u8>, Vec<u8>);
+/// The entries whose keys an erasure changes, which move to another place in the order.
+type Moved = BTreeMap<Vec<u8>, Vec<u8>>;
 
 impl Shared {
     /// Replaces each SSTable that holds an erased value, and tells `progress` the share that is done. This may be called
@@ -24,12 +27,14 @@ impl Shared {
         let tables = self.tables();
         let (total_bytes, mut done_bytes) = (tables.usage().disk_bytes.max(1), 0);
         for (&partition, sstables) in &tables.partitions {
-            for (index, old) in sstables.iter().enumerate() {
-                if let Some(new) = self.rewrite(eraser, partition, old)?.map(Arc::new) {
-                    let replace = |all: &mut Vec<_>| all[index] = Arc::clone(&new);
-                    self.commit(None, std::slice::from_ref(&new), |it| {
-                        _ = it.partitions.entry(partition).and_modify(replace)
-                    })?;
+            for old in sstables {
+                // The entries of other processes are not looked at, so an SSTable that has any is replaced in any case.
+                let (moved, has_any) = find_erased(eraser, partition, old)?;
+                if has_any || old.share.is_some() {
+                    let new = self.rewrite(eraser, partition, old, moved)?.map(Arc::new);
+                    let replace =
+                        |it: &mut TableSet| it.replace(partition, std::slice::from_ref(old), new.clone());
+                    self.commit(None, new.as_slice(), replace)?;
                 }
                 done_bytes += old.size_bytes;
                 progress(done_bytes as f64 / total_bytes as f64);
@@ -40,19 +45,14 @@ impl Shared {
         Ok(())
     }
 
-    /// Writes a copy of an SSTable without the erased values, or returns `None` if it has none.
-    fn rewrite(&self, eraser: &Eraser, partition: Partition, old: &SsTable) -> io::Result<Option<SsTable>> {
-        // An entry whose key changes moves to another place in the order, so all of those are found first.
-        let (mut moved, mut has_any) = (BTreeMap::new(), false);
-        visit(old, |key, value| {
-            let entry = erase_entry(eraser, partition, key, value)?;
-            has_any |= entry.is_some();
-            moved.extend(entry.filter(|(new_key, _)| new_key != key));
-            Ok(())
-        })?;
-        if !has_any {
-            return Ok(None);
-        }
+    /// Writes a copy of an SSTable without the erased values, unless it would be empty.
+    fn rewrite(
+        &self,
+        eraser: &Eraser,
+        partition: Partition,
+        old: &SsTable,
+        moved: Moved,
+    ) -> io::Result<Option<SsTable>> {
         let Footer { entries, is_compressed, id_prefixes, .. } = &old.footer;
         let plan = Plan { ids: *entries, id_prefixes: id_prefixes.clone(), is_compressed: *is_compressed };
         let (mut writer, mut moved) = (self.create(partition, plan)?, moved.into_iter().peekable());
@@ -84,6 +84,18 @@ impl Shared {
         self.stale_through.lock().take_if(|_| !has_stale);
         has_stale
     }
+}
+
+/// Returns the entries that move, and whether the SSTable holds any erased value.
+fn find_erased(eraser: &Eraser, partition: Partition, sstable: &SsTable) -> io::Result<(Moved, bool)> {
+    let (mut moved, mut has_any) = (Moved::new(), false);
+    visit(sstable, |key, value| {
+        let entry = erase_entry(eraser, partition, key, value)?;
+        has_any |= entry.is_some();
+        moved.extend(entry.filter(|(new_key, _)| new_key != key));
+        Ok(())
+    })?;
+    Ok((moved, has_any))
 }
 
 fn visit(sstable: &SsTable, mut visit: impl FnMut(&[u8], &[u8]) -> io::Result<()>) -> io::Result<()> {

@@ -99,26 +99,21 @@ pub(super) fn merge_some(shared: &Shared, busy: &[u64], max_bytes: u64) -> io::R
         }
     }
     let merged = writer.finish()?.map(Arc::new);
-    shared.commit(None, merged.as_slice(), |tables| {
-        let all = tables.partitions.entry(*partition).or_default();
-        let start =
-            all.iter().position(|it| it.number == sstables[0].number).expect("only merges take layers");
-        all.splice(start..start + sstables.len(), merged.clone());
-        tables.partitions.retain(|_, sstables| !sstables.is_empty());
-    })?;
+    shared.commit(None, merged.as_slice(), |tables| tables.replace(*partition, sstables, merged.clone()))?;
     Ok(true)
 }
 
 /// Returns the compaction that a partition needs, among the SSTables that are newer than all `busy` ones. It merges
-/// SSTables of similar size, or else rewrites one SSTable in which all entries of some keyspace have expired, or else
-/// compresses the rest of a day that is past.
+/// SSTables of similar size, or else rewrites one SSTable in which all entries of some keyspace have expired or some are
+/// other processes', or else compresses the rest of a day that is past.
 fn due(tables: &TableSet, partition: Partition, is_past: bool, busy: &[u64]) -> Option<Merge> {
     let all = tables.sstables(partition);
     let start = all.iter().rposition(|sstable| busy.contains(&sstable.number)).map_or(0, |last| last + 1);
     let is_stale = |sstable: &Arc<SsTable>| {
-        Keyspace::ALL
-            .iter()
-            .any(|&keyspace| (1..=tables.kept.first(keyspace)).contains(&sstable.span(keyspace).end))
+        sstable.share.is_some()
+            || Keyspace::ALL
+                .iter()
+                .any(|&keyspace| (1..=tables.kept.first(keyspace)).contains(&sstable.span(keyspace).end))
     };
     let sizes: Vec<_> = all[start..].iter().map(|sstable| sstable.size_bytes).collect();
     let is_bulky = |it: &Arc<SsTable>| is_past && !it.footer.is_compressed && it.size_bytes >= LEAST_BYTES;

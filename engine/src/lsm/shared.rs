@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -30,9 +30,6 @@ pub(super) struct Committed {
     /// The SSTables that either checkpoint or the table set has, by their numbers.
     pub(super) sstables: BTreeMap<u64, Arc<SsTable>>,
 }
-
-/// A callback that takes a file's path, its size, and a reader of at least that many bytes.
-pub(crate) type PutFile<'a> = dyn FnMut(&Path, u64, &mut dyn io::Read) -> io::Result<()> + 'a;
 
 /// A job of a background thread.
 #[derive(Clone, Copy)]
@@ -95,25 +92,6 @@ impl Shared {
         outcome.ok()
     }
 
-    /// Passes the name, the size and the contents of each file of the current checkpoint to `put`, and returns its epoch.
-    pub(crate) fn copy_checkpoint(&self, put: &mut PutFile<'_>) -> io::Result<u64> {
-        let committed = env::lock(&self.committed);
-        let Committed { current, sstables, .. } = &*committed;
-        let epoch = current.stamp.epoch;
-        if epoch == 0 {
-            return Ok(0);
-        }
-        // An SSTable's file is not deleted for as long as it is held.
-        let held: Vec<_> = current.sstables.iter().map(|(_, number)| Arc::clone(&sstables[number])).collect();
-        let path = Checkpoint::path(&self.folder, epoch);
-        let bytes = fs::read(&path)?;
-        drop(committed);
-        for sstable in held {
-            put(&sstable.file.path, sstable.size_bytes, &mut sstable.file.get()?.reader(0))?;
-        }
-        put(&path, bytes.len() as u64, &mut &bytes[..]).map(|()| epoch)
-    }
-
     pub(super) fn create(&self, partition: Partition, plan: Plan) -> Result<SsTableWriter, FileError> {
         let number = self.next_number.fetch_add(1, Ordering::Relaxed);
         SsTableWriter::create(&self.folder, number, partition, plan, self.is_durable)
@@ -140,8 +118,15 @@ impl Shared {
         let live: Vec<_> =
             tables.partitions.iter().flat_map(|(at, all)| all.iter().map(|it| (*at, it.number))).collect();
         let is_checkpoint = stamp == current.stamp || stamp.epoch != current.stamp.epoch;
-        let next =
-            is_checkpoint.then(|| Checkpoint { stamp, sstables: live.clone(), kept: tables.kept, rest });
+        let shares =
+            tables.partitions.values().flatten().filter_map(|it| Some((it.number, it.share?.1))).collect();
+        let next = is_checkpoint.then(|| Checkpoint {
+            stamp,
+            sstables: live.clone(),
+            shares,
+            kept: tables.kept,
+            rest,
+        });
         let write =
             |()| next.iter().filter(|_| self.is_durable).try_for_each(|next| next.write(&self.folder));
         let written = tables.load_filters(&self.tables(), self.budget).and_then(write);

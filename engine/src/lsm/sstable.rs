@@ -9,11 +9,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clicktally_dataflow::format::{decode, encode};
-use clicktally_dataflow::{Keyspace, Minute};
+use clicktally_dataflow::{Keyspace, Minute, Partition};
 
 use super::block_reader::BlockReader;
 use super::compression::decompress;
 use super::filter::{Filter, Residence};
+use super::share::Share;
 use crate::env::fs::{CachedFile, File};
 use crate::env::{FileError, Format};
 use crate::format::{same_fields, v1, v4};
@@ -94,6 +95,8 @@ pub(super) struct SsTable {
     pub(super) footer: Footer,
     pub(super) file: CachedFile,
     pub(super) filter: Filter,
+    /// If the file also has other processes' entries, its partition and this process's share. Cursors skip the rest.
+    pub(super) share: Option<(Partition, Share)>,
 }
 
 impl SsTable {
@@ -103,8 +106,14 @@ impl SsTable {
 
     pub(super) fn open(folder: &Path, number: u64) -> Result<Self, FileError> {
         let file = CachedFile::new(Self::path(folder, number));
-        let mut sstable =
-            Self { number, size_bytes: 0, footer: Footer::default(), file, filter: Filter::new(0) };
+        let mut sstable = Self {
+            number,
+            size_bytes: 0,
+            footer: Footer::default(),
+            file,
+            filter: Filter::new(0),
+            share: None,
+        };
         let (file, path) = (sstable.open_file()?, sstable.file.path.clone());
         FORMAT.check(file.reader(0), &path)?;
         sstable.size_bytes = file.size().map_err(FileError::at(&path))?;
@@ -213,11 +222,27 @@ impl SsTableCursor<'_> {
             self.load_data()?;
         }
         self.data.seek(key);
-        Ok(())
+        self.skip_foreign()
     }
 
     #[inline]
     pub(super) fn step(&mut self) -> Result<(), FileError> {
+        self.advance()?;
+        if self.sstable.share.is_some() { self.skip_foreign() } else { Ok(()) }
+    }
+
+    /// Advances to the first entry that belongs to this process.
+    fn skip_foreign(&mut self) -> Result<(), FileError> {
+        while let Some(((partition, share), key)) = self.sstable.share.zip(self.key())
+            && !share.has(partition, key)
+        {
+            self.advance()?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn advance(&mut self) -> Result<(), FileError> {
         if self.data.step() {
             return Ok(());
         }

@@ -25,6 +25,15 @@ impl TableSet {
         self.partitions.get(&partition).map_or(&[], Vec::as_slice)
     }
 
+    /// Puts `new` in the place of the adjacent SSTables `old`.
+    pub(super) fn replace(&mut self, partition: Partition, old: &[Arc<SsTable>], new: Option<Arc<SsTable>>) {
+        let all = self.partitions.entry(partition).or_default();
+        let start =
+            all.iter().position(|it| it.number == old[0].number).expect("one task at a time takes layers");
+        all.splice(start..start + old.len(), new);
+        self.partitions.retain(|_, sstables| !sstables.is_empty());
+    }
+
     /// Loads, folds or evicts Bloom filters so that they fit in the budget, beside those of the set that this one replaces.
     ///
     /// Ids that start with their time leave older SSTables behind, where only a copy or a late event is looked up. The

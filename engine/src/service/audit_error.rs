@@ -11,11 +11,6 @@ use crate::env::{ArchiveError, FileError};
 /// Why a report cannot be made.
 #[derive(Debug, thiserror::Error)]
 pub enum AuditError {
-    /// A copy without the followers' state could not be opened.
-    #[error(
-        "retention has deleted raw events, so a cluster's backup needs every process's folder; stop it and copy those"
-    )]
-    NoBackup,
     /// The report needs data that the horizon or retention has deleted.
     #[error("{what} only from {from}; start the range there or later")]
     Forgotten {

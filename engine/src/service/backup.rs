@@ -15,7 +15,7 @@ impl Service {
     /// exactly that many bytes. Returns the copy's last epoch, which is at least the latest one at the call.
     ///
     /// Writes go on meanwhile, though no file is deleted. The archive is part of the copy only if it is in the data
-    /// folder. A cluster's sealed state is left out, so that a start of the copy replays the archive.
+    /// folder. A cluster's copy has the sealed state of every process.
     pub fn back_up(
         &self,
         mut put: impl FnMut(&Path, u64, &mut dyn Read) -> io::Result<()>,
@@ -25,11 +25,7 @@ impl Service {
         let mut put = |path: &Path, size_bytes: u64, reader: &mut dyn Read| {
             put(path.strip_prefix(folder).unwrap_or(path), size_bytes, &mut reader.take(size_bytes))
         };
-        match &raw.state {
-            Some(state) => _ = state.copy_checkpoint(&mut put)?,
-            None if raw.archive.kept_from()? > 0 => return Err(AuditError::NoBackup),
-            None => {}
-        }
+        raw.state.iter().try_for_each(|state| state.copy_checkpoint(folder, &mut put).map(drop))?;
         let mut archived = 0;
         if !self.has_archive_elsewhere() {
             let put = |path: &str, bytes: &[u8]| {

@@ -9,7 +9,7 @@ use super::recovery::{OpenError, locate};
 use super::state::ServiceState;
 use crate::archive::Archive;
 use crate::billing::read_pages;
-use crate::cluster::sealed_notes;
+use crate::cluster::{given_parts, sealed_notes};
 use crate::env::{ArchiveError, FileError, FolderLock, Location, MemoryBudget, fs};
 use crate::lsm::Disk;
 use crate::wal;
@@ -45,6 +45,9 @@ pub fn check(folder: &Path, archive: Option<Location>) -> Result<Checked, FileEr
     let (_lock, mut checked) = (FolderLock::take(folder)?, Checked::default());
     let checkpoint =
         fs::exists(&state).then(|| Disk::verify(&state, &mut |it| checked.note(it))).transpose()?;
+    for part in given_parts(folder)? {
+        Disk::verify(&part, &mut |it| checked.note(it))?;
+    }
     let (stamp, rest) = checkpoint.flatten().unwrap_or_default();
     // A follower has only its sealed state.
     if stamp.process > 0 {

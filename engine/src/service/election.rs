@@ -49,6 +49,7 @@ impl Election {
     /// Hands the log's epochs to the sequencer until this server is the writer, or stops.
     fn follow(&mut self) -> Result<(), SharedLogError> {
         let (mut heard_at, mut unapplied) = (env::now(), VecDeque::new());
+        let (mut is_current, mut has_warned) = (false, false);
         self.reader.last.iter().for_each(|header| self.member.observe(header));
         while !self.is_stopped() {
             let asked_at = env::now();
@@ -60,11 +61,21 @@ impl Election {
                 }
                 Ok(Some(Object { header, logged, .. })) => {
                     self.member.observe(&header);
+                    if is_current
+                        && header.address == self.member.address
+                        && !std::mem::replace(&mut has_warned, true)
+                    {
+                        tracing::error!(
+                            address = header.address,
+                            "the writer advertises this server's address, so writes cannot be passed on; give each server its own --advertise"
+                        );
+                    }
                     logged.into_iter().for_each(|logged| self.apply(logged, &mut unapplied));
                     heard_at = env::now();
                     Ok(())
                 }
                 Ok(None) => {
+                    is_current = true;
                     unapplied.drain(..).for_each(|pending| drop(pending.wait()));
                     self.at_end(asked_at, asked_at.saturating_duration_since(heard_at))
                 }

@@ -3,11 +3,13 @@
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use clicktally_dataflow::Plan;
 
 use super::settings::{LogPlace, Settings};
 use crate::archive::Archive;
+use crate::cluster::delete_given_parts;
 use crate::env::{self, FileError, Location, fs, numbered};
 use crate::shared_log::{Header, Kind, Logged, Membership, Origin, Reader, SharedLogError, Store, download};
 use crate::wal::{self, Log};
@@ -27,7 +29,11 @@ pub(super) struct Joining {
 
 impl Joining {
     /// Returns `None` if the folder has a log of its own. Otherwise downloads a checkpoint if the folder needs one.
-    pub(super) fn begin(folder: &Path, settings: &Settings) -> Result<Option<Self>, SharedLogError> {
+    pub(super) fn begin(
+        folder: &Path,
+        settings: &Settings,
+        is_copy: bool,
+    ) -> Result<Option<Self>, SharedLogError> {
         let (known, is_leaving) = (Membership::read(folder)?, settings.log.place == Some(LogPlace::Local));
         let location = match (&settings.log.place, &known) {
             (Some(LogPlace::Shared(given)), Some(known))
@@ -42,6 +48,7 @@ impl Joining {
         };
         check_settings(settings, is_leaving)?;
         let (store, last_epoch) = (Arc::new(Store::open(location)?), last_epoch(folder)?);
+        known.iter().filter(|it| !it.is_founding).for_each(|it| store.expect_id(it.log_id));
         let mut joining = Self { store, membership: known.clone(), origin: None, is_leaving };
         let is_member = known.as_ref().is_some_and(|it| !it.is_founding);
         let origin = match joining.store.prove_condition().and_then(|()| joining.store.origin()) {
@@ -66,11 +73,20 @@ impl Joining {
         if settings.archive.as_ref().is_some_and(|given| absolute(given) != archive) {
             return Err(SharedLogError::OtherArchive(archive));
         }
-        if !is_member || !is_own(&origin) {
+        // A copy gets an id of its own, or it would take its original's end of the log for its own.
+        if !is_member || !is_own(&origin) || is_copy {
             joining.membership = Some(enrol(folder, &joining.store, &origin, false)?);
         }
-        fetch_checkpoint(&joining.store, &origin, folder, last_epoch)?;
+        if !can_go_on(&joining.store, &origin, folder, last_epoch)? {
+            fetch_checkpoint(&joining.store, &origin, folder, last_epoch)?;
+        }
         Ok(Some(Self { origin: Some(origin), ..joining }))
+    }
+
+    /// Replaces the folder's state with the store's checkpoint, if there is one. A cluster that lacks a part needs this.
+    pub(super) fn replace_state(&self, folder: &Path) -> Result<(), SharedLogError> {
+        let fetch = |origin| fetch_checkpoint(&self.store, origin, folder, last_epoch(folder)?);
+        self.origin.as_ref().map_or(Ok(()), fetch)
     }
 
     /// Returns the log's archive, or `None` if the one that the folder remembers is to be used.
@@ -115,6 +131,11 @@ impl Joining {
         }
         self.membership = Some(enrol(folder, &self.store, &origin, false)?);
         tracing::info!(log = %self.store.location, "this data folder has founded a shared log");
+        if absolute(&archive.location) != self.store.archive(&origin)?
+            && archive.location != Location::Folder(folder.join("archive"))
+        {
+            tracing::warn!(archive = %archive.location, "this archive has been copied to the shared log's, and erasures no longer reach it; delete it");
+        }
         self.origin = Some(origin);
         Ok(())
     }
@@ -128,6 +149,7 @@ impl Joining {
     ) -> Result<Option<Reader>, E> {
         let mut reader = Reader::new(Arc::clone(&self.store), last_epoch);
         let folder_id = self.membership.as_ref().map_or(0, |it| it.folder_id);
+        let mut is_deserted = false;
         while self.origin.is_some() {
             let position = reader.position;
             match reader.next() {
@@ -137,6 +159,16 @@ impl Joining {
                     self.store.check_kept(position)?;
                     let is_own = self.is_leaving && object.header.writer == folder_id;
                     return if is_own { Ok(None) } else { Err(SharedLogError::Ended.into()) };
+                }
+                Ok(Some(object)) if is_deserted => {
+                    return Err(SharedLogError::InUse(object.header.address).into());
+                }
+                // A writer that is alive writes a heartbeat well within half of its patience.
+                Ok(None) if self.is_leaving && !is_deserted => {
+                    reader.recall();
+                    let writer = reader.last.as_ref().filter(|it| it.kind != Kind::Resignation);
+                    env::sleep(writer.map_or(Duration::ZERO, |it| Duration::from_millis(it.patience_ms / 2)));
+                    is_deserted = true;
                 }
                 Ok(Some(object)) => object.logged.map_or(Ok(()), &mut apply)?,
                 Ok(None) if self.is_leaving => {
@@ -159,7 +191,6 @@ impl Joining {
 fn check_settings(settings: &Settings, is_leaving: bool) -> Result<(), SharedLogError> {
     let faults = [
         (settings.options.plan != Plan::Tuned, "the reference plan has no checkpoints; use the tuned plan"),
-        (settings.cluster.is_some(), "a cluster cannot use one; leave out --peers"),
         (
             settings.log.address.is_none() && !is_leaving,
             "other servers need an address for this one; give --advertise HOST:PORT",
@@ -188,7 +219,11 @@ fn enrol(
 ) -> Result<Membership, SharedLogError> {
     let (location, log_id, folder_id) = (store.location.clone(), origin.id, env::random()?);
     let membership = Membership { location, log_id, folder_id, is_founding };
-    Ok(membership.write(folder).map(|()| membership)?)
+    membership.write(folder)?;
+    if !is_founding {
+        store.expect_id(log_id);
+    }
+    Ok(membership)
 }
 
 /// Returns the last epoch in the folder's own log, or 0 if it has none.
@@ -206,7 +241,13 @@ fn has_checkpoint(folder: &Path) -> bool {
     numbered(&folder.join("state"), "checkpoint").is_ok_and(|all| !all.is_empty())
 }
 
-/// Replaces the folder's contents with the store's checkpoint, unless the folder can go on from its own.
+/// Returns whether the store still has every epoch that follows the folder's own.
+fn can_go_on(store: &Store, origin: &Origin, folder: &Path, last_epoch: u64) -> Result<bool, SharedLogError> {
+    let is_whole = has_checkpoint(folder) || matches!(wal::segments(&folder.join("log"))?[..], [(1, _), ..]);
+    Ok(last_epoch > 0 && is_whole && last_epoch + 1 >= store.floor()?.max(origin.after_epoch + 1))
+}
+
+/// Replaces the folder's contents with the store's checkpoint.
 ///
 /// The folder's log is deleted first and written last, so a start after a crash in between finds it empty and downloads
 /// again.
@@ -216,11 +257,7 @@ fn fetch_checkpoint(
     folder: &Path,
     last_epoch: u64,
 ) -> Result<(), SharedLogError> {
-    let (log, floor) = (folder.join("log"), store.floor()?);
-    let is_whole = has_checkpoint(folder) || matches!(wal::segments(&log)?[..], [(1, _), ..]);
-    if last_epoch > 0 && is_whole && last_epoch + 1 >= floor.max(origin.after_epoch + 1) {
-        return Ok(());
-    }
+    let log = folder.join("log");
     let make_room = || {
         for part in
             ["log", "state", "billing"].map(|name| folder.join(name)).iter().filter(|it| fs::exists(it))
@@ -230,7 +267,7 @@ fn fetch_checkpoint(
             // Deleting the newest segment first leaves a shorter log after a crash, and never one with a gap.
             paths.iter().rev().try_for_each(|path| wal::delete(path).map_err(FileError::at(path)))?;
         }
-        Ok(())
+        delete_given_parts(folder)
     };
     let attempt = || {
         let Some(epoch) = download(store, folder, make_room)? else {

@@ -46,7 +46,7 @@ impl Service {
         });
         let (gate, mut readable) = (member.clone().map(Gate::new), Archive::open(archive.location.clone())?);
         if let Some(member) = member.clone() {
-            archive.fence(move || member.has_lease());
+            archive.fence(move || member.has_lease() && member.store.check_present().is_ok());
             readable.fence(|| false);
         }
         let mut sequencer = Sequencer {
@@ -74,7 +74,7 @@ impl Service {
         let holds = Holds::new(&settings.sources);
         sequencer.clock.holds = holds.clone();
         drop(snapshot);
-        let sealed_state = state_machine.engine.whole_state();
+        let sealed_state = state_machine.engine.sealed_state();
         let state_machine = spawn("state-machine", move || state_machine.run(job_receiver))?;
         let admission = AdmissionControl::new(settings.queue_bytes);
         if gate.is_none() {

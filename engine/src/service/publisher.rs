@@ -13,9 +13,9 @@ use super::archiver::Progress;
 use super::machine_status::MachineStatus;
 use super::request::Request;
 use super::state::SharedState;
+use crate::cluster::SealedState;
 use crate::env::fs::{self, File, Mode};
 use crate::env::{self};
-use crate::lsm::Shared;
 use crate::shared_log::{Member, SharedLogError, Uploader};
 
 /// How often the thread looks for work.
@@ -28,7 +28,7 @@ const INTERVALS: u32 = 5;
 pub(super) struct Publisher {
     pub(super) member: Arc<Member>,
     pub(super) folder: PathBuf,
-    pub(super) sealed: Arc<Shared>,
+    pub(super) sealed: SealedState,
     pub(super) state: SharedState,
     pub(super) status: Arc<Mutex<MachineStatus>>,
     pub(super) progress: Arc<Progress>,
@@ -99,7 +99,7 @@ impl Publisher {
                 reader,
             )
         };
-        let epoch = self.sealed.copy_checkpoint(&mut put)?;
+        let epoch = self.sealed.copy_checkpoint(&self.folder, &mut put)?;
         // These files are at least as long as the checkpoint says, and a replay writes whatever follows again.
         for path in if fs::exists(&billing) { fs::list(&billing)? } else { Vec::new() } {
             put(&path, fs::size(&path)?, &mut File::open(&path, Mode::Read)?.reader(0))?;

@@ -8,14 +8,14 @@ use clicktally_dataflow::Minute;
 use parking_lot::{Mutex, RwLock};
 
 use crate::archive::Archive;
-use crate::lsm::Shared;
+use crate::cluster::SealedState;
 
 /// The archive handle, lock and cache that all readers of raw events share.
 pub(super) struct Raw {
     pub(super) archive: Archive,
     pub(super) folder: PathBuf,
-    /// The sealed state, unless there is none or other processes have part of it.
-    pub(super) state: Option<Arc<Shared>>,
+    /// The sealed state, unless the plan has none.
+    pub(super) state: Option<SealedState>,
     pub(super) is_reference_plan: bool,
     pub(super) budget: crate::env::MemoryBudget,
     /// A lock that readers hold to keep the archiver from deleting anything.

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use clicktally_dataflow::{DataflowError, Options, Plan};
@@ -14,7 +15,10 @@ use super::registry::{CorrectionRegistry, Inconsistent};
 use super::settings::Settings;
 use super::state_machine::StateMachine;
 use crate::archive::Archive;
-use crate::cluster::{ClusterError, Command, Followers, Joined, common, lead};
+use crate::cluster::{
+    ClusterError, Command, Followers, Gathering, Joined, Start, choose, delete_given_parts, given_parts,
+    stamps_in,
+};
 use crate::env::{self, ArchiveError, FileError, FolderLock, Location, create_folder, fs, write_whole};
 use crate::format::Entry;
 use crate::lsm::Disk;
@@ -41,7 +45,7 @@ pub enum OpenError {
     NewLeader,
     /// The state would have to be rebuilt by replay, but retention has deleted raw events that the replay needs.
     #[error(
-        "there is no checkpoint to start from, and retention has deleted raw events that a replay needs; use the same folders, processes and plan as before, restore a backup, or give up those hours with `clicktally rebuild`"
+        "there is no checkpoint to start from, and retention has deleted raw events that a replay needs; use the same folders and plan as before, copy the folder of each process that has left into `parts/` in process 0's, restore a backup, or give up those hours with `clicktally rebuild`"
     )]
     Forgotten,
     /// The cluster cannot be formed.
@@ -132,7 +136,7 @@ impl Recovery {
         let (lock, log_folder) = (FolderLock::take(folder)?, folder.join("log"));
         let is_tuned = settings.options.plan == Plan::Tuned;
         create_folder(&log_folder)?;
-        let mut joining = Joining::begin(folder, settings)?;
+        let mut joining = Joining::begin(folder, settings, lock.is_copy()?)?;
         let mut given = joining.as_ref().map_or(Ok(settings.archive.clone()), Joining::archive)?;
         let mut archive = Archive::open(locate(folder, given.clone())?)?;
         let is_member = joining.as_ref().is_some_and(|it| it.membership.is_some());
@@ -140,7 +144,7 @@ impl Recovery {
             remember(folder, given.as_ref())?;
             archive.fence(|| false);
         }
-        let state_machine = resume(folder, settings, &archive, is_rebuild)?;
+        let state_machine = resume(folder, settings, &archive, joining.as_ref(), is_rebuild)?;
         let (registry, max_bytes) = (
             state_machine.state.read().registry(&state_machine.engine).map_err(DataflowError::Store)?,
             settings.budget.events(),
@@ -339,33 +343,56 @@ fn resume(
     folder: &Path,
     settings: &Settings,
     archive: &Archive,
+    joining: Option<&Joining>,
     is_rebuild: bool,
 ) -> Result<StateMachine, OpenError> {
     let (state_folder, is_tuned) = (folder.join("state"), settings.options.plan == Plan::Tuned);
-    let (mut own, start_over) = (Disk::stamps(&state_folder)?, folder.join(START_OVER));
+    let (own, start_over) = (Disk::stamps(&state_folder)?, folder.join(START_OVER));
     if let Some(stamp) = own.iter().find(|stamp| stamp.process > 0) {
         return Err(OpenError::Follower(folder.to_owned(), stamp.process));
     }
     let is_new = own.is_empty() && wal::segments(&folder.join("log"))?.is_empty();
-    own.retain(|_| is_tuned && !fs::exists(&start_over));
-    // Starting over deletes the checkpoints, so first make sure that replay can reproduce all that they hold.
-    let may_start_over = |followers_have_any| match is_new || is_rebuild {
-        true if followers_have_any => Err(OpenError::NewLeader),
-        true => Ok(()),
-        false => has_everything(&folder.join("log"), archive, !own.is_empty()),
+    let has_checkpoint = !own.is_empty() && is_tuned && !fs::exists(&start_over);
+    let is_standby = joining.is_some_and(|it| !it.is_leaving);
+    settings.cluster.iter().for_each(|cluster| cluster.is_standby.store(is_standby, Ordering::Relaxed));
+    let gathering = settings.cluster.as_ref().map(Gathering::gather).transpose()?;
+    let others = gathering.as_ref().map_or(&[][..], |it| &it.stamps);
+    let choose = || {
+        let stamps = [&[Disk::stamps(&state_folder)?], others].concat();
+        Ok::<_, FileError>(choose(&stamps, &stamps_in(&given_parts(folder)?)?))
     };
-    let (mesh, stamp, followers) = match (&settings.cluster, common(&[&own])) {
-        (Some(cluster), _) => {
-            let Joined { mesh, stamp, orders } = lead(cluster, &own, may_start_over)?;
+    let mut start = if has_checkpoint { choose()? } else { None };
+    if let Some(joining) = joining.filter(|_| has_checkpoint && start.is_none()) {
+        start = joining.replace_state(folder).map(|()| choose())??;
+    }
+    // Starting over deletes the checkpoints, so first make sure that replay can reproduce all that they hold.
+    match (&start, is_new || is_rebuild) {
+        (None, true) if joining.is_none() && others.iter().any(|it| !it.is_empty()) => {
+            return Err(OpenError::NewLeader);
+        }
+        (None, false) => has_everything(&folder.join("log"), archive, has_checkpoint)?,
+        _ => {}
+    }
+    if start.is_none() && has_checkpoint {
+        tracing::warn!(
+            "the processes have no checkpoint in common, as after the loss of a disk; all is replayed"
+        );
+    }
+    let (mesh, stamp, followers) = match (gathering, start) {
+        (Some(gathering), start) => {
+            let Joined { mesh, stamp, orders } =
+                gathering.start(start, &state_folder, given_parts(folder)?)?;
             (Some(mesh), stamp, orders)
         }
-        (None, None) => (None, may_start_over(false).map(|()| None)?, Followers::default()),
-        (None, stamp) => (None, stamp, Followers::default()),
+        (None, Some(Start::Move(plan))) => {
+            let id = env::random().map_err(FileError::at(folder))?;
+            (None, Some(plan.stage(id, &state_folder, given_parts(folder)?, None)?), Followers::default())
+        }
+        (None, Some(Start::Resume(stamp))) => (None, Some(stamp), Followers::default()),
+        (None, None) => (None, None, Followers::default()),
     };
-    if stamp.is_none() && !own.is_empty() {
-        tracing::warn!(
-            "the processes have no checkpoint in common, as after a change of size; all is replayed"
-        );
+    if is_tuned {
+        delete_given_parts(folder)?;
     }
     let disk = is_tuned.then(|| Disk::open_at(&state_folder, settings.budget, stamp)).transpose()?;
     if is_tuned && fs::exists(&start_over) {

@@ -47,6 +47,10 @@ impl Sequencer {
         {
             gate.is_open.store(self.may_commit(), Ordering::SeqCst);
             gate.member.announce();
+            self.settings
+                .cluster
+                .iter()
+                .for_each(|cluster| cluster.is_standby.store(false, Ordering::Relaxed));
         }
     }
 

@@ -43,6 +43,11 @@ pub enum SharedLogError {
     /// A server has moved the history back into its own folder.
     #[error("it has ended, because a server was started with --log local; use that server's data folder")]
     Ended,
+    /// The log was to be ended, and the server at this address is writing it.
+    #[error(
+        "the server at {0} is writing it, and --log local would end it for all; stop every other server first"
+    )]
+    InUse(String),
     /// The settings cannot be used with a shared log, for this reason.
     #[error("{0}")]
     Settings(&'static str),

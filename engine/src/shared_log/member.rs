@@ -62,7 +62,7 @@ pub(crate) struct Member {
     pub(crate) current_at: Mutex<Instant>,
     pub(crate) id: u64,
     pub(crate) failover_after: Duration,
-    address: String,
+    pub(crate) address: String,
     /// The end of the log, once this server has taken over. The lock is held throughout a write.
     tail: Mutex<Option<Tail>>,
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -35,6 +36,8 @@ pub(crate) struct Origin {
 pub(crate) struct Store {
     pub(crate) location: Location,
     pub(super) objects: Objects,
+    /// The id of the log that the data folder belongs to.
+    id: OnceLock<u64>,
 }
 
 /// Returns how long the transfer of this many bytes may take.
@@ -44,7 +47,30 @@ pub(super) fn transfer_time(size_bytes: usize) -> Duration {
 
 impl Store {
     pub(crate) fn open(location: Location) -> Result<Self, SharedLogError> {
-        Ok(Self { objects: Objects::open(&location)?, location })
+        Ok(Self { objects: Objects::open(&location)?, location, id: OnceLock::new() })
+    }
+
+    pub(crate) fn expect_id(&self, id: u64) {
+        self.id.get_or_init(|| id);
+    }
+
+    /// Fails if the store is a folder that has lost its contents, as on a volume that is no longer mounted. A write would
+    /// create the folder anew, and no other server would see it.
+    pub(crate) fn check_present(&self) -> Result<(), ArchiveError> {
+        let (Location::Folder(folder), Some(id)) = (&self.location, self.id.get()) else { return Ok(()) };
+        if self.origin().map_err(io::Error::other)?.is_none_or(|origin| origin.id != *id) {
+            let cause =
+                format!("the folder {} no longer has this log; mount it, or put it back", folder.display());
+            return Err(io::Error::other(cause).into());
+        }
+        Ok(())
+    }
+
+    /// Creates an object of the log unless it exists, and returns whether it has.
+    fn create(&self, position: Position, bytes: Bytes, timeout: Duration) -> Result<bool, ArchiveError> {
+        self.check_present()?;
+        let is_created = self.objects.create(&position.path(), bytes, timeout)?;
+        self.check_present().map(|()| is_created)
     }
 
     /// Fails unless the store refuses to create an object that exists.
@@ -84,7 +110,7 @@ impl Store {
     /// After an error the object may exist, or come to exist later.
     pub(super) fn write(&self, position: Position, bytes: &Bytes) -> Result<bool, ArchiveError> {
         let (path, timeout) = (position.path(), TIMEOUT + transfer_time(bytes.len()));
-        if self.objects.create(&path, bytes.clone(), timeout)? {
+        if self.create(position, bytes.clone(), timeout)? {
             return Ok(true);
         }
         // S3 also refuses a create while another is in flight, and that one may yet fail.
@@ -95,7 +121,7 @@ impl Store {
 
     /// Tries to create an object without an epoch. Reading the position tells who has succeeded.
     pub(crate) fn offer(&self, position: Position, header: &Header) -> Result<(), SharedLogError> {
-        Ok(self.objects.create(&position.path(), pack(header, &[]), TIMEOUT).map(drop)?)
+        Ok(self.create(position, pack(header, &[]), TIMEOUT).map(drop)?)
     }
 
     /// Returns the first epoch from which no object has been deleted.

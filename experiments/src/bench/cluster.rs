@@ -23,30 +23,15 @@ pub(super) fn run(
     let (rows, data) = (bench.rows() as f64, scratch.join("data"));
     let start = |processes: u16| {
         let _ = std::fs::remove_dir_all(&data);
-        let listeners = (0..processes)
-            .map(|_| TcpListener::bind("127.0.0.1:0")?.local_addr())
-            .collect::<io::Result<Vec<_>>>()?;
-        let peers = listeners.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
         let bench = Bench { workers: 2 / processes, ..bench.clone() };
-        let start = |process: u16| {
-            let index = process.to_string();
-            let flags = [
-                "--peers",
-                &peers,
-                "--process",
-                &index,
-                "--memory",
-                &bench.memory,
-                "--archive-interval",
-                "5s",
-            ];
-            Server::start(&bench, clicktally, &data.join(&index), &flags)
-        };
-        std::thread::scope(|scope| {
-            let starting: Vec<_> =
-                (0..processes).map(|process| scope.spawn(move || start(process))).collect();
-            starting.into_iter().map(joined).collect::<Result<Vec<_>, _>>()
-        })
+        start(
+            &bench,
+            clicktally,
+            &data,
+            processes,
+            &["--memory", &bench.memory, "--archive-interval", "5s"],
+            &[],
+        )
     };
 
     let (standard, mut seconds) =
@@ -98,6 +83,28 @@ pub(super) fn run(
     Load::new(Workload { clicks: bench.rows(), hot: 0.3, ..Workload::default() })?.send(&servers)?;
     let [first, second] = [0, 1].map(|process| servers[process].busy_seconds("timely:work"));
     Ok(writeln!(out, "| each worker's time with one ad at 30% | {first:.2} s, {second:.2} s |")?)
+}
+
+/// Starts a cluster whose data folders are `data/0`, `data/1` and so on, and waits until it is ready.
+pub(super) fn start(
+    bench: &Bench,
+    clicktally: &Path,
+    data: &Path,
+    processes: u16,
+    flags: &[&str],
+    variables: &[(String, String)],
+) -> Result<Vec<Server>, BenchError> {
+    let addresses = (0..processes).map(|_| Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string()));
+    let peers = addresses.collect::<io::Result<Vec<_>>>()?.join(",");
+    let start = |process: u16| {
+        let index = process.to_string();
+        let flags = [&["--peers", &peers, "--process", &index], flags].concat();
+        Server::start_with(bench, clicktally, &data.join(&index), &flags, variables.to_vec())
+    };
+    std::thread::scope(|scope| {
+        let starting: Vec<_> = (0..processes).map(|process| scope.spawn(move || start(process))).collect();
+        starting.into_iter().map(joined).collect()
+    })
 }
 
 /// Request bodies that are ready to post, and the number of distinct clicks in them.

@@ -16,6 +16,7 @@ mod load;
 mod options;
 mod process;
 mod research;
+mod resize;
 mod run;
 mod serve;
 mod server;

@@ -36,7 +36,7 @@ pub struct Bench {
     /// How many seconds each of `serve`'s two loads lasts
     #[arg(long, default_value_t = 60, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=600))]
     pub(super) seconds: u64,
-    /// Rows of the standard workload [default: 5000000; for `history` and `catalog`, 100000000; for `limits`, 20000000]
+    /// Rows of the standard workload [default: 5000000; for `history`, `catalog` and `resize`, 100000000; for `limits`, 20000000]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(10..))]
     pub(super) clicks: Option<u64>,
     /// The --memory to start each server with
@@ -83,6 +83,8 @@ pub(super) enum Subject {
     Cluster,
     /// Ingest with a shared log, compared with a local one; needs an S3 server in AWS_ENDPOINT, with the bucket `bench`
     SharedLog,
+    /// A new standby, and a cluster that grows, compared with a replay; needs the same S3 server
+    Resize,
     /// Catching up on JSON and Avro topics of Apache Kafka, which needs Java and Maven, compared with a bare consumer
     Kafka,
     /// The heaviest requests: the memory that each takes under --memory 512MiB, and what they and age cost ingest

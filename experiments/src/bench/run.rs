@@ -20,6 +20,7 @@ impl Bench {
             Subject::Catalog => catalog::run(self, &clicktally, scratch.path(), out),
             Subject::Cluster => cluster::run(self, &clicktally, scratch.path(), out),
             Subject::SharedLog => shared_log::run(self, &clicktally, scratch.path(), out),
+            Subject::Resize => super::resize::run(self, &clicktally, scratch.path(), out),
             Subject::Kafka => kafka::run(self, &clicktally, scratch.path(), out),
             Subject::Limits => limits::run(self, &clicktally, scratch.path(), out),
             Subject::Research => research::run(self, &clicktally, scratch.path(), out),

@@ -23,21 +23,15 @@ pub(super) fn run(
     scratch: &Path,
     out: &mut dyn Write,
 ) -> Result<(), BenchError> {
-    let how = "start an S3 server with the bucket `bench`, and set AWS_ENDPOINT to its http:// address, and its keys";
-    let endpoint =
-        std::env::var("AWS_ENDPOINT").ok().and_then(|it| Some(it.strip_prefix("http://")?.to_owned()));
-    let (endpoint, clicks) = (endpoint.ok_or_else(|| io::Error::other(how))?, Clicks::generate()?);
+    let (endpoint, clicks) = (endpoint()?, Clicks::generate()?);
     let (time, prefix) = (Duration::from_secs(bench.seconds), jiff::Timestamp::now().as_second());
     let post = |rows| {
         let clicks = &clicks;
         move |connection: &mut Connection, _| connection.call("/v1/clicks", &clicks.take(rows, 0))
     };
     let start = |folder: &str, endpoint: &str, [flag, name]: [&str; 2]| {
-        let keys = std::env::vars().filter(|(name, _)| name.starts_with("AWS_"));
-        let own =
-            [("AWS_ENDPOINT".into(), format!("http://{endpoint}")), ("AWS_ALLOW_HTTP".into(), "true".into())];
         let flags = ["--memory", &bench.memory, flag, &format!("s3://bench/{prefix}/{name}")];
-        Server::start_with(bench, clicktally, &scratch.join(folder), &flags, keys.chain(own))
+        Server::start_with(bench, clicktally, &scratch.join(folder), &flags, store_variables(endpoint))
     };
 
     let far = delaying_proxy(endpoint.clone())?;
@@ -74,6 +68,21 @@ pub(super) fn run(
         )?;
     }
     Ok(())
+}
+
+/// Returns the host and port of the S3 server that the environment names.
+pub(super) fn endpoint() -> io::Result<String> {
+    let how = "start an S3 server with the bucket `bench`, and set AWS_ENDPOINT to its http:// address, and its keys";
+    let endpoint =
+        std::env::var("AWS_ENDPOINT").ok().and_then(|it| Some(it.strip_prefix("http://")?.to_owned()));
+    endpoint.ok_or_else(|| io::Error::other(how))
+}
+
+/// Returns the environment variables with which a server reaches the S3 server through `endpoint`.
+pub(super) fn store_variables(endpoint: &str) -> Vec<(String, String)> {
+    let own =
+        [("AWS_ENDPOINT".into(), format!("http://{endpoint}")), ("AWS_ALLOW_HTTP".into(), "true".into())];
+    std::env::vars().filter(|(name, _)| name.starts_with("AWS_")).chain(own).collect()
 }
 
 /// Returns the address of a proxy for `target` that holds back the start of each request for [`DELAY`].

@@ -178,7 +178,7 @@ impl From<AuditError> for ApiError {
             AuditError::Forgotten { .. } => Code::Gone.because(error),
             AuditError::TooMany(_) | AuditError::WindowTooLarge => Code::TooManyClicks.because(error),
             AuditError::Archive(_) => Code::ArchiveFailing.because(error),
-            AuditError::NoBackup => Code::Conflict.because(error),
+
             AuditError::File(error) => std::io::Error::from(error).into(),
             AuditError::Io(error) => error.into(),
         }

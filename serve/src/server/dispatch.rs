@@ -143,6 +143,10 @@ async fn dispatch(
     }
     match (route.place, &server.leader) {
         (Place::Alone, _) => handle(server, route, request, params, body).await,
+        // A standby's leader passes writes on to the writer, which takes them only as they were posted.
+        (Place::Any, Some(leader)) if leader.cluster.is_standby() => {
+            while_whole(server, pass_on(server, leader, request, body)).await
+        }
         (Place::Any, _) | (_, None) => {
             while_whole(server, handle(server, route, request, params, body)).await
         }

@@ -155,7 +155,11 @@ async fn recover(server: Arc<ServerState>, address: SocketAddr) -> Result<(), Se
         let mut settings = service.clone();
         settings.log.address =
             settings.log.address.or((!address.ip().is_unspecified()).then(|| address.to_string()));
+        let is_advertised = service.log.address.is_some();
         let service = Arc::new(Service::open(data_dir, settings)?);
+        if is_advertised && service.shared_log().is_none() {
+            tracing::warn!("--advertise has no effect without --log, and this server has no standby");
+        }
         // A former writer's sources and sinks may be anywhere in their work, and only a restart stops them all.
         if let Some(mut status) = service.shared_log() {
             let restart = server.restart.clone();

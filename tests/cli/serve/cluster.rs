@@ -9,44 +9,10 @@ use std::time::Duration;
 use clicktally_dataflow::Rules;
 use serde_json::json;
 
+use super::machines::Machines;
 use super::oracle::{FRAUD, Traffic};
 use super::{ALL, Server, TINY, call, eventually};
-use crate::harness::Scratch;
-use crate::tools::{Port, signal};
-
-/// Slots for up to three cluster processes, each with its own data folder, internal port and HTTP port.
-struct Machines {
-    scratch: Scratch,
-    internal: [Port; 3],
-    http: [Port; 3],
-    flags: String,
-}
-
-impl Machines {
-    fn new(flags: &str) -> Self {
-        let ports = || [(); 3].map(|()| Port::free());
-        Self { scratch: Scratch::new(), internal: ports(), http: ports(), flags: flags.into() }
-    }
-
-    /// Builds the command for process number `process` in a cluster of `of` processes, with `more` flags.
-    fn command(&self, process: usize, of: usize, more: &str) -> std::process::Command {
-        let peers: Vec<_> = self.internal[..of].iter().map(Port::to_string).collect();
-        let place =
-            format!("--data-dir data{process} --listen {} --peers {}", self.http[process], peers.join(","));
-        self.scratch
-            .command(&format!("serve {place} --process {process} --archive archive {} {more}", self.flags))
-    }
-
-    fn start(&self, process: usize, of: usize, more: &str) -> Server {
-        Server::launch(self.command(process, of, more))
-    }
-
-    fn start_all(&self, of: usize, more: &str) -> Vec<Server> {
-        let servers: Vec<_> = (0..of).rev().map(|process| self.start(process, of, more)).collect();
-        servers.iter().for_each(Server::wait_until_ready);
-        servers.into_iter().rev().collect()
-    }
-}
+use crate::tools::signal;
 
 #[test]
 fn any_process_takes_clicks_and_answers_for_all() {
@@ -268,24 +234,6 @@ fn the_handshake_names_what_is_wrong_and_strays_do_no_harm() {
     follower.clicks(&[("1", "a", 0)]);
     assert_eq!(leader.total(), 1);
     assert!(!leader.log().contains("broken"));
-}
-
-#[test]
-fn a_size_that_would_lose_counts_is_refused_and_nothing_is_deleted() {
-    let machines =
-        Machines::new("--memory 1KiB --archive-interval 50ms --clock event --horizon 1d --retention raw=1d");
-    let [server] = &machines.start_all(1, "")[..] else { unreachable!() };
-    for (index, day) in (0..5).map(|day| (day.to_string(), day * 86_400)) {
-        server.clicks(&[(&format!("{index}a"), "a", day), (&format!("{index}b"), "a", day)]);
-    }
-    eventually(|| machines.scratch.path("archive/_retention").exists());
-    eventually(|| !machines.scratch.path("data0/log/00000000000000000001.log").exists());
-    signal(&server.child, "TERM");
-    eventually(|| server.log().contains("stopped"));
-    let _member = machines.start(1, 2, "");
-    let refused = machines.command(0, 2, "").output().unwrap();
-    assert!(String::from_utf8_lossy(&refused.stderr).contains("retention has deleted raw events"));
-    assert_eq!(machines.start_all(1, "")[0].total(), 10);
 }
 
 #[test]

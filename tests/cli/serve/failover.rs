@@ -75,6 +75,9 @@ fn a_folder_moves_to_a_shared_log_hands_over_and_moves_back() {
         assert!(run.code != 0 && run.stderr.contains(text), "{}", run.stderr);
     };
     refused("a", "--log other", "belongs to the log at");
+    refused("a", "--log local", "is writing it");
+    refused("new", "--log debug", "give --log-level debug");
+    refused("new", "--log s3:/bucket/x", "s3://bucket/prefix");
     member(&scratch, "stranger", "").stop();
     refused("stranger", "--log store", "another history");
     second.stop();
@@ -86,6 +89,30 @@ fn a_folder_moves_to_a_shared_log_hands_over_and_moves_back() {
     alone.stop();
     let run = scratch.run("check a");
     assert_eq!(run.code, 0, "{}{}", run.stdout, run.stderr);
+}
+
+#[test]
+fn a_store_that_is_unmounted_takes_no_writes_and_changes_no_role() {
+    let scratch = Scratch::new();
+    let writer = member(&scratch, "a", "--log store --failover-after 500ms");
+    wait_until_writer(&writer);
+    let standby = member(&scratch, "b", "--log store");
+    standby.clicks(&[("1", "shoes", 0)]);
+    let storage_alerts =
+        |server: &Server| server.get("/v1/alerts").to_string().matches("\"storage\"").count();
+    assert_eq!(storage_alerts(&standby), 0);
+
+    std::fs::rename(scratch.path("store"), scratch.path("away")).unwrap();
+    let click = json!({"click_id": "2", "ad_id": "shoes", "ts": T0}).to_string();
+    writer.post("/v1/clicks", &click).fails(503, "log_unwritable", "no longer has this log");
+    eventually(|| storage_alerts(&standby) == 1);
+    assert_eq!(status(&standby)["role"], "standby");
+    let _ = std::fs::remove_dir_all(scratch.path("store"));
+    std::fs::rename(scratch.path("away"), scratch.path("store")).unwrap();
+    eventually(|| {
+        call(&standby.address, "POST", "/v1/clicks", &[], click.as_bytes()).is_ok_and(|it| it.status == 200)
+    });
+    eventually(|| [&writer, &standby].iter().all(|server| status(server)["counted"] == 2));
 }
 
 #[test]
