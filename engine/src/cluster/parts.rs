@@ -30,6 +30,9 @@ pub(crate) fn given_parts(data_folder: &Path) -> Result<Vec<PathBuf>, FileError>
 pub(crate) fn delete_given_parts(data_folder: &Path) -> Result<(), FileError> {
     for folder in given_parts(data_folder)? {
         Disk::delete(&folder)?;
+        if folder.ends_with("state") {
+            let _ = fs::remove(&folder.with_file_name("lock"));
+        }
         let mut emptied = folder.ancestors().take_while(|it| *it != data_folder);
         let _ = emptied.try_for_each(std::fs::remove_dir);
     }

@@ -98,6 +98,9 @@ pub enum ArchiveError {
     /// The archive does not belong to this data folder.
     #[error("{0}")]
     Foreign(String),
+    /// This folder has lost the shared log that it had.
+    #[error("the folder {} no longer has this log; mount it, or put it back", .0.display())]
+    Unmounted(std::path::PathBuf),
     /// The archive belongs to a shared log, whose writer may now be another server.
     #[error("this server may no longer be the shared log's writer")]
     Fenced,

@@ -56,7 +56,10 @@ pub enum SharedLogError {
 impl SharedLogError {
     /// Returns whether the store may answer a later request.
     pub(crate) fn may_pass(&self) -> bool {
-        matches!(self, Self::Store(ArchiveError::Store(_) | ArchiveError::Silent(_)))
+        matches!(
+            self,
+            Self::Store(ArchiveError::Store(_) | ArchiveError::Silent(_) | ArchiveError::Unmounted(_))
+        )
     }
 }
 

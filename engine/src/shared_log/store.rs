@@ -59,9 +59,7 @@ impl Store {
     pub(crate) fn check_present(&self) -> Result<(), ArchiveError> {
         let (Location::Folder(folder), Some(id)) = (&self.location, self.id.get()) else { return Ok(()) };
         if self.origin().map_err(io::Error::other)?.is_none_or(|origin| origin.id != *id) {
-            let cause =
-                format!("the folder {} no longer has this log; mount it, or put it back", folder.display());
-            return Err(io::Error::other(cause).into());
+            return Err(ArchiveError::Unmounted(folder.clone()));
         }
         Ok(())
     }
