@@ -42,6 +42,12 @@ pub(crate) struct Config {
     pub(crate) process: Option<usize>,
     pub(crate) peer_timeout: Option<Span>,
     pub(crate) cluster_secret: Option<String>,
+    pub(crate) link_secrets: Vec<String>,
+    pub(crate) link_listen: Option<String>,
+    pub(crate) trusted_proxies: Vec<String>,
+    pub(crate) model: Option<PathBuf>,
+    pub(crate) model_shadow: bool,
+    pub(crate) model_floor: Option<f64>,
     pub(crate) clock: Option<Follow>,
     pub(crate) clock_idle: Option<Span>,
     pub(crate) grace: Option<Span>,
@@ -159,7 +165,7 @@ impl Config {
     pub(crate) fn load(path: Option<&Path>) -> Result<Self, Error> {
         let Some(path) = path else { return Ok(Self::default()) };
         let text = std::fs::read_to_string(path).map_err(Error::at(path))?;
-        toml::from_str(&text).map_err(|error| {
+        let mut config: Self = toml::from_str(&text).map_err(|error| {
             // The `toml` crate's full message quotes the line, which may hold a token, so give only its number.
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             Error::Usage(format!(
@@ -168,7 +174,10 @@ impl Config {
                 before.matches('\n').count() + 1,
                 error.message()
             ))
-        })
+        })?;
+        let lists = config.fraud.iter_mut().flat_map(|fraud| &mut fraud.data_centers);
+        lists.for_each(|list| *list = path.with_file_name("").join(&list));
+        Ok(config)
     }
 
     /// Returns the number of workers: the flag, else the config file's value, else one for each core.
@@ -224,4 +233,7 @@ pub(crate) struct FraudConfig {
     pub(crate) repeat: Option<Span>,
     pub(crate) bot_agents: Vec<String>,
     pub(crate) human_agents: Vec<String>,
+    /// The files that list the networks of data centers, relative to the config file.
+    pub(crate) data_centers: Vec<PathBuf>,
+    pub(crate) impressions: bool,
 }

@@ -1,5 +1,6 @@
 //! Flags that several commands share.
 
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -132,8 +133,8 @@ pub(crate) struct QueryArgs {
     /// Time zone of buckets and dates [default: UTC]
     #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
     tz: Option<String>,
-    /// Any of clicks, invalid_clicks, billable_clicks, impressions, deliveries, conversions, cost, unique_users, ctr,
-    /// cvr, cpc and ecpm [default: clicks]
+    /// Any of clicks, invalid_clicks, billable_clicks, impressions, invalid_impressions, deliveries, conversions, cost,
+    /// unique_users, ctr, cvr, cpc and ecpm [default: clicks]
     #[arg(long, value_name = "METRICS")]
     metrics: Option<String>,
     /// `zero` gives each series a row for every bucket
@@ -204,4 +205,12 @@ pub(crate) fn one_source(path: &Path) -> Result<Source, Error> {
         .try_into()
         .map_err(|_| Error::Usage(format!("{}: give one file", path.display())))?;
     Ok(source)
+}
+
+/// Resolves the address that a server is to listen on.
+pub(crate) fn address(flag: &str, text: &str) -> Result<SocketAddr, Error> {
+    let address = text.to_socket_addrs().ok().and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
+    address.ok_or_else(|| {
+        Error::Usage(format!("{flag}: {text:?} is not a host and port, such as 127.0.0.1:8080"))
+    })
 }

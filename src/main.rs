@@ -13,11 +13,14 @@ mod flags;
 mod fraud;
 mod inspect;
 mod invoice;
+mod link;
 mod logging;
+mod model;
 mod outcome;
 mod peers;
 mod progress;
 mod reloadable;
+mod scoring;
 mod send;
 mod serve;
 mod simulate;
@@ -53,6 +56,11 @@ enum Command {
     Catalog(catalog::Catalog),
     /// Issue an advertiser's invoice on a server, or print its invoices
     Invoice(invoice::Invoice),
+    /// Print a signed link, by which a server collects a click or an impression itself
+    Link(link::LinkCommand),
+    /// Train a fraud model, or score clicks with one
+    #[command(subcommand)]
+    Model(Box<model::ModelCommand>),
     /// Check a server's counts against its raw records, or against outside files
     Reconcile(audit::Reconcile),
     /// List the events behind a server's count, and how each arrived
@@ -96,6 +104,8 @@ fn main() -> ExitCode {
         Command::Correct(correct) => correct.run(),
         Command::Catalog(catalog) => catalog.run(),
         Command::Invoice(invoice) => invoice.run(),
+        Command::Link(link) => link.run(),
+        Command::Model(model) => model.run(),
         Command::Backup(backup) => backup.run(),
         Command::Reconcile(reconcile) => reconcile.run(),
         Command::Explain(explain) => explain.run(),

@@ -69,6 +69,8 @@ pub(crate) enum Error {
     #[error("{0}")]
     Score(#[from] clicktally_experiments::ScoreError),
     #[error("{0}")]
+    Training(#[from] clicktally_fraud::TrainingError),
+    #[error("{0}")]
     Access(#[from] BadAccess),
     #[error("{0}")]
     Serve(#[from] ServeError),

@@ -1,7 +1,7 @@
 //! The `serve` command: builds the server's settings from flags, environment variables and the config file, in that
 //! order of precedence, and starts the server.
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -15,12 +15,14 @@ use clicktally_serve::{Limits, Settings, standing_rankings};
 
 use crate::config::{Config, LimitsConfig, LogFormat};
 use crate::feeds::FeedArgs;
-use crate::flags::ReadingArgs;
+use crate::flags::{ReadingArgs, address};
 use crate::fraud::Fraud;
+use crate::link::LinkArgs;
 use crate::logging::start_logging;
 use crate::outcome::{Error, Finished, Outcome, say};
 use crate::peers::PeerArgs;
 use crate::reloadable::Fixed;
+use crate::scoring::ScoringArgs;
 use crate::storage::{StorageArgs, too_small};
 
 #[derive(Default, clap::Args)]
@@ -82,6 +84,10 @@ pub(crate) struct Serve {
     #[command(flatten)]
     feeds: FeedArgs,
     #[command(flatten)]
+    links: LinkArgs,
+    #[command(flatten)]
+    model: ScoringArgs,
+    #[command(flatten)]
     reading: ReadingArgs,
 }
 
@@ -95,15 +101,22 @@ impl Serve {
     pub(crate) fn run(self, on_listen: Option<fn(SocketAddr)>) -> Outcome {
         let config = Config::load(self.config.as_deref())?;
         let (clock, mut peers) = (self.clock(&config), self.peers.parse(&config)?);
-        let Fraud { rules, from: rules_from, agents } = Fraud::new(self.fraud, config.fraud.as_ref())?;
+        let Fraud { rules, extra: extra_rules, from: rules_from, agents } =
+            Fraud::new(self.fraud, config.fraud.as_ref())?;
         let options = Options {
             plan: self.plan.or(config.plan).unwrap_or_default(),
             workers: config.workers(self.workers)?,
             rankings: standing_rankings(),
             ..Options::default()
         };
-        let mut service =
-            service::Settings { options, clock, rules, rules_from, ..self.storage.settings(&config)? };
+        let mut service = service::Settings {
+            options,
+            clock,
+            rules,
+            extra_rules,
+            rules_from,
+            ..self.storage.settings(&config)?
+        };
         if service.retention.horizon.is_some() && service.options.plan != Plan::Tuned {
             return Err(Error::Usage("the reference plan forgets nothing, so it takes no --horizon".into()));
         }
@@ -131,7 +144,12 @@ impl Serve {
         if reconcile_every.is_some_and(|every| !(1..=30 * 86_400).contains(&every.as_secs())) {
             return Err(Error::Usage("--reconcile-every: give from 1s to 30d".into()));
         }
+        let links = self.links.parse(&config)?;
+        let limits = limits(&config.limits, service.budget);
+        let scoring =
+            self.model.parse(&config, &declarations, rules, limits.scanned_clicks, service.budget)?;
         let listen = address(
+            "--listen",
             self.listen.as_ref().or(config.listen.as_ref()).map_or("127.0.0.1:8080", String::as_str),
         )?;
         let origins =
@@ -168,7 +186,6 @@ impl Serve {
             say("the settings are valid");
             return Ok(Finished::Clean);
         }
-        let limits = limits(&config.limits, service.budget);
         if let Some(peers) = &mut peers {
             peers.alike = vec![
                 ("--workers", service.options.workers.to_string()),
@@ -200,6 +217,8 @@ impl Serve {
                 on_listen,
                 reload,
                 limits,
+                links,
+                scoring,
             },
             reloadable,
             peers,
@@ -239,13 +258,6 @@ fn with_variable(flag: clap::Arg) -> clap::Arg {
 fn grace(text: &str) -> Result<(Option<Kind>, Duration), String> {
     let Some((kind, duration)) = text.split_once('=') else { return Ok((None, parse_duration(text)?)) };
     Ok((Some(kind.parse::<Kind>().map_err(|error| error.to_string())?), parse_duration(duration)?))
-}
-
-fn address(text: &str) -> Result<SocketAddr, Error> {
-    let address = text.to_socket_addrs().ok().and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
-    address.ok_or_else(|| {
-        Error::Usage(format!("--listen: {text:?} is not a host and port, such as 127.0.0.1:8080"))
-    })
 }
 
 /// Creates the watched folder, unless the settings are only checked. Fails if it contains the data folder, where the server would find its own files.

@@ -43,7 +43,11 @@ pub(crate) fn attribute(
         let state = service.state();
         (state.schedule.clone(), state.corrections.iter().any(|listed| listed.contents.has_blocks()))
     };
-    let corrections = if has_blocks { service.raw_events_at(at.clone())?.corrections()? } else { Vec::new() };
+    let corrections = if has_blocks {
+        crate::model_scores::corrections_without_scores(&service.raw_events_at(at.clone())?)?
+    } else {
+        Vec::new()
+    };
     let blocks = corrections.iter().flat_map(|it| it.rows.blocks.clone()).collect();
     let blocks = Correction { blocks, ..Correction::default() };
     let truth = Truth::new(filled.iter().map(|it| it.record().full()), [&blocks], &schedule);

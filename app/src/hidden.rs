@@ -29,7 +29,9 @@ impl Hidden {
             return record.to_owned();
         }
         let full = record.full();
-        let is_declared = |name: &str| ["user_id", "ip"].contains(&name) || self.declared.contains(&name);
+        let is_declared = |name: &str| {
+            ["user_id", "ip", clicktally_dataflow::PREFETCH].contains(&name) || self.declared.contains(&name)
+        };
         let hides = |name: &str| !is_declared(name) || self.names.iter().any(|it| it == name);
         let ip = full.ip.map(|ip| ip.to_string()).unwrap_or_default();
         let fields = [("user_id", full.user_id), ("ip", &ip)].into_iter().chain(full.kept.iter());

@@ -19,6 +19,8 @@ pub struct App {
     pub service: Arc<Service>,
     /// The service's running sources and sinks.
     pub feeds: Feeds,
+    /// The thread that scores clicks, if the server has a model.
+    pub scoring: Option<Arc<crate::scoring::Scoring>>,
     /// The latest results of the checks, for the status and the metrics.
     pub last: Mutex<LastChecks>,
     pub(crate) settings: AppSettings,
@@ -61,10 +63,17 @@ impl App {
             service,
             feeds,
             settings,
+            scoring: None,
             last: Mutex::default(),
             spend: Mutex::default(),
             counting_ads: Mutex::default(),
         }
+    }
+
+    /// Starts to score clicks, if there are settings for that.
+    pub fn scoring_with(self, settings: Option<crate::scoring::ScoringSettings>) -> std::io::Result<Self> {
+        let start = |settings| crate::scoring::Scoring::start(Arc::clone(&self.service), settings);
+        Ok(Self { scoring: settings.map(start).transpose()?, ..self })
     }
 
     /// Returns the latest epoch, the minutes of its billing day, and the pace of each campaign that has a budget.

@@ -134,7 +134,9 @@ impl<'a> Truth<'a> {
             let filled = Filled::event(event, &self.catalog);
             let Some(key) = row_of(query, &filled, invalid) else { continue };
             let (metrics, users) = rows.entry(key).or_default();
-            if invalid.is_some() {
+            if invalid.is_some() && event.kind == Kind::Impression {
+                metrics.invalid_impressions += 1;
+            } else if invalid.is_some() {
                 metrics.invalid_clicks += 1;
             } else {
                 metrics.cost += cost(&Event {

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use clicktally_dataflow::{Block, Event, FullEvent, Ip, Kind, Minute, Reason, Schedule, Target};
+use clicktally_dataflow::{Block, Event, FullEvent, Ip, Kind, Minute, PREFETCH, Reason, Schedule, Target};
 
-/// Pairs each event with the first reason that makes it invalid, if any. Only clicks can be invalid.
+/// Pairs each event with the first reason that makes it invalid, if any. Only clicks and impressions can be invalid.
 pub(crate) fn judge<'a>(
     mut events: Vec<FullEvent<'a>>,
     schedule: &Schedule,
     blocks: &[&Block],
 ) -> Vec<(FullEvent<'a>, Option<Reason>)> {
-    if schedule.changes().is_empty() {
+    if schedule.is_empty() {
         return events.into_iter().map(|event| (event, None)).collect();
     }
     events.sort_by_key(|event| (event.ts_ms, event.id));
@@ -21,13 +21,22 @@ pub(crate) fn judge<'a>(
         *by_subnet.entry((cell(click), subnet(click))).or_insert(0) += 1;
     }
     let mut last_click_ms = BTreeMap::new();
-    let mut reason = |click: &Event<'a>| {
-        let rules = schedule.at(cell(click).1);
-        let previous_ms = last_click_ms.insert((click.dimensions[0], click.user_id), click.ts_ms);
-        let gap_ms =
-            previous_ms.filter(|_| !click.user_id.is_empty()).map(|previous_ms| click.ts_ms - previous_ms);
-        let from_address = address(click).map(|_| by_address[&(cell(click), address(click))]);
-        let from_subnet = subnet(click).map(|_| by_subnet[&(cell(click), subnet(click))]);
+    let mut reason = |click: &FullEvent<'a>| {
+        let (rules, extra) = (schedule.at(cell(click).1), schedule.extra_at(cell(click).1));
+        let (gap_ms, from_address, from_subnet) = match click.kind {
+            Kind::Click => {
+                let previous_ms = last_click_ms.insert((click.dimensions[0], click.user_id), click.ts_ms);
+                (
+                    previous_ms
+                        .filter(|_| !click.user_id.is_empty())
+                        .map(|previous_ms| click.ts_ms - previous_ms),
+                    address(click).map(|_| by_address[&(cell(click), address(click))]),
+                    subnet(click).map(|_| by_subnet[&(cell(click), subnet(click))]),
+                )
+            }
+            Kind::Impression if extra.impressions => (None, None, None),
+            _ => return None,
+        };
         let fits = [
             (Reason::Blocked, rules.blocked && blocks.iter().any(|block| is_blocked(click, block))),
             (Reason::Bot, rules.bot && click.bot),
@@ -49,13 +58,12 @@ pub(crate) fn judge<'a>(
                     .zip(rules.repeat_ms)
                     .is_some_and(|(gap_ms, most)| gap_ms <= i64::from(most).min(60_000)),
             ),
+            (Reason::Prefetch, extra.prefetch && !click.kept.get(PREFETCH).is_empty()),
+            (Reason::DataCenter, click.ip.is_some_and(|ip| is_listed(ip, extra.data_centers.ranges()))),
         ];
         fits.into_iter().find(|(_, fits)| *fits).map(|(reason, _)| reason)
     };
-    events
-        .iter()
-        .map(|event| (*event, if event.kind == Kind::Click { reason(event) } else { None }))
-        .collect()
+    events.iter().map(|event| (*event, reason(event))).collect()
 }
 
 /// Returns the click's ad and minute, within which the rate rules count clicks.
@@ -83,9 +91,27 @@ fn subnet(click: &Event<'_>) -> Option<Vec<u8>> {
     }
 }
 
+/// Returns whether one of the sorted `ranges` has every address that `ip` could stand for.
+fn is_listed(ip: Ip<'_>, ranges: &[(u128, u128)]) -> bool {
+    let has = |first: u128, last: u128| {
+        ranges.get(ranges.partition_point(|range| range.1 < last)).is_some_and(|range| range.0 <= first)
+    };
+    match (ip, ip.erased_network()) {
+        (Ip::V4(octets), _) => has(mapped(octets), mapped(octets)),
+        (Ip::V6(octets), _) => has(u128::from_be_bytes(octets), u128::from_be_bytes(octets)),
+        (Ip::Masked([a, b, c]), _) => has(mapped([a, b, c, 0]), mapped([a, b, c, 255])),
+        // An erased address that was listed alone is known only to be one of a pair.
+        (_, Some((start, 127))) => has(start, start) || has(start + 1, start + 1),
+        (_, network) => network.is_some_and(|(start, bits)| has(start, start | u128::MAX >> bits)),
+    }
+}
+
+fn mapped(octets: [u8; 4]) -> u128 {
+    Ipv4Addr::from(octets).to_ipv6_mapped().to_bits()
+}
+
 /// Returns whether `block` matches the click's user or address, and is in force at the click's time.
 pub fn is_blocked(click: &Event<'_>, block: &Block) -> bool {
-    let mapped = |octets: [u8; 4]| Ipv4Addr::from(octets).to_ipv6_mapped().to_bits();
     let is_named = match (&block.target, click.ip) {
         (Target::User(user), _) => !user.is_empty() && user == click.user_id,
         (Target::Opaque(text), ip) => ip == Some(Ip::Opaque(text)),

@@ -13,12 +13,13 @@ pub mod source;
 
 pub use self::client::{Client, ClientError, ServerFields};
 pub use self::formats::{
-    Agents, BadFlag, BadQuery, CatalogFile, Cell, Column, ColumnReport, Declarations, Diff, Epochs,
-    EventTable, Format, Inspection, Lines, Parsed, Problem, QueryParams, ReadError, Reading, ReadingFlags,
-    Sheet, Source, Trial, check_correction_id, format_correction, format_event, format_id, format_instant,
-    format_minute, inspect, is_diff_file, is_plain_name, is_reserved, map_in_order, parse_currency,
-    parse_duration, parse_money, parse_time, parse_zone, query_cells, query_columns, read_catalog, read_diff,
-    read_events, top_list_cells, write_catalog,
+    Agents, BadFlag, BadLink, BadQuery, CatalogFile, Cell, Column, ColumnReport, Declarations, Diff, Epochs,
+    EventTable, Format, Inspection, Lines, Link, LinkKind, LinkSecrets, Parsed, Problem, QueryParams,
+    ReadError, Reading, ReadingFlags, Sheet, Source, Trial, check_correction_id, format_correction,
+    format_event, format_id, format_instant, format_minute, inspect, is_diff_file, is_plain_name,
+    is_reserved, map_in_order, parse_currency, parse_duration, parse_money, parse_time, parse_zone,
+    query_cells, query_columns, read_catalog, read_diff, read_events, read_networks, top_list_cells,
+    write_catalog,
 };
 pub use self::http::Webhook;
 

@@ -45,11 +45,11 @@ pub use self::counts::{Counts, Piece, Remote, Summary, Table};
 pub use self::model::{
     ALL_TIME, ARCHIVE_FORMAT_KEY, Action, AdRows, Adjustment, Block, Buckets, By, CURRENCY, Catalog,
     CatalogBuilder, CatalogRow, Correction, DAY, DeadLetter, Diagnostic, Dimension, ErasedValue, Eraser,
-    Event, Extra, Filter, Finding, Findings, FullEvent, Group, Id, InvalidEvent, Ip, Key, Kind, Labels,
-    MAX_CONFLICTS, Measure, Metric, Metrics, Minute, Money, OwnedRecord, Pairs, Policy, PolicyState, Pricing,
-    Query, QueryError, QueryRequest, Ranking, Ratio, Reason, Record, Records, Rejection, RepeatedRow,
-    Revision, Row, Rules, Ruling, Schedule, Score, Selection, Tally, Target, Time, TopK, UnknownWord,
-    Warning, WarningKind, Warnings, Window, leaders, minute_of, minute_start,
+    Event, Extra, ExtraRules, Filter, Finding, Findings, FullEvent, Group, Id, InvalidEvent, Ip, Key, Kind,
+    Labels, MAX_CONFLICTS, Measure, Metric, Metrics, Minute, Money, Networks, OwnedRecord, PREFETCH, Pairs,
+    Policy, PolicyState, Pricing, Query, QueryError, QueryRequest, Ranking, Ratio, Reason, Record, Records,
+    Rejection, RepeatedRow, Revision, Row, Rules, Ruling, Schedule, Score, Selection, Tally, Target, Time,
+    TopK, UnknownWord, Warning, WarningKind, Warnings, Window, leaders, minute_of, minute_start,
 };
 pub use self::runtime::{
     ClusterNetwork, Dataflow, DataflowError, EventSnapshot, Frozen, Input, Link, Options, Output, Plan,

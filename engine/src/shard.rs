@@ -8,10 +8,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use clicktally_dataflow::format::{decode_prefix, encode};
+use clicktally_dataflow::format::v4::ExtraSchedule;
+use clicktally_dataflow::format::{decode, decode_prefix, encode};
 use clicktally_dataflow::{
-    Adjustment, Catalog, Correction, Dataflow, DataflowError, Eraser, Input, Minute, Options, Output,
-    Partition, PolicyState, RetentionBounds, Store,
+    Adjustment, Catalog, Correction, Dataflow, DataflowError, Eraser, ExtraRules, Input, Minute, Options,
+    Output, Partition, PolicyState, RetentionBounds, Store,
 };
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +32,8 @@ pub(crate) enum Step {
     Input(Input),
     /// Applies a patch of the catalog, given the adjustments in force of its ads.
     Catalog(Catalog, Vec<Adjustment>),
+    /// Puts extra validity rules in force from a minute on.
+    ExtraRules(Minute, ExtraRules),
     /// Replaces erased values in all state, which must be sealed.
     Erase(Eraser),
 }
@@ -41,6 +44,7 @@ impl Step {
         match self {
             Self::Input(input) => Self::Input(input.for_others()),
             Self::Catalog(patch, _) => Self::Catalog(patch.clone(), Vec::new()),
+            Self::ExtraRules(from, rules) => Self::ExtraRules(*from, rules.clone()),
             Self::Erase(eraser) => Self::Erase(eraser.clone()),
         }
     }
@@ -72,8 +76,10 @@ impl Shard {
     pub(crate) fn open(options: Options, disk: Option<Disk>) -> Result<(Self, Vec<u8>), DataflowError> {
         let (policy_state, notes) = match &disk.as_ref().map(Disk::rest).unwrap_or_default()[..] {
             [] => (PolicyState::default(), Vec::new()),
-            rest => decode_prefix(rest)
-                .map(|(v1::Rest { policy_state, notes }, _)| (policy_state.into(), notes.to_vec()))?,
+            rest => {
+                let (v1::Rest { policy_state, notes }, extra): (_, ExtraSchedule) = decode(rest)?;
+                (extra.add_to(policy_state.into()), notes.to_vec())
+            }
         };
         let open = |disk: Disk| {
             let tables = disk.shared.tables();
@@ -109,6 +115,7 @@ impl Shard {
         let output = match step {
             Step::Input(input) => self.dataflow.step(input)?,
             Step::Catalog(patch, adjustments) => self.dataflow.patch_catalog(&patch, &adjustments)?,
+            Step::ExtraRules(from, rules) => self.dataflow.set_extra_rules(from, rules)?,
             Step::Erase(eraser) => {
                 // The erasure is logged, and no later epoch can be applied before it.
                 while let Some(Err(error)) = self.shared().map(|shared| shared.erase(&eraser, progress)) {
@@ -204,7 +211,10 @@ impl Shard {
     ) -> Result<(), DataflowError> {
         let Some(sealing) = &mut self.sealing else { return Ok(()) };
         let (frozen, corrections) = (self.dataflow.freeze()?, std::mem::take(&mut self.corrections));
-        let rest = encode(&v1::Rest { policy_state: frozen.policy_state().into(), notes: &notes });
+        let rest = encode(&(
+            v1::Rest { policy_state: frozen.policy_state().into(), notes: &notes },
+            ExtraSchedule::from(frozen.policy_state()),
+        ));
         let sealed_catalog = std::mem::replace(&mut sealing.catalog, self.dataflow.catalog().clone());
         let seal = Arc::new(Seal {
             stamp,

@@ -16,6 +16,7 @@ import { Days, daysTitle } from "./views/days.js";
 import { Detail, detailTitle } from "./views/detail.js";
 import { Explore } from "./views/explore.js";
 import { Integrity } from "./views/integrity.js";
+import { Invalid } from "./views/invalid.js";
 import { Invoices, invoicesTitle } from "./views/invoices.js";
 import { AlertLink, Overview } from "./views/overview.js";
 import { SignIn } from "./views/sign-in.js";
@@ -35,6 +36,7 @@ const VIEWS = {
   overview: { tab: "Overview", Body: Overview, hasRange: true },
   explore: { tab: "Explore", Body: Explore, hasRange: true },
   detail: { tab: "Detail", Body: Detail, title: detailTitle, hasRange: true },
+  invalid: { tab: "Invalid traffic", Body: Invalid, hasRange: true },
   days: { tab: "Days", Body: Days, title: daysTitle },
   invoices: { tab: "Invoices", Body: Invoices, title: invoicesTitle },
   catalog: { tab: "Catalog", Body: Catalog },

@@ -4,5 +4,7 @@ mod http;
 mod routes;
 mod server;
 
-pub use self::http::{Access, BadAccess, Limits, Reloadable, Scope, Settings, Token, standing_rankings};
+pub use self::http::{
+    Access, BadAccess, Limits, LinkSettings, Reloadable, Scope, Settings, Token, standing_rankings,
+};
 pub use self::server::{ServeError, serve};

@@ -127,7 +127,8 @@ impl Aggregate {
         words.step.get_or_insert_with(|| step.into());
         let question = words.parse()?;
         let is_by_column = self.epoch_from.is_some();
-        let Fraud { rules, from, agents } = Fraud::new(self.fraud, config.fraud.as_ref())?;
+        let Fraud { rules, extra, from, agents } = Fraud::new(self.fraud, config.fraud.as_ref())?;
+        let has_rules = rules.any() || extra.any();
         let reading = ReadingFlags {
             agents,
             epoch_from: self.epoch_from,
@@ -138,7 +139,7 @@ impl Aggregate {
 
         let budget = adopt_budget(self.memory, &config);
         let reading = reading.within_memory(budget.map_or(usize::MAX, |budget| budget.0));
-        let event_reading = if rules.any() { reading.clone() } else { reading.only_for(&question) };
+        let event_reading = if has_rules { reading.clone() } else { reading.only_for(&question) };
 
         // Counts are kept only by the dimensions that this one question needs, and by ad to find those without a row.
         let dimensions =
@@ -176,7 +177,8 @@ impl Aggregate {
                 .0
             }
         };
-        let mut commands = vec![Command::Rules(from.unwrap_or(0), rules)];
+        let mut commands =
+            vec![Command::Rules(from.unwrap_or(0), rules), Command::ExtraRules(from.unwrap_or(0), extra)];
         let mut catalog = settings.catalog;
         if let Some(source) = &catalog_file {
             let file = read_catalog(source, &plain, budget.map_or(1 << 31, |budget| budget.catalog()))?;
@@ -185,7 +187,7 @@ impl Aggregate {
         }
         commands.extend((!catalog.is_empty()).then(|| Command::Catalog(catalog, Vec::new())));
         engine.advance(0, commands)?;
-        if asks_validity && !rules.any() {
+        if asks_validity && !has_rules {
             summary.warn("no click is invalid while the rules are off; turn them on with --fraud".into());
         }
         let mut feed = Feed::new(engine, results, self.stats.as_deref(), &inputs, budget)?;

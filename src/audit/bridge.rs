@@ -44,10 +44,11 @@ pub(crate) struct Bridge {
 
 impl Bridge {
     pub(crate) fn run(self) -> Outcome {
-        let Fraud { rules, from, agents } =
+        let Fraud { rules, extra, from, agents } =
             Fraud::new(self.fraud, Config::load(self.config.as_deref())?.fraud.as_ref())?;
         let (flags, mut schedule) = (ReadingFlags { agents, ..self.reading.into() }, Schedule::default());
         schedule.set(from.unwrap_or(0), rules);
+        schedule.set_extra(from.unwrap_or(0), extra);
         let sides = [
             (Kind::Win, sources(&self.wins)?),
             (Kind::WinNotice, sources(&self.notices)?),

@@ -14,7 +14,7 @@ const LAYERS: [(&str, &str); 4] = [
 ];
 
 /// The modules whose only allowed import from the workspace's other crates is the dataflow's `model`.
-const MODEL_ONLY: [&str; 2] = ["batch", "connectors::formats"];
+const MODEL_ONLY: [&str; 3] = ["batch", "fraud", "connectors::formats"];
 
 /// Restricted dependencies, each with the only crates that may use it.
 const CONFINED: [(&str, &str); 4] = [
@@ -31,7 +31,9 @@ impl Modules {
     fn read() -> Self {
         let (root, mut modules) = (Path::new(env!("CARGO_MANIFEST_DIR")), BTreeMap::new());
         let noise = Regex::new(r##"//.*|'\\?"'|(?s:r#".*?"#)|(?s:"(?:[^"\\]|\\.)*")"##).unwrap();
-        for name in ["app", "batch", "connectors", "dataflow", "engine", "experiments", "serve", "cli"] {
+        for name in
+            ["app", "batch", "connectors", "dataflow", "engine", "experiments", "fraud", "serve", "cli"]
+        {
             let source = root.join(if name == "cli" { "" } else { name }).join("src");
             let files = walkdir::WalkDir::new(&source).into_iter().map(|entry| entry.unwrap().into_path());
             for file in files.filter(|file| file.is_file() && !file.ends_with("tests.rs")) {

@@ -86,6 +86,7 @@ impl<'a> Bridge<'a> {
         rules.changes().iter().for_each(|(from, it)| {
             schedule.set(*from, Rules { ip_rate: None, subnet_rate: None, repeat_ms: None, ..*it })
         });
+        rules.extra_changes().iter().for_each(|(from, it)| schedule.set_extra(*from, it.clone()));
         let (beacons, auctions) = (Spool::new(folder, max_bytes / 2)?, Spool::new(folder, max_bytes / 2)?);
         Ok(Self { beacons, auctions, corrections, schedule, kind, has_notices: false, nameless: [0; 3] })
     }
@@ -298,7 +299,7 @@ pub fn bridge(
     unmatched: impl FnMut(Unmatched<'_>) -> io::Result<()>,
 ) -> Result<Funnel, AuditError> {
     raw.check_retention(&minutes)?;
-    let corrections = raw.corrections()?;
+    let corrections = crate::model_scores::corrections_near(raw, &minutes, MARGIN)?;
     let mut bridge = Bridge::new(
         kind,
         corrections.iter().map(|it| &*it.rows).collect(),

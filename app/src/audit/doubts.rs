@@ -15,7 +15,8 @@ use super::spool::{Spool, bucket};
 /// Returns the warnings about the events in `minutes`. An id's copies are looked for up to a day outside the range.
 pub(crate) fn doubts(raw: &RawEventReader<'_>, minutes: &Range<Minute>) -> Result<Warnings, AuditError> {
     raw.check_retention(minutes)?;
-    let (corrections, mut by_id) = (raw.corrections()?, Spool::new(raw.folder, raw.max_bytes / 2)?);
+    let (corrections, mut by_id) =
+        (crate::model_scores::corrections_without_scores(raw)?, Spool::new(raw.folder, raw.max_bytes / 2)?);
     let dealt = BucketedCorrections::new(corrections.iter().map(|it| &*it.rows));
     raw.copies(minutes, minutes.start.saturating_sub(DAY)..minutes.end + DAY, |copy| {
         by_id.push(bucket(copy.record.key()), copy.record, ())

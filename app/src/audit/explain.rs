@@ -14,6 +14,7 @@ use clicktally_dataflow::{
 use clicktally_engine::service::{AuditError, Published, Service};
 
 use super::margin::MARGIN;
+use crate::model_scores::{corrections_near, parse_scores_id};
 
 /// The most conflicting copies that are listed for one event.
 const MAX_LOST: usize = 100;
@@ -53,6 +54,8 @@ pub struct Explained {
     pub first: Option<(u64, i64, String)>,
     /// The id of the latest correction in force that names the event, or whose block makes the event invalid.
     pub correction: Option<String>,
+    /// The name of the model that gave the event its score.
+    pub model: Option<String>,
 }
 
 impl Explained {
@@ -103,7 +106,7 @@ pub(crate) fn explain(
     let start = if minutes.start == horizon { horizon } else { minutes.start.saturating_sub(1) };
     let (at, counted) = scan(Selection::Events(*kind, start..minutes.end, filter.only(Dimension::AdId)))?;
     let raw_events = service.raw_events_at(at.clone())?;
-    let corrections = raw_events.corrections()?;
+    let corrections = corrections_near(&raw_events, minutes, MARGIN)?;
     let is_wanted = |event: Record<'_>| {
         event.kind() == *kind
             && minutes.contains(&event.minute())
@@ -135,6 +138,7 @@ pub(crate) fn explain(
                     lost: Vec::new(),
                     first: None,
                     correction,
+                    model: None,
                 },
             );
         }
@@ -169,6 +173,7 @@ pub(crate) fn explain(
                     lost: Vec::new(),
                     first: None,
                     correction: None,
+                    model: None,
                 },
             );
         }
@@ -198,6 +203,8 @@ pub(crate) fn explain(
         for copy in event.lost.iter_mut().chain([&mut event.record]) {
             *copy = at.snapshot.catalog.fill(copy.record());
         }
+        let last = named.get(event.record.record().key());
+        event.model = last.and_then(|(id, _)| parse_scores_id(id)).map(|(model, _)| model.into());
         event.correction =
             named.get(event.record.record().key()).map(|(id, _)| id.to_string()).or(event.correction.take());
     }

@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 
 use super::margin::MARGIN;
 use super::spool::{Lot, Spool, bucket};
+use crate::model_scores::corrections_near;
 
 /// The most differing rows that a result lists.
 const LISTED: usize = 10_000;
@@ -46,7 +47,9 @@ impl Drift {
             "archived events are not counted"
         } else if pairs().any(|(served, due)| served > due) {
             "counted events are not in the archive"
-        } else if self.served.invalid_clicks != self.recounted.invalid_clicks {
+        } else if (self.served.invalid_clicks, self.served.invalid_impressions)
+            != (self.recounted.invalid_clicks, self.recounted.invalid_impressions)
+        {
             "clicks are judged otherwise than the rules say"
         } else {
             "the cost is not that of the events"
@@ -118,7 +121,8 @@ pub(crate) fn recount(
     extras: &[Extra],
 ) -> Result<Reconciled, AuditError> {
     check_horizon(raw, &minutes)?;
-    let (corrections, mut all) = (raw.corrections()?, Reconciled::default());
+    // A copy that arrives after its click was scored may move the click to an earlier minute.
+    let (corrections, mut all) = (corrections_near(raw, &minutes, DAY)?, Reconciled::default());
     let dealt = BucketedCorrections::new(corrections.iter().map(|it| &*it.rows));
     let mut adjusted = HashMap::new();
     for correction in corrections.iter() {
@@ -152,7 +156,7 @@ pub fn counted_events(
     mut visit: impl FnMut(&FullEvent<'_>) -> io::Result<()>,
 ) -> Result<(), AuditError> {
     check_horizon(raw, &minutes)?;
-    let corrections = raw.corrections()?;
+    let corrections = corrections_near(raw, &minutes, DAY)?;
     let dealt = BucketedCorrections::new(corrections.iter().map(|it| &*it.rows));
     for day in raw.days(&minutes)? {
         decide(raw, &day, 2 * DAY, &dealt, &|_| None, |event| visit(&event.full()))?;

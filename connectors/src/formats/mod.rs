@@ -4,18 +4,20 @@
 
 mod formula;
 mod in_order;
+mod link;
 mod names;
 mod query_params;
 mod read;
 mod write;
 
 pub use self::in_order::map_in_order;
+pub use self::link::{BadLink, Link, LinkKind, LinkSecrets};
 pub use self::names::{check_correction_id, is_plain_name};
 pub use self::query_params::{BadQuery, QueryParams, parse_duration};
 pub use self::read::{
     Agents, BadFlag, CatalogFile, ColumnReport, Declarations, Diff, Epochs, Inspection, Parsed, Problem,
     ReadError, Reading, ReadingFlags, Source, Trial, inspect, is_diff_file, is_reserved, parse_currency,
-    parse_money, parse_time, parse_zone, read_catalog, read_diff, read_events,
+    parse_money, parse_time, parse_zone, read_catalog, read_diff, read_events, read_networks,
 };
 #[cfg(feature = "kafka")]
 pub use self::read::{MessageSchema, SchemaText};

@@ -56,9 +56,10 @@ impl Grouping {
                 .map(|it| self.by.contains(it).then(|| texts.next()).flatten().unwrap_or(""))
                 .collect();
             let pairs = Vec::from_iter(extras.iter().map(|it| it.name()).zip(texts));
+            // A sink has no column for invalid impressions, and its rows are compared with these.
             let mut add = |pairs: &[(&str, &str)], metrics| {
                 *rows.entry(labels_of(built_in.iter().copied(), pairs.iter().copied())).or_default() +=
-                    metrics
+                    Metrics { invalid_impressions: 0, ..metrics }
             };
             if self.costs_apart.is_empty() {
                 add(&pairs, row.metrics);

@@ -168,7 +168,7 @@ pub(super) fn read_metrics<'a>(values: impl IntoIterator<Item = &'a str>) -> Met
     };
     let cost = clicktally_dataflow::Money::from_nanos(values.next().and_then(nanos).unwrap_or(i128::MIN / 4));
     let metrics =
-        Metrics { clicks, invalid_clicks, impressions, deliveries, conversions, cost, unique_users: 0 };
+        Metrics { clicks, invalid_clicks, impressions, deliveries, conversions, cost, ..Metrics::default() };
     // `Metrics` derives the billable clicks, so a stored value that differs must show in another metric.
     if metrics.get(Metric::BillableClicks) == i128::from(billable_clicks) {
         metrics

@@ -158,8 +158,10 @@ fn add(metrics: &mut Metrics, (group, tally): &Entry) {
         Kind::Conversion => metrics.conversions += tally.count,
         Kind::Win | Kind::WinNotice => {}
     }
-    if group.invalid.is_some() {
-        metrics.invalid_clicks += tally.count;
+    match (group.invalid, group.kind) {
+        (None, _) => {}
+        (_, Kind::Impression) => metrics.invalid_impressions += tally.count,
+        _ => metrics.invalid_clicks += tally.count,
     }
 }
 

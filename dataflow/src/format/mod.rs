@@ -8,5 +8,6 @@ mod encoding;
 pub mod v1;
 pub(crate) mod v2;
 pub mod v3;
+pub mod v4;
 
 pub use self::encoding::{decode, decode_prefix, encode};

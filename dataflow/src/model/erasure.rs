@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::blocks::{Block, Target};
 use super::correction::{Action, Correction};
 use super::event::{Event, Ip, PSEUDONYM};
-use super::extras::{FullEvent, Pairs};
+use super::extras::{FullEvent, PREFETCH, Pairs};
 use super::hash::hash;
 use super::record::{OwnedRecord, Record};
 
@@ -122,7 +122,10 @@ impl Eraser {
         let (user_id, ip) = (self.user(visitor.user), self.ip(visitor.ip));
         let full = (user_id.is_some() || ip.is_some()).then(|| record.full())?;
         let event = Event { user_id: user_id.unwrap_or(full.user_id), ip: ip.or(full.ip), ..full.event };
-        OwnedRecord::from_full(&FullEvent { event, kept: Pairs::default(), ..full }).ok()
+        // The mark of a prefetch stays, because a verdict depends on it.
+        let mut buffer = Vec::new();
+        let kept = Pairs::pack([(PREFETCH, full.kept.get(PREFETCH))], &mut buffer)?;
+        OwnedRecord::from_full(&FullEvent { event, kept, ..full }).ok()
     }
 
     /// Returns the pseudonyms of this set that the event has.

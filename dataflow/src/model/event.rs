@@ -48,6 +48,8 @@ string_enum! {
         IpRate = "ip_rate",
         SubnetRate = "subnet_rate",
         Repeat = "repeat",
+        Prefetch = "prefetch",
+        DataCenter = "data_center",
     }
 }
 

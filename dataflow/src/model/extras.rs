@@ -15,6 +15,9 @@ use super::event::Event;
 /// The name of the extra dimension that holds an event's currency.
 pub const CURRENCY: &str = "currency";
 
+/// The name of the kept field that marks an event as a prefetch. Its value is `true`.
+pub const PREFETCH: &str = "prefetch";
+
 /// An extra dimension as a query names it, with the value that an event has if it lacks the dimension.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Extra {

@@ -14,6 +14,7 @@ string_enum! {
         Conversions = "conversions",
         Cost = "cost",
         UniqueUsers = "unique_users",
+        InvalidImpressions = "invalid_impressions",
     }
 }
 
@@ -34,7 +35,7 @@ pub struct Metrics {
     pub clicks: i64,
     /// Clicks that break a validity rule.
     pub invalid_clicks: i64,
-    /// Distinct impressions.
+    /// Distinct impressions, invalid ones included.
     pub impressions: i64,
     /// Distinct deliveries.
     pub deliveries: i64,
@@ -44,6 +45,9 @@ pub struct Metrics {
     pub cost: Money,
     /// Distinct users who clicked. This metric is not additive across rows, and only a scan of the clicks fills it in.
     pub unique_users: i64,
+    /// Impressions that break a validity rule.
+    #[serde(default)]
+    pub invalid_impressions: i64,
 }
 
 impl Metrics {
@@ -59,6 +63,7 @@ impl Metrics {
             Metric::Conversions => self.conversions.into(),
             Metric::Cost => self.cost.nanos(),
             Metric::UniqueUsers => self.unique_users.into(),
+            Metric::InvalidImpressions => self.invalid_impressions.into(),
         }
     }
 
@@ -76,6 +81,7 @@ impl std::ops::AddAssign for Metrics {
         self.deliveries = self.deliveries.strict_add(other.deliveries);
         self.conversions = self.conversions.strict_add(other.conversions);
         self.cost += other.cost;
+        self.invalid_impressions = self.invalid_impressions.strict_add(other.invalid_impressions);
         self.unique_users = self.unique_users.strict_add(other.unique_users);
     }
 }

@@ -9,9 +9,10 @@ use serde::{Deserialize, Serialize};
 use super::blocks::{Block, BlockList};
 use super::catalog::Catalog;
 use super::erasure::Eraser;
-use super::event::{Ip, Reason, Score};
+use super::event::{Ip, Kind, Reason, Score};
+use super::extra_rules::ExtraRules;
 use super::record::{Record, Visitor};
-use super::time::{ALL_TIME, Minute};
+use super::time::{ALL_TIME, Minute, minute_of};
 
 /// The validity rules. A rule that is `None` or `false` is off, as all are by default.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -73,7 +74,7 @@ impl std::fmt::Display for Rules {
 
 /// The rules in force at each minute of event time. Before the first entry, all rules are off.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Schedule(Vec<(Minute, Rules)>);
+pub struct Schedule(Vec<(Minute, Rules)>, Vec<(Minute, ExtraRules)>);
 
 impl Schedule {
     /// Puts `rules` in force from minute `from` onward, replacing everything that was scheduled from then on.
@@ -94,13 +95,43 @@ impl Schedule {
             .map_or_else(Rules::default, |(_, rules)| *rules)
     }
 
+    /// Works like [`Self::set`] for the extra rules, and leaves the others as they are.
+    pub fn set_extra(&mut self, from: Minute, rules: ExtraRules) {
+        self.1.retain(|(start, _)| *start < from);
+        if *self.extra_at(from) != rules {
+            self.1.push((from, rules));
+        }
+    }
+
+    /// Returns the extra rules in force at `minute`.
+    #[inline]
+    pub fn extra_at(&self, minute: Minute) -> &ExtraRules {
+        self.1.iter().rev().find(|(start, _)| *start <= minute).map_or(ExtraRules::NONE, |(_, rules)| rules)
+    }
+
+    /// Returns each change of the extra rules in time order, preceded by the minute that it applies from.
+    pub fn extra_changes(&self) -> &[(Minute, ExtraRules)] {
+        &self.1
+    }
+
+    /// Returns whether no rule is on in any minute.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty() && self.1.is_empty()
+    }
+
+    /// Returns each minute from which any rule changes.
+    pub fn starts(&self) -> impl Iterator<Item = Minute> {
+        self.0.iter().map(|(start, _)| *start).chain(self.1.iter().map(|(start, _)| *start))
+    }
+
     /// Returns one range that spans all minutes in which the two schedules differ. It starts a minute early, because
     /// the `repeat` rule reads the previous minute.
     fn differences(&self, other: &Self) -> Range<Minute> {
-        let mut edges: Vec<_> =
-            self.0.iter().chain(&other.0).map(|(start, _)| *start).chain([ALL_TIME.end]).collect();
+        let mut edges: Vec<_> = self.starts().chain(other.starts()).chain([ALL_TIME.end]).collect();
         edges.sort_unstable();
-        let spans = edges.windows(2).filter(|span| self.at(span[0]) != other.at(span[0]));
+        let differs = |at| self.at(at) != other.at(at) || self.extra_at(at) != other.extra_at(at);
+        let spans = edges.windows(2).filter(|span| differs(span[0]));
         spans.map(|span| span[0].saturating_sub(1)..span[1]).reduce(|a, b| a.start..b.end).unwrap_or_default()
     }
 
@@ -122,15 +153,37 @@ impl Policy {
     /// on in the next.
     #[inline]
     pub(crate) fn reads(&self, event: Record<'_>) -> bool {
-        !self.schedule.0.is_empty()
-            && event.kind() == super::event::Kind::Click
+        !self.schedule.is_empty()
+            && event.kind() == Kind::Click
             && (self.schedule.at(event.minute()).any()
+                || self.schedule.extra_at(event.minute()).any()
                 || self.schedule.at(event.minute() + 1).repeat_ms.is_some())
+    }
+
+    /// Returns whether this is an impression that the rules judge.
+    #[inline]
+    pub(crate) fn judges_impression(&self, event: Record<'_>) -> bool {
+        !self.schedule.1.is_empty()
+            && event.kind() == Kind::Impression
+            && self.schedule.extra_at(event.minute()).impressions
+    }
+
+    /// Returns the first reason that makes an event invalid among the rules that need no other event.
+    pub fn reason_alone(&self, event: Record<'_>) -> Option<Reason> {
+        let visitor =
+            (event.kind() == Kind::Click || self.judges_impression(event)).then(|| event.visitor())?;
+        self.own_reason(&self.schedule.at(event.minute()), &visitor, event.ts_ms())
+            .or_else(|| self.schedule.extra_at(event.minute()).reason(&visitor))
+    }
+
+    /// Returns the rules of each minute.
+    pub fn schedule(&self) -> &Schedule {
+        &self.schedule
     }
 
     /// Returns the first reason that makes a click invalid regardless of other clicks: blocked, bot or score.
     #[inline]
-    pub(crate) fn own_reason(&self, rules: &Rules, visitor: &Visitor<'_>, ts_ms: i64) -> Option<Reason> {
+    fn own_reason(&self, rules: &Rules, visitor: &Visitor<'_>, ts_ms: i64) -> Option<Reason> {
         if rules.blocked && self.blocks.covers(visitor, ts_ms) {
             Some(Reason::Blocked)
         } else if rules.bot && visitor.bot {
@@ -156,6 +209,7 @@ impl Policy {
         (self.own_reason(rules, visitor, ts_ms))
             .or_else(|| RateKey::BOTH.into_iter().find(is_over).map(RateKey::reason))
             .or(is_repeat.then_some(Reason::Repeat))
+            .or_else(|| self.schedule.extra_at(minute_of(ts_ms)).reason(visitor))
     }
 }
 
@@ -194,6 +248,14 @@ impl Revision {
     pub(crate) fn of_catalog(state: &PolicyState, patch: &Catalog) -> Self {
         let catalog = Some((state.catalog.patched(patch), patch.clone()));
         Self { catalog, ..Self::new(Arc::clone(&state.policy), state.catalog.reach_of(patch), None) }
+    }
+
+    /// Returns the revision that puts extra rules in force from a minute on.
+    pub(crate) fn of_extra_rules(state: &PolicyState, from: Minute, rules: ExtraRules) -> Self {
+        let mut policy = Policy::clone(&state.policy);
+        policy.schedule.set_extra(from, rules);
+        let minutes = state.policy.schedule.differences(&policy.schedule);
+        Self::new(Arc::new(policy), minutes, None)
     }
 
     /// Returns the revision that replaces the erased values among the blocks, which changes no verdict.
@@ -310,6 +372,11 @@ impl PolicyState {
     /// Returns the catalog, which is no part of this state's stored form.
     pub fn catalog(&self) -> &Catalog {
         &self.catalog
+    }
+
+    /// Returns the rules and the block lists.
+    pub fn policy(&self) -> &Arc<Policy> {
+        &self.policy
     }
 
     /// Returns this state with the catalog that it had when it was stored.

@@ -69,12 +69,15 @@ impl QueryRequest {
     /// Returns whether the request asks about invalid clicks, which exist only if validity rules are on.
     pub fn asks_validity(&self) -> bool {
         self.by.contains(&By::Reason)
-            || self.metrics.iter().any(|it| matches!(it, Metric::InvalidClicks | Metric::BillableClicks))
+            || self.metrics.iter().any(|it| {
+                matches!(it, Metric::InvalidClicks | Metric::BillableClicks | Metric::InvalidImpressions)
+            })
     }
 
     /// Returns a warning if the request asks for `cost`, and `total` has billable events but a cost of zero.
     pub fn cost_warning(&self, total: &Metrics) -> Option<&'static str> {
-        let billable = total.clicks - total.invalid_clicks + total.impressions + total.conversions;
+        let billable = total.clicks - total.invalid_clicks + total.impressions - total.invalid_impressions
+            + total.conversions;
         (self.metrics.contains(&Metric::Cost) && billable > 0 && total.cost.nanos() == 0).then_some(
             "the cost is 0, as it is when no event has a price; a price is read from the columns price and pricing, \
              or from those that --map price=COLUMN and --set pricing=cpc name",

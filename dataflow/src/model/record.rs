@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::bytes::utf8;
 use super::event::{Event, Id, Ip, Kind, Pricing, Score};
-use super::extras::{FullEvent, Pairs};
+use super::extras::{FullEvent, PREFETCH, Pairs};
 use super::packing::{HAS_PAIRS, InvalidEvent, LATE, Reader, TS_BYTES, pack_key, put_event};
 use super::time::{Minute, minute_of};
 
@@ -221,6 +221,7 @@ impl<'a> Record<'a> {
             ip: reader.ip(),
             bot: reader.flag(),
             fraud_score: reader.number().map(Score),
+            is_prefetch: self.has_pairs() && !self.kept().get(PREFETCH).is_empty(),
         }
     }
 
@@ -291,6 +292,7 @@ pub(crate) struct Visitor<'a> {
     pub(crate) ip: Option<Ip<'a>>,
     pub(crate) bot: bool,
     pub(crate) fraud_score: Option<Score>,
+    pub(crate) is_prefetch: bool,
 }
 
 /// A [`Record`] that owns its bytes.

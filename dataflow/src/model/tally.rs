@@ -146,7 +146,7 @@ impl Grouper {
     }
 
     /// Returns the group and tally of one event. The event costs something only if its pricing matches its type, and an
-    /// invalid click costs nothing.
+    /// invalid event costs nothing.
     #[inline]
     pub(crate) fn event(&mut self, record: Record<'_>, invalid: Option<Reason>) -> (Group, Tally) {
         Self::entry(self.labels(record.dimensions_and_rest().0, record.extras()), record, invalid)
@@ -165,7 +165,7 @@ impl Grouper {
         let nanos = match (kind, record.price(), invalid) {
             (Kind::Click, (Some(micros), Some(Pricing::Cpc)), None)
             | (Kind::Conversion, (Some(micros), Some(Pricing::Cpa)), _) => i128::from(micros) * 1000,
-            (Kind::Impression, (Some(micros), Some(Pricing::Cpm)), _) => i128::from(micros),
+            (Kind::Impression, (Some(micros), Some(Pricing::Cpm)), None) => i128::from(micros),
             _ => 0,
         };
         (

@@ -89,8 +89,7 @@ fn companies(event: &OwnedRecord, policy: &Policy) -> Vec<(RuleGroup, (OwnedReco
     let rules =
         if record.kind() == Kind::Click { policy.schedule.at(record.minute()) } else { Rules::default() };
     let visitor = record.visitor();
-    let mut companies =
-        vec![RuleGroup::Alone(event.clone(), policy.own_reason(&rules, &visitor, record.ts_ms()))];
+    let mut companies = vec![RuleGroup::Alone(event.clone(), policy.reason_alone(record))];
     for rate_key in RateKey::BOTH {
         if let Some((key, limit)) = rate_key.of(visitor.ip).zip(rate_key.limit(&rules)) {
             companies.push(RuleGroup::RateGroup(

@@ -21,7 +21,8 @@ use super::step::{Input, Options, Output};
 use crate::counts::{Counts, Sealed};
 use crate::model::findings::Findings;
 use crate::model::{
-    ALL_TIME, Adjustment, Catalog, Eraser, Minute, PolicyState, Records, Revision, Selection, TopK, leaders,
+    ALL_TIME, Adjustment, Catalog, Eraser, ExtraRules, Minute, Policy, PolicyState, Records, Revision,
+    Selection, TopK, leaders,
 };
 use crate::plan::{Base, select};
 use crate::store::Store;
@@ -177,6 +178,22 @@ impl Dataflow {
         });
         let (moved, max_clicks) = (moved.collect(), self.max_resent_clicks / self.queues.len());
         self.run_step(Input::default(), Some(Revision { max_clicks, ..revision }), moved)
+    }
+
+    /// Runs a step that puts extra validity rules in force from the minute `from` on. In a cluster every process takes this
+    /// step. It may leave [further steps](Self::limit_resent_clicks) to take.
+    pub fn set_extra_rules(&mut self, from: Minute, rules: ExtraRules) -> Result<Output, DataflowError> {
+        assert!(self.unfinished.is_none(), "a change of the policy must be finished first");
+        let (revision, max_clicks) = (
+            Revision::of_extra_rules(&self.policy_state, from, rules),
+            self.max_resent_clicks / self.queues.len(),
+        );
+        self.run_step(Input::default(), Some(Revision { max_clicks, ..revision }), Vec::new())
+    }
+
+    /// Returns the rules and the block lists as of the latest step.
+    pub fn policy(&self) -> &Arc<Policy> {
+        self.policy_state.policy()
     }
 
     /// Returns the catalog as of the latest step.

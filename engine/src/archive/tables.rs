@@ -94,6 +94,8 @@ impl Command {
                 Item::Rules { from, rules } => {
                     words.push(format!("rules from {}: {rules}", clicktally_dataflow::minute_start(*from)))
                 }
+                Item::ExtraRules { from, rules } => words
+                    .push(format!("extra rules from {}: {rules}", clicktally_dataflow::minute_start(*from))),
                 Item::Offsets { source, offsets } if offsets.gaps > 0 => {
                     words.push(format!("gap in {source}"))
                 }

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use clicktally_dataflow::{Action, CURRENCY, Catalog, Correction, Eraser, Minute, Pairs, Records, Rules};
+use clicktally_dataflow::{
+    Action, CURRENCY, Catalog, Correction, Eraser, ExtraRules, Minute, Pairs, Records, Rules,
+};
 
 /// An input to the engine that can change an answer.
 #[derive(Debug, Clone)]
@@ -19,6 +21,8 @@ pub enum Command {
     Clock(Minute),
     /// Puts validity rules in force from a minute on.
     Rules(Minute, Rules),
+    /// Puts extra validity rules in force from a minute on, after the epoch's other commands.
+    ExtraRules(Minute, ExtraRules),
     /// Forgets ids and freezes counts before a minute.
     Horizon(Minute),
     /// Applies a patch of the catalog after the epoch's other commands. It comes from

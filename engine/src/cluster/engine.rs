@@ -87,7 +87,9 @@ impl Engine {
                 Command::Horizon(minute) => input.horizon = Some(minute),
                 Command::Clock(now) => input.clock = Some(now),
                 Command::Rules(from, rules) => input.rules.push((from, rules)),
-                Command::Catalog(..) | Command::Erase(_) => last_steps.push(command),
+                Command::Catalog(..) | Command::ExtraRules(..) | Command::Erase(_) => {
+                    last_steps.push(command)
+                }
             }
         }
         // A plan may process a step's corrections in any order, so drop those that are both applied and reverted in
@@ -110,6 +112,9 @@ impl Engine {
         for command in last_steps {
             match command {
                 Command::Catalog(patch, adjusting) => self.patch_catalog(patch, &adjusting, now, &mut sum)?,
+                Command::ExtraRules(from, rules) => {
+                    self.finish_step(Step::ExtraRules(from, rules), now, &mut sum, |done| done)?
+                }
                 Command::Erase(eraser) => self.erase(eraser, now, &mut sum)?,
                 _ => {}
             }
@@ -151,6 +156,7 @@ impl Engine {
             horizon,
             counts: sum.latest.counts,
             catalog: self.shard.dataflow.catalog().clone(),
+            policy: Arc::clone(self.shard.dataflow.policy()),
             currencies,
             changes,
             changes_are_sealed: sum.has_overflowed,

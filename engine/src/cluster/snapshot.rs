@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use clicktally_dataflow::{Catalog, Counts, Key, Minute, TopK, WarningKind, Warnings};
+use clicktally_dataflow::{Catalog, Counts, Key, Minute, Policy, TopK, WarningKind, Warnings};
 
 /// How many of the ids with the most conflicts are kept, to name them in a warning.
 pub const WORST_IDS: usize = 5;
@@ -37,6 +37,8 @@ pub struct Snapshot {
     pub counts: Counts,
     /// The catalog that the counts are joined with.
     pub catalog: Catalog,
+    /// The validity rules and the block lists.
+    pub policy: Arc<Policy>,
     /// Every currency that an event, a correction or the catalog has ever named.
     pub currencies: Arc<BTreeSet<String>>,
     /// This epoch's changes to the counts.

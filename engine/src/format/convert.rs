@@ -123,6 +123,7 @@ impl Entry {
                     continue;
                 }
                 Item::Catalog(_)
+                | Item::ExtraRules { .. }
                 | Item::Invoice(..)
                 | Item::Erase(_)
                 | Item::Erased { .. }
@@ -178,6 +179,7 @@ impl Item {
             Self::Invoice(invoice, body) => v3::Item::Invoice(invoice.into(), body.into()),
             Self::Erase(values) => v3::Item::Erase(values.iter().map(Into::into).collect()),
             &Self::Erased { epoch, remaining } => v3::Item::Erased { epoch, remaining },
+            Self::ExtraRules { from, rules } => v3::Item::ExtraRules { from: *from, rules: rules.into() },
             Self::By(name) => v3::Item::By(name.clone()),
             Self::BudgetCurrency { campaign_id, currency } => {
                 v3::Item::BudgetCurrency { campaign_id: campaign_id.clone(), currency: currency.clone() }
@@ -197,6 +199,7 @@ fn add_from_version_3(items: &mut Vec<Item>, stored: v3::Item) -> io::Result<()>
         v3::Item::Invoice(invoice, body) => Item::Invoice(invoice.into(), body.try_into()?),
         v3::Item::Erase(values) => Item::Erase(values.into_iter().map(Into::into).collect()),
         v3::Item::Erased { epoch, remaining } => Item::Erased { epoch, remaining },
+        v3::Item::ExtraRules { from, rules } => Item::ExtraRules { from, rules: rules.into() },
         v3::Item::By(name) => Item::By(name),
         v3::Item::BudgetCurrency { campaign_id, currency } => Item::BudgetCurrency { campaign_id, currency },
         v3::Item::Sender { item, sender } => {

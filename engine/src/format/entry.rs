@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use clicktally_dataflow::{
-    Catalog, Correction, DeadLetter, ErasedValue, Kind, Minute, Money, Record, Records, Rejection, Rules,
-    Warnings, minute_of,
+    Catalog, Correction, DeadLetter, ErasedValue, ExtraRules, Kind, Minute, Money, Record, Records,
+    Rejection, Rules, Warnings, minute_of,
 };
 use serde::{Deserialize, Serialize};
 
@@ -35,11 +35,13 @@ impl Entry {
         let cause = |item: &Item| match item {
             Item::Correct { id, .. } => Some(format!("correction {id}")),
             Item::Revert { id } => Some(format!("revert of {id}")),
-            Item::Rules { .. } => Some("change of the rules".into()),
+            Item::Rules { .. } | Item::ExtraRules { .. } => Some("change of the rules".into()),
             Item::Catalog(_) => Some("change of the catalog".into()),
             _ => None,
         };
-        self.items.iter().rev().filter_map(cause).reduce(|all, next| format!("{all}, and {next}"))
+        let mut causes = Vec::from_iter(self.items.iter().rev().filter_map(cause));
+        causes.dedup();
+        (!causes.is_empty()).then(|| causes.join(", and "))
     }
 
     /// Describes what in the entry has changed counts that were already billed.
@@ -108,6 +110,11 @@ pub(crate) enum Item {
     Rules {
         from: Minute,
         rules: Rules,
+    },
+    /// The same for the extra validity rules.
+    ExtraRules {
+        from: Minute,
+        rules: ExtraRules,
     },
     /// An advance of the horizon. Events before this minute are rejected as expired.
     Horizon(Minute),

@@ -32,6 +32,11 @@ pub(crate) enum Item {
         item: u32,
         sender: String,
     },
+    /// A change of the extra validity rules, since version 4.
+    ExtraRules {
+        from: u32,
+        rules: clicktally_dataflow::format::v4::ExtraRules,
+    },
 }
 
 /// The heading and the total of an invoice.

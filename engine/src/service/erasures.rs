@@ -1,6 +1,6 @@
 //! Starts an erasure, which the archiver then finishes.
 
-use clicktally_dataflow::{ErasedValue, Ip};
+use clicktally_dataflow::{Block, ErasedValue, Ip};
 
 use super::api::Service;
 use super::audit_error::AuditError;
@@ -24,14 +24,22 @@ impl Service {
             return Err(Unavailable::ReferencePlan.into());
         }
         loop {
-            // An address's pseudonym must stay within every network that a block has ever named.
+            // An address's pseudonym must stay within every network that a block or a list has ever named.
             let (corrections, has_ips) =
                 (self.state().corrections.len(), people.iter().any(|it| matches!(it, Person::Ip(_))));
             let blocks = if has_ips { self.raw_events()?.blocks()? } else { Vec::new() };
             let salt = (u128::from(env::random()?) << 64 | u128::from(env::random()?)).to_be_bytes();
             let value = |person: &Person| match person {
                 Person::User(user) => (user.clone(), ErasedValue::user(user, salt)),
-                Person::Ip(ip) => (Ip::new(ip).to_string(), ErasedValue::ip(Ip::new(ip), salt, &blocks)),
+                Person::Ip(ip) => {
+                    let (ip, schedule) = (Ip::new(ip), self.state().schedule.clone());
+                    let listed = schedule
+                        .extra_changes()
+                        .iter()
+                        .filter_map(|(_, it)| it.data_centers.network_around(ip));
+                    let listed = Vec::from_iter(listed.map(|target| Block { target, from_ms: 0, to_ms: 0 }));
+                    (ip.to_string(), ErasedValue::ip(ip, salt, blocks.iter().chain(&listed)))
+                }
             };
             let work = Work::Erase {
                 values: people.iter().map(value).collect(),

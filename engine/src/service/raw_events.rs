@@ -249,7 +249,14 @@ impl RawEventReader<'_> {
 
     /// Returns the corrections that are in force at the reader's epoch, oldest first.
     pub fn corrections(&self) -> Result<Vec<InForce>, AuditError> {
-        self.read_corrections(|it| it.reverted_epoch.is_none_or(|epoch| epoch > self.at.snapshot.epoch))
+        self.corrections_where(|_| true)
+    }
+
+    /// Works like [`Self::corrections`], and reads only those whose id `is_wanted`.
+    pub fn corrections_where(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<InForce>, AuditError> {
+        self.read_corrections(|it| {
+            is_wanted(&it.id) && it.reverted_epoch.is_none_or(|epoch| epoch > self.at.snapshot.epoch)
+        })
     }
 
     /// Returns the blocks of all corrections, reverted ones too.

@@ -296,6 +296,7 @@ impl CorrectionRegistry {
                 }
                 Item::Revert { id } => self.revert(id).ok_or_else(|| fail(id, &"is not in force"))?,
                 Item::Rules { from, rules } => Command::Rules(*from, *rules),
+                Item::ExtraRules { from, rules } => Command::ExtraRules(*from, rules.clone()),
                 Item::Horizon(minute) => Command::Horizon(*minute),
                 Item::Catalog(patch) => self.patch_catalog(patch.clone()),
                 Item::Erase(values) if !values.is_empty() => Command::Erase(values.clone().into()),

@@ -1,7 +1,9 @@
 //! Plans and reports a change of the validity rules. A service makes such a change when it starts with rules that
 //! differ from those in its log.
 
-use clicktally_dataflow::{ALL_TIME, Buckets, DataflowError, Metrics, Minute, Query, Rules, Schedule};
+use clicktally_dataflow::{
+    ALL_TIME, Buckets, DataflowError, ExtraRules, Metrics, Minute, Query, Rules, Schedule,
+};
 
 use crate::cluster::Snapshot;
 use crate::env::MemoryBudget;
@@ -13,7 +15,7 @@ const CLICK_BYTES: usize = 600;
 /// change leaves the counts up to the current minute as they are.
 pub(super) fn change(
     schedule: &Schedule,
-    rules: Rules,
+    (rules, extra): (Rules, &ExtraRules),
     from: Option<Minute>,
     latest: &Snapshot,
 ) -> Option<Minute> {
@@ -21,10 +23,12 @@ pub(super) fn change(
         // Start in the next minute at the latest. Starting after the newest event would let a timestamp that is ahead
         // of the clock delay the rules.
         let from = latest.counts.last_minute().map_or(0, |last| latest.now + u32::from(last >= latest.now));
-        return (schedule.at(Minute::MAX) != rules).then_some(from.max(unfrozen(latest)));
+        return (schedule.at(Minute::MAX) != rules || schedule.extra_at(Minute::MAX) != extra)
+            .then_some(from.max(unfrozen(latest)));
     };
     let (from, mut wanted) = (from.max(unfrozen(latest)), schedule.clone());
     wanted.set(from, rules);
+    wanted.set_extra(from, extra.clone());
     (wanted != *schedule).then_some(from)
 }
 
@@ -65,7 +69,8 @@ pub(super) fn moved(epoch: &Snapshot) -> Metrics {
 }
 
 /// Logs a message about the effect of a rule change. `moved` is `None` if no count changed.
-pub(super) fn report(from: Minute, rules: Rules, moved: Option<Metrics>) {
+pub(super) fn report(from: Minute, (rules, extra): (Rules, &ExtraRules), moved: Option<Metrics>) {
+    let rules = if extra == ExtraRules::NONE { rules.to_string() } else { format!("{rules}; {extra}") };
     let from =
         if from > 0 { clicktally_dataflow::minute_start(from).to_string() } else { "the start".into() };
     let Some(Metrics { invalid_clicks, cost, .. }) = moved else {

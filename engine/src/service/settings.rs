@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use clicktally_dataflow::{Minute, Options, Rules};
+use clicktally_dataflow::{ExtraRules, Minute, Options, Rules};
 
 use super::clock::ClockSettings;
 use super::retention::Retention;
@@ -19,6 +19,8 @@ pub struct Settings {
     pub clock: ClockSettings,
     /// The validity rules. If they differ from the last ones in the log, the change is logged at the start.
     pub rules: Rules,
+    /// The extra validity rules, which are logged likewise.
+    pub extra_rules: ExtraRules,
     /// The minute from which the rules apply. The default is the earliest minute, from the current one on, that leaves
     /// the counts up to the current minute unchanged.
     pub rules_from: Option<Minute>,
@@ -76,6 +78,7 @@ impl Default for Settings {
             options: Options::default(),
             clock: ClockSettings::default(),
             rules: Rules::default(),
+            extra_rules: ExtraRules::default(),
             rules_from: None,
             queue_bytes: budget.events(),
             history_bytes: budget.rows(),

@@ -1,6 +1,6 @@
 //! Logs the changes that a start, or a takeover of the shared log, brings.
 
-use clicktally_dataflow::{DataflowError, Metrics};
+use clicktally_dataflow::{DataflowError, ExtraRules, Metrics};
 
 use super::job::{Job, Waiter};
 use super::recovery::OpenError;
@@ -18,19 +18,22 @@ impl Sequencer {
         self.send(Job::Answer(caught_up));
         let before = receipt.wait().map_err(|_| DataflowError::Panic)?.published.snapshot;
         let Settings { rules, rules_from, budget, .. } = self.settings;
-        let change = rules::change(&self.state.read().schedule, rules, rules_from, &before);
+        let extra = self.settings.extra_rules.clone();
+        let change = rules::change(&self.state.read().schedule, (rules, &extra), rules_from, &before);
         let Some(from) = change else { return Ok(()) };
         let (steps, mut moved) = (rules::steps(from, &before, budget)?, None::<Metrics>);
+        let has_extra = extra != *ExtraRules::NONE || !before.policy.schedule().extra_changes().is_empty();
         drop(before);
         for from in steps {
             let (waiter, receipt) = Waiter::unlimited();
-            self.commit(vec![Item::Rules { from, rules }], vec![waiter]);
+            let extra = has_extra.then(|| Item::ExtraRules { from, rules: extra.clone() });
+            self.commit([Item::Rules { from, rules }].into_iter().chain(extra).collect(), vec![waiter]);
             let after = receipt.wait().map_err(OpenError::Rules)?.published.snapshot;
             if !after.minutes.is_empty() {
                 *moved.get_or_insert_default() += rules::moved(&after);
             }
         }
-        rules::report(from, rules, moved);
+        rules::report(from, (rules, &extra), moved);
         Ok(())
     }
 }

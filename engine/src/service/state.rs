@@ -329,6 +329,7 @@ impl ServiceState {
                     }
                 }
                 Item::Rules { from, rules } => self.schedule.set(from, rules),
+                Item::ExtraRules { from, rules } => self.schedule.set_extra(from, rules),
                 Item::File(mark) => {
                     self.unsealed.insert(ListKey::File(mark.hash));
                     self.files.insert(mark.hash, mark);

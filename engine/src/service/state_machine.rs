@@ -56,6 +56,8 @@ impl StateMachine {
         let (mut engine, notes) = Engine::open(options, disk, followers)?;
         let mut state = ServiceState::decode(&notes)?;
         engine.records(|key, value| state.load_record(key, value))?;
+        // The extra rules may be large, so a checkpoint has only the dataflow's copy of them.
+        state.schedule = engine.latest().policy.schedule().clone();
         let latest = Published { snapshot: Arc::clone(engine.latest()), times: state.times };
         state.history = History::new(latest, settings.history_bytes);
         let health = engine.health().unwrap_or_default();

@@ -85,6 +85,10 @@ pub(super) enum Subject {
     SharedLog,
     /// A new standby, and a cluster that grows, compared with a replay; needs the same S3 server
     Resize,
+    /// Signed links at 20,000 a second and as fast as they go, compared with the server's cheapest route
+    Links,
+    /// The fraud model on generated farms: its precision and recall, and its speed in a file and in a server
+    Model,
     /// Catching up on JSON and Avro topics of Apache Kafka, which needs Java and Maven, compared with a bare consumer
     Kafka,
     /// The heaviest requests: the memory that each takes under --memory 512MiB, and what they and age cost ingest

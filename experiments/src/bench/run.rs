@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use super::options::{Bench, BenchError, Subject};
 use super::{
-    aggregate, catalog, cluster, formats, history, kafka, limits, research, serve, shared_log, validity,
+    aggregate, catalog, cluster, formats, history, kafka, limits, links, model, research, resize, serve,
+    shared_log, validity,
 };
 
 impl Bench {
@@ -20,7 +21,9 @@ impl Bench {
             Subject::Catalog => catalog::run(self, &clicktally, scratch.path(), out),
             Subject::Cluster => cluster::run(self, &clicktally, scratch.path(), out),
             Subject::SharedLog => shared_log::run(self, &clicktally, scratch.path(), out),
-            Subject::Resize => super::resize::run(self, &clicktally, scratch.path(), out),
+            Subject::Links => links::run(self, &clicktally, scratch.path(), out),
+            Subject::Model => model::run(self, &clicktally, scratch.path(), out),
+            Subject::Resize => resize::run(self, &clicktally, scratch.path(), out),
             Subject::Kafka => kafka::run(self, &clicktally, scratch.path(), out),
             Subject::Limits => limits::run(self, &clicktally, scratch.path(), out),
             Subject::Research => research::run(self, &clicktally, scratch.path(), out),

@@ -2,6 +2,7 @@
 //! carries its epoch.
 
 use std::collections::BTreeMap;
+use std::net::Ipv6Addr;
 use std::path::Path;
 use std::sync::Arc;
 use std::{fs, io};
@@ -10,7 +11,7 @@ use clicktally_connectors::{
     Epochs, Format, ReadError, Reading, ReadingFlags, Source, format_correction, format_event, read_catalog,
     read_diff, read_events, write_catalog,
 };
-use clicktally_dataflow::{Minute, Records, Rules, Score};
+use clicktally_dataflow::{ExtraRules, Minute, Networks, Records, Rules, Score};
 use serde_json::{Value, json};
 
 use super::script::{DIMENSIONS, Epoch, Script};
@@ -29,6 +30,8 @@ struct Command {
     revert: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     rules: Option<Revision>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    extra_rules: Option<ExtraRevision>,
     /// Whether the catalog is replaced by the one in `catalog-EPOCH.jsonl`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     catalog: bool,
@@ -44,6 +47,35 @@ struct Revision {
     ip_rate: Option<u32>,
     subnet_rate: Option<u32>,
     repeat_ms: Option<u16>,
+}
+
+/// A change of the extra validity rules, in force from `from_minute`.
+#[derive(serde::Serialize, serde::Deserialize)]
+struct ExtraRevision {
+    from_minute: Minute,
+    prefetch: bool,
+    /// The first and the last address of each range. IPv4 is written as `::ffff:a.b.c.d`.
+    data_centers: Vec<[Ipv6Addr; 2]>,
+    impressions: bool,
+}
+
+impl ExtraRevision {
+    fn new((from_minute, rules): &(Minute, ExtraRules)) -> Self {
+        let ranges =
+            rules.data_centers.ranges().iter().map(|&(first, last)| [first, last].map(Ipv6Addr::from_bits));
+        Self {
+            from_minute: *from_minute,
+            prefetch: rules.prefetch,
+            data_centers: ranges.collect(),
+            impressions: rules.impressions,
+        }
+    }
+
+    fn rules(self) -> (Minute, ExtraRules) {
+        let networks =
+            Networks::new(self.data_centers.iter().map(|[first, last]| (first.to_bits(), last.to_bits())));
+        (self.from_minute, ExtraRules::new(self.prefetch, networks, self.impressions))
+    }
 }
 
 /// Returns how a scenario's files are read.
@@ -96,6 +128,7 @@ impl Script {
                 clock_minute: Some(epoch.now),
                 revert,
                 rules,
+                extra_rules: epoch.extra_rules.as_ref().map(ExtraRevision::new),
                 catalog
             }));
         }
@@ -133,12 +166,13 @@ pub(crate) fn read(folder: &Path) -> io::Result<BTreeMap<u64, Epoch>> {
     }
     let text = if commands.exists() { fs::read_to_string(&commands)? } else { String::new() };
     for command in serde_json::Deserializer::from_str(&text).into_iter() {
-        let Command { epoch, revert, rules, catalog, .. } =
+        let Command { epoch, revert, rules, extra_rules, catalog, .. } =
             command.map_err(|error| io::Error::other(format!("{}: {error}", commands.display())))?;
         let read = || read_catalog(&Source::file(&catalog_path(folder, epoch)), &plain, usize::MAX);
         let catalog = catalog.then(read).transpose().map_err(io::Error::other)?;
         let epoch = epochs.entry(epoch).or_default();
         epoch.catalog = catalog.map(|file| file.catalog);
+        epoch.extra_rules = extra_rules.map(ExtraRevision::rules);
         epoch.reverted = revert.map(|it| it.to_string());
         epoch.rules =
             rules.map(|Revision { from_minute, blocked, bot, score, ip_rate, subnet_rate, repeat_ms }| {

@@ -51,6 +51,8 @@ pub enum Scenario {
     DeclaredDimensions,
     /// Ads move and are repriced in the catalog, back in time, among copies, voids, seals and crashes
     CatalogChurn,
+    /// Prefetches, data centers and invalid impressions, while those rules and the others change
+    FilteredTraffic,
 }
 
 impl std::fmt::Display for Scenario {
@@ -73,6 +75,7 @@ impl Scenario {
             rules: 0.0,
             extras: 0.0,
             catalog: 0.0,
+            extra_rules: 0.0,
         };
         match self {
             Self::RetryStorm => Knobs { ids: 100, max_copies: 12, ..calm },
@@ -95,6 +98,9 @@ impl Scenario {
             },
             Self::LongHistory => {
                 Knobs { minutes: 3 * 1440, ads: 4, conflicts: 0.3, late: 0.4, corrections: 0.5, ..calm }
+            }
+            Self::FilteredTraffic => {
+                Knobs { ads: 6, extra_rules: 0.25, extras: 0.1, catalog: 0.1, ..Self::Mixed.knobs() }
             }
             Self::DeclaredDimensions => Knobs { ids: 150, max_copies: 4, extras: 0.7, ..Self::Mixed.knobs() },
             Self::CatalogChurn => Knobs { ads: 10, extras: 0.3, catalog: 0.6, ..Self::Mixed.knobs() },
@@ -139,7 +145,8 @@ impl Scenario {
             let then = match (self, random.random_range(0..8)) {
                 (Self::Eviction, _) | (Self::Crash, 0) => Then::Seal,
                 (Self::Crash, 1..3) => Then::Freeze,
-                (Self::Crash, _) | (Self::DeclaredDimensions | Self::CatalogChurn, 6..) => {
+                (Self::Crash, _)
+                | (Self::DeclaredDimensions | Self::CatalogChurn | Self::FilteredTraffic, 6..) => {
                     Then::Crash(random.random_range(1..=4))
                 }
                 _ if !random.random_bool(sealing) => Then::Nothing,
@@ -160,7 +167,10 @@ impl Scenario {
                 catalog = writer.catalog_after(&catalog);
                 catalog.clone()
             });
-            epochs.push(Epoch { events, applied, reverted, rules, catalog, now, then });
+            let is_revised = (writer.knobs.extra_rules > 0.0 && epochs.is_empty())
+                || writer.chance(writer.knobs.extra_rules);
+            let extra_rules = is_revised.then(|| writer.extra_rules(epochs.is_empty()));
+            epochs.push(Epoch { events, applied, reverted, rules, extra_rules, catalog, now, then });
         }
         // Add empty epochs, so that the windows keep sliding after the traffic stops.
         epochs.extend([1, 3, 200].map(|later| Epoch { now: now + later, ..Epoch::default() }));

@@ -25,6 +25,7 @@ impl<'a> Prefix<'a> {
         self.corrections.extend(epoch.applied.iter().map(|(id, correction)| (id.as_str(), &**correction)));
         self.corrections.retain(|(id, _)| epoch.reverted.as_deref() != Some(id));
         epoch.rules.inspect(|(from, rules)| self.schedule.set(*from, *rules));
+        epoch.extra_rules.iter().for_each(|(from, rules)| self.schedule.set_extra(*from, rules.clone()));
         epoch.catalog.iter().for_each(|catalog| self.catalog = catalog.clone());
     }
 

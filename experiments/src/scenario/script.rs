@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use clicktally_dataflow::{Catalog, Correction, Minute, Records, Rules};
+use clicktally_dataflow::{Catalog, Correction, ExtraRules, Minute, Records, Rules};
 use clicktally_engine::MemoryBudget;
 
 use crate::verify::Wrong;
@@ -31,6 +31,7 @@ pub(crate) struct Epoch {
     pub(crate) applied: Option<(String, Arc<Correction>)>,
     pub(crate) reverted: Option<String>,
     pub(crate) rules: Option<(Minute, Rules)>,
+    pub(crate) extra_rules: Option<(Minute, ExtraRules)>,
     /// The catalog that replaces the one before.
     pub(crate) catalog: Option<Catalog>,
     pub(crate) now: Minute,
@@ -69,4 +70,6 @@ pub(super) struct Knobs {
     pub(super) extras: f64,
     /// The probability that the catalog changes in an epoch.
     pub(super) catalog: f64,
+    /// The probability that the extra rules change in an epoch, and that an event is a prefetch.
+    pub(super) extra_rules: f64,
 }

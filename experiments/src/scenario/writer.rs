@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use clicktally_dataflow::{
-    Action, Adjustment, Block, Correction, Event, FullEvent, Id, Ip, Key, Kind, Minute, Money, OwnedRecord,
-    Pricing, Rules, Score, Target,
+    Action, Adjustment, Block, Correction, Event, ExtraRules, FullEvent, Id, Ip, Key, Kind, Minute, Money,
+    Networks, OwnedRecord, PREFETCH, Pairs, Pricing, Rules, Score, Target,
 };
 use rand::RngExt;
 use rand::seq::IndexedRandom;
@@ -53,7 +53,11 @@ impl Writer {
                 };
                 let arrival_ms = copy.record().ts_ms() + self.random.random_range(0..max_delay_ms);
                 let is_second_half = arrival_ms / 60_000 > i64::from(FIRST_MINUTE + self.knobs.minutes / 2);
-                arrivals.push((arrival_ms, self.with_extras(copy, is_second_half)));
+                let copy = self.with_extras(copy, is_second_half);
+                arrivals.push((
+                    arrival_ms,
+                    if self.chance(self.knobs.extra_rules) { as_prefetch(&copy) } else { copy },
+                ));
             }
         }
         arrivals.sort();
@@ -141,6 +145,15 @@ impl Writer {
         (from, if !is_first && random.random_bool(0.2) { Rules::default() } else { rules })
     }
 
+    /// Returns random extra rules and the minute they apply from. The first ones are all on.
+    pub(super) fn extra_rules(&mut self, is_first: bool) -> (Minute, ExtraRules) {
+        let from = if is_first { 0 } else { FIRST_MINUTE + self.random.random_range(0..self.knobs.minutes) };
+        let mut is_on = || is_first || self.random.random_bool(0.7);
+        let listed = ["10.0.0.0/25", "10.0.0.128-10.0.1.0", "2001:db8::/48"].into_iter().filter(|_| is_on());
+        let networks = Networks::new(listed.filter_map(Networks::parse_range));
+        (from, ExtraRules::new(is_on(), networks, is_on()))
+    }
+
     fn block(&mut self) -> Option<Block> {
         let random = &mut self.random;
         let target =
@@ -219,6 +232,13 @@ fn key(number: u32) -> Key {
         _ => Id::Text(&text),
     };
     Key::new(kind, id).expect("the id is short")
+}
+
+fn as_prefetch(record: &OwnedRecord) -> OwnedRecord {
+    let mut buffer = Vec::new();
+    let kept = Pairs::pack([(PREFETCH, "true")], &mut buffer).unwrap_or_default();
+    OwnedRecord::from_full(&FullEvent { kept, ..record.record().full() })
+        .expect("the event is small and in range")
 }
 
 fn pack(event: &Event<'_>) -> OwnedRecord {

@@ -33,6 +33,7 @@ impl FormatRow for Option<Metrics> {
             conversions,
             cost,
             unique_users,
+            invalid_impressions,
         }) = *self
         else {
             return "nothing".into();
@@ -41,6 +42,7 @@ impl FormatRow for Option<Metrics> {
             ("clicks", clicks),
             ("invalid_clicks", invalid_clicks),
             ("impressions", impressions),
+            ("invalid_impressions", invalid_impressions),
             ("deliveries", deliveries),
             ("conversions", conversions),
             ("unique_users", unique_users),

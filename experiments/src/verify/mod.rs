@@ -166,6 +166,33 @@ mod tests {
         assert_eq!((reasons.len(), caught), (7, 8));
     }
 
+    #[test]
+    fn the_scenario_of_filtered_traffic_meets_the_extra_rules_and_can_fail() {
+        let mut verdicts = std::collections::BTreeSet::new();
+        for seed in 0..8 {
+            let (script, mut prefix) = (Scenario::FilteredTraffic.script(seed), Prefix::default());
+            script.epochs.iter().for_each(|epoch| prefix.add(epoch));
+            verdicts.extend(
+                prefix
+                    .truth()
+                    .events()
+                    .filter_map(|(event, reason)| Some(format!("{} {}", event.kind, reason?))),
+            );
+            let mut fed = script.clone();
+            fed.epochs.iter_mut().for_each(|epoch| epoch.extra_rules = None);
+            assert!(check(&fed, &script).is_err());
+        }
+        for verdict in [
+            "click prefetch",
+            "click data_center",
+            "impression prefetch",
+            "impression data_center",
+            "impression blocked",
+        ] {
+            assert!(verdicts.contains(verdict), "{verdict}");
+        }
+    }
+
     /// The oracle has no horizon, so this test compares an engine that seals to disk with one that stays in memory.
     #[test]
     fn behind_a_horizon_nothing_moves_and_hot_equals_cold() {

@@ -62,6 +62,7 @@ fn retain(epoch: &mut Epoch, mut keep: impl FnMut() -> bool) {
     epoch.applied.take_if(|(_, correction)| **correction == Default::default());
     epoch.reverted.take_if(|_| !keep());
     epoch.rules.take_if(|_| !keep());
+    epoch.extra_rules.take_if(|_| !keep());
     epoch.catalog.take_if(|_| !keep());
 }
 
@@ -74,6 +75,7 @@ impl Script {
             epoch.events.iter().map(Records::len).chain(corrected).sum::<usize>()
                 + usize::from(epoch.reverted.is_some())
                 + usize::from(epoch.rules.is_some())
+                + usize::from(epoch.extra_rules.is_some())
                 + usize::from(epoch.catalog.is_some())
         };
         self.epochs.iter().map(of).sum()

@@ -108,6 +108,7 @@ impl Subject {
         }
         commands.extend(epoch.reverted.as_ref().and_then(|id| self.registry.revert(id)));
         commands.extend(epoch.rules.map(|(from, rules)| Command::Rules(from, rules)));
+        commands.extend(epoch.extra_rules.clone().map(|(from, rules)| Command::ExtraRules(from, rules)));
         if let Some(catalog) = &epoch.catalog {
             commands
                 .push(self.registry.patch_catalog(self.engine.latest().catalog.patch_to(catalog, true, 0).0));
@@ -212,7 +213,9 @@ pub(super) fn questions() -> Vec<QueryRequest> {
     let words = |by: &str, step: &str, filters: &[(Dimension, &str)]| QueryParams {
         by: Some(by.into()),
         step: Some(step.into()),
-        metrics: Some("clicks,invalid_clicks,impressions,deliveries,conversions,cost".into()),
+        metrics: Some(
+            "clicks,invalid_clicks,impressions,invalid_impressions,deliveries,conversions,cost".into(),
+        ),
         declarations: declarations.clone(),
         filters: filters.iter().map(|&(dimension, value)| (dimension, value.into())).collect(),
         ..QueryParams::default()

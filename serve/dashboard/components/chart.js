@@ -11,14 +11,17 @@ import { Panel } from "./panel.js";
 
 /** @typedef {import("../lib/api.js").Json} Json */
 
-/** The steps, each with its name and the longest range that it is used for. @type {[string, string, number][]} */
-const STEPS = [["1m", "minute", 360 * MINUTE], ["1h", "hour", 8 * DAY], ["1d", "day", 400 * DAY], ["1mo", "month", Infinity]];
+/** The steps, each with its name, the longest range that it is used for, and its usual length. @type {[string, string, number, number][]} */
+const STEPS = [["1m", "minute", 360 * MINUTE, MINUTE], ["1h", "hour", 8 * DAY, 60 * MINUTE], ["1d", "day", 400 * DAY, DAY], ["1mo", "month", Infinity, 30 * DAY]];
 const WHOLE_STEPS = Array.from({ length: 13 }, (_, power) => [1, 2, 5].map((step) => step * 10 ** power)).flat();
 const EXPORTED = "clicks,invalid_clicks,billable_clicks,impressions,conversions";
 
+/** Returns the step that suits the selected range. */
+export const bucketing = () => STEPS.find(([, , longest]) => range().to - range().from <= longest) ?? STEPS[0];
+
 /** `empty` is shown in place of a chart without clicks. @param {{empty: import("../lib/preact.js").Content}} props */
 export function ClicksChart({ empty }) {
-  const [step, unit] = STEPS.find(([, , longest]) => range().to - range().from <= longest) ?? STEPS[0];
+  const [step, unit] = bucketing();
   const buckets = [["step", step], ["tz", zone()]];
   const query = useQuery([selected(), step], (get) => get("counts", [...selectionParams(), ...buckets, ["fill", "zero"]]));
   const before = useQuery([selected(), step], (get) => get("counts", [...rangeParams(range().before), ...filters(), ...buckets, ["fill", "zero"]]), { seconds: 10 });

@@ -20,7 +20,7 @@ import { Failure, Note, Warnings } from "./panel.js";
  * @property {Promise<BodyInit>} [body]
  * @property {(tried: Json) => string | null} button The text of the button, or null if there is nothing to do.
  * @property {(tried: Json) => unknown} gist What must still hold when the change is made.
-  * @property {(tried: Json) => unknown} figures What must hold too, unless the user has seen it change and accepts that.
+ * @property {(tried: Json) => unknown} figures What must hold too, unless the user has seen it change and accepts that.
  * @property {(tried: Json) => (string | false)[]} [questions] What must be agreed to first.
  * @property {(tried: Json) => Params} [guards] More parameters for the real request.
  */
@@ -50,19 +50,19 @@ function Attempt({ proposal, children }) {
     preview();
     return () => wanted.abort();
   }, []);
-    useEffect(() => void ((isDone || hasChanged) && !isBusy && outcome.current?.focus()), [isBusy]);
+  useEffect(() => void ((isDone || hasChanged) && !isBusy && outcome.current?.focus()), [isBusy]);
   if (!answer) {
     return error ? html`<${Failure} error=${error} /><div class="actions"><button onClick=${preview}>Try again</button></div>` : html`<${Note}>Trying it…<//>`;
   }
 
-    /** Returns what must not change. Warnings count without their numbers, which grow with the traffic. @param {Json} tried */
+  /** Returns what must not change. Warnings count without their numbers, which grow with the traffic. @param {Json} tried */
   const binding = (tried) => JSON.stringify([
     button(tried), questions?.(tried), tried.warnings?.map((/** @type {string} */ it) => it.replace(/[\d,.]+/g, "")), gist(tried), !agreed.includes(DRIFT) && figures(tried),
   ]);
   const apply = async () => {
     // Others may have made changes since the dry run, so it is repeated.
     const again = await tryIt();
-        if (binding(again) !== binding(answer)) {
+    if (binding(again) !== binding(answer)) {
       setAgreed([]);
       return setState({ answer: again, hasChanged: true });
     }

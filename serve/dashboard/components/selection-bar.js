@@ -49,7 +49,7 @@ function ZoneSelect() {
 
 /** @param {{from: number, to: number}} props */
 function Edges(props) {
-    const text = (/** @type {number} */ ms) => localTime(ms, zone()).slice(0, 16).replace(" ", "T");
+  const text = (/** @type {number} */ ms) => localTime(ms, zone()).slice(0, 16).replace(" ", "T");
   const [[from, setFrom], [to, setTo]] = [useState(text(props.from)), useState(text(props.to))];
   // A local time occurs twice when the clocks go back, so an end that was not edited keeps its instant.
   const read = (/** @type {string} */ typed, /** @type {number} */ ms) => (typed === text(ms) ? ms : instant(typed, zone()));

@@ -56,7 +56,8 @@ export const label = (value) => value || "(none)";
 /** The metrics, each with its title and its format. @type {Record<string, [string, (value: any, currency: string) => string]>} */
 export const METRICS = {
   clicks: ["Clicks", number], billable_clicks: ["Billable", number], invalid_clicks: ["Invalid", number],
-  impressions: ["Impressions", number], deliveries: ["Deliveries", number], conversions: ["Conversions", number],
+  impressions: ["Impressions", number], invalid_impressions: ["Invalid impressions", number],
+  deliveries: ["Deliveries", number], conversions: ["Conversions", number],
   unique_users: ["Unique users", number], cost: ["Spend", money], ctr: ["CTR", percent], cvr: ["CVR", percent],
   cpc: ["CPC", money], ecpm: ["eCPM", money],
 };

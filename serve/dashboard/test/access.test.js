@@ -33,7 +33,7 @@ async function withEverything(t, ad, options) {
     await it.page.getByText("● Live").waitFor();
     await eventually(async () => assert.equal(await it.page.locator("[aria-busy=true]").count(), 0));
   };
-  return { ...it, signIn, load, views: [...views, "invoices", `invoices&invoice=${id}`, "catalog", "budgets", "corrections", "integrity"] };
+  return { ...it, signIn, load, views: [...views, "invoices", `invoices&invoice=${id}`, "invalid", "catalog", "budgets", "corrections", "integrity"] };
 }
 
 test("a token is offered only what it may do, and an advertiser sees only their own", async (t) => {

@@ -10,7 +10,7 @@ const [{ closed }, { invoices }] = [await get("days"), await get("invoices")];
 const views = {
   overview: "", explore: "view=explore&by=ad_id&last=3h", detail: "view=detail&ad_id=tents-banner&range=today&tz=Europe/Berlin", days: "view=days",
   statement: `view=days&day=${closed[0].day}`, invoices: "view=invoices", invoice: `view=invoices&invoice=${invoices.at(-1).id}`,
-  catalog: "view=catalog", budgets: "view=budgets", corrections: "view=corrections", integrity: "view=integrity",
+  invalid: "view=invalid", catalog: "view=catalog", budgets: "view=budgets", corrections: "view=corrections", integrity: "view=integrity",
 };
 const browser = await chromium.launch({ executablePath: process.env.CHROMIUM });
 for (const [name, query] of Object.entries(views)) {

@@ -35,7 +35,7 @@ export function correctionProposal(body, params) {
   return {
     method: "POST", path: "corrections", params, body,
     button: (tried) => (tried.status === "dry_run" ? "Apply" : null),
-        gist: (tried) => [tried.status, tried.same_as, tried.revived, tried.unknown],
+    gist: (tried) => [tried.status, tried.same_as, tried.revived, tried.unknown],
     // What a block moves grows with the traffic, so a file of blocks alone is not expected to stay the same.
     figures: ({ contents, moved, moved_cost }) => Object.entries(contents).some(([kind, rows]) => kind !== "blocks" && rows > 0) && [moved, moved_cost],
     questions: (tried) => [

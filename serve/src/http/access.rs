@@ -30,6 +30,8 @@ pub enum Scope {
 pub(crate) enum Need {
     /// No token is required.
     Nothing,
+    /// No token is required, and any origin may ask. The handler checks the signature of the query.
+    Signature,
     /// Any known token.
     AnyToken,
     /// The read scope. A token that is limited to an advertiser is accepted, and sees only that advertiser's rows.
@@ -173,7 +175,7 @@ impl Access {
 
     /// Refuses a caller whose token does not meet `need`. Returns what the token says about the caller.
     pub(crate) fn authorize(&self, need: Need, headers: &HeaderMap) -> Result<Caller, ApiError> {
-        if self.tokens.is_empty() || need == Need::Nothing {
+        if self.tokens.is_empty() || matches!(need, Need::Nothing | Need::Signature) {
             return Ok(Caller::default());
         }
         let credentials = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
@@ -186,7 +188,7 @@ impl Access {
         let scope = match need {
             Need::All(scope) => scope,
             Need::OwnRows => Scope::Read,
-            Need::Nothing | Need::AnyToken => return Ok(token.caller.clone()),
+            Need::Nothing | Need::Signature | Need::AnyToken => return Ok(token.caller.clone()),
         };
         if !token.scopes.iter().any(|&held| held == scope || held == Scope::Admin) {
             return Err(Code::Forbidden

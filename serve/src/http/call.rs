@@ -23,6 +23,8 @@ pub(crate) struct Call {
     /// The address at the other end of the connection.
     pub(crate) peer: IpAddr,
     pub(crate) body: Option<Received>,
+    /// The request as it came, if the route takes a signature.
+    pub(crate) link: Option<super::visits::LinkRequest>,
 }
 
 impl Call {

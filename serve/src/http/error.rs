@@ -19,6 +19,7 @@ pub(crate) struct Code(pub(crate) StatusCode, pub(crate) &'static str);
 impl Code {
     pub(crate) const BadParameter: Self = Self(StatusCode::BAD_REQUEST, "bad_parameter");
     pub(crate) const BadBody: Self = Self(StatusCode::BAD_REQUEST, "bad_body");
+    pub(crate) const BadLink: Self = Self(StatusCode::BAD_REQUEST, "bad_link");
     pub(crate) const AllRejected: Self = Self(StatusCode::BAD_REQUEST, "all_rejected");
     pub(crate) const TooManyRows: Self = Self(StatusCode::BAD_REQUEST, "too_many_rows");
     pub(crate) const TooManyClicks: Self = Self(StatusCode::BAD_REQUEST, "too_many_clicks");

@@ -18,6 +18,7 @@ mod settings;
 mod state;
 mod subscription;
 mod unread;
+mod visits;
 mod writer;
 
 pub(crate) use self::access::Need;
@@ -34,9 +35,10 @@ pub(crate) use self::reply::{
     Answer, Heading, NoParams, Order, Output, Reply, Spliced, response, sheet_format, to_json,
 };
 pub(crate) use self::schemas::{CatalogRow, DiffRow, DimensionValues, EventRow, MetricValues, ResultRow};
-pub use self::settings::{Limits, Reloadable, Settings, standing_rankings};
+pub use self::settings::{Limits, LinkSettings, Reloadable, Settings, standing_rankings};
 pub(crate) use self::state::ServerState;
 pub(crate) use self::state::in_turn;
 pub(crate) use self::subscription::{ChangesEvent, Followed, event_id};
 pub(crate) use self::unread::stream_file;
+pub(crate) use self::visits::{LinkRequest, Outcome, Visit};
 pub(crate) use self::writer::{PASSED_ON, is_standby, wait_for_epoch};

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use clicktally_connectors::sink::SinkSettings;
 use clicktally_connectors::source::Topic;
-use clicktally_connectors::{Declarations, Reading, Webhook};
-use clicktally_dataflow::{Filter, Ranking, Window};
+use clicktally_connectors::{Declarations, LinkSecrets, Reading, Webhook};
+use clicktally_dataflow::{Filter, Networks, Ranking, Window};
 use clicktally_engine::service;
 
 use super::access::Access;
@@ -47,6 +47,20 @@ pub struct Settings {
     pub reload: Box<dyn Fn() -> Result<Reloadable, String> + Send + Sync>,
     /// The limits on the size, number and duration of requests.
     pub limits: Limits,
+    /// The settings of the redirect and the pixel, which are off without them.
+    pub links: Option<LinkSettings>,
+    /// The model that scores clicks, if there is one.
+    pub scoring: Option<clicktally_app::ScoringSettings>,
+}
+
+/// How a server collects clicks and impressions from signed links.
+pub struct LinkSettings {
+    /// The secrets that links may be signed with.
+    pub secrets: LinkSecrets,
+    /// A further address to listen on, for these links alone.
+    pub listen: Option<SocketAddr>,
+    /// The proxies whose `X-Forwarded-For` header is believed.
+    pub trusted_proxies: Networks,
 }
 
 /// The settings that can change while a server runs.

@@ -16,6 +16,7 @@ use super::metrics::RequestMetrics;
 use super::priority::at_low_priority;
 use super::settings::{Reloadable, Settings};
 use super::unread::Unread;
+use super::visits::Visits;
 use super::writer::Writer;
 
 /// How many large reads may wait for their turn.
@@ -32,6 +33,7 @@ pub(crate) struct ServerState {
     /// The application, which is set once the WAL has been replayed. A follower never has one.
     pub(crate) app: OnceLock<Arc<App>>,
     pub(crate) metrics: RequestMetrics,
+    pub(crate) visits: Visits,
     /// The memory limit for bodies that are being received or parsed, at one permit per byte.
     pub(crate) body_room: Arc<Semaphore>,
     /// Limits the open streams of changes.
@@ -79,6 +81,7 @@ impl ServerState {
             writer: Writer::default(),
             app: OnceLock::new(),
             metrics: RequestMetrics::default(),
+            visits: Visits::default(),
             body_room: semaphore(
                 settings
                     .limits

@@ -1,6 +1,6 @@
 //! `GET /v1/explain`: lists the individual events and adjustments that make up a count, a page at a time.
 
-use clicktally_app::{Explained, Explanation, Hidden, Subject, explain_count};
+use clicktally_app::{Explained, Explanation, Hidden, Scoring, Subject, explain_count};
 use clicktally_connectors::{format_event, format_instant, format_minute};
 use clicktally_dataflow::{
     ALL_TIME, Dimension, Event, Filter, FullEvent, Id, Key, Kind, Metrics, Query, Record,
@@ -58,6 +58,12 @@ struct ExplainedEvent {
     status: &'static str,
     reason: Option<&'static str>,
     correction: Option<String>,
+    /// The name of the model that gave the event its `fraud_score`, or its `shadow_score`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    model: Option<String>,
+    /// The score of a model in shadow, which changes no verdict.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    shadow_score: Option<f64>,
     late: bool,
     copies: u64,
     /// The other copies of this event that conflict with it and lost to it in deduplication.
@@ -153,7 +159,7 @@ pub(crate) async fn get(call: Call, request: ExplainRequest) -> Answer<ExplainAn
                 events: later
                     .iter()
                     .take(limit)
-                    .map(|event| ExplainedEvent::new(event, &visible, &hidden))
+                    .map(|event| ExplainedEvent::new(event, &visible, &hidden, app.scoring.as_deref()))
                     .collect(),
                 adjustments: adjustments.collect(),
             }))
@@ -170,8 +176,11 @@ fn cursor(event: &Explained, hidden: &Hidden) -> String {
 }
 
 impl ExplainedEvent {
-    fn new(explained: &Explained, visible: &Filter, hidden: &Hidden) -> Self {
-        let Explained { record, is_voided, invalid, copies, lost, first, correction } = explained;
+    fn new(explained: &Explained, visible: &Filter, hidden: &Hidden, scoring: Option<&Scoring>) -> Self {
+        let Explained { record, is_voided, invalid, copies, lost, first, correction, model } = explained;
+        let shadow = scoring.filter(|it| it.settings.is_shadow);
+        let shadow_score =
+            shadow.and_then(|it| it.status.lock().score_of(record.record())).map(|score| score.value());
         let lost = lost.iter().map(|copy| copy.record()).filter(|copy| visible.passes(copy.dimensions()));
         let event = record.record().event();
         Self {
@@ -179,6 +188,8 @@ impl ExplainedEvent {
             status: if *is_voided { "voided" } else { invalid.map_or("counted", |_| "invalid") },
             reason: invalid.map(|reason| reason.word()),
             correction: correction.clone(),
+            model: shadow_score.and(shadow).map(|it| it.settings.model.name().into()).or(model.clone()),
+            shadow_score,
             late: event.late,
             copies: *copies,
             lost: lost.map(|copy| event_row(copy, hidden)).collect(),

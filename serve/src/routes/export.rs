@@ -85,6 +85,16 @@ pub(crate) async fn get(Call { server, params, .. }: Call, request: ExportReques
                 (&raw_events.at.snapshot, BufWriter::new(tempfile::tempfile_in(&folder)?));
             let query = question.at(snapshot.now);
             if wants_events {
+                // The column is there only if a rule has read it.
+                let mut declarations = declarations;
+                declarations.kept.extend(
+                    raw_events
+                        .schedule
+                        .extra_changes()
+                        .iter()
+                        .any(|(_, it)| it.prefetch)
+                        .then_some(clicktally_dataflow::PREFETCH),
+                );
                 let (mut lines, mut table) = match format {
                     Format::JsonLines => (Some(&mut out), None),
                     _ => (None, Some(EventTable::new(&mut out, format, &declarations)?)),

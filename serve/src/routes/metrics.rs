@@ -53,6 +53,35 @@ pub(crate) async fn scrape(Call { server, .. }: Call, _: NoParams) -> Answer<Str
         "Watched files that could not be applied",
         ConstGauge::new(unapplied as i64),
     );
+    if server.settings.links.is_some() {
+        registry.register(
+            "links",
+            "Requests for signed links, by what became of their event",
+            server.visits.outcomes.clone(),
+        );
+    }
+    if let Some(status) = server.app.get().and_then(|app| app.scoring.as_ref()).map(|it| it.status.lock()) {
+        registry.register(
+            "model_scored",
+            "Clicks that the model has scored",
+            ConstCounter::new(status.tenths.iter().sum::<u64>()),
+        );
+        registry.register(
+            "model_flagged",
+            "Scores at or over the threshold",
+            ConstCounter::new(status.flagged),
+        );
+        registry.register(
+            "model_skipped_minutes",
+            "Minutes with too many clicks to score",
+            ConstCounter::new(status.skipped_minutes),
+        );
+        registry.register(
+            "model_failing",
+            "1 while clicks cannot be scored",
+            ConstGauge::new(i64::from(status.problem.is_some())),
+        );
+    }
     if let Some(cluster) = server.cluster() {
         registry.register(
             "cluster_whole",

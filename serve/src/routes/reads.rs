@@ -319,7 +319,7 @@ pub(super) fn warnings(
         let from = format_instant(i64::from(at.counts.kept_from()) * 60_000);
         warnings.push(format!("retention has deleted the counts before {}", from.unwrap_or_default()));
     }
-    if question.asks_validity() && state()?.schedule.changes().is_empty() {
+    if question.asks_validity() && state()?.schedule.is_empty() {
         warnings.push("no click is invalid while the rules are off".into());
     }
     Ok(warnings)

@@ -67,8 +67,9 @@ pub(crate) async fn post(call: Call, request: ReconcileRequest) -> Answer<Reconc
             app.service.start_over()?;
             restart.send_replace(Some("its state is to be made anew, to mend drift".into()));
         }
-        // Every metric is compared except the last, `unique_users`.
-        let metrics = &Metric::ALL[..Metric::ALL.len() - 1];
+        let judges_impressions = app.service.state().schedule.extra_changes().iter().any(|(_, it)| it.impressions);
+        let is_compared = |it: &Metric| *it != Metric::UniqueUsers && (*it != Metric::InvalidImpressions || judges_impressions);
+        let metrics = &Vec::from_iter(Metric::ALL.iter().copied().filter(is_compared));
         let extras = extras.into_iter().map(By::Extra);
             let by: Vec<_> = Dimension::ALL.iter().copied().map(By::Dimension).chain(extras).collect();
             let rows = found.drift.iter().map(|drift| DriftRow {

@@ -122,7 +122,7 @@ struct SinkRow {
     problem: Option<String>,
 }
 
-/// The validity rules that apply from the time `from`. A rule that is off is null or false.
+/// The validity rules that apply from the time `from`. A rule that is off is null, false or missing.
 #[derive(Serialize, ToSchema)]
 struct RulesRow {
     from: Option<String>,
@@ -132,6 +132,13 @@ struct RulesRow {
     ip_rate: Option<u32>,
     subnet_rate: Option<u32>,
     repeat_ms: Option<u16>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    prefetch: bool,
+    /// The number of ranges of addresses that the `data_center` rule has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    data_center: Option<usize>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    impressions: bool,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -182,10 +189,24 @@ pub(crate) async fn get(Call { server, params, .. }: Call, _: NoParams) -> Answe
         SharedLog { term, writer, lag_seconds, checkpoint_epoch, problem, checkpoint_problem }
     });
     let state = service.state();
-    let rules = state.schedule.changes().iter().map(|&(from, rules)| {
+    let rules = std::collections::BTreeSet::from_iter(state.schedule.starts()).into_iter().map(|from| {
+        let (rules, extra) = (state.schedule.at(from), state.schedule.extra_at(from));
+        let (prefetch, impressions) = (extra.prefetch, extra.impressions);
+        let data_center = Some(extra.data_centers.ranges().len()).filter(|ranges| *ranges > 0);
         let Rules { blocked, bot, score, ip_rate, subnet_rate, repeat_ms } = rules;
         let (from, score) = (format_instant(i64::from(from) * 60_000), score.map(Score::value));
-        RulesRow { from, blocked, bot, score, ip_rate, subnet_rate, repeat_ms }
+        RulesRow {
+            from,
+            blocked,
+            bot,
+            score,
+            ip_rate,
+            subnet_rate,
+            repeat_ms,
+            prefetch,
+            data_center,
+            impressions,
+        }
     });
     let Published { snapshot, times } = state.history.latest();
     Ok(Reply::json(&ServerStatus {

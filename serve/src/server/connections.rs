@@ -17,7 +17,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Sleep, sleep, timeout};
 
-use super::dispatch;
+use super::dispatch::{self, Listener};
 use super::idle::IdleConnections;
 use crate::http::{Code, ErrorAnswer, ServerState};
 
@@ -42,7 +42,12 @@ pub(crate) fn fitting(wanted: usize) -> usize {
 
 /// Accepts and serves client connections forever. Each connection holds a permit of `seats` while it is open. When
 /// there is none left, the connection that has been idle longest is closed to make room.
-pub(crate) async fn accept(server: &Arc<ServerState>, listener: &TcpListener, seats: &Arc<Semaphore>) {
+pub(crate) async fn accept(
+    server: &Arc<ServerState>,
+    listener: &TcpListener,
+    kind: Listener,
+    seats: &Arc<Semaphore>,
+) {
     let (turned_away, idle) = (Arc::new(Semaphore::new(TURNED_AWAY)), IdleConnections::default());
     loop {
         let stream = match listener.accept().await {
@@ -66,7 +71,7 @@ pub(crate) async fn accept(server: &Arc<ServerState>, listener: &TcpListener, se
             }
             continue;
         };
-        serve(server, stream, Caller::Client { _seat: seat }, &idle);
+        serve(server, stream, (kind, Some(seat)), &idle);
     }
 }
 
@@ -77,24 +82,23 @@ pub(crate) async fn accept_followers(server: &Arc<ServerState>) {
         && let Some(stream) = cluster.next_call().await
     {
         match stream.set_nonblocking(true).and_then(|()| TcpStream::from_std(stream)) {
-            Ok(stream) => serve(server, stream, Caller::Follower, &IdleConnections::default()),
+            Ok(stream) => serve(server, stream, (Listener::Cluster, None), &IdleConnections::default()),
             Err(error) => tracing::warn!(%error, "cannot take a follower's connection"),
         }
     }
     std::future::pending().await
 }
 
-/// Who is at the other end of a connection. A follower has proved the cluster's secret, and needs no token.
-enum Caller {
-    Client { _seat: OwnedSemaphorePermit },
-    Follower,
-}
-
 /// Spawns the task that serves one connection.
-fn serve(server: &Arc<ServerState>, stream: TcpStream, caller: Caller, idle: &IdleConnections) {
+fn serve(
+    server: &Arc<ServerState>,
+    stream: TcpStream,
+    (listener, seat): (Listener, Option<OwnedSemaphorePermit>),
+    idle: &IdleConnections,
+) {
     // A connection that has no peer has already been closed.
     let Ok(peer) = stream.peer_addr().map(|address| address.ip().to_canonical()) else { return };
-    let filter = dispatch::filter(Arc::clone(server), matches!(caller, Caller::Follower), peer);
+    let filter = dispatch::filter(Arc::clone(server), listener, peer);
     let (routes, activity) = (TowerToHyperService::new(warp::service(filter)), idle.add());
     let close = Arc::clone(&activity.close);
     let service = service_fn(move |request| {
@@ -118,7 +122,7 @@ fn serve(server: &Arc<ServerState>, stream: TcpStream, caller: Caller, idle: &Id
             _ = stopping.changed() => connection.as_mut().graceful_shutdown(),
             () = close.notified() => connection.as_mut().graceful_shutdown(),
         }
-        drop((connection.await, caller));
+        drop((connection.await, seat));
     });
 }
 

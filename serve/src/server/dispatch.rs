@@ -18,10 +18,20 @@ use super::route::{MIN_EPOCH, Place, Route};
 use super::table::ROUTES;
 use crate::http::body::{self, Body, receive};
 use crate::http::{
-    ApiError, Call, Code, ErrorAnswer, Leader, PASSED_ON, Params, Reply, ServerState, is_standby, relay,
-    wait_for_epoch,
+    ApiError, Call, Code, ErrorAnswer, Leader, LinkRequest, Need, PASSED_ON, Params, Reply, ServerState,
+    is_standby, relay, wait_for_epoch,
 };
-use crate::routes::{dashboard, ingest};
+use crate::routes::{collecting, dashboard, ingest};
+
+/// Where a connection was accepted.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Listener {
+    Api,
+    /// The address that serves only signed links.
+    Links,
+    /// The cluster's port, on which a follower has proved the cluster's secret.
+    Cluster,
+}
 
 /// The head of an HTTP request: everything except its body.
 pub(crate) struct Request {
@@ -29,15 +39,14 @@ pub(crate) struct Request {
     pub(crate) path: FullPath,
     query: String,
     pub(crate) headers: HeaderMap,
-    /// Whether the request came from a follower, over the cluster's port.
-    is_follower: bool,
+    listener: Listener,
     peer: IpAddr,
 }
 
 /// Returns the one warp filter that takes all requests, so that every route treats access, parameters and errors alike.
 pub(crate) fn filter(
     server: Arc<ServerState>,
-    is_follower: bool,
+    listener: Listener,
     peer: IpAddr,
 ) -> impl Filter<Extract = (Response,), Error = warp::Rejection> + Clone {
     fn boxed(body: impl Stream<Item = Result<impl Buf, warp::Error>> + Send + 'static) -> Body {
@@ -46,26 +55,39 @@ pub(crate) fn filter(
     let query = warp::query::raw().or(warp::any().map(String::new)).unify();
     let request = warp::method().and(warp::path::full()).and(query).and(warp::header::headers_cloned());
     request.and(warp::body::stream()).then(move |method, path, query, headers, body| {
-        answer(Arc::clone(&server), Request { method, path, query, headers, is_follower, peer }, boxed(body))
+        answer(Arc::clone(&server), Request { method, path, query, headers, listener, peer }, boxed(body))
     })
 }
 
 /// Routes a request, turns any error into a response, adds the common headers, and records the request's metrics.
 async fn answer(server: Arc<ServerState>, request: Request, mut body: Body) -> Response {
     let start = Instant::now();
-    let at_path = || ROUTES.iter().filter(|route| route.matches(request.path.as_str()).is_some());
+    let is_public = request.listener == Listener::Links;
+    let is_served = |route: &&Route| !is_public || route.need == Need::Signature || route.path == "/healthz";
+    let at_path =
+        || ROUTES.iter().filter(is_served).filter(|route| route.matches(request.path.as_str()).is_some());
     let method = if request.method == Method::HEAD { "GET" } else { request.method.as_str() };
     let route = at_path().find(|route| route.method == method);
     let methods = || at_path().map(|route| route.method).collect::<Vec<_>>().join(", ");
 
-    let (origin, outcome) = match (server.current().access.check_origin(&request.headers), route) {
+    // Links are followed from any page and under any host name, and a signature stands in for these checks.
+    let is_collected = request.path.as_str() == collecting::COLLECTED && !is_public;
+    let is_signed = is_public || is_collected || route.is_some_and(|route| route.need == Need::Signature);
+    let origin = if is_signed { Ok(None) } else { server.current().access.check_origin(&request.headers) };
+    let (origin, outcome) = match (origin, route) {
         (Err(error), _) => (None, Err(error)),
         (Ok(origin), Some(route)) => (origin, dispatch(&server, route, &request, &mut body).await),
-        (Ok(_), None) if request.is_follower && request.path.as_str() == ingest::FROM_FOLLOWER => {
+        (Ok(_), None)
+            if request.listener == Listener::Cluster && request.path.as_str() == ingest::FROM_FOLLOWER =>
+        {
             (None, while_whole(&server, ingest::from_follower(&server, &mut body)).await)
+        }
+        (Ok(_), None) if is_collected => {
+            (None, collecting::from_peer(&server, &request.headers, &mut body).await)
         }
         (Ok(_), None)
             if method == "GET"
+                && !is_public
                 && let Some(file) = dashboard::file(request.path.as_str()) =>
         {
             (None, Ok(file))
@@ -119,7 +141,7 @@ async fn dispatch(
     body: &mut Body,
 ) -> Result<Response, ApiError> {
     let params = Params::parse(
-        &request.query,
+        if route.need == Need::Signature { "" } else { &request.query },
         &route.known,
         server.current().access.authorize(route.need, &request.headers)?,
         &server.settings.declarations,
@@ -178,10 +200,19 @@ async fn handle(
         last_event_id,
         peer: request.peer,
         body,
+        link: (route.need == Need::Signature).then(|| LinkRequest {
+            query: request.query.clone(),
+            headers: request.headers.clone(),
+            is_head: request.method == Method::HEAD,
+        }),
     })?
     .await?;
     // The answer to a write is short, and is never refused, because the write has been carried out.
-    if route.method == "GET" { server.unread.admit(response).await } else { Ok(response) }
+    if route.method == "GET" && route.need != Need::Signature {
+        server.unread.admit(response).await
+    } else {
+        Ok(response)
+    }
 }
 
 /// Awaits `answer`, but fails with `peer_missing` if the cluster is incomplete or breaks in the meantime. No response

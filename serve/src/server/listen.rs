@@ -15,6 +15,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::connections::{accept, accept_followers, fitting};
+use super::dispatch::Listener;
 use super::rejoin::{self, Signals};
 use crate::http::{Reloadable, ServerState, Settings};
 
@@ -30,7 +31,7 @@ const REFUSING: Duration = Duration::from_millis(500);
 #[derive(Debug, thiserror::Error)]
 pub enum ServeError {
     /// The listening address could not be bound.
-    #[error("cannot listen on {0}: {1}; choose another address with --listen")]
+    #[error("cannot listen on {0}: {1}; choose another address for --listen or --link-listen")]
     Listen(SocketAddr, io::Error),
     /// The data folder could not be opened, or the cluster could not be joined.
     #[error(transparent)]
@@ -74,7 +75,13 @@ pub fn serve(mut settings: Settings, reloadable: Reloadable, peers: Option<Peers
 
 /// Serves until a stop signal arrives or a restart is needed, then drains the connections and returns or restarts.
 async fn run(server: &Arc<ServerState>, mut signals: Signals) -> Result<(), ServeError> {
-    let (listener, mut restart) = (listen(server.settings.listen)?, server.restart.subscribe());
+    let (listener, mut restart) =
+        (listen(server.settings.listen, rejoin::is_rejoining())?, server.restart.subscribe());
+    let for_links =
+        server.settings.links.as_ref().and_then(|it| it.listen).map(|it| listen(it, false)).transpose()?;
+    if server.settings.links.is_some() {
+        tokio::spawn(crate::routes::collecting::keep_logging(Arc::clone(server)));
+    }
     let (hangups, shared) = (Arc::clone(&signals.hangups), Arc::clone(server));
     tokio::spawn(async move {
         loop {
@@ -89,8 +96,16 @@ async fn run(server: &Arc<ServerState>, mut signals: Signals) -> Result<(), Serv
             .reconcile_every
             .map(|every| tokio::spawn(crate::routes::reconcile::keep_checking(Arc::clone(server), every)));
     }
-    let limit = fitting(server.settings.limits.connections);
-    let seats = Arc::new(Semaphore::new(limit));
+    // Each listener has a limit of its own, so that the public cannot crowd out the API.
+    let listeners = 1 + usize::from(for_links.is_some());
+    let limit = fitting(server.settings.limits.connections * listeners) / listeners;
+    let [seats, link_seats] = [(); 2].map(|()| Arc::new(Semaphore::new(limit)));
+    let serving_links = async {
+        match &for_links {
+            Some(listener) => accept(server, listener, Listener::Links, &link_seats).await,
+            None => std::future::pending().await,
+        }
+    };
     let serving = async {
         let mut recovery = pin!(recover(Arc::clone(server), listener.local_addr()?));
         let head_start = if server.cluster().is_some() { Duration::ZERO } else { HEAD_START };
@@ -100,35 +115,38 @@ async fn run(server: &Arc<ServerState>, mut signals: Signals) -> Result<(), Serv
         server.settings.on_listen.inspect(|tell| tell(address));
         let recovered = async { if early.is_some() { Ok(()) } else { recovery.await } };
         tokio::try_join!(recovered, async {
-            Ok(tokio::join!(accept(server, &listener, &seats), accept_followers(server)))
+            Ok(tokio::join!(accept(server, &listener, Listener::Api, &seats), accept_followers(server)))
         })
     };
     let drain = async |time| {
         server.stopping.send_replace(true);
-        drop(timeout(time, seats.acquire_many(limit as u32)).await);
+        let ended =
+            async { tokio::join!(seats.acquire_many(limit as u32), link_seats.acquire_many(limit as u32)) };
+        drop(timeout(time, ended).await);
     };
     let cause = tokio::select! {
-        biased;
-        stopped = signals.stopped() => stopped.map(|()| None)?,
-        cause = server.broken() => Some(format!("the cluster is broken: {cause}")),
-        _ = restart.changed() => restart.borrow().clone(),
-        outcome = serving => outcome.map(|_| None)?,
-    };
+           biased;
+           stopped = signals.stopped() => stopped.map(|()| None)?,
+           cause = server.broken() => Some(format!("the cluster is broken: {cause}")),
+           _ = restart.changed() => restart.borrow().clone(),
+           outcome = serving => outcome.map(|_| None)?,
+    () = serving_links => None,
+       };
     if let Some(cause) = cause {
         tracing::warn!("this process starts again, since {cause}");
         drain(REFUSING).await;
         return Ok(signals.start_again(listener.into_std()?).await?);
     }
     tracing::info!("shutting down");
-    drop(listener);
+    drop((listener, for_links));
     drain(GRACE).await;
     Ok(())
 }
 
-/// Binds `address`, or takes over the inherited socket if the process has restarted in place.
-fn listen(address: SocketAddr) -> Result<TcpListener, ServeError> {
+/// Binds `address`, or takes over the socket that the process had before it restarted in place.
+fn listen(address: SocketAddr, is_inherited: bool) -> Result<TcpListener, ServeError> {
     let bind = || {
-        if rejoin::is_rejoining() {
+        if is_inherited {
             return TcpListener::from_std(rejoin::inherited()?);
         }
         let socket = if address.is_ipv4() {
@@ -176,7 +194,8 @@ async fn recover(server: Arc<ServerState>, address: SocketAddr) -> Result<(), Se
             scanned_clicks: limits.scanned_clicks,
             spill: server.spill(),
         };
-        server.app.get_or_init(|| Arc::new(App::new(service, feeds, settings)));
+        let app = App::new(service, feeds, settings).scoring_with(server.settings.scoring.clone())?;
+        server.app.get_or_init(|| Arc::new(app));
         Ok(())
     });
     opening.await.map_err(io::Error::other)?

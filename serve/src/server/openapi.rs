@@ -33,14 +33,14 @@ pub(super) fn document(routes: &[Route]) -> Value {
             "operationId": route.names.0,
             "summary": route.names.1,
             "parameters": Value::from_iter(named.into_iter().chain(words).chain(route.parameters.iter().cloned())),
-            "responses": {"200": {"description": "Done.", "content": content(route.answer)}, "default": error},
+            "responses": {(if route.answer.0.is_empty() { "302" } else { "200" }): {"description": "Done.", "content": content(route.answer)}, "default": error},
         });
         if let Some(body) = route.body {
             operation["requestBody"] = json!({"required": true, "content": content(body)});
         }
         // The empty requirement makes the token optional, because a server without configured tokens asks for none.
         match route.need {
-            Need::Nothing => {}
+            Need::Nothing | Need::Signature => {}
             Need::AnyToken => operation["security"] = json!([{"token": []}, {}]),
             Need::OwnRows => operation["security"] = json!([{"token": ["read"]}, {}]),
             Need::All(scope) => {

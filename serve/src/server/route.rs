@@ -68,7 +68,7 @@ where
     let (method, path) = line.split_once(' ').expect("a route has a method and a path");
     let described =
         Vec::from_iter(P::into_params(|| Some(ParameterIn::Query)).iter().map(|it| without_null(json!(it))));
-    let min_epoch = (method == "GET" && path.starts_with("/v1/")).then(|| {
+    let min_epoch = (method == "GET" && path.starts_with("/v1/") && need != Need::Signature).then(|| {
         let description = "Waits up to 5 s for this epoch, and otherwise answers 503.";
         json!({"name": MIN_EPOCH, "in": "query", "description": description, "schema": {"type": "integer", "minimum": 0}})
     });

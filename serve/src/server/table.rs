@@ -7,8 +7,8 @@ use super::route::{FILE, Place, Route, route};
 use crate::http::{Answer, Call, CatalogRow, DiffRow, EventRow, Need, NoParams, Reply, Scope};
 use crate::routes::{
     alerts, attribution, backup, billing, budgets, catalog, changes, clock, corrections, erasures, explain,
-    export, fields, gaps, ingest, invoices, late, metrics, probes, reads, reconcile, rejects, reports,
-    status, table,
+    export, fields, fraud, gaps, ingest, invoices, late, links, metrics, probes, reads, reconcile, rejects,
+    reports, status, table,
 };
 
 const INGEST: Need = Need::All(Scope::Ingest);
@@ -33,6 +33,10 @@ pub(super) static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| vec![
         .named("postClicks", "Ingests events, and answers once they are durable and visible."),
     route("POST /v1/events", INGEST, ingest::post).body::<EventRow>(FILE).on(Place::Any)
         .named("postEvents", "Does the same as /v1/clicks."),
+    route("GET /v1/redirect", Need::Signature, links::redirect).on(Place::Alone).answers_in(&[])
+        .named("redirect", "Records the click of a signed link, and answers 302 to its landing page."),
+    route("GET /v1/pixel", Need::Signature, links::pixel).on(Place::Alone).answers_in(&["image/gif"])
+        .named("pixel", "Records the impression of a signed link."),
     route("GET /v1/counts", OWN, reads::counts)
         .query(&[RANGE, FILTERS, "step by metrics fill"]).answers_in(TABLE)
         .named("getCounts", "Returns metrics over a range."),
@@ -79,6 +83,10 @@ pub(super) static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| vec![
         .named("lookup", "Returns the events that the rows of a diff file name, voided ones too."),
     route("GET /v1/explain", OWN, explain::get).query(&[RANGE, FILTERS])
         .named("explain", "Lists the events and adjustments behind a count."),
+    route("GET /v1/networks", READ, fraud::networks).query(&[RANGE, FILTERS, "step"])
+        .named("getNetworks", "Lists the subnets with the most invalid clicks."),
+    route("GET /v1/model", READ, fraud::model)
+        .named("getModel", "Says what the fraud model has scored."),
     route("GET /v1/settling", OWN, reports::settling).query(&[RANGE, FILTERS])
         .named("getSettling", "Says how soon a range's events became known."),
     route("GET /v1/seams", READ, reports::seams).query(&[RANGE])

@@ -19,6 +19,7 @@ mod days;
 mod durability;
 mod failover;
 mod files;
+mod filters;
 mod full_disk;
 mod history;
 mod ingest;
@@ -26,6 +27,7 @@ mod invoices;
 mod kafka;
 mod kills;
 mod limits;
+mod links;
 mod machines;
 mod manual;
 mod openapi;
@@ -38,6 +40,7 @@ mod registry;
 mod resize;
 mod restore;
 mod s3;
+mod scoring;
 mod sink_faults;
 mod sinks;
 mod slips;
@@ -187,7 +190,7 @@ fn call(
     headers: &[(&str, &str)],
     body: &[u8],
 ) -> Result<Answer, ureq::Error> {
-    let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
+    let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).max_redirects(0);
     let agent = ureq::Agent::from(config.timeout_global(Some(Duration::from_secs(60))).build());
     let request = ureq::http::Request::builder().method(method).uri(format!("http://{address}{path}"));
     let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));

@@ -72,6 +72,8 @@ fn every_json_answer_fits_its_schema() {
         ("POST /v1/erasures", r#"{"user_id": "u"}"#),
         ("GET /v1/erasures", ""),
         ("GET /v1/fields", ""),
+        ("GET /v1/networks?DAY", ""),
+        ("GET /v1/model", ""),
         ("GET /v1/context", ""),
         ("GET /v1/moves?DAY", ""),
         ("GET /v1/table?DAY&by=ad_id&metrics=cost,ctr", ""),

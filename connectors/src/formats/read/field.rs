@@ -24,6 +24,7 @@ pub(super) enum Field {
     UserAgent,
     IdParts,
     Bot,
+    Prefetch,
     Diff,
     Time,
     Cost,
@@ -34,7 +35,7 @@ pub(super) enum Field {
 }
 
 /// Every field with its name, in the order of the enum so that a field can index it. The dimensions come first.
-pub(super) const FIELDS: [(Field, &str); 28] = [
+pub(super) const FIELDS: [(Field, &str); 29] = [
     (Field::AdId, "ad_id"),
     (Field::CampaignId, "campaign_id"),
     (Field::AdvertiserId, "advertiser_id"),
@@ -56,6 +57,7 @@ pub(super) const FIELDS: [(Field, &str); 28] = [
     (Field::UserAgent, "user_agent"),
     (Field::IdParts, "id_parts"),
     (Field::Bot, "bot"),
+    (Field::Prefetch, clicktally_dataflow::PREFETCH),
     (Field::Diff, "diff"),
     (Field::Time, "time"),
     (Field::Cost, "cost"),

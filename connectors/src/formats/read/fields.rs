@@ -217,6 +217,7 @@ impl<'a> Fields<'a> {
             cells: self.cells,
             amount,
             user_agent: self.values[Field::UserAgent as usize],
+            is_prefetch: self.given(Field::Prefetch).is_some_and(means_prefetch),
         }
     }
 
@@ -398,6 +399,14 @@ impl<'a> Fields<'a> {
     fn given(&self, field: Field) -> Option<&'a str> {
         Some(self.values[field as usize]).filter(|value| !value.is_empty())
     }
+}
+
+/// Returns whether a `prefetch` field is true, or holds the value of a header that announces a prefetch.
+fn means_prefetch(text: &str) -> bool {
+    let word = text.split(';').next().unwrap_or(text);
+    ["true", "t", "1", "1.0", "yes", "y", "prefetch", "preview"]
+        .iter()
+        .any(|it| it.eq_ignore_ascii_case(word))
 }
 
 impl From<InvalidEvent> for Fault {

@@ -123,7 +123,10 @@ impl<'a> Layout<'a> {
         let reads_type_hints = is_read(Field::Type) && reading.mapped(Field::Type).is_none();
         let type_slots = TYPE_SLOTS.into_iter().filter(|_| reads_type_hints);
         let hints = type_slots.chain((!is_diff).then_some(CLICKS_SLOT));
-        let mut optional = hints.fold(used & 1 << Field::Bot as usize, |slots, slot| slots | 1 << slot);
+        let mut optional = hints
+            .fold(used & (1 << Field::Bot as usize | 1 << Field::Prefetch as usize), |slots, slot| {
+                slots | 1 << slot
+            });
         used |= optional;
         let mut slot = |column: &'a str, is_needed: bool| {
             let name = normalize_name(column);

@@ -39,6 +39,7 @@ mod logs;
 mod marks;
 mod messages;
 mod named;
+mod networks;
 mod numbers;
 mod parquet;
 mod parquet_columns;
@@ -71,6 +72,7 @@ pub use self::events::{Epochs, Parsed, is_diff_file, read_events};
 pub use self::flags::{BadFlag, Reading, ReadingFlags};
 pub use self::inspect::{ColumnReport, Inspection, Trial, inspect};
 pub(crate) use self::messages::{Messages, read_messages};
+pub use self::networks::read_networks;
 pub use self::numbers::parse_money;
 #[cfg(feature = "kafka")]
 pub use self::schema::{MessageSchema, SchemaText};

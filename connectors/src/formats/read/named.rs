@@ -1,6 +1,8 @@
 //! Reads the fields of a row that travel with their names: the currency, the declared dimensions and the kept fields.
 
-use clicktally_dataflow::{CURRENCY, InvalidEvent, Pairs, Rejection, WarningKind, Warnings};
+use std::collections::BTreeMap;
+
+use clicktally_dataflow::{CURRENCY, InvalidEvent, PREFETCH, Pairs, Rejection, WarningKind, Warnings};
 
 use super::currency::{UNKNOWN_CURRENCY, parse_currency, split_sign};
 use super::error::Fault;
@@ -18,13 +20,16 @@ pub(super) struct Named<'a> {
     /// The text of the row's price or, in an adjustment, of its cost. It may have the sign of a currency.
     pub(super) amount: &'a str,
     pub(super) user_agent: &'a str,
+    pub(super) is_prefetch: bool,
 }
 
 impl<'a> Named<'a> {
     /// Returns whether the row is sure to have none of these fields, which is quick to tell.
     #[inline(always)]
     pub(super) fn is_empty(&self) -> bool {
-        matches!(&self.layout.named[..], [only] if self.value(only).is_empty()) && self.amount.is_ascii()
+        matches!(&self.layout.named[..], [only] if self.value(only).is_empty())
+            && self.amount.is_ascii()
+            && !self.is_prefetch
     }
 
     /// Packs the extra dimensions and the kept fields into `buffers`.
@@ -45,7 +50,12 @@ impl<'a> Named<'a> {
         let fields = self
             .values(true)
             .map(|(name, value)| (name, &value[..value.floor_char_boundary(MAX_KEPT_BYTES)]));
-        let packed = Pairs::pack(dimensions(), extras).zip(Pairs::pack(fields, kept));
+        let kept = if self.is_prefetch {
+            Pairs::pack(BTreeMap::from_iter(fields.chain([(PREFETCH, "true")])), kept)
+        } else {
+            Pairs::pack(fields, kept)
+        };
+        let packed = Pairs::pack(dimensions(), extras).zip(kept);
         packed.map(Into::into).ok_or_else(|| Fault::new(Rejection::BadField, InvalidEvent::Nul.to_string()))
     }
 

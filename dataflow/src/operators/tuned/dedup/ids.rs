@@ -10,7 +10,9 @@ use super::memtable::Memtable;
 use super::resend::Resend;
 use super::winners::{Offer, Place};
 use crate::model::findings::{Diagnostic, Finding};
-use crate::model::{Catalog, Key, Minute, Policy, Record, Records, Revision, Ruling, Versions, decide};
+use crate::model::{
+    Catalog, Key, Minute, Policy, Reason, Record, Records, Revision, Ruling, Versions, decide,
+};
 use crate::operators::packed::Changes;
 use crate::operators::tuned::cold::ColdState;
 use crate::operators::tuned::paged::PagedChanges;
@@ -155,8 +157,8 @@ impl Ids {
         let events = resend.take(revision, *horizon, (&self.live, cold), worker)?;
         for event in events.iter().map(|event| event.record()) {
             let before = resend.old_catalog.fill_into(event, filled);
-            changes[usize::from(resend.old_policy.reads(event))].removed.push_record(before);
-            changes[usize::from(policy.reads(event))].added.push_record(catalog.fill_into(event, filled));
+            changes[lane(&resend.old_policy, event)].removed.push_record(before);
+            changes[lane(policy, event)].added.push_record(catalog.fill_into(event, filled));
         }
         self.resend = Some(resend).filter(|resend| resend.next.is_some());
         Ok(())
@@ -165,8 +167,15 @@ impl Ids {
     pub(super) fn take_output(&mut self) -> Output {
         let Emitter { policy, catalog, horizon, .. } = &self.output;
         let fresh = Emitter::new(Arc::clone(policy), catalog.clone(), *horizon);
-        let Emitter { changes: [unchecked, copied], shared, mut notes, counted, late, unpriced, .. } =
-            std::mem::replace(&mut self.output, fresh);
+        let Emitter {
+            changes: [valid, copied, invalid @ ..],
+            shared,
+            mut notes,
+            counted,
+            late,
+            unpriced,
+            ..
+        } = std::mem::replace(&mut self.output, fresh);
         let sums =
             [(Diagnostic::Counted, counted), (Diagnostic::Late, late), (Diagnostic::Unpriced, unpriced)];
         notes.extend(sums.map(|(note, diff)| (Finding::Diagnostic(note), diff)));
@@ -174,14 +183,26 @@ impl Ids {
         // A removal may be of a click that is added here, so it must not come before the pages.
         let mut checked = self.live.winners.share(&shared);
         checked.extend((!copied.is_empty()).then(|| copied.into()));
-        Output { unchecked, checked, findings: notes }
+        let invalid = invalid.into_iter().zip(Reason::ALL.iter().copied().map(Some));
+        let unchecked = [(valid, None)].into_iter().chain(invalid).filter(|(changes, _)| !changes.is_empty());
+        Output { unchecked: unchecked.collect(), checked, findings: notes }
+    }
+}
+
+/// Returns the index in [`Emitter::changes`] of an event. An impression's verdict needs no other event, so it is given here.
+#[inline(always)]
+fn lane(policy: &Policy, event: Record<'_>) -> usize {
+    if policy.judges_impression(event) {
+        policy.reason_alone(event).map_or(0, |reason| 2 + reason as usize)
+    } else {
+        usize::from(policy.reads(event))
     }
 }
 
 /// The output of dedup for one input message.
 pub(super) struct Output {
-    /// The changes that no validity rule reads.
-    pub(super) unchecked: Changes,
+    /// The changes that bypass the validity operator, with their verdicts.
+    pub(super) unchecked: Vec<(Changes, Option<Reason>)>,
     pub(super) checked: Vec<PagedChanges>,
     pub(super) findings: Vec<(Finding, i64)>,
 }
@@ -196,8 +217,8 @@ pub(crate) struct Emitter {
     /// The buffer in which an event is filled in.
     filled: Vec<u8>,
     pub(super) horizon: Minute,
-    /// The changes that no validity rule reads (index 0), and those that a rule reads (index 1).
-    changes: [Changes; 2],
+    /// The valid events that no rule reads, the clicks that a rule reads, and then the invalid impressions by reason.
+    changes: [Changes; 2 + Reason::ALL.len()],
     /// The places of the new winners that a rule reads. They are sent by reference, and are not in `changes`.
     shared: Vec<Place>,
     notes: Vec<(Finding, i64)>,
@@ -214,8 +235,7 @@ impl Emitter {
     #[inline(always)]
     fn event(&mut self, event: Record<'_>, diff: i64) {
         self.unpriced += i64::from(Diagnostic::of_event(event).is_some()) * diff;
-        self.changes[usize::from(self.policy.reads(event))]
-            .push(self.catalog.fill_into(event, &mut self.filled), diff);
+        self.changes[lane(&self.policy, event)].push(self.catalog.fill_into(event, &mut self.filled), diff);
     }
 
     /// Adds the event of a new winner, which is kept at `place`.

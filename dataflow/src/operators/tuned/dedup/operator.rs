@@ -22,7 +22,7 @@ use crate::operators::tuned::shared::{Shared, time_of};
 pub struct Deduplicated<'scope> {
     /// The clicks that a rule reads, which go on to [`validity`](crate::operators::tuned::validity()).
     pub checked: Packed<'scope, PagedChanges>,
-    /// All other events, which bypass the validity operator and are already marked as valid.
+    /// All other events, which bypass the validity operator and already have their verdict.
     pub unchecked: Packed<'scope, (Changes, Option<Reason>)>,
     /// The findings about the ids, such as conflicting copies and voids of unknown ids.
     pub findings: Collection<'scope, Finding>,
@@ -63,9 +63,7 @@ pub fn dedup<'scope>(
                     "a tuned operator takes one time at a time"
                 );
                 let Output { unchecked, checked, findings } = state.get().ids.take_output();
-                if !unchecked.is_empty() {
-                    unchecked_output.activate().session(capability).give((unchecked, None));
-                }
+                unchecked_output.activate().session(capability).give_iterator(unchecked.into_iter());
                 checked_output.activate().session(capability).give_iterator(checked.into_iter());
                 let updates = findings.into_iter().map(|(finding, diff)| (finding, time, diff));
                 findings_output.activate().session(capability).give_iterator(updates);

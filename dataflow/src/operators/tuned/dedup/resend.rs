@@ -35,7 +35,9 @@ impl Resend {
     /// Returns whether the revision could change how an event is counted.
     fn is_changed(&self, revision: &Revision, event: Record<'_>) -> bool {
         let Some((_, patch)) = &revision.catalog else {
-            return (self.old_policy.reads(event) || revision.policy.reads(event))
+            return [&self.old_policy, &revision.policy]
+                .iter()
+                .any(|it| it.reads(event) || it.judges_impression(event))
                 && revision.blocks.as_ref().is_none_or(|it| it.covers(&event.visitor(), event.ts_ms()));
         };
         let (ad, minute) = (event.ad(), event.minute());
