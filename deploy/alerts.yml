@@ -41,6 +41,15 @@ groups:
         for: 5m
         labels: { severity: ticket }
         annotations: { summary: "A source or a sink does not work." }
+      - alert: ClicktallyLinksLost
+        expr: increase(clicktally_links_total{outcome="lost"}[5m]) > 0
+        labels: { severity: page }
+        annotations: { summary: "People were redirected, and their clicks could not be logged." }
+      - alert: ClicktallyModelFailing
+        expr: clicktally_model_failing == 1 or increase(clicktally_model_skipped_minutes_total[15m]) > 0
+        for: 5m
+        labels: { severity: ticket }
+        annotations: { summary: "Clicks are billed without a score." }
       - alert: ClicktallyDrift
         expr: clicktally_drift_rows > 0
         labels: { severity: page }

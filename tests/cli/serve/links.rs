@@ -159,7 +159,7 @@ fn a_checker_leaves_the_link_to_the_person() {
         Vec::from_iter(rows),
         [r#""" 5 "1.25""#, r#""bot" 1 "0""#, r#""data_center" 1 "0""#, r#""prefetch" 3 "0""#]
     );
-    assert_eq!(server.post("/v1/reconcile?last=1h", "").is(200).json["differences"], json!([]));
+    assert_eq!(server.post("/v1/reconcile?last=1h", "").is(200).json["drift_rows"], 0);
 }
 
 #[test]
