@@ -80,8 +80,8 @@ fn the_list_is_logged_so_that_history_needs_no_file() {
         let server = Server::start(&scratch, TINY);
         assert_eq!(totals(&server), expected);
         assert_eq!(
-            server.post("/v1/reconcile?from=2026-05-28&to=2026-05-29", "").is(200).json["differences"],
-            json!([])
+            server.post("/v1/reconcile?from=2026-05-28&to=2026-05-29", "").is(200).json["drift_rows"],
+            0
         );
         server.stop();
     }

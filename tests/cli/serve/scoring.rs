@@ -99,10 +99,7 @@ fn a_server_logs_the_scores_of_a_file_and_they_outlive_the_model() {
     let id = event(&server, "200-0")["correction"].take();
     server.call("DELETE", &format!("/v1/corrections/{}", id.as_str().unwrap()), &[], b"").is(200);
     assert_eq!(invalid(&server), 96);
-    assert_eq!(
-        server.post("/v1/reconcile?from=2026-05-28&to=2026-05-30", "").is(200).json["differences"],
-        json!([])
-    );
+    assert_eq!(server.post("/v1/reconcile?from=2026-05-28&to=2026-05-30", "").is(200).json["drift_rows"], 0);
     server.wait_for_archive();
     server.stop();
     rebuild(&scratch);
