@@ -13,7 +13,8 @@ stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 
 mkdir -p "$stage/$name/completions"
-cp -R "$binary" README.md LICENSE docs examples deploy "$stage/$name"
+cp -R "$binary" README.md CHANGELOG.md CITATION.cff LICENSE docs examples deploy "$stage/$name"
+git ls-files experiments/adapters experiments/dbsp experiments/flink experiments/corpus.txt | tar -cf - -T - | tar -C "$stage/$name" -xf -
 for shell in bash:clicktally.bash zsh:_clicktally fish:clicktally.fish; do
     "$binary" completions "${shell%:*}" > "$stage/$name/completions/${shell#*:}"
 done
@@ -25,5 +26,6 @@ tar -C "$stage" -czf "$out/$name.tar.gz" "$name"
 mkdir "$stage/trial"
 tar -C "$stage/trial" -xzf "$out/$name.tar.gz"
 (cd "$stage/trial/$name" && test "$(./clicktally aggregate examples/clicks.csv --by none --step all)" = $'clicks\n6')
+(cd "$stage/trial/$name" && ./clicktally scorecard --engine tuned --size small --runs 1 | grep -q '^| clicktally, tuned\( | exact\)\{10\} |$')
 (cd "$out" && shasum -a 256 "$name.tar.gz" > "$name.tar.gz.sha256")
 echo "$out/$name.tar.gz"

@@ -1,4 +1,4 @@
-//! The commands that front the experiments crate: `generate`, `verify`, `score` and `bench`.
+//! The commands that front the experiments crate: `generate`, `verify`, `bench` and `scorecard`.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use clap::ValueEnum;
 #[cfg(feature = "bench")]
-use clicktally_experiments::bench::{Bench, BenchError};
-use clicktally_experiments::{Scenario, Workload, Wrong, score, verify, write_auctions};
+use clicktally_experiments::bench::{Bench, BenchError, Scorecard};
+use clicktally_experiments::{Scenario, Workload, Wrong, verify, write_auctions};
 
 use crate::outcome::{Error, Finished, Outcome};
 
@@ -105,35 +105,25 @@ impl Verify {
     }
 }
 
-#[derive(clap::Args)]
-#[command(after_help = crate::outcome::EXIT_CODES)]
-pub(crate) struct Score {
-    /// A scenario's folder, as `verify --write` makes it
-    #[arg(value_name = "DIR")]
-    scenario: PathBuf,
-    /// A system's CSV: final counts, or a changelog as `aggregate --changes` prints it; - for stdin
-    #[arg(value_name = "FILE")]
-    output: PathBuf,
-}
-
-impl Score {
-    pub(crate) fn run(self) -> Outcome {
-        let score = match self.output.to_str() {
-            Some("-") => score(&self.scenario, io::stdin()),
-            _ => score(&self.scenario, File::open(&self.output).map_err(Error::at(&self.output))?),
-        }?;
-        writeln!(io::stdout(), "{:#}", serde_json::json!(score))?;
-        Ok(if score.is_exact() { Finished::Clean } else { Finished::WithFindings })
-    }
+#[cfg(feature = "bench")]
+pub(crate) fn bench(bench: &Bench) -> Outcome {
+    bench.run(measured_binary()?, &mut io::stdout())?;
+    Ok(Finished::Clean)
 }
 
 #[cfg(feature = "bench")]
-pub(crate) fn bench(bench: &Bench) -> Outcome {
+pub(crate) fn scorecard(scorecard: &Scorecard) -> Outcome {
+    let (report, is_complete) = scorecard.run(&measured_binary()?, &mut io::stderr())?;
+    write!(io::stdout(), "{report}")?;
+    Ok(if is_complete { Finished::Clean } else { Finished::WithFindings })
+}
+
+#[cfg(feature = "bench")]
+fn measured_binary() -> Result<PathBuf, BenchError> {
     if cfg!(debug_assertions) {
         crate::outcome::say(
             "warning: this is a debug build, so the figures mean little; build with --release",
         );
     }
-    bench.run(std::env::current_exe().map_err(BenchError::Io)?, &mut io::stdout())?;
-    Ok(Finished::Clean)
+    Ok(std::env::current_exe()?)
 }

@@ -20,6 +20,7 @@ mod outcome;
 mod peers;
 mod progress;
 mod reloadable;
+mod score;
 mod scoring;
 mod send;
 mod serve;
@@ -79,13 +80,25 @@ enum Command {
     Verify(experiments::Verify),
     /// Run the engine on a simulated disk, clock and object store, under faults that a seed decides
     Simulate(simulate::Simulate),
-    /// Score another system's output on a scenario
-    Score(experiments::Score),
+    /// Write scenarios to score engines on: the frozen corpus, or one from your own log
+    Scenario(Box<score::Scenario>),
+    /// Score an engine on a scenario, through its adapter or from its output
+    Score(score::Score),
+    /// Speak the adapter protocol on stdin and stdout, so that clicktally can be scored like any engine
+    Adapter {
+        /// The dataflow to run: tuned or reference
+        #[arg(long, default_value = "tuned")]
+        plan: clicktally_dataflow::Plan,
+    },
+    /// Score every installed engine on the corpus, and write a report
+    #[cfg(feature = "bench")]
+    Scorecard(clicktally_experiments::bench::Scorecard),
     /// Benchmark this binary against a baseline, and check that their results are equal
     #[cfg(feature = "bench")]
     Bench(clicktally_experiments::bench::Bench),
     /// Benchmark this binary against a baseline; this build lacks the feature `bench`
     #[cfg(not(feature = "bench"))]
+    #[command(alias = "scorecard")]
     Bench {
         #[arg(hide = true, allow_hyphen_values = true)]
         _flags: Vec<String>,
@@ -115,7 +128,11 @@ fn main() -> ExitCode {
         Command::Generate(generate) => generate.run(),
         Command::Verify(verify) => verify.run(),
         Command::Simulate(simulate) => simulate.run(),
+        Command::Scenario(scenario) => scenario.run(),
         Command::Score(score) => score.run(),
+        Command::Adapter { plan } => score::adapter(plan),
+        #[cfg(feature = "bench")]
+        Command::Scorecard(scorecard) => experiments::scorecard(&scorecard),
         Command::Completions { shell } => completions(shell),
         #[cfg(feature = "bench")]
         Command::Bench(bench) => experiments::bench(&bench),

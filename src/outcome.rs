@@ -69,6 +69,8 @@ pub(crate) enum Error {
     #[error("{0}")]
     Score(#[from] clicktally_experiments::ScoreError),
     #[error("{0}")]
+    Adapter(#[from] clicktally_experiments::AdapterError),
+    #[error("{0}")]
     Training(#[from] clicktally_fraud::TrainingError),
     #[error("{0}")]
     Access(#[from] BadAccess),

@@ -1,5 +1,6 @@
 //! End-to-end tests that run the real binary. They form one test binary, to save the time of linking several.
 
+mod adapters;
 mod aggregate;
 mod broker;
 mod certificates;

@@ -10,8 +10,9 @@ use clicktally_dataflow::format::encode;
 use clicktally_dataflow::{Catalog, Correction, Frozen, Partition, RetentionBounds};
 
 use super::checkpoint::Stamp;
+use super::share::CATALOG;
 use super::shared::Shared;
-use super::sstable::{CATALOG, SsTable};
+use super::sstable::SsTable;
 use super::writer::{Plan, SsTableWriter};
 use crate::format::v1;
 

@@ -2,7 +2,9 @@
 
 use clicktally_dataflow::Partition;
 
-use super::sstable::CATALOG;
+/// In `Partition::Corrections`, the first byte of the key of an ad's rows in the catalog. The keys of the caller's records
+/// start with neither this nor zero.
+pub(super) const CATALOG: u8 = 0xff;
 
 /// A half-open range of [owner hashes](Partition::owner_hash).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

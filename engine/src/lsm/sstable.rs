@@ -19,10 +19,6 @@ use crate::env::fs::{CachedFile, File};
 use crate::env::{FileError, Format};
 use crate::format::{same_fields, v1, v4};
 
-/// In `Partition::Corrections`, the first byte of the key of an ad's rows in the catalog. The keys of the caller's records
-/// start with neither this nor zero.
-pub(super) const CATALOG: u8 = 0xff;
-
 pub(super) const FORMAT: Format =
     Format { name: "layer", magic: b"clicktally-S", version: 4, cure: super::checkpoint::CURE };
 

@@ -9,7 +9,8 @@ use clicktally_dataflow::{Catalog, Cursor, DAY, Found, Keyspace, Minute, Partiti
 
 use super::filter::{Residence, divide};
 use super::merged::Merged;
-use super::sstable::{CATALOG, SsTable};
+use super::share::CATALOG;
+use super::sstable::SsTable;
 use crate::env::{FileError, MemoryBudget};
 
 #[derive(Clone, Default)]

@@ -2,16 +2,14 @@
 
 use std::fs::File;
 use std::io;
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
-const POM: &str = "<project><modelVersion>4.0.0</modelVersion>
-    <groupId>clicktally</groupId><artifactId>test-broker</artifactId><version>1</version>
-    <dependencies><dependency>
-        <groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>4.1.0</version>
-    </dependency></dependencies></project>";
+const POM: &str = include_str!("../../adapters/pom.xml");
+/// The partitions of a benchmark's topic.
+pub(super) const PARTITIONS: i32 = 8;
 
 /// The settings of a cluster of one. Later lines override these.
 const SETTINGS: &str = "process.roles=broker,controller
@@ -109,5 +107,41 @@ impl KafkaBroker {
 impl Drop for KafkaBroker {
     fn drop(&mut self) {
         self.kill();
+    }
+}
+
+/// A broker for a benchmark, on a free port of loopback.
+pub(super) struct LocalKafka {
+    _broker: KafkaBroker,
+    pub(super) address: String,
+    /// The folder with the jars of the broker and of Kafka Streams.
+    pub(super) jars: PathBuf,
+}
+
+impl LocalKafka {
+    /// Fetches Kafka and starts it in `scratch`. Fails with `NotFound` if Java or Maven is missing.
+    pub(super) fn start(scratch: &Path) -> io::Result<Self> {
+        let jars = scratch.join("jars");
+        let fetched = KafkaBroker::fetch("mvn".as_ref(), scratch, &jars)?.output()?;
+        if !fetched.status.success() {
+            return Err(io::Error::other(format!(
+                "Maven could not fetch Kafka: {}",
+                String::from_utf8_lossy(&fetched.stdout)
+            )));
+        }
+        let listeners = [TcpListener::bind("127.0.0.1:0")?, TcpListener::bind("127.0.0.1:0")?];
+        let (address, controller) = (listeners[0].local_addr()?.to_string(), listeners[1].local_addr()?);
+        // Generated events have old times, so retention must not start while the benchmark runs.
+        let settings = format!(
+            "controller.quorum.voters=1@{controller}
+            listeners=PLAINTEXT://{address},CONTROLLER://{controller}
+            num.partitions={PARTITIONS}
+            group.initial.rebalance.delay.ms=0
+            log.initial.task.delay.ms=86400000"
+        );
+        let mut broker = KafkaBroker::new(&["java", "-Xmx1g"], &jars, scratch, &settings, &[])?;
+        drop(listeners);
+        broker.start().and_then(|()| broker.wait_for(&address))?;
+        Ok(Self { _broker: broker, address, jars })
     }
 }

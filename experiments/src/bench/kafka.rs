@@ -14,12 +14,11 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use super::avro::{SCHEMA, record};
-use super::broker::KafkaBroker;
+use super::broker::{LocalKafka, PARTITIONS};
 use super::options::{Bench, BenchError};
 use super::server::Server;
 use crate::workload::Workload;
 
-const PARTITIONS: i32 = 8;
 /// The rows per partition of the mock cluster, which keeps only 5 MiB of each.
 const MOCK_PARTITION_ROWS: u64 = 25_000;
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -35,8 +34,8 @@ pub(super) fn run(
 ) -> Result<(), BenchError> {
     let workload = Workload { clicks: bench.rows(), ..Workload::default() };
     let rows = workload.clicks;
-    let (_broker, mock, brokers, partitions);
-    match start_broker(scratch) {
+    let (kafka, mock, brokers, partitions);
+    match LocalKafka::start(scratch) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             writeln!(
                 out,
@@ -50,7 +49,10 @@ pub(super) fn run(
                 .map_err(io::Error::other)?;
             brokers = mock.bootstrap_servers();
         }
-        started => ((_broker, brokers), partitions) = (started?, PARTITIONS),
+        started => {
+            kafka = started?;
+            (brokers, partitions) = (kafka.address.clone(), PARTITIONS);
+        }
     }
     let (registry, mut config) = (serve_schema()?, ClientConfig::new());
     config.set("bootstrap.servers", &brokers);
@@ -69,17 +71,8 @@ pub(super) fn run(
                 Instant::now(),
                 Server::start(bench, clicktally, &scratch.join(format!("{topic}-{run}")), &flags)?,
             );
-            let status = loop {
-                let status = server.get("/v1/status")?;
-                if status["received"] == rows || status["sources"][0]["problem"].is_string() {
-                    break status;
-                }
-                std::thread::sleep(Duration::from_millis(20));
-            };
+            catch_up(&server, rows, distinct)?;
             seconds[1].push(start.elapsed().as_secs_f64());
-            if status["counted"] != distinct {
-                return Err(BenchError::Differ(format!("{distinct} should be counted: {status}")));
-            }
         }
         let [bare, ours] = seconds.map(|mut seconds| {
             seconds.sort_by(f64::total_cmp);
@@ -94,26 +87,16 @@ pub(super) fn run(
     Ok(writeln!(out, "\nThe totals equal what was sent.")?)
 }
 
-/// Fetches and starts a broker on loopback, and returns it with its address.
-fn start_broker(scratch: &Path) -> io::Result<(KafkaBroker, String)> {
-    let jars = scratch.join("jars");
-    let fetched = KafkaBroker::fetch("mvn".as_ref(), scratch, &jars)?.output()?;
-    if !fetched.status.success() {
-        return Err(io::Error::other(format!(
-            "Maven could not fetch Kafka: {}",
-            String::from_utf8_lossy(&fetched.stdout)
-        )));
+/// Waits until a server has read `rows` messages, and fails unless it has counted `distinct` of them.
+pub(super) fn catch_up(server: &Server, rows: u64, distinct: u64) -> Result<(), BenchError> {
+    loop {
+        let status = server.get("/v1/status")?;
+        if status["received"] == rows || status["sources"][0]["problem"].is_string() {
+            let wrong = || BenchError::Differ(format!("{distinct} should be counted: {status}"));
+            return (status["counted"] == distinct).then_some(()).ok_or_else(wrong);
+        }
+        std::thread::sleep(Duration::from_millis(20));
     }
-    let listeners = [TcpListener::bind("127.0.0.1:0")?, TcpListener::bind("127.0.0.1:0")?];
-    let (address, controller) = (listeners[0].local_addr()?.to_string(), listeners[1].local_addr()?);
-    let settings = format!(
-        "controller.quorum.voters=1@{controller}
-        listeners=PLAINTEXT://{address},CONTROLLER://{controller}
-        num.partitions={PARTITIONS}"
-    );
-    let mut broker = KafkaBroker::new(&["java", "-Xmx1g"], &jars, scratch, &settings, &[])?;
-    drop(listeners);
-    broker.start().and_then(|()| broker.wait_for(&address)).map(|()| (broker, address))
 }
 
 /// Starts a thread that answers every request with [`SCHEMA`], as a registry would, and returns its URL.

@@ -51,10 +51,10 @@ pub struct Bench {
     /// Runs of each program; the median is reported
     #[arg(long, default_value_t = 3, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     pub(super) runs: u16,
-    /// A Python interpreter with the package duckdb, and for `research` also apache-flink
+    /// A Python interpreter with the package duckdb, and for `peers` and `research` also apache-flink
     #[arg(long, default_value = "python3", value_name = "PATH")]
     pub(super) python: PathBuf,
-    /// For `research`: the program that experiments/dbsp builds
+    /// For `peers` and `research`: the program that experiments/dbsp builds
     #[arg(long, value_name = "PATH")]
     pub(super) dbsp: Option<PathBuf>,
     /// For `research`: the folder for results.json and the plots
@@ -93,6 +93,8 @@ pub(super) enum Subject {
     Kafka,
     /// The heaviest requests: the memory that each takes under --memory 512MiB, and what they and age cost ingest
     Limits,
+    /// DuckDB, dbsp and Flink on one file, and Kafka Streams on one topic, with equal output
+    Peers,
     /// The whole study: DuckDB, dbsp and Flink; sweeps of epoch size, workers, skew and state size; and corrections
     /// compared with recomputing
     Research,

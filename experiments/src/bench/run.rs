@@ -26,6 +26,7 @@ impl Bench {
             Subject::Resize => resize::run(self, &clicktally, scratch.path(), out),
             Subject::Kafka => kafka::run(self, &clicktally, scratch.path(), out),
             Subject::Limits => limits::run(self, &clicktally, scratch.path(), out),
+            Subject::Peers => research::peers::run(self, &clicktally, scratch.path(), out),
             Subject::Research => research::run(self, &clicktally, scratch.path(), out),
             Subject::Serve => serve::run(self, &clicktally, scratch.path(), out),
         }

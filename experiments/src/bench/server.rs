@@ -125,7 +125,7 @@ impl Server {
         stats.filter(|stat| stat.contains(&format!("({name}"))).filter_map(|stat| busy_seconds(&stat)).sum()
     }
 
-    fn body(&self, path: &str) -> io::Result<Vec<u8>> {
+    pub(super) fn body(&self, path: &str) -> io::Result<Vec<u8>> {
         let mut connection = Connection::open(self.address)?;
         connection.call(path, b"").map(|()| connection.body)
     }

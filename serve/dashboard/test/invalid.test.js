@@ -19,7 +19,7 @@ test("a browser follows a link to the landing page, and its click counts once", 
   t.after(() => site.close().closeAllConnections());
   const origin = `http://localhost:${site.address().port}`;
   const link = sign("--to", `${origin}/shoes?size=42&colour=red`, "--set", "ad_id=shoes,click_id=c1,user_id=u,price=0.25,pricing=cpc");
-  pages["/news"] = `<link rel="prefetch" href="${link}"><a href="${link}">Buy</a><img src="${sign("--pixel", "--set", "ad_id=shoes,impression_id=i1")}">`;
+  pages["/news"] = `<link rel="prefetch" href="${link}"><a href="${link}">Buy</a><img src="${sign("--pixel", "--set", "ad_id=shoes,event_id=i1")}">`;
   pages["/shoes?size=42&colour=red"] = "<h1>Shoes</h1>";
   const totals = async () => (await get("counts?metrics=billable_clicks,invalid_clicks,impressions,cost")).total;
 

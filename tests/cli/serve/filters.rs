@@ -23,7 +23,7 @@ fn prepare() -> Scratch {
     let rows = visitors.iter().enumerate().map(|(id, visitor)| {
         format!("click,{id},,a,{T0},1,cpc,{visitor}\nimpression,,{id},a,{T0},10,cpm,{visitor}\n")
     });
-    let header = "type,click_id,impression_id,ad_id,ts,price,pricing,ip,user_agent,prefetch\n";
+    let header = "type,click_id,event_id,ad_id,ts,price,pricing,ip,user_agent,prefetch\n";
     scratch.write("rules/c.toml", rules).write("in.csv", [header, &String::from_iter(rows)].concat());
     scratch
 }

@@ -76,7 +76,7 @@ fn a_link_counts_once_and_one_that_is_changed_leads_nowhere() {
     let expired = sign(&format!("{SECRET} --to {SHOP} --set ad_id=shoes,click_id=2,expires=1700000000"));
     follow(&server, &expired, &[]);
     server.call("GET", &expired.replace("1700000000", "4700000000"), &[], b"").is(400);
-    let pixel = sign(&format!("{SECRET} --pixel --expires 1h --set ad_id=shoes,impression_id=1"));
+    let pixel = sign(&format!("{SECRET} --pixel --expires 1h --set ad_id=shoes,event_id=1"));
     let (request, mut image) = (format!("GET {pixel} HTTP/1.0\r\n\r\n"), Vec::new());
     std::io::Read::read_to_end(&mut server.raw(request.as_bytes()), &mut image).unwrap();
     assert!(image[image.len() - 43..].starts_with(b"GIF89a"));

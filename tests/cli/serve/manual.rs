@@ -23,6 +23,7 @@ const IN_BACKGROUND: &str = " 2> server.log &\ncurl --retry 60 --retry-delay 1 -
 fn run_page(root: &Path, page: &Path) -> usize {
     let (scratch, port, text) = (Scratch::new(), Port::free(), std::fs::read_to_string(page).unwrap());
     scratch.copy(root.join("examples"), "examples");
+    scratch.write("experiments/adapters/plain.py", include_str!("../../../experiments/adapters/plain.py"));
     let blocks = Vec::from_iter(text.split("```sh\n").skip(1).map(|it| it.split_once("```\n").unwrap()));
     let script = String::from_iter(
         blocks

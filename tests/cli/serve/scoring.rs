@@ -36,10 +36,10 @@ fn trained() -> (Scratch, String) {
     (scratch, report["model ".len()..][..8].into())
 }
 
-/// Posts a click that settles everything before `minute`, and waits until the model has scored this many clicks.
-fn settle(server: &Server, minute: i64, scored: u64) {
-    server.clicks(&[(&format!("tick{minute}"), "tick", (minute + 5) * 60)]);
-    eventually(|| server.get("/v1/model")["model"]["scored"] == scored);
+/// Settles everything before `minute`. The event clock ignores the newest hundredth of the clicks, so this takes several.
+fn settle(server: &Server, minute: i64) {
+    let ids = Vec::from_iter((0..20).map(|id| format!("tick{id}")));
+    server.clicks(&Vec::from_iter(ids.iter().map(|id| (id.as_str(), "tick", (minute + 4) * 60 + 30))));
 }
 
 fn invalid(server: &Server) -> Value {
@@ -59,7 +59,7 @@ fn training_repeats_and_its_scores_are_a_diff_file() {
         .write("new.csv", clicks(200..210))
         .write("scores.jsonl", scratch.run("model score model.json new.csv").stdout);
     let scored =
-        |file| scratch.run(&format!("aggregate new.csv --fraud --corrections {file} --by reason --step all"));
+        |file| scratch.run(&format!("aggregate new.csv --fraud --diff {file} --by reason --step all"));
     scored("scores.jsonl").prints(0, &["reason,clicks", ",200", "score,50"]);
     scratch.run("model train train.csv --label fraud --invert --out inverse.json");
     scratch.write("inverse.jsonl", scratch.run("model score inverse.json new.csv").stdout);
@@ -87,7 +87,7 @@ fn a_server_logs_the_scores_of_a_file_and_they_outlive_the_model() {
     // The restart falls between two minutes, and the later ones have the same features all the same.
     drop(server);
     let server = Server::start(&scratch, &format!("{flags} --model model.json"));
-    server.clicks(&[("tick", "tick", 225 * 60)]);
+    settle(&server, 220);
     eventually(|| invalid(&server) == 100);
     for row in of_file.lines().step_by(23).map(|line| serde_json::from_str::<Value>(line).unwrap()) {
         let event = event(&server, row["click_id"].as_str().unwrap());
@@ -112,7 +112,8 @@ fn a_model_in_shadow_shows_scores_and_moves_nothing() {
     let (scratch, name) = trained();
     let server = Server::start(&scratch, "--fraud --clock event --model model.json --model-shadow");
     server.post("/v1/clicks", clicks(200..204)).is(200);
-    settle(&server, 204, 100);
+    settle(&server, 204);
+    eventually(|| server.get("/v1/model")["model"]["scored"] == 100);
     let shown = event(&server, "201-0");
     assert!(
         shown["shadow_score"].as_f64() > Some(0.9) && shown["model"] == name && shown["status"] == "counted",

@@ -1,25 +1,23 @@
 //! `bench research`: runs the whole study. It compares clicktally with DuckDB, dbsp and Flink, sweeps epoch size,
 //! workers, skew and state size, and times corrections against recomputing from scratch.
 
+pub(super) mod peers;
 mod plot;
 mod stats;
+mod table;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
-use std::process::{Command, Stdio};
-use std::time::SystemTime;
 
 use serde_json::{Value, json};
 
 use self::stats::{aggregate, epoch_ms};
+use self::table::table;
 use super::aggregate::{hash, write_workload};
-use super::duckdb;
 use super::options::{Bench, BenchError};
-use super::process::{Cost, measure, measure_with};
+use super::process::{measure, measure_with};
 use crate::workload::Workload;
-
-const FLINK: &str = include_str!("../../../flink/flink.py");
 
 pub(super) fn run(
     bench: &Bench,
@@ -40,7 +38,7 @@ pub(super) fn run(
         results[name] = rows.into();
         fs::write(bench.out.join("results.json"), format!("{results:#}\n"))
     };
-    keep("peers", peers(bench, clicktally, &input, scratch)?)?;
+    keep("peers", peers::from_file(bench, clicktally, &input, scratch)?)?;
 
     let sweep = |input: &Path, rows: u64, workers: u16, epoch_size: u64| {
         let (mut command, stats, output) = aggregate(clicktally, input, workers, scratch);
@@ -102,67 +100,6 @@ pub(super) fn run(
     }
     keep("corrections", rows)?;
     Ok(writeln!(out, "The figures and their plots are in {}.", bench.out.display())?)
-}
-
-/// Times each system on the same file, and checks that all write the same CSV. A system that is not installed is listed
-/// as such.
-fn peers(bench: &Bench, clicktally: &Path, input: &Path, scratch: &Path) -> Result<Vec<Value>, BenchError> {
-    let (theirs, workers) = (scratch.join("peer.csv"), bench.workers.to_string());
-    let has = |module: &str| {
-        Command::new(&bench.python)
-            .args(["-c", &format!("import {module}")])
-            .output()
-            .is_ok_and(|it| it.status.success())
-    };
-    let mut costs = [
-        ("clicktally", true),
-        ("DuckDB", has("duckdb")),
-        ("dbsp", bench.dbsp.is_some()),
-        ("Flink", has("pyflink")),
-    ]
-    .map(|(name, is_there)| (name, is_there, Vec::new()));
-    for run in 0..bench.runs {
-        for (name, _, costs) in costs.iter_mut().filter(|(_, is_there, _)| *is_there) {
-            let (mut ours, _, output) = aggregate(clicktally, input, bench.workers, scratch);
-            costs.push(match (*name, &bench.dbsp) {
-                ("clicktally", _) => measure(name, ours.stdout(File::create(&output)?))?,
-                ("DuckDB", _) => measure(name, &mut duckdb::count(bench, duckdb::JSON, input, &theirs))?,
-                ("dbsp", Some(dbsp)) => measure(
-                    name,
-                    Command::new(dbsp).arg(input).args([&workers, "100000"]).stdout(File::create(&theirs)?),
-                )?,
-                // Flink takes minutes, so it runs only once.
-                _ if run > 0 => continue,
-                _ => flink(
-                    Command::new(&bench.python)
-                        .args(["-c", FLINK, "bench"])
-                        .arg(input)
-                        .arg(&workers)
-                        .stdout(File::create(&theirs)?),
-                )?,
-            });
-            if *name != "clicktally" && hash(&output)? != hash(&theirs)? {
-                return Err(BenchError::Differ(format!("clicktally and {name} wrote different CSV")));
-            }
-        }
-    }
-    let seconds = |costs: &Vec<Cost>| (!costs.is_empty()).then(|| Cost::typical(costs.clone()).seconds);
-    let ours = seconds(&costs[0].2).unwrap_or(f64::NAN);
-    let row = |(name, _, costs): &(&str, bool, Vec<Cost>)| {
-        let figure = |of: &dyn Fn(f64) -> f64| {
-            seconds(costs).map_or("not installed".into(), |it| Value::from((of(it) * 100.0).round() / 100.0))
-        };
-        json!({"system": name, "seconds": figure(&|it| it), "times_ours": figure(&|it| it / ours)})
-    };
-    Ok(costs.iter().map(row).collect())
-}
-
-/// Measures Flink up to the end of its job. Summing the changelog afterwards, in Python, is not Flink's work.
-fn flink(command: &mut Command) -> Result<Cost, BenchError> {
-    let start = SystemTime::UNIX_EPOCH.elapsed().map_err(io::Error::other)?.as_secs_f64();
-    let (cost, stderr) = measure_with("Flink", command.stdin(Stdio::null()))?;
-    let done = stderr.lines().find_map(|line| line.strip_prefix("done ")?.parse::<f64>().ok());
-    Ok(Cost { seconds: done.map_or(cost.seconds, |done| done - start), ..cost })
 }
 
 /// Counts a workload in memory, and then times corrections that void 1, 1,000 and about `most` clicks spread over it.
@@ -230,22 +167,4 @@ fn corrections(
         "rows": workload.clicks, "recompute_ms": times.iter().sum::<f64>().round(), "void_1_ms": medians.first(),
         "void_1000_ms": medians.get(1), "void_many_ms": medians.get(2), "many": voided,
     }))
-}
-
-/// Formats JSON objects as a Markdown table, with the first object's keys as its header.
-fn table(rows: &[Value]) -> String {
-    let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
-    let rows: Vec<_> = rows.iter().filter_map(Value::as_object).collect();
-    let names: Vec<_> = rows.iter().take(1).flat_map(|row| row.keys().cloned()).collect();
-    let body = rows.iter().map(|row| {
-        line(
-            row.values()
-                .map(|it| it.to_string().trim_matches('"').trim_end_matches(".0").to_owned())
-                .collect(),
-        )
-    });
-    [line(names.clone()), line(names.iter().map(|_| "--:".into()).collect())]
-        .into_iter()
-        .chain(body)
-        .collect()
 }
