@@ -26,6 +26,6 @@ tar -C "$stage" -czf "$out/$name.tar.gz" "$name"
 mkdir "$stage/trial"
 tar -C "$stage/trial" -xzf "$out/$name.tar.gz"
 (cd "$stage/trial/$name" && test "$(./clicktally aggregate examples/clicks.csv --by none --step all)" = $'clicks\n6')
-(cd "$stage/trial/$name" && ./clicktally scorecard --engine tuned --size small --runs 1 | grep -q '^| clicktally, tuned\( | exact\)\{10\} |$')
+(cd "$stage/trial/$name" && ./clicktally scorecard --engine tuned --size small --runs 1 | grep -q '^| clicktally, tuned\( | exact\)\{11\} |$')
 (cd "$out" && shasum -a 256 "$name.tar.gz" > "$name.tar.gz.sha256")
 echo "$out/$name.tar.gz"

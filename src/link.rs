@@ -140,6 +140,9 @@ impl LinkCommand {
 /// Fails if a server would reject the event that these fields make.
 fn check_event(fields: &[(String, String)], is_pixel: bool) -> Result<(), String> {
     let mut row = serde_json::Value::from_iter(fields.iter().cloned());
+    if row.get("price").is_some() && row.get("pricing").is_none() {
+        return Err("a price costs nothing without its pricing; add pricing=cpc, or cpm".into());
+    }
     (row["type"], row["ts"]) =
         (if is_pixel { "impression" } else { "click" }.into(), jiff::Timestamp::now().as_second().into());
     let (reading, mut fault) = (ReadingFlags::default().parse().map_err(|error| error.to_string())?, None);

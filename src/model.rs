@@ -86,7 +86,7 @@ impl ModelCommand {
         let (Self::Train { input, .. } | Self::Score { input, .. }) = &self;
         let (config, mut stdout) =
             (Config::load(input.config.as_deref())?, BufWriter::new(std::io::stdout().lock()));
-        let (events, summary, clicks);
+        let (events, mut summary, clicks);
         match self {
             Self::Train { input, label, invert, out, holdout, threshold } => {
                 if input
@@ -115,6 +115,9 @@ impl ModelCommand {
                 let model = load(&model, flags.clone().parse()?.declarations())?;
                 (events, summary) = read(&input.files, flags, &config)?;
                 clicks = distinct_clicks(&events);
+                for name in model.absent_dimensions(&clicks) {
+                    summary.warn(format!("the model was trained on {name}, and no click has one, so the scores mean less; map the column"));
+                }
                 for (click, score) in clicks.iter().zip(model.score(&mut History::default(), &clicks)) {
                     let mut row = format_id(&click.event());
                     (row["fraud_score"], row["diff"]) = (score.value().into(), 0.into());
@@ -166,13 +169,19 @@ fn labels(clicks: &[Record<'_>], column: &str, is_inverted: bool) -> Result<Vec<
         "1" | "1.0" | "1,0" | "true" | "t" | "yes" | "y" => Ok(Some(!is_inverted)),
         "0" | "0.0" | "0,0" | "false" | "f" | "no" | "n" => Ok(Some(is_inverted)),
         other => Err(Error::Usage(format!(
-            "--label: {column} has {other:?}; give 1 or 0, or replace it with --translate {LABEL}:{other}=1"
+            "--label: {column} has {other:?}; give 1 or 0. To read a word, add --translate {LABEL}:WORD=1 if it means fraud, and =0 if not"
         ))),
     };
     let labels = clicks.iter().map(label).collect::<Result<Vec<_>, _>>()?;
     if labels.iter().all(Option::is_none) {
         return Err(Error::Usage(format!(
             "--label: no click has a value in {column:?}; `clicktally inspect` lists the columns"
+        )));
+    }
+    if let Some(only) = [true, false].into_iter().find(|it| !labels.contains(&Some(!it))) {
+        let kind = if only { "fraud" } else { "not fraud" };
+        return Err(Error::Usage(format!(
+            "--label: every click with a value in {column:?} is {kind}, and an empty value means unknown; label the others too"
         )));
     }
     Ok(labels)

@@ -92,7 +92,7 @@ pub(crate) struct Score {
     /// A scenario's folder, as `scenario` or `verify --write` makes it
     #[arg(value_name = "DIR")]
     scenario: PathBuf,
-    /// A system's CSV: final counts, or a changelog as `aggregate --changes` prints it; - for stdin
+    /// Unless there is an --adapter: a system's final counts, or a changelog as `aggregate --changes` prints it; - for stdin
     #[arg(value_name = "FILE", required_unless_present = "adapter", conflicts_with = "adapter")]
     output: Option<PathBuf>,
     /// The CSV is a top list of this length

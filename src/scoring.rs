@@ -42,6 +42,9 @@ impl ScoringArgs {
             let idle = || Err(Error::Usage("--model-shadow and --model-floor need --model".into()));
             return if is_shadow || floor.is_some() { idle() } else { Ok(None) };
         };
+        if !is_shadow && rules.score.is_none() {
+            return Err(Error::Usage("--model: scores change no bill while the rule `score` is off; add --fraud, or --model-shadow".into()));
+        }
         let (floor, threshold) =
             (floor.unwrap_or(0.0), rules.score.or(Rules::ALL.score).map_or(1.0, Score::value));
         if !(0.0..=threshold).contains(&floor) {

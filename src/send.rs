@@ -218,7 +218,7 @@ fn bodies(mut lines: &[u8]) -> impl Iterator<Item = &[u8]> {
 #[derive(clap::Args)]
 pub(crate) struct Correct {
     /// The diff file, in any format, or - for stdin
-    #[arg(value_name = "FILE", required_unless_present_any = ["list", "revert"])]
+    #[arg(value_name = "FILE", required_unless_present_any = ["list", "revert", "revert_model"])]
     file: Option<PathBuf>,
     #[command(flatten)]
     server: ServerArgs,
@@ -249,6 +249,9 @@ pub(crate) struct Correct {
     /// Revert this correction instead
     #[arg(long, value_name = "ID", conflicts_with_all = ["file", "id", "dry_run"])]
     revert: Option<String>,
+    /// Revert every score that this model has logged instead; `explain` and /v1/model give its name
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["file", "id", "dry_run", "list", "revert"])]
+    revert_model: Option<String>,
     #[command(flatten)]
     reading: ReadingArgs,
 }
@@ -290,7 +293,12 @@ impl Correct {
                 answer
             }
             (None, Some(id)) => with_progress(&client, || client.delete("/v1/corrections", &id, warn))?,
-            (None, None) => return list(&client),
+            (None, None) => {
+                return match self.revert_model {
+                    Some(name) => revert_model(&client, &name),
+                    None => each_correction(&client, |it| Ok(writeln!(io::stdout(), "{it}")?)),
+                };
+            }
         };
         writeln!(io::stdout(), "{answer:#}")?;
         answer["warnings"]
@@ -325,13 +333,42 @@ pub(crate) fn with_progress<T>(client: &Client, request: impl FnOnce() -> T) -> 
     })
 }
 
-/// Prints all of the server's corrections, one JSON line each.
-fn list(client: &Client) -> Outcome {
+fn revert_model(client: &Client, name: &str) -> Outcome {
+    let running = client.get("/v1/model", &[], warn)?["model"].take();
+    if running["name"] == name && running["shadow"] == false {
+        return Err(Error::Usage(
+            "--revert-model: the server still logs this model's scores; start it without the model first"
+                .into(),
+        ));
+    }
+    let (mut found, mut reverted) = (false, 0);
+    each_correction(client, |correction| {
+        let id = correction["id"].as_str().unwrap_or_default();
+        let is_own = clicktally_app::parse_scores_id(id).is_some_and(|(model, _)| model == name);
+        found |= is_own;
+        if is_own && correction["status"] == "applied" {
+            client.delete("/v1/corrections", id, warn)?;
+            reverted += 1;
+        }
+        Ok(())
+    })?;
+    if !found {
+        return Err(Error::Usage(format!("--revert-model: no model named {name:?} has logged a score")));
+    }
+    writeln!(io::stdout(), "reverted {}", count(reverted, "correction"))?;
+    Ok(Finished::Clean)
+}
+
+/// Visits all of the server's corrections, oldest first.
+fn each_correction(
+    client: &Client,
+    mut visit: impl FnMut(&serde_json::Value) -> Result<(), Error>,
+) -> Outcome {
     let mut after = "0".to_owned();
     loop {
         let page = client.get("/v1/corrections", &[("after", &after)], warn)?;
         for correction in page["corrections"].as_array().into_iter().flatten() {
-            writeln!(io::stdout(), "{correction}")?;
+            visit(correction)?;
             after = correction["epoch"].to_string();
         }
         if page["more"] != true {

@@ -8,6 +8,7 @@ use jiff::civil::Date;
 
 use crate::audit::doubts;
 use crate::checks::{first_unsettled, reconcile};
+use crate::scoring::{NotScored, check_scored};
 use crate::settings::BillingSettings;
 use crate::state::App;
 
@@ -27,6 +28,9 @@ pub enum CloseError {
         /// The first minute that has not settled.
         watermark: String,
     },
+    /// The model has yet to score some of the day's clicks.
+    #[error(transparent)]
+    NotScored(#[from] NotScored),
     /// The day starts before the horizon, so its event ids have been forgotten and it cannot be reconciled.
     #[error("the day is behind the horizon, so it cannot be reconciled; add force=true")]
     BehindHorizon,
@@ -66,9 +70,11 @@ pub fn close_day(app: &App, day: Day, by: Option<String>) -> Result<(ClosedDay, 
     let (service, date) = (&app.service, day.date.clone());
     let is_new = !service.state().days.contains_key(&date);
     if is_new {
+        let scored = check_scored(app.scoring.as_deref(), day.minutes.end);
         let raw = service.raw_events()?;
         if !day.is_forced {
             check_ready(app, &raw, &day)?;
+            scored?;
         }
         service.close_day(Day { doubts: doubts_of(app, &raw, &day)?, ..day }, &raw.at.snapshot, by)?;
     }
@@ -83,8 +89,9 @@ pub fn close_day(app: &App, day: Day, by: Option<String>) -> Result<(ClosedDay, 
 /// Returns the day as a close would record it now, and what would make a close without force fail.
 pub fn preview_close(app: &App, day: Day) -> Result<(Day, Option<CloseError>), CloseError> {
     check_begun(&day)?;
+    let scored = check_scored(app.scoring.as_deref(), day.minutes.end);
     let raw = app.service.raw_events()?;
-    let obstacle = match check_ready(app, &raw, &day) {
+    let obstacle = match check_ready(app, &raw, &day).and(scored.map_err(CloseError::from)) {
         Err(CloseError::Audit(error)) if !day.is_forced => return Err(error.into()),
         outcome => outcome.err(),
     };

@@ -8,6 +8,7 @@ use clicktally_dataflow::{By, Counts, Dimension, Extra, Metrics, Minute, Money, 
 use clicktally_engine::service::{AuditError, InvoiceError, InvoiceRequest, Invoiced};
 
 use crate::checks::{first_unsettled, unsettled_warning};
+use crate::scoring::{NotScored, check_scored};
 use crate::state::App;
 
 /// The reason that an invoice could not be made.
@@ -23,6 +24,9 @@ pub enum InvoicingError {
         /// The first minute that has not settled.
         watermark: String,
     },
+    /// The model has yet to score some of the range's clicks.
+    #[error(transparent)]
+    NotScored(#[from] NotScored),
     /// The advertiser has never had anything in the currency, so the request is probably misspelt.
     #[error("the advertiser {0:?} has no events{1}, in this range or any other; check the spelling")]
     Unknown(String, String),
@@ -34,6 +38,7 @@ pub enum InvoicingError {
 /// Issues or previews an invoice, or returns the one that the range has. Also returns warnings about a new one.
 pub fn invoice(app: &App, request: InvoiceRequest) -> Result<(Invoiced, Vec<String>), InvoicingError> {
     let (service, minutes) = (&app.service, request.minutes.clone());
+    let scored = check_scored(app.scoring.as_deref(), minutes.end);
     let at = service.state().history.latest().clone();
     let mut warnings = Vec::from_iter(unsettled_warning(&at, &minutes));
     if !warnings.is_empty() && !request.dry_run {
@@ -41,6 +46,10 @@ pub fn invoice(app: &App, request: InvoiceRequest) -> Result<(Invoiced, Vec<Stri
             end: format_minute(minutes.end),
             watermark: format_minute(first_unsettled(&at.times)),
         });
+    }
+    match scored {
+        Err(error) if request.dry_run => warnings.extend(warnings.is_empty().then(|| error.to_string())),
+        scored => scored?,
     }
     let (advertiser, default) = (request.advertiser_id.clone(), request.default_currency.clone());
     let currencies = |minutes| currencies_of(&at.snapshot.counts, &advertiser, &default, minutes);

@@ -41,7 +41,7 @@ pub use self::invoicing::{InvoicingError, invoice, relabelled_warning};
 pub use self::model_scores::parse_scores_id;
 pub use self::networks::{NetworkClicks, invalid_networks};
 pub use self::notifier::Notifier;
-pub use self::scoring::{Scoring, ScoringSettings};
+pub use self::scoring::{NotScored, Scoring, ScoringSettings};
 pub use self::scoring_status::ScoringStatus;
 pub use self::seams::{SeamRow, check_seams};
 pub use self::settings::{AppSettings, BillingSettings, Thresholds};

@@ -59,6 +59,19 @@ impl Scoring {
     }
 }
 
+/// A bill would leave out scores that are still to come.
+#[derive(Debug, thiserror::Error)]
+#[error("the model has scored the clicks only until {0}; wait, and see /v1/model if that does not move")]
+pub struct NotScored(String);
+
+/// Fails if a model is to log scores for clicks before `end`, and has not yet. Call it before reading the counts.
+pub(crate) fn check_scored(scoring: Option<&Scoring>, end: Minute) -> Result<(), NotScored> {
+    let until = scoring.filter(|it| !it.settings.is_shadow).map(|it| it.status.lock().scored_until);
+    until
+        .filter(|until| *until < end)
+        .map_or(Ok(()), |until| Err(NotScored(clicktally_connectors::format_minute(until))))
+}
+
 /// How far scoring has come.
 struct Position {
     history: History,

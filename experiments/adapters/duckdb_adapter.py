@@ -25,4 +25,5 @@ for epoch, rows in protocol.epochs(is_marked=False):
     for row in [*((*old[:-1], 0) for old in shown - now), *(now - shown)]:
         protocol.send_row(row)
     shown = now
+    protocol.send("commit")
     protocol.send("done", epoch=epoch)

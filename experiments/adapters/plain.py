@@ -44,6 +44,7 @@ def main() -> None:
     for row in map(json.loads, sys.stdin):
         if row["op"] == "barrier":
             show(shown, shown := count(view, winners))
+            send("commit")  # This engine shows nothing between two barriers.
             send("done", epoch=row["epoch"])
         else:
             take(winners, row)

@@ -63,6 +63,7 @@ def relay(printed: int) -> None:
 
 
 # The JVM inherits this pipe as its stdout, which is far quicker than fetching rows through Python's gateway.
+os.environ["JAVA_TOOL_OPTIONS"] = "-Dfile.encoding=UTF-8 -Dstdout.encoding=UTF-8"
 printed, stdout = os.pipe()
 os.dup2(stdout, 1)
 threading.Thread(target=relay, args=[printed], daemon=True).start()
@@ -72,6 +73,10 @@ source.mkdir()
 tables = TableEnvironment.create(EnvironmentSettings.in_streaming_mode())
 tables.get_config().set("parallelism.default", "1").set("pipeline.object-reuse", "true")
 tables.get_config().set("execution.buffer-timeout.interval", "5 ms").set("io.tmp.dirs", str(folder))
+# Without mini-batches, Flink 2.3 plans a Top-1 as insert-only, and counts a replaced copy twice. Larger ones would
+# reorder rows, and so let a marker overtake them.
+for setting, value in [("enabled", "true"), ("size", "1"), ("allow-latency", "5 s")]:
+    tables.get_config().set(f"table.exec.mini-batch.{setting}", value)
 for setting in ["rest.bind-address", "jobmanager.bind-host", "taskmanager.bind-host", "taskmanager.host"]:
     tables.get_config().set(setting, "127.0.0.1")
 columns = ", ".join(f"`{name}` {kind}" for name, kind in protocol.COLUMNS.items())

@@ -3,7 +3,7 @@
 use clicktally_dataflow::{FullEvent, Record, Score};
 use serde::{Deserialize, Serialize};
 
-use crate::encoding::Encoding;
+use crate::encoding::{Encoding, value_of};
 use crate::history::{FEATURES, History, Rates};
 use crate::trees::Trees;
 
@@ -77,6 +77,13 @@ impl Model {
     /// Returns the dimensions that the model reads.
     pub fn dimensions(&self) -> impl Iterator<Item = &str> {
         self.encodings.iter().map(|it| it.dimension.as_str())
+    }
+
+    /// Returns the dimensions that the model reads, and of which none of these clicks has a value.
+    pub fn absent_dimensions(&self, clicks: &[Record<'_>]) -> impl Iterator<Item = &str> {
+        self.dimensions().filter(|name| {
+            !clicks.is_empty() && clicks.iter().all(|click| value_of(&click.full(), name).is_empty())
+        })
     }
 
     /// Returns the score of each click, in the order given, and adds the clicks to `history`. They must be distinct, and

@@ -6,8 +6,8 @@ use crate::harness::Scratch;
 use crate::tools::install_once;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
-const CASES: [&str; 9] =
-    ["copies", "conflicts", "late", "cost", "corrections", "top", "validity", "crash", "speed"];
+const CASES: [&str; 10] =
+    ["copies", "conflicts", "late", "cost", "corrections", "top", "validity", "crash", "prices", "speed"];
 
 fn corpus() -> Scratch {
     let scratch = Scratch::new();
@@ -44,7 +44,7 @@ fn each_wrong_engine_is_caught_under_its_own_heading_and_no_other() {
         ("forgets-ids", "copies"),
         ("breaks-ties-wrongly", "top"),
     ] {
-        let trials = CASES[..8].iter().map(|case| {
+        let trials = CASES[..9].iter().map(|case| {
             trial(&scratch, case, &format!("python3 {ROOT}/tests/cli/wrong_engine.py {fault} {case}"))
         });
         let mut findings = Vec::from_iter(trials.flat_map(|it| it["findings"].as_array().unwrap().clone()));
@@ -55,6 +55,11 @@ fn each_wrong_engine_is_caught_under_its_own_heading_and_no_other() {
         &scratch,
         "crash",
         &format!("python3 {ROOT}/tests/cli/wrong_engine.py doubles-after-a-crash crash"),
+    );
+    let row = &doubled["first_wrong_row"];
+    assert_eq!(
+        (&row["epoch"], row["value"].as_i64(), &doubled["partial_states"]),
+        (&json!(5), row["expected"].as_i64().map(|it| it * 2), &Value::Null)
     );
     let [error, epochs] = [&doubled["errors"][0], &doubled["epochs"]];
     assert_eq!(
@@ -81,14 +86,14 @@ fn the_scorecard_finds_both_plans_and_the_sql_semantics_exact() {
     let run = scratch.run(&format!("scorecard --size small --runs 2 {flags}"));
     assert_eq!((run.code, &run.stdout), (0, &scratch.read("results/report.md")), "{}", run.stderr);
     for engine in ["clicktally, tuned", "clicktally, reference", "DuckDB, recomputing"] {
-        assert!(run.stdout.contains(&format!("| {engine} |{}\n", " exact |".repeat(10))), "{}", run.stdout);
+        assert!(run.stdout.contains(&format!("| {engine} |{}\n", " exact |".repeat(11))), "{}", run.stdout);
     }
     assert!(
         run.stdout
             .contains("| plain Python | exact | exact | exact | not run | exact | exact | not run | exact |")
     );
     let results: Value = serde_json::from_str(&scratch.read("results/results.json")).unwrap();
-    assert_eq!(results["engines"][0]["trials"].as_array().unwrap().len(), 10);
+    assert_eq!(results["engines"][0]["trials"].as_array().unwrap().len(), 11);
     assert_eq!(results["engines"][0]["trials"][7]["restarts"][1]["replayed_epochs"], 0);
     assert!(scratch.read("results/latency.svg").contains("plain Python"));
 }

@@ -2,14 +2,35 @@
 
 use std::collections::BTreeMap;
 
+use jiff::tz::TimeZone;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use ring::hmac;
+
+use super::read::parse_time;
 
 /// The most bytes in a link's query.
 const MAX_LINK_BYTES: usize = 8192;
 const LEAST_SECRET_BYTES: usize = 16;
 /// The parameters that other sites append to a link. They are ignored if they follow the signature.
-const APPENDED: [&str; 8] = ["utm_", "fbclid", "gclid", "dclid", "msclkid", "ttclid", "twclid", "mc_"];
+const APPENDED: [&str; 17] = [
+    "utm_",
+    "mc_",
+    "gad_",
+    "_gl",
+    "_ga",
+    "_hs",
+    "mkt_tok",
+    "fbclid",
+    "igshid",
+    "gclid",
+    "gbraid",
+    "wbraid",
+    "dclid",
+    "msclkid",
+    "ttclid",
+    "twclid",
+    "li_fat_id",
+];
 /// The characters of a landing page that cannot stand in a `Location` header.
 const UNSAFE: &AsciiSet = &CONTROLS.add(b' ');
 
@@ -30,7 +51,7 @@ pub enum BadLink {
     /// The landing page is missing, or is no address that a browser may be sent to.
     #[error("the landing page must be a whole address, such as https://shop.example/shoes")]
     Landing,
-    /// `expires` is no number.
+    /// `expires` is no time.
     #[error("expires must be a time in Unix seconds")]
     Expires,
 }
@@ -81,8 +102,9 @@ impl Link {
         let landing = (kind == LinkKind::Redirect)
             .then(|| landing.as_ref().filter(is_address).ok_or(BadLink::Landing))
             .transpose()?;
-        let expires =
-            fields.remove("expires").map(|text| text.parse().map_err(|_| BadLink::Expires)).transpose()?;
+        let seconds =
+            |text: String| parse_time(&text, &TimeZone::UTC).map(|ms| ms / 1000).ok_or(BadLink::Expires);
+        let expires = fields.remove("expires").filter(|text| !text.is_empty()).map(seconds).transpose()?;
         Ok(Self {
             kind,
             landing: landing.map(|text| utf8_percent_encode(text, UNSAFE).to_string()),

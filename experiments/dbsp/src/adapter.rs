@@ -34,10 +34,15 @@ struct Message {
 
 fn main() -> Result<(), Box<dyn Error>> {
     let mut out = BufWriter::new(io::stdout().lock());
-    let mut send = |message: Value| writeln!(out, "{message}").and_then(|()| if message["op"] == "set" { Ok(()) } else { out.flush() });
+    let mut send = |message: Value| {
+        writeln!(out, "{message}").and_then(|()| if message["op"] == "set" { Ok(()) } else { out.flush() })
+    };
     let settings = "in memory; a transaction for each epoch; no checkpoints";
-    send(json!({"op": "hello", "name": "dbsp", "version": "0.349.0", "settings": settings, "lacks": ["validity"]}))?;
-    let mut messages = io::stdin().lock().lines().map(|line| io::Result::Ok(serde_json::from_str::<Message>(&line?)?));
+    send(
+        json!({"op": "hello", "name": "dbsp", "version": "0.349.0", "settings": settings, "lacks": ["validity"]}),
+    )?;
+    let mut messages =
+        io::stdin().lock().lines().map(|line| io::Result::Ok(serde_json::from_str::<Message>(&line?)?));
     let Message { view, workers, .. } = messages.next().ok_or("the input has ended")??;
     let (is_cost, is_top) = (view == "cost", view == "top");
     let (mut circuit, (input, output)) = Runtime::init_circuit(workers, move |circuit| {
@@ -51,23 +56,34 @@ fn main() -> Result<(), Box<dyn Error>> {
         let Message { op, epoch, click_id, ts, ad_id, country, price_micros, .. } = message?;
         if op != "barrier" {
             let precedence = if op == "click" { 0 } else { -next_epoch };
-            rows.push(Tup2(click_id, Tup2(Tup6(precedence, ts, ad_id, country, price_micros, op == "void"), 1)));
+            rows.push(Tup2(
+                click_id,
+                Tup2(Tup6(precedence, ts, ad_id, country, price_micros, op == "void"), 1),
+            ));
             continue;
         }
         input.append(&mut rows);
         circuit.transaction()?;
         let mut changes = Vec::from_iter(output.concat().consolidate().iter());
         changes.sort_by_key(|(_, _, weight)| *weight);
-        let ranked = |top: &BTreeSet<(i64, String)>, factor: i64| Vec::from_iter((1..).zip(top).map(|(rank, (less, ad))| (json!([rank, ad]), -less * factor)));
+        let ranked = |top: &BTreeSet<(i64, String)>, factor: i64| {
+            Vec::from_iter((1..).zip(top).map(|(rank, (less, ad))| (json!([rank, ad]), -less * factor)))
+        };
         let mut sets = ranked(&top, 0);
         for (Tup3(ad, country, minute), total, weight) in changes {
             match (is_top, weight > 0) {
                 (true, true) => _ = top.insert((-total, ad)),
                 (true, false) => _ = top.remove(&(-total, ad)),
-                _ => sets.push((if is_cost { json!([ad, minute]) } else { json!([ad, country, minute]) }, total * weight.max(0))),
+                _ => sets.push((
+                    if is_cost { json!([ad, minute]) } else { json!([ad, country, minute]) },
+                    total * weight.max(0),
+                )),
             }
         }
-        sets.into_iter().chain(ranked(&top, 1)).try_for_each(|(key, value)| send(json!({"op": "set", "key": key, "value": value})))?;
+        sets.into_iter()
+            .chain(ranked(&top, 1))
+            .try_for_each(|(key, value)| send(json!({"op": "set", "key": key, "value": value})))?;
+        send(json!({"op": "commit"}))?;
         send(json!({"op": "done", "epoch": epoch}))?;
         next_epoch = epoch + 1;
     }
@@ -75,11 +91,12 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 fn totals(versions: &Indexed<String, Version>, is_cost: bool, is_top: bool) -> Indexed<Group, i64> {
-    let amounts = versions.aggregate(Min).flat_map_index(move |(_, Tup6(_, ts, ad, country, price, is_void))| {
-        let country = if is_cost || is_top { String::new() } else { country.clone() };
-        let group = Tup3(ad.clone(), country, if is_top { 0 } else { ts - ts % 60_000 });
-        (!is_void).then_some((group, if is_cost { *price } else { 1 }))
-    });
+    let amounts =
+        versions.aggregate(Min).flat_map_index(move |(_, Tup6(_, ts, ad, country, price, is_void))| {
+            let country = if is_cost || is_top { String::new() } else { country.clone() };
+            let group = Tup3(ad.clone(), country, if is_top { 0 } else { ts - ts % 60_000 });
+            (!is_void).then_some((group, if is_cost { *price } else { 1 }))
+        });
     let totals = amounts.aggregate_linear(|amount: &i64| *amount);
     if !is_top {
         return totals;

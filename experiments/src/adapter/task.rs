@@ -25,15 +25,13 @@ pub(super) struct Step {
     pub(super) input: Arc<[u8]>,
     pub(super) rows: usize,
     pub(super) truth: State<Labels>,
-    /// The latest time in the input so far, in Unix milliseconds.
-    pub(super) latest_ms: i64,
 }
 
 impl Task {
     /// Reads a folder that `clicktally scenario` has made, and counts every epoch with the batch oracle.
     pub fn read(folder: &Path) -> io::Result<Self> {
         let (manifest, epochs) = (Manifest::read(folder)?, scenario::read(folder)?);
-        let (mut prefix, mut steps, mut latest_ms) = (Prefix::default(), Vec::new(), 0);
+        let (mut prefix, mut steps) = (Prefix::default(), Vec::new());
         for (epoch, number) in epochs.values().zip(1..) {
             let clicks =
                 epoch.events.iter().flat_map(Records::iter).map(|it| Ok(Request::Click(it.event().into())));
@@ -47,24 +45,17 @@ impl Task {
                 });
             let (mut input, mut rows) = (Vec::new(), 0);
             for request in clicks.chain(corrections) {
-                let request = request?;
-                if let Request::Click(click) | Request::Assert(click) = &request {
-                    latest_ms = latest_ms.max(click.ts);
-                }
                 rows += 1;
-                write_line(&mut input, &request)?;
+                write_line(&mut input, &request?)?;
             }
             write_line(&mut input, &Request::Barrier { epoch: number })?;
             prefix.add(epoch);
-            steps.push(Step {
-                input: input.into(),
-                rows,
-                truth: manifest.view.state(&prefix.truth()),
-                latest_ms,
-            });
+            steps.push(Step { input: input.into(), rows, truth: manifest.view.state(&prefix.truth()) });
         }
         if manifest.crashes.iter().any(|epoch| !(1..steps.len() as u64).contains(epoch)) {
-            return Err(io::Error::other("scenario.json: a crash must come before the last epoch"));
+            return Err(io::Error::other(
+                "scenario.json: a crash must be in an epoch from 1 to the last but one",
+            ));
         }
         let corrections = epochs.values().any(|it| it.applied.is_some()).then_some("corrections");
         let needs = [manifest.view.feature(), corrections, manifest.crashes.first().map(|_| "recovery")];

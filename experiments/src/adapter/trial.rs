@@ -9,8 +9,7 @@ use serde_json::Value;
 
 use super::process::{Adapter, AdapterError, Process};
 use super::protocol::{FEATURES, Hello, Reply, Request, write_line};
-use super::task::Task;
-use crate::corpus::ViewKind;
+use super::task::{Step, Task};
 use crate::state::{ErrorSpan, State, error_spans};
 
 /// The outcome of a trial.
@@ -36,11 +35,20 @@ pub struct Trial {
     pub(crate) findings: Vec<String>,
     /// How many views showed input that had not been sent.
     pub(crate) early_states: usize,
-    /// How many commits showed part of an epoch.
-    pub(crate) partial_states: usize,
+    /// How many commits showed part of an epoch, or `None` if the adapter lacks atomicity or sends no commit.
+    pub(crate) partial_states: Option<usize>,
     pub(crate) errors: Vec<ErrorSpan>,
+    first_wrong_row: Option<WrongRow>,
     pub(crate) restarts: Vec<Restart>,
     pub(crate) epochs: Vec<Judged>,
+}
+
+#[derive(Debug, Serialize)]
+struct WrongRow {
+    epoch: u64,
+    key: Vec<String>,
+    value: i128,
+    expected: i128,
 }
 
 #[derive(Debug, Serialize)]
@@ -87,7 +95,8 @@ impl Trial {
             verdict: Verdict::NotRun,
             findings: Vec::new(),
             early_states: 0,
-            partial_states: 0,
+            partial_states: None,
+            first_wrong_row: None,
             errors: Vec::new(),
             restarts: Vec::new(),
             epochs: Vec::new(),
@@ -114,8 +123,8 @@ impl Trial {
                 Some((start, restart)) => {
                     trial.restarts.push(Restart { ms: milliseconds(start.elapsed()), ..restart })
                 }
-                None if is_atomic => {
-                    trial.partial_states += running
+                None if is_atomic && !running.commits.is_empty() => {
+                    *trial.partial_states.get_or_insert(0) += running
                         .commits
                         .iter()
                         .filter(|it| ![before, running.view.fingerprint].contains(it))
@@ -127,9 +136,9 @@ impl Trial {
         }
         trial.errors = error_spans(&Vec::from_iter(trial.epochs.iter().map(|it| (it.epoch, it.error))));
         let headings = [
-            (&*trial.scenario, trial.errors.len()),
+            (&*trial.scenario, trial.epochs.iter().filter(|it| it.error > 0).count() - trial.early_states),
             ("causality", trial.early_states),
-            ("atomicity", trial.partial_states),
+            ("atomicity", trial.partial_states.unwrap_or(0)),
         ];
         trial.findings =
             headings.into_iter().filter(|(_, count)| *count > 0).map(|(name, _)| name.into()).collect();
@@ -137,21 +146,24 @@ impl Trial {
         Ok(trial)
     }
 
-    /// Compares the view with the truth. One that is early counts as that, and not as an error too.
+    /// Compares the view with the truth of its epoch, and with those of the others.
     fn judge(&mut self, Running { task, view, epoch, .. }: &Running<'_>, latency: Duration) {
         let (earlier, later) = task.steps.split_at(*epoch as usize);
-        let (step, fingerprint) = (&earlier[earlier.len() - 1], view.fingerprint);
-        let is_ahead =
-            |key: &Labels| key.texts().last().and_then(|minute| minute.parse().ok()) > Some(step.latest_ms);
-        let is_explained = fingerprint == 0 || earlier.iter().any(|it| it.truth.fingerprint == fingerprint);
-        let is_early = !is_explained
-            && (later.iter().any(|it| it.truth.fingerprint == fingerprint)
-                || (task.manifest.view != ViewKind::Top
-                    && view
-                        .rows()
-                        .any(|(key, _)| is_ahead(key) && later.iter().any(|it| it.truth.get(key) != 0))));
-        self.early_states += usize::from(is_early);
-        let error = if is_early { 0 } else { view.distance(&step.truth).size() };
+        let (step, is_among) = (&earlier[earlier.len() - 1], |steps: &[Step]| {
+            steps.iter().any(|it| it.truth.fingerprint == view.fingerprint)
+        });
+        self.early_states += usize::from(view.fingerprint != 0 && !is_among(earlier) && is_among(later));
+        let error = view.distance(&step.truth).size();
+        if error > 0 && self.first_wrong_row.is_none() {
+            let keys = view.rows().chain(step.truth.rows()).map(|(key, _)| key);
+            self.first_wrong_row =
+                keys.filter(|key| view.get(key) != step.truth.get(key)).min().map(|key| WrongRow {
+                    epoch: *epoch,
+                    key: key.texts().take(task.manifest.view.key_parts()).map(String::from).collect(),
+                    value: view.get(key),
+                    expected: step.truth.get(key),
+                });
+        }
         self.epochs.push(Judged {
             epoch: *epoch,
             rows: step.rows,
@@ -232,7 +244,7 @@ impl<'a> Running<'a> {
     }
 
     fn answer(&mut self, due: &str) -> Result<(Instant, Reply), AdapterError> {
-        let width = if matches!(self.task.manifest.view, ViewKind::Cost | ViewKind::Top) { 2 } else { 3 };
+        let width = self.task.manifest.view.key_parts();
         self.process.answer(due, |reply| {
             match reply {
                 Reply::Set { key, value } if key.len() == width => {

@@ -33,10 +33,12 @@ pub enum Case {
     Corrections,
     /// Many ads tie for the top ten, while clicks are voided
     Top,
-    /// Users repeat and addresses flood, and late clicks change earlier verdicts
+    /// Users repeat and addresses flood, and late clicks and differing copies change earlier verdicts
     Validity,
     /// The engine is killed twice, and copies span the restarts
     Crash,
+    /// Copies differ only in their price
+    Prices,
     /// Epochs grow a hundredfold, to measure latency against throughput
     Speed,
 }
@@ -72,7 +74,7 @@ impl Case {
     /// Writes the scenario to `folder`, and returns its checksum. Fails if that of seed 0 is not the frozen one.
     pub fn write(self, size: Size, seed: u64, folder: &Path) -> io::Result<String> {
         let view = match self {
-            Self::Cost => ViewKind::Cost,
+            Self::Cost | Self::Prices => ViewKind::Cost,
             Self::Top => ViewKind::Top,
             Self::Validity => ViewKind::Validity,
             _ => ViewKind::Counts,
@@ -127,7 +129,7 @@ impl Generator {
     fn original(&self, row: u64) -> u64 {
         let (percent, minutes) = match self.case {
             Case::Copies => (50, 10),
-            Case::Conflicts => (40, 1),
+            Case::Conflicts | Case::Prices => (40, 1),
             _ => (10, 1),
         };
         let mut earlier = (0..4)
@@ -139,10 +141,13 @@ impl Generator {
 
     fn row(&self, row: u64) -> Click {
         let original = self.original(row);
-        if self.case == Case::Conflicts && original != row {
-            self.changed(original, row)
-        } else {
-            self.click(original)
+        let (click, other) = (self.click(original), || self.click(row));
+        match self.case {
+            Case::Conflicts if original != row => self.changed(original, row),
+            Case::Prices => Click { price_micros: other().price_micros, ..click },
+            Case::Validity if row.is_multiple_of(2) => Click { user_id: other().user_id, ..click },
+            Case::Validity => Click { ip: other().ip, ..click },
+            _ => click,
         }
     }
 
@@ -161,10 +166,17 @@ impl Generator {
             _ if is_suspect => user / 2 % ads,
             _ => pick(4, ads) * pick(5, ads + 1) / ads,
         };
+        // Times in steps of 2.5 s put many gaps on the limit of `repeat`. These prefixes sort otherwise in UTF-16.
+        let step_ms = if self.case == Case::Validity { 2500 } else { 1 };
+        let prefix = if self.case == Case::Top {
+            ["ad", "Ad", "\u{ff5e}", "\u{1f600}"][ad as usize % 4]
+        } else {
+            "ad"
+        };
         Click {
             click_id: format!("c{:08x}{row:08x}", pick(6, 1 << 32)),
-            ts: (START_MS + row * 60_000 / self.per_minute - pick(7, delay_ms)) as i64,
-            ad_id: format!("ad{ad}"),
+            ts: ((START_MS + row * 60_000 / self.per_minute - pick(7, delay_ms)) / step_ms * step_ms) as i64,
+            ad_id: format!("{prefix}{ad}"),
             country: ["BR", "DE", "IN", "JP", "US"][pick(8, 5) as usize].into(),
             price_micros: 1 + pick(9, 2_000_000),
             user_id: if pick(10, 20) == 0 { String::new() } else { format!("u{user}") },

@@ -71,7 +71,7 @@ impl Manifest {
         let read = fs::read(&path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));
         read.map_err(|error| {
             io::Error::other(format!(
-                "{}: {error}; make the folder with `clicktally scenario`",
+                "{}: {error}; give the folder of one scenario that `clicktally scenario` has made, such as corpus/copies",
                 path.display()
             ))
         })

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use clicktally_dataflow::{Kind, Record};
+use clicktally_dataflow::{CURRENCY, Kind, Record};
 
 use super::folder::{Click, Folder, Manifest};
 use super::view::ViewKind;
@@ -15,6 +15,9 @@ pub struct LogScenario {
     path: PathBuf,
     epoch_rows: u64,
     clicks: u64,
+    /// The currency of the first priced click, if the view adds prices up.
+    currency: Option<String>,
+    view: ViewKind,
     serials: [HashMap<String, usize>; 3],
 }
 
@@ -22,7 +25,15 @@ impl LogScenario {
     /// Starts a scenario in the folder at `path`, with `epoch_rows` clicks in each epoch.
     pub fn create(path: &Path, view: ViewKind, epoch_rows: u64) -> io::Result<Self> {
         let folder = Folder::create(path, &Manifest { name: "log".into(), view, crashes: Vec::new() })?;
-        Ok(Self { folder, path: path.into(), epoch_rows, clicks: 0, serials: Default::default() })
+        Ok(Self {
+            folder,
+            path: path.into(),
+            epoch_rows,
+            clicks: 0,
+            currency: None,
+            view,
+            serials: Default::default(),
+        })
     }
 
     /// Adds an event if it is a click.
@@ -31,6 +42,15 @@ impl LogScenario {
             return Ok(());
         }
         let mut click = Click::from(event.event());
+        let currency = event.extras().get(CURRENCY);
+        if self.view == ViewKind::Cost
+            && click.price_micros > 0
+            && self.currency.get_or_insert_with(|| currency.into()) != currency
+        {
+            return Err(io::Error::other(
+                "the log has prices in several currencies; pick one, as with --where currency=EUR",
+            ));
+        }
         let names = [("c", &mut click.click_id), ("u", &mut click.user_id), ("ip", &mut click.ip)];
         for ((prefix, name), serials) in
             names.into_iter().zip(&mut self.serials).filter(|((_, name), _)| !name.is_empty())

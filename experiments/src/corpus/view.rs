@@ -53,9 +53,14 @@ impl ViewKind {
         [None, Some("cost"), Some("top"), Some("validity")][self as usize]
     }
 
+    /// Returns the number of parts in a key. The last is the minute's start, except in `top`.
+    pub(crate) fn key_parts(self) -> usize {
+        if matches!(self, Self::Cost | Self::Top) { 2 } else { 3 }
+    }
+
     /// Returns the key and the value of a row of any view but `top`.
     pub(crate) fn entry(self, row: &Row) -> (Vec<String>, i128) {
-        let labels = row.labels.texts().chain([""; 2]).take(if self == Self::Cost { 1 } else { 2 });
+        let labels = row.labels.texts().take(self.key_parts() - 1);
         let key = labels.map(String::from).chain([(u64::from(row.time) * 60_000).to_string()]).collect();
         (key, if self == Self::Cost { row.metrics.cost.nanos() / 1000 } else { row.metrics.clicks.into() })
     }

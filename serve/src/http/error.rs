@@ -202,7 +202,9 @@ impl From<InvoicingError> for ApiError {
     fn from(error: InvoicingError) -> Self {
         match error {
             InvoicingError::Unknown(..) => Code::BadParameter.because(error),
-            InvoicingError::NotSettled { .. } => Code::NotSettled.because(error),
+            InvoicingError::NotSettled { .. } | InvoicingError::NotScored(_) => {
+                Code::NotSettled.because(error)
+            }
             InvoicingError::Invoice(InvoiceError::Overlap(..)) => Code::Conflict.because(error),
             InvoicingError::Invoice(InvoiceError::Currencies(_)) => Code::MixedCurrency.because(error),
             InvoicingError::Invoice(InvoiceError::Audit(error)) => error.into(),
@@ -213,7 +215,9 @@ impl From<InvoicingError> for ApiError {
 impl From<CloseError> for ApiError {
     fn from(error: CloseError) -> Self {
         match error {
-            CloseError::NotBegun(_) | CloseError::NotSettled { .. } => Code::NotSettled.because(error),
+            CloseError::NotBegun(_) | CloseError::NotSettled { .. } | CloseError::NotScored(_) => {
+                Code::NotSettled.because(error)
+            }
             CloseError::BehindHorizon => Code::Gone.because(error),
             CloseError::Drift => Code::Drift.because(error),
             CloseError::Audit(error) => error.into(),

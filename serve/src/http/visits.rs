@@ -41,6 +41,8 @@ pub(crate) struct Visits {
     pub(crate) waiting: Mutex<mpsc::Receiver<Visit>>,
     pub(crate) outcomes: Family<[(&'static str, &'static str); 1], Counter>,
     counters: [Counter; 5],
+    /// This guards the warning about a proxy that is not trusted.
+    pub(crate) unnamed_proxy: std::sync::Once,
 }
 
 impl Default for Visits {
@@ -48,7 +50,7 @@ impl Default for Visits {
         let ((queue, waiting), outcomes) = (mpsc::channel(MAX_WAITING), Family::<_, Counter>::default());
         let counters = ["recorded", "late", "lost", "expired", "refused"]
             .map(|name| outcomes.get_or_create(&[("outcome", name)]).clone());
-        Self { queue, waiting: waiting.into(), outcomes, counters }
+        Self { queue, waiting: waiting.into(), outcomes, counters, unnamed_proxy: std::sync::Once::new() }
     }
 }
 

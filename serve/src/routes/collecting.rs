@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use clicktally_connectors::{Epochs, ReadError, Source, read_events};
-use clicktally_dataflow::{Event, FullEvent, Id, OwnedRecord, Policy, Record, Records};
+use clicktally_dataflow::{Event, FullEvent, Id, OwnedRecord, Policy, Pricing, Record, Records};
 use clicktally_engine::Batch;
 use tokio::sync::Semaphore;
 use warp::http::{HeaderMap, HeaderValue, Method};
@@ -126,19 +126,29 @@ fn parse(server: &ServerState, rows: Bytes) -> Result<Batch, ApiError> {
     if batch.rejected.is_empty() || read.is_ok() {
         batch.warnings = read?;
     }
-    let mut events = Records::default();
+    // A blocked visitor is no link checker, and a block may be reverted, so blocks set nothing aside.
+    let (mut events, policy) =
+        (Records::default(), Policy::new(snapshot.policy.schedule().clone(), Vec::new()));
     for event in batch.events.iter().flat_map(Records::iter) {
-        events.push_record(set_aside(&snapshot.policy, event).as_ref().map_or(event, OwnedRecord::record));
+        events.push_record(set_aside(&policy, event).as_ref().map_or(event, OwnedRecord::record));
     }
     Ok(Batch { events: vec![events], ..batch })
 }
 
 /// Returns an event under another id and without its user, if who asked makes it invalid, as a link checker does. The
-/// link's own id is then left for the person, whose click is no repeat of this one either.
+/// link's own id is then left for the person, whose click is no repeat of this one either. Its price is zero, so that the
+/// link is not paid for twice if history is ever judged by other rules.
 fn set_aside(policy: &Policy, event: Record<'_>) -> Option<OwnedRecord> {
     let full = policy.reason_alone(event).map(|_| event.full())?;
     let id = format!("{}\0filtered", full.id);
-    let event = Event { id: Id::Tuple(&id), user_id: "", fraud_score: None, ..full.event };
+    let event = Event {
+        id: Id::Tuple(&id),
+        user_id: "",
+        fraud_score: None,
+        price_micros: Some(0),
+        pricing: full.pricing.or(Some(Pricing::Cpc)),
+        ..full.event
+    };
     OwnedRecord::from_full(&FullEvent { event, ..full })
         .ok()
         .filter(|it| policy.reason_alone(it.record()).is_some())

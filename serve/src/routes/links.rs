@@ -73,6 +73,11 @@ async fn follow(
     }
     let ((logged, durable), ip) =
         (oneshot::channel(), visitor(peer, &request.headers, &settings.trusted_proxies));
+    if ip == Some(peer) && request.headers.contains_key("x-forwarded-for") && is_private(peer) {
+        server.visits.unnamed_proxy.call_once(|| {
+            tracing::warn!(%peer, "a proxy passes links on, and its visitors all count as one address; name it with --trusted-proxy");
+        });
+    }
     match server.visits.queue.try_send(Visit { row: row(link, &request, ip, now), logged }) {
         Ok(()) => _ = tokio::time::timeout(PATIENCE, durable).await,
         Err(_) => server.visits.count(Outcome::Lost, 1),
@@ -106,6 +111,13 @@ fn row(
     let mut row = serde_json::to_vec(&fields).expect("a map of texts is JSON");
     row.push(b'\n');
     row
+}
+
+fn is_private(address: IpAddr) -> bool {
+    match address.to_canonical() {
+        IpAddr::V4(address) => address.is_loopback() || address.is_private(),
+        IpAddr::V6(address) => address.is_loopback() || address.is_unique_local(),
+    }
 }
 
 /// Returns the visitor's address: the last one on the way here that is no trusted proxy. Anybody can write the entries

@@ -8,6 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clicktally_app::{App, AppSettings, Feeds};
+use clicktally_dataflow::Minute;
+use clicktally_engine::Role;
 use clicktally_engine::service::{OpenError, Service};
 use clicktally_engine::{Cluster, Peers, follow};
 use tokio::net::TcpListener;
@@ -112,6 +114,9 @@ async fn run(server: &Arc<ServerState>, mut signals: Signals) -> Result<(), Serv
         let early = timeout(head_start, &mut recovery).await.ok().transpose()?;
         let address = listener.local_addr()?;
         tracing::info!("listening on http://{address}");
+        if let Some(links) = &for_links {
+            tracing::info!(address = %links.local_addr()?, "also serving signed links");
+        }
         server.settings.on_listen.inspect(|tell| tell(address));
         let recovered = async { if early.is_some() { Ok(()) } else { recovery.await } };
         tokio::try_join!(recovered, async {
@@ -186,6 +191,7 @@ async fn recover(server: Arc<ServerState>, address: SocketAddr) -> Result<(), Se
                 stopped.map(|cause| restart.send_replace(cause))
             });
         }
+        warn_of_other_rules(&service, &server.settings.service);
         tracing::info!(epoch = *service.epochs().borrow(), folder = %data_dir.display(), "ready");
         let feeds = Feeds::start(&service, watch.clone(), topics, sinks, rankings, data_dir)?;
         let settings = AppSettings {
@@ -199,4 +205,16 @@ async fn recover(server: Arc<ServerState>, address: SocketAddr) -> Result<(), Se
         Ok(())
     });
     opening.await.map_err(io::Error::other)?
+}
+
+/// Warns a standby whose validity rules are not the last ones in the log, since it would change the bills by taking over.
+fn warn_of_other_rules(service: &Service, own: &clicktally_engine::service::Settings) {
+    let policy = Arc::clone(&service.state().history.latest().snapshot.policy);
+    let logged = (policy.schedule().at(Minute::MAX), policy.schedule().extra_at(Minute::MAX));
+    if service.role() == Role::Standby
+        && *service.epochs().borrow() > 0
+        && logged != (own.rules, &own.extra_rules)
+    {
+        tracing::warn!(logged = %logged.0, own = %own.rules, "this server has other validity rules than the writer, and will apply its own if it takes over");
+    }
 }

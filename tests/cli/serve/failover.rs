@@ -44,6 +44,9 @@ fn a_folder_moves_to_a_shared_log_hands_over_and_moves_back() {
     // Only a handover can change the writer within this test's deadline.
     let first = member(&scratch, "a", "--log store --failover-after 1h");
     eventually(|| status(&first)["shared_log"]["checkpoint_epoch"].as_u64() > Some(0));
+    let strict = member(&scratch, "strict", "--log store --fraud");
+    eventually(|| strict.log().contains("other validity rules than the writer"));
+    drop(strict);
     let second = member(&scratch, "b", "--log store");
     assert_eq!(status(&second)["role"], "standby");
     let epoch = second.clicks(&[("2", "shoes", 1), ("3", "shoes", 2)]);

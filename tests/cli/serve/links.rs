@@ -73,7 +73,7 @@ fn a_link_counts_once_and_one_that_is_changed_leads_nowhere() {
         let answer = server.call("GET", link, &[], b"").fails(400, "bad_link", "link");
         assert!(!answer.headers.contains_key("location"), "{link}");
     }
-    let expired = sign(&format!("{SECRET} --to {SHOP} --set ad_id=shoes,click_id=2,expires=1700000000"));
+    let expired = sign(&format!("{SECRET} --to {SHOP} --set ad_id=shoes,click_id=2,expires=1700000000000"));
     follow(&server, &expired, &[]);
     server.call("GET", &expired.replace("1700000000", "4700000000"), &[], b"").is(400);
     let pixel = sign(&format!("{SECRET} --pixel --expires 1h --set ad_id=shoes,event_id=1"));
@@ -133,7 +133,7 @@ fn a_checker_leaves_the_link_to_the_person() {
     scratch.write("clouds.txt", "198.51.100.0/24\n");
     scratch.write(
         "c.toml",
-        "[fraud]\nrules = ['bot', 'repeat', 'prefetch', 'data_center']\ndata_centers = ['clouds.txt']",
+        "[fraud]\nrules = ['blocked', 'bot', 'repeat', 'prefetch', 'data_center']\ndata_centers = ['clouds.txt']",
     );
     let server = Server::start(&scratch, &format!("{SECRET} --config c.toml --trusted-proxy 127.0.0.1"));
     let checkers = [
@@ -160,6 +160,19 @@ fn a_checker_leaves_the_link_to_the_person() {
         [r#""" 5 "1.25""#, r#""bot" 1 "0""#, r#""data_center" 1 "0""#, r#""prefetch" 3 "0""#]
     );
     assert_eq!(server.post("/v1/reconcile?last=1h", "").is(200).json["drift_rows"], 0);
+
+    // A block that is lifted leaves one click, and rules that are taken back leave each link paid for once.
+    server.post("/v1/corrections?id=block", "block_ip,from,diff\n4.4.4.4,2026-01-01,1").is(200);
+    follow(&server, &link("5"), &[PERSON, ("x-forwarded-for", "4.4.4.4")]);
+    follow(&server, &link("5"), &[PERSON]);
+    received(&server, 12);
+    server.call("DELETE", "/v1/corrections/block", &[], b"").is(200);
+    drop(server);
+    scratch.write("c.toml", "[fraud]\nrules = ['score']\nfrom = '2026-01-01'");
+    let total =
+        Server::start(&scratch, "--config c.toml").get("/v1/counts?metrics=billable_clicks,cost")["total"]
+            .take();
+    assert_eq!(total, json!({"billable_clicks": 11, "cost": "1.5"}));
 }
 
 #[test]
@@ -187,6 +200,9 @@ fn only_a_named_proxy_is_believed_and_the_links_listener_serves_nothing_else() {
         server.post("/collected", "{}").is(404);
         received(&server, id.parse().unwrap());
         assert_eq!(event(&server, id)["ip"], ip);
+        if proxies.is_empty() {
+            eventually(|| server.log().contains("name it with --trusted-proxy"));
+        }
     }
 }
 

@@ -70,6 +70,10 @@ fn training_repeats_and_its_scores_are_a_diff_file() {
         .write("few.csv", clicks(0..1))
         .run("model train few.csv --label fraud --out m")
         .fails(1, "training needs 10");
+    scratch.write("words.csv", clicks(0..100).replace(",1\n", ",bad\n").replace(",0\n", ",\n"));
+    scratch
+        .run("model train words.csv --label fraud --translate model_label:bad=1 --out m")
+        .fails(2, "means unknown");
     scratch.run("model score train.csv new.csv").fails(2, "no model");
     scratch.write("later.json", scratch.read("model.json").replace("\"version\":1", "\"version\":2"));
     scratch.run("model score later.json new.csv").fails(2, "version 2");
@@ -105,6 +109,22 @@ fn a_server_logs_the_scores_of_a_file_and_they_outlive_the_model() {
     rebuild(&scratch);
     let server = Server::start(&scratch, flags);
     assert_eq!((invalid(&server), &event(&server, "201-0")["model"]), (json!(96), &json!(name)));
+    let revert =
+        |name: &str| scratch.run(&format!("correct --url http://{} --revert-model {name}", server.address));
+    revert("other").fails(2, "no model named");
+    revert(&name).prints(0, &["reverted 20 corrections"]);
+    assert_eq!(invalid(&server), 0);
+}
+
+#[test]
+fn a_day_closes_only_with_all_its_scores() {
+    let (scratch, _) = trained();
+    scratch.run("serve --data-dir data --model model.json").fails(2, "add --fraud, or --model-shadow");
+    let server = Server::start(&scratch, "--fraud --clock event --model model.json");
+    server.post("/v1/clicks", clicks(204..214)).is(200);
+    settle(&server, 214);
+    eventually(|| server.post("/v1/days/2026-05-28/close", "").status == 200);
+    assert_eq!(server.get("/v1/billing?day=2026-05-28")["total"]["invalid_clicks"], 50);
 }
 
 #[test]

@@ -106,7 +106,7 @@ impl Report {
             "# Scorecard\n\nA wrong cell gives the largest error, as a share of the right total, and how many epochs were wrong.\n\n{scorecard}\n\
              ![Error over time](errors.svg)\n\n## Speed\n\nA latency is the median of the runs, with their range.\n\n{speed}\n\
              ![Latency against throughput](latency.svg)\n\n## Method\n\n{versions}\n\
-             - Corpus {} of clicktally {}, run at {} with `{}`.\n- Hardware: `{}`.\n- Checksums: `{}`.\n{notes}",
+             - The generator of corpus {}, in clicktally {}, run at {} with `{}`.\n- Hardware: `{}`.\n- Checksums: `{}`.\n{notes}",
             self.corpus_version,
             self.clicktally_version,
             self.started,
@@ -169,11 +169,12 @@ impl Scored {
             if count == 0 { "exact".into() } else { format!("{count} {kind} states") }
         };
         match heading {
-            "causality" | "atomicity" if ran().all(|it| it.engine.lacks.iter().any(|it| it == heading)) => {
-                "not run".into()
-            }
+            "causality" if ran().next().is_none() => "not run".into(),
             "causality" => states(ran().map(|it| it.early_states).sum(), "early"),
-            "atomicity" => states(ran().map(|it| it.partial_states).sum(), "partial"),
+            "atomicity" => ran()
+                .filter_map(|it| it.partial_states)
+                .reduce(|a, b| a + b)
+                .map_or("not run".into(), |it| states(it, "partial")),
             case => self.trials_of(case).next().map_or("failed".into(), outcome),
         }
     }
