@@ -63,6 +63,7 @@ pub(crate) async fn networks(
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct ModelAnswer {
+    epoch: u64,
     /// The server's model, or null if it has none.
     model: Option<ModelStatus>,
 }
@@ -102,5 +103,5 @@ pub(crate) async fn model(Call { server, .. }: Call, _: NoParams) -> Answer<Mode
             problem: status.problem.clone(),
         }
     });
-    Ok(Reply::json(&ModelAnswer { model }))
+    Ok(Reply::json(&ModelAnswer { epoch: *server.service()?.epochs().borrow(), model }))
 }
