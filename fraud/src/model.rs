@@ -90,9 +90,10 @@ impl Model {
     /// be whole minutes from [`History::next_minute`] on.
     pub fn score(&self, history: &mut History, clicks: &[Record<'_>]) -> Vec<Score> {
         let (mut scores, mut row) = (vec![0.0; clicks.len()], Vec::new());
+        let (forest, mut places) = (self.trees.forest(), Vec::new());
         history.visit(clicks, |index, rates| {
             features(&self.encodings, &clicks[index].full(), rates, &mut row);
-            scores[index] = self.trees.predict(&row);
+            scores[index] = forest.predict(&row, &mut places);
         });
         let rounded =
             |score: f64| Score::new((score * 1e9).round() / 1e9).expect("a probability is from 0 to 1");

@@ -10,7 +10,8 @@ use crate::history::{FEATURES, History};
 use crate::model::{Model, features};
 use crate::trees::Trees;
 
-/// A training click is encoded by the clicks of the other folds, or its own label would leak into its features.
+/// A training click is encoded by the clicks of the other folds, or its own label would leak into its features. Folds are
+/// stretches of time, because the labels of one burst of fraud would otherwise leak into each other.
 const FOLDS: usize = 5;
 /// The fewest training clicks of each label.
 const LEAST_EXAMPLES: usize = 10;
@@ -70,9 +71,10 @@ pub fn train(
             built_in.chain(click.extras.iter()).filter(|(_, value)| !value.is_empty()).map(|it| it.0),
         );
     }
+    let fold_of = |at: usize| at * FOLDS / training.len();
     let fit = |left_out: Option<usize>| {
         let others =
-            || training.iter().zip(0..).filter(|(_, at)| Some(at % FOLDS) != left_out).map(|(it, _)| it);
+            || training.iter().zip(0..).filter(|(_, at)| Some(fold_of(*at)) != left_out).map(|(it, _)| it);
         let fit = |name: &&str| {
             Encoding::fit(name, others().map(|it| (value_of(&clicks[it.0].full(), name), it.2)))
         };
@@ -80,7 +82,7 @@ pub fn train(
     };
     let (folds, mut rows) = (Vec::from_iter((0..FOLDS).map(Some).map(fit)), vec![Vec::new(); training.len()]);
     for (at, ((index, rates, _), row)) in training.iter().zip(&mut rows).enumerate() {
-        features(&folds[at % FOLDS], &clicks[*index].full(), rates, row);
+        features(&folds[fold_of(at)], &clicks[*index].full(), rates, row);
     }
     let (trees, gains) = Trees::fit(&rows, &Vec::from_iter(training.iter().map(|it| it.2)))
         .map_err(|error| TrainingError::Boosting(error.to_string()))?;

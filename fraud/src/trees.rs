@@ -72,17 +72,50 @@ impl Trees {
         self.trees.iter().all(is_sound)
     }
 
-    /// Returns the probability of fraud.
-    pub(crate) fn predict(&self, features: &[f32]) -> f64 {
-        let leaf = |tree: &Vec<Node>| {
-            let mut node = &tree[0];
-            while node.2[0] != 0 {
-                let value = features[usize::from(node.0)];
-                node = &tree
-                    [usize::from(node.2[usize::from(value >= node.1) + 2 * usize::from(value.is_nan())])];
+    /// Returns the trees in the form that predicts. They must be sound.
+    pub(crate) fn forest(&self) -> Forest {
+        let mut forest = Forest { base: self.base, ..Forest::default() };
+        for tree in &self.trees {
+            let (root, mut depths) = (forest.nodes.len() as u32, vec![0; tree.len()]);
+            forest.roots.push(root);
+            for (index, &Node(feature, value, children)) in tree.iter().enumerate() {
+                let is_leaf = children == [0; 3];
+                if !is_leaf {
+                    children.iter().for_each(|&child| {
+                        depths[usize::from(child)] = depths[usize::from(child)].max(depths[index] + 1)
+                    });
+                }
+                let children = children.map(|child| root + if is_leaf { index as u32 } else { child.into() });
+                forest.nodes.push((if is_leaf { 0 } else { feature.into() }, value, children));
             }
-            f64::from(node.1)
-        };
-        1.0 / (1.0 + (-self.base - self.trees.iter().map(leaf).sum::<f64>()).exp())
+            forest.depth = depths.into_iter().fold(forest.depth, usize::max);
+        }
+        forest
+    }
+}
+
+/// All trees' nodes in one list, where a leaf leads to itself. Every path then has one length, so the processor can
+/// follow several trees at once, with no branch to guess.
+#[derive(Default)]
+pub(crate) struct Forest {
+    base: f64,
+    nodes: Vec<(u32, f32, [u32; 3])>,
+    roots: Vec<u32>,
+    depth: usize,
+}
+
+impl Forest {
+    /// Returns the probability of fraud. `places` is room to work in.
+    pub(crate) fn predict(&self, features: &[f32], places: &mut Vec<u32>) -> f64 {
+        places.clone_from(&self.roots);
+        for _ in 0..self.depth {
+            for place in places.iter_mut() {
+                let (feature, limit, children) = &self.nodes[*place as usize];
+                let value = features[*feature as usize];
+                *place = children[usize::from(value >= *limit) + 2 * usize::from(value.is_nan())];
+            }
+        }
+        let log_odds: f64 = places.iter().map(|place| f64::from(self.nodes[*place as usize].1)).sum();
+        1.0 / (1.0 + (-self.base - log_odds).exp())
     }
 }

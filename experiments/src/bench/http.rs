@@ -24,7 +24,7 @@ impl Connection {
         Ok(Self { stream: BufReader::new(stream), body: Vec::new() })
     }
 
-    /// Sends a GET, or a POST if `body` is not empty, and reads the response. Any status but 200 and 302 is an error.
+    /// Sends a GET, or a POST if `body` is not empty, and reads the response. Any status but 200 is an error.
     pub(super) fn call(&mut self, path: &str, body: &[u8]) -> io::Result<()> {
         self.request(if body.is_empty() { "GET" } else { "POST" }, path, body)
     }
@@ -35,7 +35,7 @@ impl Connection {
         self.stream.get_mut().write_all(head.as_bytes())?;
         self.stream.get_mut().write_all(body)?;
         match self.receive()? {
-            status if matches!(status.get(9..12), Some("200" | "302")) => Ok(()),
+            status if status.starts_with("HTTP/1.1 200") => Ok(()),
             status => {
                 Err(io::Error::other(format!("{path}: {status} {}", String::from_utf8_lossy(&self.body))))
             }

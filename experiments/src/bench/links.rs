@@ -2,12 +2,10 @@
 
 use std::io::{self, Write};
 use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use clicktally_connectors::{LinkKind, LinkSecrets};
 
-use super::http::Connection;
 use super::load::Load;
 use super::options::{Bench, BenchError, number, same};
 use super::server::Server;
@@ -49,14 +47,9 @@ pub(super) fn run(
     writeln!(out, "| load | redirects | `/healthz` |\n|---|---|---|")?;
     for (name, per_second) in [("steady", Some(STEADY_RATE)), ("as fast as it goes", None)] {
         let server = Server::start(bench, clicktally, &scratch.join(name), &["--link-secret", SECRET])?;
-        let (load, sent) = (Load { connections: CONNECTIONS, per_second }, AtomicU64::new(0));
-        let follow = |connection: &mut Connection, _| {
-            connection.call(&links[sent.fetch_add(1, Ordering::Relaxed) as usize % links.len()], b"")
-        };
-        let redirects = load.run(server.address, time, follow)?;
-        let probes = load.run(server.address, time.min(Duration::from_secs(5)), |connection, _| {
-            connection.call("/healthz", b"")
-        })?;
+        let load = Load { connections: CONNECTIONS, per_second };
+        let redirects = load.get(server.address, time, "302", |turn| &links[turn as usize % links.len()])?;
+        let probes = load.get(server.address, time.min(Duration::from_secs(5)), "200", |_| "/healthz")?;
         let counted = number(&server.get("/v1/counts?last=1h")?["total"]["clicks"]);
         same("the number of clicks", counted as usize, redirects.sorted.len().min(links.len()))?;
         let [redirects, probes] = [redirects, probes].map(|it| format!("{:.0}/s: {it}", it.per_second));

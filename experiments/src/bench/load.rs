@@ -1,10 +1,15 @@
 //! Loads a server: with a workload as fast as the server takes it, or with any requests at a given rate.
 
+use std::cell::Cell;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
+
+use futures_util::future::try_join_all;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
 use super::http::Connection;
 use super::server::joined;
@@ -61,11 +66,7 @@ impl Load {
             let (mut connection, mut latencies) = (Connection::open(address)?, Vec::new());
             loop {
                 let turn = turns.fetch_add(1, Ordering::Relaxed);
-                let due =
-                    self.per_second.map_or_else(|| start.elapsed(), |rate| Duration::from_secs(turn) / rate);
-                if due >= time || start.elapsed() >= time * 2 {
-                    return Ok(latencies);
-                }
+                let Some(due) = self.due(turn, start, time) else { return Ok(latencies) };
                 std::thread::sleep(due.saturating_sub(start.elapsed()));
                 request(&mut connection, turn)?;
                 latencies.push(start.elapsed().saturating_sub(due));
@@ -79,9 +80,59 @@ impl Load {
                 .map(joined)
                 .collect()
         });
-        let mut sorted = all?.concat();
-        sorted.sort();
-        Ok(Latencies { per_second: sorted.len() as f64 / start.elapsed().as_secs_f64(), sorted })
+        Ok(Latencies::new(all?.concat(), start.elapsed()))
+    }
+
+    /// Works like [`Self::run`] for GETs of `path(turn)` with short answers of this `status`. All connections share one
+    /// thread, since a thread for each would take half of the machine at tens of thousands of requests a second.
+    pub(super) fn get<'a>(
+        &self,
+        address: SocketAddr,
+        time: Duration,
+        status: &str,
+        path: impl Fn(u64) -> &'a str,
+    ) -> io::Result<Latencies> {
+        let (start, turns) = (Instant::now(), Cell::new(0));
+        let client = async || {
+            let (mut stream, mut latencies, mut buffer) =
+                (TcpStream::connect(address).await?, Vec::new(), Vec::with_capacity(4096));
+            stream.set_nodelay(true)?;
+            while let Some(due) = self.due(turns.get(), start, time) {
+                let turn = turns.replace(turns.get() + 1);
+                if due > start.elapsed() {
+                    tokio::time::sleep_until((start + due).into()).await;
+                }
+                stream
+                    .write_all(
+                        ["GET ", path(turn), " HTTP/1.1\r\nhost: localhost\r\n\r\n"].concat().as_bytes(),
+                    )
+                    .await?;
+                buffer.clear();
+                stream.read_buf(&mut buffer).await?;
+                if buffer.get(9..12) != Some(status.as_bytes()) {
+                    return Err(io::Error::other(String::from_utf8_lossy(&buffer)));
+                }
+                latencies.push(start.elapsed().saturating_sub(due));
+            }
+            Ok(latencies)
+        };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let all = runtime
+            .block_on(tokio::task::unconstrained(try_join_all((0..self.connections).map(|_| client()))))?;
+        Ok(Latencies::new(all.concat(), start.elapsed()))
+    }
+
+    /// Returns how long after `start` a request is due, or `None` once the load has lasted its `time`.
+    fn due(&self, turn: u64, start: Instant, time: Duration) -> Option<Duration> {
+        let due = self.per_second.map_or_else(|| start.elapsed(), |rate| Duration::from_secs(turn) / rate);
+        (due < time && start.elapsed() < time * 2).then_some(due)
+    }
+}
+
+impl Latencies {
+    fn new(mut all: Vec<Duration>, time: Duration) -> Self {
+        all.sort();
+        Self { per_second: all.len() as f64 / time.as_secs_f64(), sorted: all }
     }
 }
 

@@ -82,8 +82,9 @@ fn ingest_and_score(server: &Server, rows: &[String], flagged: usize) -> Result<
     for batch in rows.chunks(20_000) {
         connection.call("/v1/clicks", [HEADER, &batch.concat()].concat().as_bytes())?;
     }
-    // A later click moves the clock, which settles all the others.
-    connection.call("/v1/clicks", b"click_id,ad_id,ts\nlast,a,2026-01-01T12:30:00Z")?;
+    // Later clicks move the clock, which settles all the others.
+    let later = String::from_iter((0..20).map(|id| format!("later{id},a,2026-01-01T12:30:00Z\n")));
+    connection.call("/v1/clicks", format!("click_id,ad_id,ts\n{later}").as_bytes())?;
     loop {
         let model = server.get("/v1/model")?["model"].take();
         if model.is_null() {

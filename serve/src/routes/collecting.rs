@@ -23,7 +23,7 @@ const MAX_BATCH_VISITS: usize = 1000;
 /// The most batches that are being logged at once.
 const MAX_BATCHES: usize = 16;
 /// The least time between two batches, in which visits gather.
-const PACE: Duration = Duration::from_millis(1);
+const PACE: Duration = Duration::from_millis(2);
 /// How long a batch is tried again, which is enough for a takeover or a quick restart of a peer.
 const RETRY_FOR: Duration = Duration::from_secs(30);
 

@@ -130,10 +130,15 @@ impl Route {
     /// Matches `path` against the route. Returns the text that fills the route's `{…}` placeholder, an empty string if
     /// the route has no placeholder, or `None` if the path does not match.
     pub(super) fn matches<'a>(&self, path: &'a str) -> Option<&'a str> {
-        match self.path.split_once('{').zip(self.path.split_once('}')) {
-            Some(((before, _), (_, after))) => {
-                path.strip_prefix(before)?.strip_suffix(after).filter(|it| !it.is_empty())
-            }
+        // Every request is tried against many routes, and most differ from it within a few bytes.
+        let common = self
+            .path
+            .bytes()
+            .zip(path.bytes())
+            .take_while(|(own, given)| own == given && *own != b'{')
+            .count();
+        match self.path[common..].strip_prefix('{') {
+            Some(rest) => path[common..].strip_suffix(rest.split_once('}')?.1).filter(|it| !it.is_empty()),
             None => (path == self.path).then_some(""),
         }
     }
