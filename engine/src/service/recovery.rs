@@ -375,7 +375,7 @@ fn resume(
     }
     if start.is_none() && has_checkpoint {
         tracing::warn!(
-            "the processes have no checkpoint in common, as after the loss of a disk; all is replayed"
+            "the processes have no checkpoint in common, as after a lost disk or without --peers; all is replayed"
         );
     }
     let (mesh, stamp, followers) = match (gathering, start) {
