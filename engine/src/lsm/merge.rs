@@ -5,6 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use clicktally_dataflow::{Cursor, DAY, Keyspace, Partition, Store};
 
@@ -13,6 +14,7 @@ use super::shared::Shared;
 use super::sstable::SsTable;
 use super::table_set::TableSet;
 use super::writer::Plan;
+use crate::env;
 
 /// The fewest SSTables that a size-tiered compaction merges. No input may exceed a third of the inputs' total size, so
 /// an entry is rewritten about log₃ n times.
@@ -23,6 +25,8 @@ const LEAST_SCRATCH_SSTABLES: usize = 16;
 const LEAST_BYTES: u64 = 256 << 10;
 /// The number of entries after which a long compaction pauses to check for shutdown and to run much smaller ones.
 const PAUSE_ENTRIES: u64 = 1 << 18;
+/// The longest that one pause waits for readers, so that endless reads slow a compaction down but never stop it.
+const MAX_WAIT_FOR_READERS: Duration = Duration::from_secs(2);
 
 /// A compaction of this many bytes is compressed even if its day has not ended. Compressing a smaller one, which will
 /// be merged again, would take too much time from ingest.
@@ -92,6 +96,9 @@ pub(super) fn merge_some(shared: &Shared, busy: &[u64], max_bytes: u64) -> io::R
         cursor.step()?;
         entries += 1;
         if entries % PAUSE_ENTRIES == 0 {
+            if sstables.len() == 1 {
+                wait_for_readers(shared);
+            }
             if shared.is_closing.load(Ordering::Relaxed) {
                 return Ok(false);
             }
@@ -101,6 +108,15 @@ pub(super) fn merge_some(shared: &Shared, busy: &[u64], max_bytes: u64) -> io::R
     let merged = writer.finish()?.map(Arc::new);
     shared.commit(None, merged.as_slice(), |tables| tables.replace(*partition, sstables, merged.clone()))?;
     Ok(true)
+}
+
+/// Lets reads finish before the rewrite of a single SSTable goes on, since that only saves disk space. Long reads have a low
+/// priority, and would otherwise get a tenth of a core that they share with it.
+fn wait_for_readers(shared: &Shared) {
+    let start = env::now();
+    while shared.tables().is_being_read() && env::elapsed(start) < MAX_WAIT_FOR_READERS {
+        env::sleep(Duration::from_millis(20));
+    }
 }
 
 /// Returns the compaction that a partition needs, among the SSTables that are newer than all `busy` ones. It merges

@@ -1,7 +1,7 @@
 //! A cursor that merges several SSTables of one partition, and combines the values of equal keys.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use clicktally_dataflow::{Cursor, Partition};
 
@@ -17,6 +17,8 @@ pub(super) struct Merged<'a> {
     least: usize,
     /// The combined value of that key. It is valid only if several cursors are at the key.
     value: Vec<u8>,
+    /// Makes this cursor count as a reader of its table set for as long as it exists.
+    _reading: Weak<()>,
 }
 
 impl<'a> Merged<'a> {
@@ -26,7 +28,13 @@ impl<'a> Merged<'a> {
         sstables: impl DoubleEndedIterator<Item = &'a Arc<SsTable>>,
     ) -> Self {
         let cursors: Vec<_> = sstables.rev().map(|sstable| sstable.cursor()).collect();
-        Self { partition, order: (0..cursors.len()).rev().collect(), cursors, least: 0, value: Vec::new() }
+        let order = (0..cursors.len()).rev().collect();
+        Self { partition, order, cursors, least: 0, value: Vec::new(), _reading: Weak::new() }
+    }
+
+    /// Holds a weak reference to `readers` until the cursor is dropped.
+    pub(super) fn counted_in(self, readers: &Arc<()>) -> Self {
+        Self { _reading: Arc::downgrade(readers), ..self }
     }
 
     /// Puts the last `moved` cursors of `order` back in their places, and finds the least key and its value.

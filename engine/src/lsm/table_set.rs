@@ -19,9 +19,16 @@ pub(crate) struct TableSet {
     pub(super) partitions: BTreeMap<Partition, Vec<Arc<SsTable>>>,
     pub(super) kept: RetentionBounds,
     pub(crate) stamp: super::checkpoint::Stamp,
+    /// Each open cursor over a day has a weak reference to this. All of a folder's successive sets share it.
+    readers: Arc<()>,
 }
 
 impl TableSet {
+    /// Returns whether a cursor over a day is open, in this set or in an earlier one.
+    pub(super) fn is_being_read(&self) -> bool {
+        Arc::weak_count(&self.readers) > 0
+    }
+
     pub(super) fn sstables(&self, partition: Partition) -> &[Arc<SsTable>] {
         self.partitions.get(&partition).map_or(&[], Vec::as_slice)
     }
@@ -164,7 +171,10 @@ impl Store for TableSet {
         let overlaps = |it: &&Arc<SsTable>| {
             it.span(keyspace).start < minutes.end && minutes.start < it.span(keyspace).end
         };
-        Box::new(Merged::new(partition, self.sstables(partition).iter().filter(overlaps)))
+        Box::new(
+            Merged::new(partition, self.sstables(partition).iter().filter(overlaps))
+                .counted_in(&self.readers),
+        )
     }
 
     fn last_minute(&self) -> Option<Minute> {
@@ -181,5 +191,19 @@ impl Store for TableSet {
 
     fn kept(&self) -> RetentionBounds {
         self.kept
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_later_set_knows_of_a_cursor_until_it_is_dropped() {
+        let earlier = TableSet::default();
+        let (later, cursor) = (earlier.clone(), earlier.cursor(Keyspace::Minutes, &(0..1)));
+        assert!(later.is_being_read());
+        drop(cursor);
+        assert!(!later.is_being_read());
     }
 }
