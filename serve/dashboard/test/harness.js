@@ -20,9 +20,9 @@ export const csv = (name, text) => ({ name, mimeType: "text/csv", buffer: Buffer
 /** Returns the number that a figure or a cell shows. */
 export const parse = (text) => Number(text.replace("−", "-").replace(/[^\d.-]/g, ""));
 
-/** Runs `check` until it passes, and fails with its last error after 20 s. */
-export async function eventually(check) {
-  for (const end = Date.now() + 20_000; ; await pause(50)) {
+/** Runs `check` until it passes, and fails with its last error after `patienceMs`. */
+export async function eventually(check, patienceMs = 20_000) {
+  for (const end = Date.now() + patienceMs; ; await pause(50)) {
     try {
       return await check();
     } catch (error) {

@@ -99,19 +99,21 @@ test("a panel shows that it is loading, has failed or is stale, and the others g
   traffic();
   const held = [];
   const fail = (route) => route.fulfill({ status: 500, json: { error: { message: "the disk is on fire" } } });
+  // After a request that was held, the panel rests for four times as long, up to a minute.
+  const request = (index) => eventually(() => held[index] ?? assert.fail(`request ${index} has not come`), 80_000);
   await page.route("**/v1/top?*", (route) => held.push(route));
   await visit();
   await shows("Totals", "Billable");
   await shows("Top ads", "Loading…");
-  await fail(held[0]);
+  await fail(await request(0));
   await shows("Top ads", "the disk is on fire");
-  await eventually(() => held[1].continue());
+  await (await request(1)).continue();
   await link("shoes").waitFor();
   await shows("Top ads", "As of");
-  await fail(held[2]);
+  await fail(await request(2));
   await shows("Top ads", "Stale since");
   assert.equal(await panel("Totals").getByText("Stale").count(), 0);
-  await eventually(() => held[3].continue());
+  await (await request(3)).continue();
   await panel("Top ads").getByText("Stale since").waitFor({ state: "detached" });
 });
 
