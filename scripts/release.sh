@@ -13,8 +13,8 @@ stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 
 mkdir -p "$stage/$name/completions"
-cp -R "$binary" README.md CHANGELOG.md CITATION.cff LICENSE docs examples deploy "$stage/$name"
-git ls-files experiments/adapters experiments/dbsp experiments/flink experiments/corpus.txt | tar -cf - -T - | tar -C "$stage/$name" -xf -
+cp -R "$binary" README.md CHANGELOG.md CITATION.cff CONTRIBUTING.md Dockerfile LICENSE docs examples deploy "$stage/$name"
+git ls-files dataflow/examples experiments/adapters experiments/dbsp experiments/flink experiments/corpus.txt | tar -cf - -T - | tar -C "$stage/$name" -xf -
 for shell in bash:clicktally.bash zsh:_clicktally fish:clicktally.fish; do
     "$binary" completions "${shell%:*}" > "$stage/$name/completions/${shell#*:}"
 done

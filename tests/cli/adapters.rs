@@ -56,6 +56,7 @@ fn each_wrong_engine_is_caught_under_its_own_heading_and_no_other() {
         "crash",
         &format!("python3 {ROOT}/tests/cli/wrong_engine.py doubles-after-a-crash crash"),
     );
+    assert_eq!(doubled["corpus"], "version 1, small");
     let row = &doubled["first_wrong_row"];
     assert_eq!(
         (&row["epoch"], row["value"].as_i64(), &doubled["partial_states"]),
@@ -105,13 +106,26 @@ fn a_log_becomes_a_scenario_without_its_ids_and_addresses() {
     let run = scratch
         .write("log.csv", log)
         .run("scenario --from log.csv --map click_id=id,event_id=id --epoch-size 2 --out own");
-    run.says("read 4 = clicks 3 + other events 1");
+    let run = run.says("read 4 = clicks 3 + other events 1");
     assert!(!scratch.read("own/events.jsonl").contains("10.0.0.1"));
     let trial = trial(&scratch, "own", &format!("{} adapter", env!("CARGO_BIN_EXE_clicktally")));
     let expected =
         Vec::from_iter(trial["epochs"].as_array().unwrap().iter().map(|it| it["expected"].clone()));
     assert_eq!((&trial["verdict"], expected), (&json!("exact"), vec![json!(2); 2]));
     scratch.run("scenario --from own/events.jsonl --out own").fails(2, "could be overwritten");
+    assert_eq!(
+        (trial["checksum"].as_str(), &trial["corpus"]),
+        (run.stdout.trim().strip_prefix("log "), &Value::Null)
+    );
+
+    let before = scratch.read("own/events.jsonl");
+    let priced =
+        "click_id,ad_id,ts,price,pricing,currency\nx,a,1780000000,1,cpc,USD\ny,a,1780000000,1,cpc,JPY\n";
+    for (log, message) in [("click_id,ad_id,ts\n", "has no clicks"), (priced, "several currencies")] {
+        scratch.write("log.csv", log).run("scenario --from log.csv --view cost --out own").fails(1, message);
+        assert_eq!(scratch.read("own/events.jsonl"), before);
+    }
+    scratch.write("own/events.jsonl", "").run("score own --adapter true").fails(1, "has no rows");
 }
 
 #[test]

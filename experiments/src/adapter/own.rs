@@ -65,7 +65,9 @@ pub fn run_adapter(plan: Plan, input: impl BufRead, mut out: impl Write) -> Fall
                     .iter()
                     .try_for_each(|step| follower.show(&trail.latest().snapshot.counts, &step.changes))?;
                 follower.epoch = trail.latest().snapshot.epoch;
-                std::fs::write(&progress, epoch.to_string())?;
+                // The file is replaced in one step, because a kill could otherwise leave it empty.
+                std::fs::write(progress.with_extension("new"), epoch.to_string())?;
+                std::fs::rename(progress.with_extension("new"), &progress)?;
                 follower.say(&Reply::Done { epoch })?;
             }
             Request::Start { .. } => return Err("`start` came twice".into()),

@@ -84,7 +84,7 @@ impl Process {
     ) -> Result<(Instant, Reply), AdapterError> {
         let (time, lines) = match self.answers.recv_timeout(self.timeout) {
             Err(RecvTimeoutError::Timeout) => Err(format!(
-                "has sent nothing final for {:?}, perhaps because it does not flush its output",
+                "is too slow for a --timeout of {:?}, or does not flush its output",
                 self.timeout
             )),
             other => other.unwrap_or_else(|_| Err("has ended".into())),

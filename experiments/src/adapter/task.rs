@@ -7,13 +7,14 @@ use std::sync::Arc;
 use clicktally_dataflow::{Action, Labels, Records};
 
 use super::protocol::{Request, write_line};
-use crate::corpus::Manifest;
+use crate::corpus::{Manifest, checksum};
 use crate::scenario::{self, Prefix};
 use crate::state::State;
 
 /// A scenario's input and its right answers.
 pub struct Task {
     pub(super) manifest: Manifest,
+    pub(super) checksum: String,
     /// The features without which an engine cannot run this.
     pub(super) needs: Vec<&'static str>,
     pub(super) steps: Vec<Step>,
@@ -52,6 +53,9 @@ impl Task {
             prefix.add(epoch);
             steps.push(Step { input: input.into(), rows, truth: manifest.view.state(&prefix.truth()) });
         }
+        if steps.is_empty() {
+            return Err(io::Error::other(format!("{}: the scenario has no rows", folder.display())));
+        }
         if manifest.crashes.iter().any(|epoch| !(1..steps.len() as u64).contains(epoch)) {
             return Err(io::Error::other(
                 "scenario.json: a crash must be in an epoch from 1 to the last but one",
@@ -59,6 +63,11 @@ impl Task {
         }
         let corrections = epochs.values().any(|it| it.applied.is_some()).then_some("corrections");
         let needs = [manifest.view.feature(), corrections, manifest.crashes.first().map(|_| "recovery")];
-        Ok(Self { needs: needs.into_iter().flatten().collect(), manifest, steps })
+        Ok(Self {
+            needs: needs.into_iter().flatten().collect(),
+            checksum: checksum(folder)?,
+            manifest,
+            steps,
+        })
     }
 }

@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::process::{Adapter, AdapterError, Process};
 use super::protocol::{FEATURES, Hello, Reply, Request, write_line};
 use super::task::{Step, Task};
+use crate::corpus::place_in_corpus;
 use crate::state::{ErrorSpan, State, error_spans};
 
 /// The outcome of a trial.
@@ -29,6 +30,9 @@ pub enum Verdict {
 pub struct Trial {
     pub(crate) engine: Hello,
     pub(crate) scenario: String,
+    checksum: String,
+    /// The version and the size of the frozen corpus, or `None` if the scenario is not one of it.
+    corpus: Option<String>,
     /// The outcome.
     pub verdict: Verdict,
     /// The headings under which the engine was wrong: the scenario's name, `causality` and `atomicity`.
@@ -92,6 +96,8 @@ impl Trial {
         let mut trial = Self {
             engine,
             scenario: task.manifest.name.clone(),
+            checksum: task.checksum.clone(),
+            corpus: place_in_corpus(&task.checksum),
             verdict: Verdict::NotRun,
             findings: Vec::new(),
             early_states: 0,

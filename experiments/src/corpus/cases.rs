@@ -14,6 +14,12 @@ use super::view::ViewKind;
 pub const CORPUS_VERSION: u32 = 1;
 /// A line for each size and case, with its checksum for seed 0.
 const CHECKSUMS: &str = include_str!("../../corpus.txt");
+
+/// Returns the version and the size of the frozen corpus, if it has a scenario with this checksum.
+pub(crate) fn place_in_corpus(checksum: &str) -> Option<String> {
+    let size = CHECKSUMS.lines().find(|line| line.ends_with(checksum))?.split(' ').next()?;
+    Some(format!("version {CORPUS_VERSION}, {size}"))
+}
 /// Each case spans this many minutes of event time, and all but `speed` have an epoch for each.
 const MINUTES: u64 = 12;
 const START_MS: u64 = 1_767_225_600_000;
@@ -95,7 +101,7 @@ impl Case {
                 next += length;
             }
         }
-        let checksum = out.finish(folder)?;
+        let checksum = out.finish()?;
         let line = format!("{size} {self} {checksum}");
         if seed == 0 && !CHECKSUMS.lines().any(|it| it == line) {
             return Err(io::Error::other(format!(

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clicktally_dataflow::{Dimension, Event, Id, Ip, Money, Pricing};
 use serde::{Deserialize, Serialize};
@@ -78,8 +78,20 @@ impl Manifest {
     }
 }
 
-/// A scenario's folder that is being written.
+/// Returns the checksum of a scenario's folder: the start of the BLAKE3 hash of those of its files that exist.
+pub(crate) fn checksum(path: &Path) -> io::Result<String> {
+    let (mut hasher, files) = (blake3::Hasher::new(), FILES.map(|name| path.join(name)));
+    for file in files.iter().filter(|it| it.exists()) {
+        hasher.update_reader(File::open(file)?)?;
+    }
+    Ok(hasher.finalize().to_hex()[..16].into())
+}
+
+/// A scenario's folder that is being written. The files go to a temporary subfolder until all are complete, so a failure
+/// leaves an earlier scenario as it was.
 pub(super) struct Folder {
+    path: PathBuf,
+    draft: tempfile::TempDir,
     events: BufWriter<File>,
     diffs: BufWriter<File>,
 }
@@ -90,10 +102,11 @@ impl Folder {
         let commands = (manifest.view == ViewKind::Validity)
             .then(|| format!("{}\n", json!({"epoch": 1, "rules": rules})));
         fs::create_dir_all(path)?;
-        fs::write(path.join(FILES[0]), format!("{}\n", json!(manifest)))?;
-        fs::write(path.join(FILES[1]), commands.unwrap_or_default())?;
-        let open = |name| File::create(path.join(name)).map(BufWriter::new);
-        Ok(Self { events: open(FILES[2])?, diffs: open(FILES[3])? })
+        let draft = tempfile::tempdir_in(path)?;
+        fs::write(draft.path().join(FILES[0]), format!("{}\n", json!(manifest)))?;
+        fs::write(draft.path().join(FILES[1]), commands.unwrap_or_default())?;
+        let open = |name| File::create(draft.path().join(name)).map(BufWriter::new);
+        Ok(Self { events: open(FILES[2])?, diffs: open(FILES[3])?, path: path.into(), draft })
     }
 
     /// Writes a click, or an assert of it.
@@ -113,14 +126,13 @@ impl Folder {
         writeln!(self.diffs, r#"{{"epoch":{epoch},"click_id":"{id}","diff":-1}}"#)
     }
 
-    /// Returns the checksum of the folder at `path`, which is this one: the start of the BLAKE3 hash of its files.
-    pub(super) fn finish(mut self, path: &Path) -> io::Result<String> {
+    /// Moves the files into place, and returns their checksum.
+    pub(super) fn finish(mut self) -> io::Result<String> {
         self.events.flush().and(self.diffs.flush())?;
-        let mut hasher = blake3::Hasher::new();
-        FILES.iter().try_for_each(|name| hasher.update_reader(File::open(path.join(name))?).map(drop))?;
+        FILES.iter().try_for_each(|name| fs::rename(self.draft.path().join(name), self.path.join(name)))?;
         if self.diffs.get_ref().metadata()?.len() == 0 {
-            fs::remove_file(path.join(FILES[3]))?;
+            fs::remove_file(self.path.join(FILES[3]))?;
         }
-        Ok(hasher.finalize().to_hex()[..16].into())
+        checksum(&self.path)
     }
 }

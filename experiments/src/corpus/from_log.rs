@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use clicktally_dataflow::{CURRENCY, Kind, Record};
 
@@ -12,7 +12,6 @@ use super::view::ViewKind;
 /// A scenario that is being made from a log. Ids, users and addresses become serial numbers, so it can be shared.
 pub struct LogScenario {
     folder: Folder,
-    path: PathBuf,
     epoch_rows: u64,
     clicks: u64,
     /// The currency of the first priced click, if the view adds prices up.
@@ -25,15 +24,7 @@ impl LogScenario {
     /// Starts a scenario in the folder at `path`, with `epoch_rows` clicks in each epoch.
     pub fn create(path: &Path, view: ViewKind, epoch_rows: u64) -> io::Result<Self> {
         let folder = Folder::create(path, &Manifest { name: "log".into(), view, crashes: Vec::new() })?;
-        Ok(Self {
-            folder,
-            path: path.into(),
-            epoch_rows,
-            clicks: 0,
-            currency: None,
-            view,
-            serials: Default::default(),
-        })
+        Ok(Self { folder, epoch_rows, clicks: 0, currency: None, view, serials: Default::default() })
     }
 
     /// Adds an event if it is a click.
@@ -48,7 +39,7 @@ impl LogScenario {
             && self.currency.get_or_insert_with(|| currency.into()) != currency
         {
             return Err(io::Error::other(
-                "the log has prices in several currencies; pick one, as with --where currency=EUR",
+                "no scenario is made, because the log has prices in several currencies; pick one, as with --where currency=EUR",
             ));
         }
         let names = [("c", &mut click.click_id), ("u", &mut click.user_id), ("ip", &mut click.ip)];
@@ -64,6 +55,9 @@ impl LogScenario {
 
     /// Returns the number of clicks, copies included, and the scenario's checksum.
     pub fn finish(self) -> io::Result<(u64, String)> {
-        Ok((self.clicks, self.folder.finish(&self.path)?))
+        if self.clicks == 0 {
+            return Err(io::Error::other("no scenario is made, because the log has no clicks"));
+        }
+        Ok((self.clicks, self.folder.finish()?))
     }
 }

@@ -6,8 +6,9 @@ mod folder;
 mod from_log;
 mod view;
 
+pub(crate) use self::cases::place_in_corpus;
 pub use self::cases::{CORPUS_VERSION, Case, Size};
-pub(crate) use self::folder::{Click, Manifest};
+pub(crate) use self::folder::{Click, Manifest, checksum};
 pub use self::from_log::LogScenario;
 pub use self::view::ViewKind;
 pub(crate) use self::view::{RULES, TOP_DEPTH};

@@ -55,7 +55,7 @@ pub(super) fn find(
             .iter()
             .find(|it| Command::new(it).args(["-c", &test]).output().is_ok_and(|it| it.status.success()));
         let python = found
-            .ok_or(format!("Run `pip install {package}`, or name a Python that has it with --python."))?;
+            .ok_or(format!("No --python starts and has it. Run `pip install {package}`, or name another."))?;
         Ok(vec![text(python), text(&scratch.join(format!("{module}_adapter.py")))])
     };
     let mut installed = Installed::default();

@@ -78,11 +78,12 @@ impl Scorecard {
                         timeout: self.timeout,
                     };
                     let outcome = Trial::run(&task, &adapter);
-                    writeln!(
-                        progress,
-                        "{case}, {name}: {}",
-                        outcome.as_ref().map_or_else(ToString::to_string, report::outcome)
-                    )?;
+                    let words = outcome.as_ref().map_or_else(ToString::to_string, |trial| {
+                        let is_partial = trial.partial_states.is_some_and(|count| count > 0);
+                        report::outcome(trial)
+                            + if is_partial { " at the barriers, but not atomic" } else { "" }
+                    });
+                    writeln!(progress, "{case}, {name}: {words}")?;
                     match outcome {
                         Ok(trial) => engine.trials.push(trial),
                         Err(error) => _ = engine.failures.insert(case.to_string(), error.to_string()),

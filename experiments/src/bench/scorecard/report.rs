@@ -75,7 +75,7 @@ impl Report {
             };
             let head = [line("engine", titles.clone()), format!("{}|\n", "|---".repeat(titles.len() + 1))];
             String::from_iter(
-                head.into_iter().chain(self.engines.iter().map(|it| line(it.name(), cells(it)))),
+                head.into_iter().chain(self.engines.iter().map(|it| line(&self.name(it), cells(it)))),
             )
         };
         let headings = [&cases[..cases.len() - 1], &["causality".into(), "atomicity".into()]].concat();
@@ -93,7 +93,7 @@ impl Report {
             })
         });
         let failures = self.engines.iter().flat_map(|it| {
-            it.failures.iter().map(|(case, why)| format!("{} failed on {case}: {why}", it.name()))
+            it.failures.iter().map(|(case, why)| format!("{} failed on {case}: {why}", self.name(it)))
         });
         let notes = String::from_iter(
             self.not_installed
@@ -119,10 +119,18 @@ impl Report {
         self.plot(folder, &cases).map(|()| report)
     }
 
+    /// Returns the name from the engine's `hello`, with its command if another engine has the same.
+    fn name(&self, engine: &Scored) -> String {
+        match self.engines.iter().filter(|it| it.name() == engine.name()).count() {
+            1 => engine.name().into(),
+            _ => format!("{} ({})", engine.name(), engine.name),
+        }
+    }
+
     fn plot(&self, folder: &Path, cases: &[String]) -> io::Result<()> {
         let series = |points: &dyn Fn(&Scored) -> Vec<(f64, f64)>| {
             let all = self.engines.iter().enumerate().map(|(color, it)| Series {
-                name: it.name().into(),
+                name: self.name(it),
                 color,
                 points: points(it),
             });
