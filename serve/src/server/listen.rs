@@ -130,13 +130,13 @@ async fn run(server: &Arc<ServerState>, mut signals: Signals) -> Result<(), Serv
         drop(timeout(time, ended).await);
     };
     let cause = tokio::select! {
-           biased;
-           stopped = signals.stopped() => stopped.map(|()| None)?,
-           cause = server.broken() => Some(format!("the cluster is broken: {cause}")),
-           _ = restart.changed() => restart.borrow().clone(),
-           outcome = serving => outcome.map(|_| None)?,
-    () = serving_links => None,
-       };
+        biased;
+        stopped = signals.stopped() => stopped.map(|()| None)?,
+        cause = server.broken() => Some(format!("the cluster is broken: {cause}")),
+        _ = restart.changed() => restart.borrow().clone(),
+        outcome = serving => outcome.map(|_| None)?,
+        () = serving_links => None,
+    };
     if let Some(cause) = cause {
         tracing::warn!("this process starts again, since {cause}");
         drain(REFUSING).await;
